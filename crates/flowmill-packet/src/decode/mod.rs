@@ -1,0 +1,295 @@
+//! The walk through a frame's layers.
+//!
+//! Each layer's function reads one header and names the next. The innermost IP packet decides the
+//! flow. Where a tunnel turns out to hold no readable IP, the packet belongs to the tunnel's own flow.
+
+mod ip;
+mod link;
+mod transport;
+mod tunnel;
+mod wifi;
+
+use crate::{FlowKey, LinkType, Side, Skip, Transport};
+
+pub(crate) use link::first_layer;
+
+/// The most headers in one frame. It allows about ten tunnels inside one another.
+const MAX_LAYERS: usize = 48;
+
+/// The bits of [`Headers::flags`].
+pub mod tcp_flags {
+    /// No more data from the sender.
+    pub const FIN: u8 = 0x01;
+    /// Synchronise sequence numbers.
+    pub const SYN: u8 = 0x02;
+    /// Reset the connection.
+    pub const RST: u8 = 0x04;
+    /// Push.
+    pub const PSH: u8 = 0x08;
+    /// The acknowledgement number is valid.
+    pub const ACK: u8 = 0x10;
+}
+
+/// What the engine needs from a packet's headers. The offsets lie within the decoded frame.
+#[derive(Clone, Copy, Debug)]
+pub struct Headers {
+    /// The flow.
+    pub key: FlowKey,
+    /// Where the innermost IP header starts.
+    pub network: u32,
+    /// Where the transport header starts.
+    pub transport: u32,
+    /// Where the payload starts.
+    pub payload: u32,
+    /// Where the payload ends, before any link padding.
+    pub end: u32,
+    /// Payload bytes that were sent and not captured.
+    pub missing: u32,
+    /// TCP's sequence number.
+    pub seq: u32,
+    /// TCP's acknowledgement number.
+    pub ack: u32,
+    /// TCP's flags.
+    pub flags: u8,
+    /// The side of the key that sent the packet.
+    pub sender: Side,
+    /// Whether an IPv6 routing header names a later destination.
+    pub source_routed: bool,
+}
+
+impl Headers {
+    /// The captured payload.
+    #[inline]
+    pub fn payload<'a>(&self, frame: &'a [u8]) -> &'a [u8] {
+        &frame[self.payload as usize..self.end as usize]
+    }
+}
+
+/// A piece of an IP datagram. The offsets lie within the decoded frame.
+#[derive(Clone, Copy, Debug)]
+pub struct Fragment {
+    /// Source and destination. IPv4 uses the lowest bits.
+    pub addresses: [u128; 2],
+    /// The datagram's identification.
+    pub id: u32,
+    /// The protocol of the datagram's payload.
+    pub protocol: u8,
+    /// The VLAN and tunnel ids around it, if they are part of the key.
+    pub zone: u32,
+    /// Whether this is IPv6.
+    pub ipv6: bool,
+    /// Where the IP header starts.
+    pub network: usize,
+    /// Where the headers that the whole datagram keeps end.
+    pub header_end: usize,
+    /// Where the byte lies that must name `protocol` in the whole datagram.
+    pub protocol_at: usize,
+    /// Where the piece starts.
+    pub payload: usize,
+    /// Where the piece ends.
+    pub end: usize,
+    /// The piece's place in the datagram's payload.
+    pub offset: usize,
+    /// Whether pieces follow this one.
+    pub more: bool,
+}
+
+/// The result of decoding a frame.
+#[derive(Clone, Copy, Debug)]
+pub enum Decoded {
+    /// A packet of a flow.
+    Packet(Headers),
+    /// A fragment, whose flow is known once its datagram is whole.
+    Fragment(Fragment),
+    /// A frame that belongs to no flow.
+    Skipped(Skip),
+}
+
+/// The choices that change what decoding gives.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Decoder {
+    /// Whether VLAN ids are part of the flow key.
+    pub vlan_in_key: bool,
+    /// Whether VXLAN, Geneve, GRE and ERSPAN ids are part of the flow key.
+    pub tunnel_in_key: bool,
+    /// Whether IPv4 header checksums are verified.
+    pub verify_checksums: bool,
+}
+
+impl Decoder {
+    /// Decodes a frame that is shorter than 4 GiB.
+    #[inline]
+    pub fn decode(&self, link: LinkType, frame: &[u8]) -> Decoded {
+        match self.decode_common(link, frame) {
+            Some(headers) => Decoded::Packet(headers),
+            None => self.decode_layers(link, frame),
+        }
+    }
+
+    /// Decodes what most frames are, whole TCP segments over plain IPv4 and Ethernet, with few
+    /// branches. Anything else gives `None`.
+    #[inline(always)]
+    pub fn decode_common(&self, link: LinkType, frame: &[u8]) -> Option<Headers> {
+        let head: &[u8; 54] = frame.first_chunk()?;
+        let end = 14 + u32::from(be16(head, 16));
+        let payload = 34 + u32::from(head[46] >> 4) * 4;
+        let plain = (link == LinkType::ETHERNET) & !self.verify_checksums & (be16(head, 12) == 0x0800);
+        let whole_tcp = (head[14] == 0x45) & (be16(head, 20) & 0x3FFF == 0) & (head[23] == 6);
+        if !(plain & whole_tcp & (54 <= payload) & (payload <= end) & (end as usize <= frame.len())) {
+            return None;
+        }
+        let ports = [be16(head, 34), be16(head, 36)];
+        let (key, sender) = FlowKey::v4([be32(head, 26), be32(head, 30)], ports, Transport::TCP, 0);
+        Some(Headers {
+            key,
+            network: 14,
+            transport: 34,
+            payload,
+            end,
+            missing: 0,
+            seq: be32(head, 38),
+            ack: be32(head, 42),
+            flags: head[47],
+            sender,
+            source_routed: false,
+        })
+    }
+
+    /// Decodes a frame of any kind, a layer at a time.
+    #[inline(never)]
+    pub fn decode_layers(&self, link: LinkType, frame: &[u8]) -> Decoded {
+        match first_layer(link) {
+            Some(layer) => Walk::new(self, frame, 0, 0).run(layer),
+            None => Decoded::Skipped(Skip::UnknownLink),
+        }
+    }
+
+    /// Decodes a datagram put together from fragments, whose IP header is at `network`.
+    pub fn decode_datagram(&self, frame: &[u8], network: usize, zone: u32) -> Decoded {
+        Walk::new(self, frame, network, zone).run(Layer::Ip)
+    }
+}
+
+/// A kind of header.
+#[derive(Clone, Copy)]
+pub(crate) enum Layer {
+    Ethernet,
+    /// Whatever this EtherType announces.
+    Ether(u16),
+    Llc,
+    Ppp,
+    CiscoHdlc,
+    Loopback,
+    LinuxCooked,
+    LinuxCooked2,
+    Nflog,
+    Radiotap,
+    Wifi,
+    /// IPv4 or IPv6, by the version in the header.
+    Ip,
+    Gre,
+    Vxlan,
+    Geneve,
+    GtpU,
+    Teredo,
+}
+
+/// Where the walk goes after a header.
+enum Step {
+    Next(Layer),
+    Done(Decoded),
+}
+
+/// The position in a frame, and what the layers so far have shown.
+struct Walk<'a> {
+    decoder: &'a Decoder,
+    /// The frame, cut at the end of the innermost IP packet so far.
+    frame: &'a [u8],
+    at: usize,
+    zone: u32,
+    /// The packet as one of the enclosing tunnel's own flow.
+    tunnel: Option<Headers>,
+}
+
+impl<'a> Walk<'a> {
+    fn new(decoder: &'a Decoder, frame: &'a [u8], at: usize, zone: u32) -> Self {
+        Self { decoder, frame, at, zone, tunnel: None }
+    }
+
+    fn run(mut self, mut layer: Layer) -> Decoded {
+        for _ in 0..MAX_LAYERS {
+            match self.step(layer) {
+                Ok(Step::Next(next)) => layer = next,
+                Ok(Step::Done(decoded)) => return decoded,
+                Err(Skip::BadChecksum) => return Decoded::Skipped(Skip::BadChecksum),
+                Err(skip) => return self.tunnel.map_or(Decoded::Skipped(skip), Decoded::Packet),
+            }
+        }
+        Decoded::Skipped(Skip::TooDeep)
+    }
+
+    #[inline]
+    fn step(&mut self, layer: Layer) -> Result<Step, Skip> {
+        let next = match layer {
+            Layer::Ip => return self.ip(),
+            Layer::Ethernet => self.ethernet(),
+            Layer::Ether(kind) => self.ether_type(kind),
+            Layer::Llc => self.llc(),
+            Layer::Ppp => self.ppp(),
+            Layer::CiscoHdlc => self.cisco_hdlc(),
+            Layer::Loopback => self.loopback(),
+            Layer::LinuxCooked => self.linux_cooked(),
+            Layer::LinuxCooked2 => self.linux_cooked2(),
+            Layer::Nflog => self.nflog(),
+            Layer::Radiotap => self.radiotap(),
+            Layer::Wifi => self.wifi(false),
+            Layer::Gre => self.gre(),
+            Layer::Vxlan => self.vxlan(),
+            Layer::Geneve => self.geneve(),
+            Layer::GtpU => self.gtp_u(),
+            Layer::Teredo => self.teredo(),
+        };
+        next.map(Step::Next)
+    }
+
+    #[inline]
+    fn rest(&self) -> &'a [u8] {
+        self.frame.get(self.at..).unwrap_or_default()
+    }
+
+    #[inline]
+    fn peek<const N: usize>(&self) -> Result<&'a [u8; N], Skip> {
+        self.rest().first_chunk().ok_or(Skip::Truncated)
+    }
+
+    #[inline]
+    fn take<const N: usize>(&mut self) -> Result<&'a [u8; N], Skip> {
+        let header = self.peek()?;
+        self.at += N;
+        Ok(header)
+    }
+
+    #[inline]
+    fn skip(&mut self, count: usize) -> Result<(), Skip> {
+        if count > self.rest().len() {
+            return Err(Skip::Truncated);
+        }
+        self.at += count;
+        Ok(())
+    }
+
+    /// Makes a VLAN or tunnel id part of the key.
+    fn enter_zone(&mut self, id: u32) {
+        self.zone = ((u64::from(self.zone) * 4099 + u64::from(id)) % FlowKey::ZONES) as u32;
+    }
+}
+
+#[inline(always)]
+fn be16<const N: usize>(header: &[u8; N], at: usize) -> u16 {
+    u16::from_be_bytes([header[at], header[at + 1]])
+}
+
+#[inline(always)]
+fn be32<const N: usize>(header: &[u8; N], at: usize) -> u32 {
+    u32::from_be_bytes([header[at], header[at + 1], header[at + 2], header[at + 3]])
+}

@@ -1,0 +1,18 @@
+//! From a captured frame to its innermost five-tuple and payload, without copying.
+//!
+//! A part of the `flowmill` crate, which re-exports what is stable.
+
+pub mod checksum;
+mod decode;
+mod key;
+mod link_type;
+#[allow(unsafe_code)]
+pub mod simd;
+mod skip;
+mod time;
+
+pub use decode::{Decoded, Decoder, Fragment, Headers, tcp_flags};
+pub use key::{FlowKey, HashSeed, Side, Transport, icmp_counterpart};
+pub use link_type::LinkType;
+pub use skip::Skip;
+pub use time::Timestamp;
