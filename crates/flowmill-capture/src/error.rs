@@ -1,0 +1,46 @@
+//! Why a capture cannot be read.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// A capture that cannot be read, and the cause.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {fault}", path.display())]
+pub struct CaptureError {
+    path: PathBuf,
+    fault: CaptureFault,
+}
+
+impl CaptureError {
+    pub(crate) fn new(path: &Path, fault: impl Into<CaptureFault>) -> Self {
+        Self { path: path.to_owned(), fault: fault.into() }
+    }
+
+    /// The file or folder, or the name given to a stream.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// What is wrong with it.
+    pub fn fault(&self) -> &CaptureFault {
+        &self.fault
+    }
+}
+
+/// The cause of a [`CaptureError`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum CaptureFault {
+    /// The operating system or the decompressor refused.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The input has no bytes.
+    #[error("is empty")]
+    Empty,
+    /// The input does not begin with a whole pcap or pcapng header.
+    #[error("is not a pcap or pcapng capture")]
+    NotACapture,
+    /// A folder holds no capture.
+    #[error("holds no pcap or pcapng capture")]
+    NoCaptures,
+}

@@ -1,0 +1,125 @@
+//! Reading a capture that lies whole in memory, and giving its pages back behind the reader.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use flowmill_packet::simd::prefetch_at;
+
+use crate::format::Format;
+use crate::memory::FileMap;
+use crate::source::Storage;
+use crate::{BATCH, Block, CaptureFault, Notes, Read, Record};
+
+/// The unit in which pages are given back.
+const WINDOW: usize = 4 << 20;
+/// How many windows stay resident for a slower reader of the same file.
+const WINDOWS_KEPT: usize = 8;
+
+pub(crate) enum Contents {
+    File(FileMap),
+    Memory(Arc<[u8]>),
+}
+
+/// A capture's bytes, shared by all its readers so that each page is faulted in once.
+pub(crate) struct Mapping {
+    contents: Contents,
+    readers: usize,
+    /// For each window, the readers that are done with it.
+    passed: Box<[AtomicUsize]>,
+}
+
+impl Mapping {
+    pub(crate) fn new(contents: Contents, readers: usize) -> Self {
+        let mut mapping = Self { contents, readers, passed: Box::default() };
+        mapping.passed = (0..=mapping.bytes().len() / WINDOW).map(|_| AtomicUsize::new(0)).collect();
+        mapping
+    }
+
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        match &self.contents {
+            Contents::File(map) => map.bytes(),
+            Contents::Memory(bytes) => bytes,
+        }
+    }
+
+    fn pass(&self, window: usize) {
+        let Contents::File(map) = &self.contents else { return };
+        let release = |window: usize| map.release(window * WINDOW..(window + 1) * WINDOW);
+        let passed = self.passed[window].fetch_add(1, Relaxed) + 1;
+        if passed == self.readers {
+            release(window);
+        }
+        // A batch that straddles two windows may have faulted the earlier one's end back in, and a
+        // slow reader must not keep the whole file resident.
+        if let Some(old) = window.checked_sub(WINDOWS_KEPT) {
+            release(old);
+        }
+    }
+}
+
+/// One reader's hold on a stretch of a mapping.
+pub(crate) struct Window {
+    mapping: Arc<Mapping>,
+    index: usize,
+}
+
+impl Window {
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.mapping.bytes()
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        self.mapping.pass(self.index);
+    }
+}
+
+pub(crate) struct MappedReader {
+    mapping: Arc<Mapping>,
+    format: Format,
+    at: usize,
+    /// The window that `block` holds.
+    window: usize,
+    block: Arc<Block>,
+    /// Whether the records ran out before the bytes did.
+    left_over: bool,
+}
+
+impl MappedReader {
+    pub(crate) fn new(mapping: Arc<Mapping>) -> Result<Self, CaptureFault> {
+        let (format, at) = Format::detect(mapping.bytes())?;
+        Ok(Self { block: hold(&mapping, 0), mapping, format, at, window: 0, left_over: false })
+    }
+
+    #[inline]
+    pub(crate) fn read(&mut self, records: &mut Vec<Record>) -> Read {
+        while self.window < self.at / WINDOW {
+            self.window += 1;
+            self.block = hold(&self.mapping, self.window);
+        }
+        let bytes = self.mapping.bytes();
+        self.at = self.format.parse(bytes, self.at, records, BATCH);
+        if records.is_empty() {
+            self.left_over = self.at < bytes.len();
+            return Read::End;
+        }
+        prefetch_at(bytes, self.at);
+        Read::Batch(self.block.clone())
+    }
+
+    pub(crate) fn position(&self) -> u64 {
+        self.at as u64
+    }
+
+    pub(crate) fn finish(&self, path: &Path, notes: &mut Notes) {
+        self.format.finish(path, self.left_over, notes);
+    }
+}
+
+fn hold(mapping: &Arc<Mapping>, index: usize) -> Arc<Block> {
+    Arc::new(Block(Storage::Mapped(Window { mapping: mapping.clone(), index })))
+}

@@ -1,0 +1,57 @@
+//! Mapping files, and advice to the kernel about pages.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+
+use memmap2::{Mmap, MmapOptions};
+
+/// The first bytes of a file, mapped for reading from front to back.
+pub(crate) struct FileMap(Mmap);
+
+impl FileMap {
+    pub(crate) fn new(file: &File, len: usize) -> io::Result<Self> {
+        // SAFETY: the mapping is read-only, and every offset taken from it is checked before use.
+        // Appending to the file is harmless. Rewriting or truncating it during the run is ruled out
+        // by the documentation of `PcapFile`, as for any program that maps its input.
+        let map = unsafe { MmapOptions::new().len(len).map(file)? };
+        #[cfg(unix)]
+        let _ = map.advise(memmap2::Advice::Sequential);
+        Ok(Self(map))
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Takes `range` out of the process's resident memory. It stays readable.
+    pub(crate) fn release(&self, range: Range<usize>) {
+        let len = range.end.min(self.0.len()).saturating_sub(range.start);
+        #[cfg(unix)]
+        if len > 0 {
+            // SAFETY: the range is within a shared mapping of a file, so a later read faults the
+            // same bytes back in.
+            let _ = unsafe {
+                self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, len)
+            };
+        }
+    }
+}
+
+/// Asks for huge pages under a large table that is read at random, to spare page faults and TLB misses.
+/// The kernel may decline.
+pub fn prefer_huge_pages(table: Range<*const u8>) {
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE: usize = 2 << 20;
+        let skipped = table.start.align_offset(HUGE);
+        let len = table.end.addr().saturating_sub(table.start.addr()).saturating_sub(skipped) / HUGE * HUGE;
+        if len > 0 {
+            let start = table.start.wrapping_add(skipped).cast_mut().cast();
+            // SAFETY: this advice changes no byte and no permission, whatever lies at the addresses.
+            let _ = unsafe { rustix::mm::madvise(start, len, rustix::mm::Advice::LinuxHugepage) };
+        }
+    }
+    let _ = table;
+}

@@ -1,0 +1,89 @@
+//! What the engine asks of a packet source.
+
+use std::sync::Arc;
+
+use flowmill_packet::{LinkType, Timestamp};
+
+use crate::CaptureError;
+use crate::mapped::Window;
+
+/// The most packets in one batch: enough to hide memory latency, and few enough for the first-level cache.
+pub const BATCH: usize = 64;
+
+/// One captured packet, as a place in a [`Block`].
+#[derive(Clone, Copy, Debug)]
+pub struct Record {
+    /// When it was captured.
+    pub time: Timestamp,
+    /// Where its frame starts in the block.
+    pub offset: usize,
+    /// Its captured length.
+    pub len: u32,
+    /// Its length on the wire.
+    pub wire_len: u32,
+    /// What its frame starts with.
+    pub link: LinkType,
+}
+
+impl Record {
+    /// The frame, given the bytes of its block.
+    #[inline]
+    pub fn frame<'a>(&self, block: &'a [u8]) -> &'a [u8] {
+        &block[self.offset..][..self.len as usize]
+    }
+}
+
+/// The memory that a batch's frames lie in. It is given back when its last holder lets go.
+pub struct Block(pub(crate) Storage);
+
+pub(crate) enum Storage {
+    Mapped(Window),
+    Owned(Vec<u8>),
+}
+
+impl Block {
+    /// The bytes that record offsets refer to.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        match &self.0 {
+            Storage::Mapped(window) => window.bytes(),
+            Storage::Owned(bytes) => bytes,
+        }
+    }
+}
+
+/// The result of one read.
+pub enum Read {
+    /// At least one record, all in this block.
+    Batch(Arc<Block>),
+    /// Nothing came for a while.
+    Idle,
+    /// Nothing will come.
+    End,
+}
+
+/// What a source has to say about its input besides the packets.
+#[derive(Clone, Debug, Default)]
+pub struct Notes {
+    /// Lines for the user, each naming a file.
+    pub warnings: Vec<String>,
+    /// Records that were cut off or unreadable.
+    pub damaged: u64,
+}
+
+/// Something that an engine can run on, such as a [`PcapFile`](crate::PcapFile).
+///
+/// Only flowmill implements it. To bring packets from elsewhere, feed them to a pipeline.
+pub trait Source: Send + Sized {
+    /// Replaces `records` with the next batch.
+    #[doc(hidden)]
+    fn read(&mut self, records: &mut Vec<Record>) -> Result<Read, CaptureError>;
+
+    /// `count` sources that each give all of this one's packets, if that costs no copying.
+    #[doc(hidden)]
+    fn replicate(&self, count: usize) -> Option<Vec<Self>>;
+
+    /// Ends the reading.
+    #[doc(hidden)]
+    fn finish(self) -> Notes;
+}
