@@ -1,0 +1,140 @@
+//! From a hash to a slot, in one cache line.
+//!
+//! A bucket holds twelve slots, a byte of each one's hash, and the number of entries that found the
+//! bucket full and went on to the next. A search ends at a bucket that nothing has passed, so
+//! removal leaves no tombstone and the index never needs rebuilding.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+use flowmill_packet::simd::{positions, prefetch_at};
+
+use super::Slot;
+
+const WIDTH: usize = 12;
+/// Entries for each bucket in a full table.
+const LOAD: usize = 8;
+const LINE: usize = size_of::<Bucket>();
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Bucket {
+    /// Twelve tags, where 0 is a free place, and then the count of entries that passed.
+    control: [u8; 16],
+    slots: [[u8; 4]; WIDTH],
+}
+
+impl Bucket {
+    #[inline(always)]
+    fn passed(&self) -> u32 {
+        bytemuck::pod_read_unaligned(&self.control[WIDTH..])
+    }
+
+    fn add_passed(&mut self, change: i32) {
+        let passed = self.passed().wrapping_add_signed(change);
+        self.control[WIDTH..].copy_from_slice(&passed.to_ne_bytes());
+    }
+
+    /// The first place with `tag` whose slot `accept` takes.
+    #[inline(always)]
+    fn find(&self, tag: u8, accept: impl Fn(Slot) -> bool) -> Option<(usize, Slot)> {
+        let mut places = positions(&self.control, tag);
+        while let Some(&slot) = self.slots.get(places.trailing_zeros() as usize) {
+            if accept(Slot::from_ne_bytes(slot)) {
+                return Some((places.trailing_zeros() as usize, Slot::from_ne_bytes(slot)));
+            }
+            places &= places - 1;
+        }
+        None
+    }
+}
+
+pub(super) struct Index {
+    /// The buckets lie here from `first` on, where a cache line starts.
+    bytes: Vec<u8>,
+    first: usize,
+    mask: usize,
+}
+
+#[inline(always)]
+fn tag(hash: u64) -> u8 {
+    ((hash >> 56) as u8).max(1)
+}
+
+impl Index {
+    pub(super) fn new(capacity: usize, advise: impl Fn(Range<*const u8>)) -> Self {
+        let buckets = capacity.div_ceil(LOAD).next_power_of_two();
+        let mut bytes = vec![0; (buckets + 1) * LINE];
+        advise(bytes.as_ptr_range());
+        // Hashes reach every page soon, so they are faulted in now and not among the first packets.
+        bytes.iter_mut().step_by(4096).for_each(|byte| *byte = std::hint::black_box(0));
+        Self { first: bytes.as_ptr().align_offset(LINE) % LINE, bytes, mask: buckets - 1 }
+    }
+
+    /// Where the bucket lies that is `step` buckets after the home of `hash`.
+    #[inline(always)]
+    fn offset(&self, hash: u64, step: usize) -> usize {
+        self.first + ((hash as usize).wrapping_add(step) & self.mask) * LINE
+    }
+
+    #[inline(always)]
+    fn bucket(&self, hash: u64, step: usize) -> &Bucket {
+        bytemuck::from_bytes(&self.bytes[self.offset(hash, step)..][..LINE])
+    }
+
+    #[inline(always)]
+    fn bucket_mut(&mut self, hash: u64, step: usize) -> &mut Bucket {
+        let offset = self.offset(hash, step);
+        bytemuck::from_bytes_mut(&mut self.bytes[offset..][..LINE])
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch(&self, hash: u64) {
+        prefetch_at(&self.bytes, self.offset(hash, 0));
+    }
+
+    /// The slot that `hash` most likely means, judged by its home bucket alone.
+    #[inline(always)]
+    pub(super) fn guess(&self, hash: u64) -> Option<Slot> {
+        self.bucket(hash, 0).find(tag(hash), |_| true).map(|(_, slot)| slot)
+    }
+
+    #[inline(always)]
+    pub(super) fn find(&self, hash: u64, accept: impl Fn(Slot) -> bool) -> Option<Slot> {
+        for step in 0..=self.mask {
+            let bucket = self.bucket(hash, step);
+            if let Some((_, slot)) = bucket.find(tag(hash), &accept) {
+                return Some(slot);
+            } else if bucket.passed() == 0 {
+                break;
+            }
+        }
+        None
+    }
+
+    /// There is always a free place, as the table holds at most `LOAD` entries for each bucket.
+    #[inline]
+    pub(super) fn insert(&mut self, hash: u64, slot: Slot) {
+        for step in 0..=self.mask {
+            let bucket = self.bucket_mut(hash, step);
+            if let Some((place, _)) = bucket.find(0, |_| true) {
+                (bucket.control[place], bucket.slots[place]) = (tag(hash), slot.to_ne_bytes());
+                return;
+            }
+            bucket.add_passed(1);
+        }
+    }
+
+    /// `slot` must have been inserted under `hash`.
+    #[inline]
+    pub(super) fn remove(&mut self, hash: u64, slot: Slot) {
+        for step in 0..=self.mask {
+            let bucket = self.bucket_mut(hash, step);
+            if let Some((place, _)) = bucket.find(tag(hash), |found| found == slot) {
+                bucket.control[place] = 0;
+                return;
+            }
+            bucket.add_passed(-1);
+        }
+    }
+}
