@@ -1,0 +1,92 @@
+//! What a batch is, and what a device must do to match one.
+
+use crate::{BackendError, Dfa, State};
+
+/// What a chunk's walk begins with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// Whatever the stream's last chunk left.
+    Continue,
+    /// The start of a stream.
+    Fresh,
+    /// The first byte after a gap.
+    AfterGap,
+}
+
+/// Bytes of one stream for one automaton.
+#[derive(Clone, Copy, Debug)]
+pub struct Chunk {
+    /// The index of the automaton among those that the backend was made with.
+    pub automaton: u32,
+    /// A small number under which the backend keeps what carries over from chunk to chunk.
+    pub stream: u32,
+    /// Where the bytes start in the batch.
+    pub offset: u32,
+    /// Their number.
+    pub len: u32,
+    /// The next chunk of the same stream in this batch.
+    pub next: Option<u32>,
+    /// Whether no earlier chunk in this batch has the same stream.
+    pub is_head: bool,
+    /// What the walk begins with.
+    pub start: Start,
+    /// Whether the stream ends after these bytes.
+    pub is_last: bool,
+}
+
+/// Chunks, and their bytes back to back.
+#[derive(Debug, Default)]
+pub struct Batch {
+    /// In the order of their arrival.
+    pub chunks: Vec<Chunk>,
+    /// What the chunks refer to.
+    pub bytes: Vec<u8>,
+    /// Every chunk's stream is below this.
+    pub streams: usize,
+}
+
+impl Batch {
+    /// The bytes of one of the batch's chunks.
+    #[inline]
+    pub fn bytes_of(&self, chunk: &Chunk) -> &[u8] {
+        &self.bytes[chunk.offset as usize..][..chunk.len as usize]
+    }
+}
+
+/// One pattern that ends in one chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Found {
+    /// The index of the chunk in its batch.
+    pub chunk: u32,
+    /// The offset after the match, from the start of the chunk.
+    pub end: u32,
+    /// The pattern's id.
+    pub pattern: u32,
+}
+
+impl Found {
+    /// Appends what it means that `dfa` entered `state` after `read` bytes of a chunk.
+    pub fn on_entering(dfa: &Dfa, state: State, chunk: u32, read: u32, found: &mut Vec<Self>) {
+        found.extend(dfa.entered(state, read).map(|(pattern, end)| Self { chunk, end, pattern }));
+    }
+
+    /// Appends what it means that a stream ended in `state` with a chunk of `end` bytes.
+    pub fn on_ending(dfa: &Dfa, state: State, chunk: u32, end: u32, found: &mut Vec<Self>) {
+        found.extend(dfa.ended(state).map(|pattern| Self { chunk, end, pattern }));
+    }
+}
+
+/// A place where batches are matched. All backends find the same matches.
+pub trait Backend: Send {
+    /// The bytes that a batch should have before it is worth submitting.
+    fn batch_bytes(&self) -> usize;
+
+    /// How many batches may be submitted and not yet collected.
+    fn depth(&self) -> usize;
+
+    /// Starts on a batch.
+    fn submit(&mut self, batch: &Batch) -> Result<(), BackendError>;
+
+    /// Waits for the oldest submitted batch, which is `batch`, and appends its matches in any order.
+    fn collect(&mut self, batch: &Batch, found: &mut Vec<Found>) -> Result<(), BackendError>;
+}

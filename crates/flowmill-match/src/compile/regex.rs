@@ -1,0 +1,109 @@
+//! Regular expressions, through regex-automata's dense DFAs.
+
+use std::collections::BTreeSet;
+
+use regex_automata::dfa::{Automaton, StartKind, dense};
+use regex_automata::nfa::thompson::{self, WhichCaptures};
+use regex_automata::util::primitives::StateID;
+use regex_automata::util::start;
+use regex_automata::{Anchored, MatchKind};
+use regex_syntax::hir::Hir;
+
+use super::Tables;
+use super::flatten::Graph;
+use crate::dfa::{Report, When};
+use crate::{Dfa, PatternError};
+
+/// The most expressions tried together. Building a state costs time for each of them.
+const GROUP: usize = 256;
+/// Expressions multiply each other's states, so a group that outgrows this is halved.
+const GROUP_BYTES: usize = 2 << 20;
+/// The budget of an expression on its own.
+const SINGLE_BYTES: usize = 64 << 20;
+
+/// Reads an expression over bytes, or says in one line why it cannot be used.
+pub(super) fn parse(text: &str) -> Result<Hir, String> {
+    let parsed = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse(text);
+    let hir = parsed.map_err(|error| match error {
+        regex_syntax::Error::Parse(error) => {
+            format!("{}, at column {}", error.kind(), error.span().start.column)
+        }
+        regex_syntax::Error::Translate(error) => {
+            format!("{}, at column {}", error.kind(), error.span().start.column)
+        }
+        error => error.to_string(),
+    })?;
+    if hir.properties().minimum_len() == Some(0) {
+        Err("can match without a single byte, so it would match everywhere".into())
+    } else if hir.properties().look_set().contains_word_unicode() {
+        Err(r"has a Unicode word boundary; write (?-u:\b) for the ASCII one".into())
+    } else {
+        Ok(hir)
+    }
+}
+
+pub(super) fn compile(expressions: &[(u32, Hir)], tables: &mut Tables) -> Result<(), PatternError> {
+    expressions.chunks(GROUP).try_for_each(|group| compile_group(group, tables))
+}
+
+fn compile_group(group: &[(u32, Hir)], tables: &mut Tables) -> Result<(), PatternError> {
+    match (table(group, if group.len() == 1 { SINGLE_BYTES } else { GROUP_BYTES }), group) {
+        (Some(dfa), _) => tables.push(dfa),
+        (None, [(id, _)]) => {
+            let limit = SINGLE_BYTES >> 20;
+            let reason = format!(
+                "needs a table of more than {limit} MiB; a counted repeat such as .{{50}} is the usual cause"
+            );
+            Err(PatternError::new(Some(*id), reason))
+        }
+        (None, _) => group.chunks(group.len().div_ceil(2)).try_for_each(|half| compile_group(half, tables)),
+    }
+}
+
+/// The group's table, if it fits `budget`.
+fn table(group: &[(u32, Hir)], budget: usize) -> Option<Dfa> {
+    let nfa_config =
+        thompson::Config::new().utf8(false).which_captures(WhichCaptures::None).nfa_size_limit(Some(budget));
+    let hirs: Vec<&Hir> = group.iter().map(|(_, hir)| hir).collect();
+    let nfa = thompson::Compiler::new().configure(nfa_config).build_many_from_hir(&hirs).ok()?;
+    let config = dense::Config::new()
+        .match_kind(MatchKind::All)
+        .start_kind(StartKind::Unanchored)
+        .accelerate(false)
+        .dfa_size_limit(Some(budget))
+        .determinize_size_limit(Some(budget));
+    let dfa = dense::Builder::new().configure(config).build_from_nfa(&nfa).ok()?;
+
+    // After a gap, the byte before is taken to be neither a word's nor a line's end.
+    let start =
+        |before| dfa.start_state(&start::Config::new().anchored(Anchored::No).look_behind(before)).ok();
+    let classes = std::array::from_fn(|byte| dfa.byte_classes().get(byte as u8));
+    let index = |state: StateID| state.as_usize() >> dfa.stride2();
+    let graph = Graph::explore(classes, [start(None)?, start(Some(0xFF))?], index, |state, byte| {
+        dfa.next_state(state, byte)
+    });
+
+    let matches = |state: StateID| -> BTreeSet<u32> {
+        let count = if dfa.is_match_state(state) { dfa.match_len(state) } else { 0 };
+        (0..count).map(|i| group[dfa.match_pattern(state, i).as_usize()].0).collect()
+    };
+    // These automata show a match one byte late. Where that byte never changes the answer, the match
+    // is known a state earlier: it is what the end of input would show.
+    let mut late = BTreeSet::<u32>::new();
+    if nfa.look_set_any() != Default::default() {
+        for (number, &state) in graph.states.iter().enumerate() {
+            let at_end = matches(dfa.next_eoi_state(state));
+            graph
+                .successors(number)
+                .for_each(|next| late.extend(at_end.symmetric_difference(&matches(next))));
+        }
+    }
+    Some(graph.flatten(|state| {
+        let before = matches(state).into_iter().filter(|pattern| late.contains(pattern));
+        let here = matches(dfa.next_eoi_state(state)).into_iter().map(|pattern| Report {
+            pattern,
+            when: if late.contains(&pattern) { When::AtEnd } else { When::Now },
+        });
+        before.map(|pattern| Report { pattern, when: When::Before }).chain(here).collect()
+    }))
+}

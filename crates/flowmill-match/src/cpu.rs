@@ -1,0 +1,148 @@
+//! The CPU backend.
+//!
+//! Each step of a DFA waits for the load before it. Walking several streams side by side lets those
+//! loads overlap.
+
+use std::sync::Arc;
+
+use crate::{Backend, BackendError, Batch, Dfa, Found, Start, State};
+
+/// Matches batches on the calling thread.
+pub struct CpuBackend {
+    automata: Vec<Arc<Dfa>>,
+    states: Vec<State>,
+    /// The automaton and index of each chunk that starts a chain.
+    heads: Vec<(u32, u32)>,
+}
+
+impl CpuBackend {
+    /// A backend for these automata.
+    pub fn new(automata: &[Arc<Dfa>]) -> Self {
+        Self { automata: automata.to_vec(), states: Vec::new(), heads: Vec::new() }
+    }
+}
+
+impl Backend for CpuBackend {
+    /// Small enough that the copied bytes are still in the second-level cache.
+    fn batch_bytes(&self) -> usize {
+        128 << 10
+    }
+
+    fn depth(&self) -> usize {
+        1
+    }
+
+    fn submit(&mut self, _: &Batch) -> Result<(), BackendError> {
+        Ok(())
+    }
+
+    fn collect(&mut self, batch: &Batch, found: &mut Vec<Found>) -> Result<(), BackendError> {
+        self.states.resize(self.states.len().max(batch.streams), 0);
+        self.heads.clear();
+        self.heads.extend(
+            (0..)
+                .zip(&batch.chunks)
+                .filter(|(_, chunk)| chunk.is_head)
+                .map(|(i, chunk)| (chunk.automaton, i)),
+        );
+        self.heads.sort_unstable();
+        for heads in self.heads.chunk_by(|a, b| a.0 == b.0) {
+            let dfa = &*self.automata[heads[0].0 as usize];
+            Walk { dfa, batch, states: &mut self.states, found }.run(heads);
+        }
+        Ok(())
+    }
+}
+
+const LANES: usize = 8;
+
+/// A place in a chain of chunks.
+#[derive(Clone, Copy, Default)]
+struct Lane<'a> {
+    rest: &'a [u8],
+    chunk: u32,
+    state: State,
+}
+
+/// One automaton's pass over a batch.
+struct Walk<'a> {
+    dfa: &'a Dfa,
+    batch: &'a Batch,
+    states: &'a mut [State],
+    found: &'a mut Vec<Found>,
+}
+
+impl<'a> Walk<'a> {
+    fn run(mut self, heads: &[(u32, u32)]) {
+        let (mut lanes, mut busy, mut heads) = ([Lane::default(); LANES], 0, heads.iter());
+        loop {
+            while busy < LANES
+                && let Some(&(_, head)) = heads.next()
+            {
+                lanes[busy] = self.enter(head, self.states[self.batch.chunks[head as usize].stream as usize]);
+                busy += 1;
+            }
+            match busy {
+                0 => return,
+                1 => self.advance::<1>(&mut lanes),
+                2..4 => self.advance::<2>(&mut lanes),
+                4..LANES => self.advance::<4>(&mut lanes),
+                _ => self.advance::<LANES>(&mut lanes),
+            }
+            for lane in (0..busy).rev() {
+                if lanes[lane].rest.is_empty() {
+                    lanes[lane] = self.leave(lanes[lane]).unwrap_or_else(|| {
+                        busy -= 1;
+                        lanes[busy]
+                    });
+                }
+            }
+        }
+    }
+
+    fn enter(&self, index: u32, carried: State) -> Lane<'a> {
+        let chunk = &self.batch.chunks[index as usize];
+        let state = match chunk.start {
+            Start::Continue => carried,
+            Start::Fresh => self.dfa.start,
+            Start::AfterGap => self.dfa.resume,
+        };
+        Lane { rest: self.batch.bytes_of(chunk), chunk: index, state }
+    }
+
+    /// Finishes a lane's chunk, and enters the next of its chain.
+    fn leave(&mut self, lane: Lane<'a>) -> Option<Lane<'a>> {
+        let chunk = &self.batch.chunks[lane.chunk as usize];
+        if chunk.is_last {
+            Found::on_ending(self.dfa, lane.state, lane.chunk, chunk.len, self.found);
+        }
+        self.states[chunk.stream as usize] = lane.state;
+        chunk.next.map(|next| self.enter(next, lane.state))
+    }
+
+    /// Walks the first `N` lanes until one of them runs out.
+    #[inline(never)]
+    fn advance<const N: usize>(&mut self, lanes: &mut [Lane<'a>; LANES]) {
+        let len = lanes[..N].iter().map(|lane| lane.rest.len()).min().unwrap_or(0);
+        let texts: [&[u8]; N] = std::array::from_fn(|lane| &lanes[lane].rest[..len]);
+        let mut states: [State; N] = std::array::from_fn(|lane| lanes[lane].state);
+        let (table, classes, first_match) = (&self.dfa.table[..], &self.dfa.classes, self.dfa.first_match);
+        for at in 0..len {
+            for (lane, (state, text)) in states.iter_mut().zip(texts).enumerate() {
+                *state = table[*state as usize + usize::from(classes[usize::from(text[at])])];
+                if *state >= first_match {
+                    self.report(&lanes[lane], *state, at);
+                }
+            }
+        }
+        for (lane, state) in lanes.iter_mut().zip(states) {
+            (lane.rest, lane.state) = (&lane.rest[len..], state);
+        }
+    }
+
+    #[cold]
+    fn report(&mut self, lane: &Lane<'_>, state: State, at: usize) {
+        let read = self.batch.chunks[lane.chunk as usize].len - (lane.rest.len() - at - 1) as u32;
+        Found::on_entering(self.dfa, state, lane.chunk, read, self.found);
+    }
+}

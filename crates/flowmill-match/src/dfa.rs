@@ -1,0 +1,75 @@
+//! The one table form that every pattern compiles to and every backend walks.
+
+/// The index of a state's row in its table.
+pub type State = u32;
+
+/// What entering a state, or ending a stream in it, says of one pattern.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Report {
+    pub pattern: u32,
+    pub when: When,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum When {
+    /// It ends with the byte just read.
+    Now,
+    /// It ended a byte earlier, and had to look ahead to know.
+    Before,
+    /// It ends here if the stream does.
+    AtEnd,
+}
+
+/// A deterministic automaton: the next state is `table[state + classes[byte]]`.
+#[derive(Debug)]
+pub struct Dfa {
+    /// Bytes that no pattern tells apart share a class, which shortens the rows.
+    pub classes: [u8; 256],
+    /// A row for each state.
+    pub table: Vec<State>,
+    /// The state at the start of a stream.
+    pub start: State,
+    /// The state after a gap, where `^` does not match.
+    pub resume: State,
+    /// Entering this state or a higher one ends some pattern.
+    pub first_match: State,
+    pub(crate) stride: u32,
+    /// Where each row's reports start, and where the last row's end.
+    pub(crate) report_starts: Vec<u32>,
+    pub(crate) reports: Vec<Report>,
+}
+
+impl Dfa {
+    /// The state after `byte`.
+    #[inline(always)]
+    pub fn step(&self, state: State, byte: u8) -> State {
+        self.table[state as usize + usize::from(self.classes[usize::from(byte)])]
+    }
+
+    fn reports(&self, state: State) -> &[Report] {
+        let row = (state / self.stride) as usize;
+        &self.reports[self.report_starts[row] as usize..self.report_starts[row + 1] as usize]
+    }
+
+    /// The patterns that entering `state` after `read` bytes shows, each with the offset after it.
+    pub(crate) fn entered(&self, state: State, read: u32) -> impl Iterator<Item = (u32, u32)> {
+        self.reports(state).iter().filter_map(move |report| match report.when {
+            When::Now => Some((report.pattern, read)),
+            When::Before => Some((report.pattern, read - 1)),
+            When::AtEnd => None,
+        })
+    }
+
+    /// The patterns that match because a stream ends in `state`.
+    pub(crate) fn ended(&self, state: State) -> impl Iterator<Item = u32> {
+        self.reports(state).iter().filter(|report| report.when == When::AtEnd).map(|report| report.pattern)
+    }
+
+    pub(crate) fn looks_ahead(&self) -> bool {
+        self.reports.iter().any(|report| report.when != When::Now)
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        size_of_val(&self.table[..]) + size_of_val(&self.reports[..])
+    }
+}

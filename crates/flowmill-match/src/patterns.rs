@@ -1,0 +1,94 @@
+//! A compiled set of patterns.
+
+use std::fmt;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::compile::Compiler;
+use crate::{Dfa, PatternError};
+
+const MAX_FILE: u64 = 16 << 20;
+
+/// Literals and regular expressions, compiled once and shared by all pipelines.
+///
+/// Expressions have the syntax of the `regex` crate and match bytes: `.` is any byte but a line feed,
+/// `\xFF` is that byte, and `(?u)` turns Unicode on. `^` and `$` are the ends of a stream or datagram.
+/// A pattern matches at every offset at which it can end.
+#[derive(Clone)]
+pub struct Patterns {
+    dfas: Vec<Arc<Dfa>>,
+    warnings: Vec<String>,
+}
+
+impl Patterns {
+    /// Compiles regular expressions. The id of each is its index.
+    pub fn new(expressions: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, PatternError> {
+        let mut compiler = Compiler::default();
+        (0..).zip(expressions).try_for_each(|(id, text)| compiler.add_expression(id, text.as_ref()))?;
+        Self::finish(compiler, Vec::new())
+    }
+
+    /// Compiles plain byte strings. The id of each is its index.
+    pub fn literals(literals: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Self, PatternError> {
+        let mut compiler = Compiler::default();
+        (0..).zip(literals).try_for_each(|(id, bytes)| compiler.add_literal(id, bytes.as_ref()))?;
+        Self::finish(compiler, Vec::new())
+    }
+
+    /// Compiles a UTF-8 file with one regular expression on a line. The id of each is its line number.
+    /// Blank lines and lines that start with `#` are left out.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, PatternError> {
+        let path = path.as_ref();
+        Self::read(path).map_err(|error| PatternError { path: Some(path.to_owned()), ..error })
+    }
+
+    /// Lines of the file that may not mean what their author thought.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    fn read(path: &Path) -> Result<Self, PatternError> {
+        let mut text = String::new();
+        let read =
+            std::fs::File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_string(&mut text));
+        if read.map_err(|error| PatternError::new(None, error))? as u64 > MAX_FILE {
+            return Err(PatternError::new(None, format!("is larger than {} MiB", MAX_FILE >> 20)));
+        }
+        let (mut compiler, mut warnings) = (Compiler::default(), Vec::new());
+        for (number, line) in (1..).zip(text.trim_start_matches('\u{FEFF}').lines()) {
+            if line.trim().is_empty() || line.trim_start().starts_with('#') {
+                continue;
+            }
+            let mut warn = |text: &str| warnings.push(format!("{}:{number}: {text}", path.display()));
+            if line.contains('\r') {
+                return Err(PatternError::new(
+                    Some(number),
+                    r"has a lone carriage return; end lines with LF or CRLF, or write \r",
+                ));
+            } else if line.trim() != line {
+                warn(r"the white space at the start or end is part of the pattern; remove it, or write \x20");
+            } else if line.contains(" # ") && !line.starts_with("(?x") {
+                warn(r"the text after # is part of the pattern; give a comment its own line, or write \#");
+            }
+            compiler.add_expression(number, line)?;
+        }
+        let patterns = Self::finish(compiler, warnings)?;
+        if patterns.dfas.is_empty() { Err(PatternError::new(None, "holds no pattern")) } else { Ok(patterns) }
+    }
+
+    fn finish(compiler: Compiler, warnings: Vec<String>) -> Result<Self, PatternError> {
+        Ok(Self { dfas: compiler.finish()?.into_iter().map(Arc::new).collect(), warnings })
+    }
+
+    pub(crate) fn dfas(&self) -> &[Arc<Dfa>] {
+        &self.dfas
+    }
+}
+
+impl fmt::Debug for Patterns {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bytes: usize = self.dfas.iter().map(|dfa| dfa.bytes()).sum();
+        f.debug_struct("Patterns").field("tables", &self.dfas.len()).field("bytes", &bytes).finish()
+    }
+}
