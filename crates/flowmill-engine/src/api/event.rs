@@ -1,0 +1,102 @@
+//! What the hooks of a module are given.
+
+use flowmill_packet::{Headers, LinkType};
+
+use crate::{Direction, Message};
+
+/// A packet of a flow. Fragments appear once, as their whole datagram.
+#[derive(Debug)]
+pub struct Packet<'a> {
+    pub(crate) frame: &'a [u8],
+    pub(crate) headers: &'a Headers,
+    pub(crate) direction: Direction,
+    pub(crate) link: LinkType,
+    pub(crate) wire_len: u32,
+}
+
+impl<'a> Packet<'a> {
+    /// Which way it goes.
+    pub fn direction(&self) -> Direction {
+        self.direction
+    }
+
+    /// The frame as captured, with any tunnel headers.
+    pub fn frame(&self) -> &'a [u8] {
+        self.frame
+    }
+
+    /// What the frame starts with.
+    pub fn link_type(&self) -> LinkType {
+        self.link
+    }
+
+    /// The frame's length on the wire.
+    pub fn wire_len(&self) -> usize {
+        self.wire_len as usize
+    }
+
+    /// The innermost IP header, with its options or extension headers.
+    pub fn ip_header(&self) -> &'a [u8] {
+        &self.frame[self.headers.network as usize..self.headers.transport as usize]
+    }
+
+    /// The TCP, UDP, SCTP or ICMP header. It is empty for other transports.
+    pub fn transport_header(&self) -> &'a [u8] {
+        &self.frame[self.headers.transport as usize..self.headers.payload as usize]
+    }
+
+    /// What follows the transport header, before reassembly.
+    pub fn payload(&self) -> &'a [u8] {
+        self.headers.payload(self.frame)
+    }
+}
+
+/// The next bytes of a TCP stream, or the payload of a UDP datagram.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Data<'a> {
+    /// Which way they go.
+    pub direction: Direction,
+    /// Where they start in their stream. It is 0 for a datagram.
+    pub offset: u64,
+    /// The bytes, lent from the capture buffer where they came in order.
+    pub bytes: &'a [u8],
+}
+
+/// Bytes of a TCP stream that were sent and will never be seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Gap {
+    /// Which way they went.
+    pub direction: Direction,
+    /// Where they start in their stream.
+    pub offset: u64,
+    /// Their number.
+    pub len: u64,
+}
+
+/// A piece of a message's body, with its framing and compression undone.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Body<'a> {
+    /// The message so far.
+    pub message: &'a dyn Message,
+    /// Which way the body goes. Each direction has one body at a time.
+    pub direction: Direction,
+    /// The next bytes. There are none in the last piece.
+    pub bytes: &'a [u8],
+    /// Whether this piece ends the body. Every body with bytes gets such a piece, whole or not.
+    pub is_last: bool,
+}
+
+/// A place where a pattern ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Match {
+    /// The pattern's id: its index in a list, or its line in a file.
+    pub pattern: usize,
+    /// Which way the matching bytes go.
+    pub direction: Direction,
+    /// The offset after the match, in its stream or datagram.
+    pub end: u64,
+}

@@ -1,0 +1,285 @@
+//! A flow as modules see it.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::ops::{Index, IndexMut};
+
+use flowmill_packet::tcp_flags::{ACK, SYN};
+use flowmill_packet::{FlowKey, HashSeed, Headers, Side, Timestamp, Transport};
+
+/// Which way a packet goes. It indexes an array of two, such as a module's state for each direction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Direction {
+    /// From the client.
+    ToServer,
+    /// From the server.
+    ToClient,
+}
+
+impl Direction {
+    /// Both directions, the client's first.
+    pub const BOTH: [Self; 2] = [Self::ToServer, Self::ToClient];
+
+    /// The opposite direction.
+    #[inline]
+    pub const fn reverse(self) -> Self {
+        match self {
+            Self::ToServer => Self::ToClient,
+            Self::ToClient => Self::ToServer,
+        }
+    }
+
+    /// `to_server` or `to_client`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::ToServer => "to_server",
+            Self::ToClient => "to_client",
+        }
+    }
+}
+
+impl fmt::Display for Direction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl<T> Index<Direction> for [T; 2] {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, direction: Direction) -> &T {
+        &self[direction as usize]
+    }
+}
+
+impl<T> IndexMut<Direction> for [T; 2] {
+    #[inline]
+    fn index_mut(&mut self, direction: Direction) -> &mut T {
+        &mut self[direction as usize]
+    }
+}
+
+/// How far a flow has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FlowPhase {
+    /// TCP with neither a whole handshake nor data, or another transport with no reply.
+    New,
+    /// Open.
+    Established,
+    /// TCP after a reset, or a FIN from each side that was seen.
+    Closed,
+}
+
+/// Why a flow left the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EndReason {
+    /// It was silent for as long as its phase allows.
+    Timeout,
+    /// A new connection took its ports.
+    PortReuse,
+    /// The table was full.
+    Evicted,
+    /// The run ended.
+    Shutdown,
+}
+
+/// What verdicts and traffic have done to a flow, as bits.
+pub(crate) mod mark {
+    pub const DROPPED: u8 = 0x01;
+    pub const BYPASSED: u8 = 0x02;
+    pub const DUMPED: u8 = 0x04;
+    /// The packet that awaits its verdict is to be dropped.
+    pub const DROP_PACKET: u8 = 0x08;
+    pub const HAS_PAYLOAD: u8 = 0x10;
+    /// The matcher has a state for the low side's stream. The next bit is the high side's.
+    pub const MATCHING: u8 = 0x20;
+}
+
+/// The packets between two endpoints over one transport, in both directions.
+#[derive(Clone)]
+#[repr(C)]
+pub struct Flow {
+    pub(crate) key: FlowKey,
+    pub(crate) client: Side,
+    pub(crate) marks: u8,
+    pub(crate) phase: FlowPhase,
+    pub(crate) end_reason: Option<EndReason>,
+    /// This and the counters are indexed by side, so they hold when client and server are swapped.
+    pub(crate) tcp_flags: [u8; 2],
+    pub(crate) last_seen: Timestamp,
+    pub(crate) packets: [u64; 2],
+    pub(crate) bytes: [u64; 2],
+    pub(crate) first_seen: Timestamp,
+    /// The number of its first packet, which orders flows in the same way on any number of pipelines.
+    pub(crate) serial: u64,
+    /// Thin references, to keep a flow small.
+    pub(crate) protocol: Option<&'static &'static str>,
+    pub(crate) original_protocol: Option<&'static &'static str>,
+}
+
+impl Flow {
+    #[inline]
+    pub(crate) fn new(headers: &Headers, time: Timestamp, serial: u64) -> Self {
+        let (key, sender) = (headers.key, headers.sender);
+        let sent_by_server = key.transport() == Transport::TCP
+            && match headers.flags & (SYN | ACK) {
+                SYN => false,
+                flags if flags & SYN != 0 => true,
+                // Servers have low ports, and clients take theirs from the top of the range.
+                _ => key.port(sender) < key.port(sender.other()),
+            };
+        Self {
+            key,
+            client: if sent_by_server { sender.other() } else { sender },
+            marks: 0,
+            phase: FlowPhase::New,
+            end_reason: None,
+            tcp_flags: [0; 2],
+            last_seen: time,
+            packets: [0; 2],
+            bytes: [0; 2],
+            first_seen: time,
+            serial,
+            protocol: None,
+            original_protocol: None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn direction(&self, sender: Side) -> Direction {
+        if sender == self.client { Direction::ToServer } else { Direction::ToClient }
+    }
+
+    #[inline]
+    pub(crate) fn side(&self, direction: Direction) -> Side {
+        if direction == Direction::ToServer { self.client } else { self.client.other() }
+    }
+
+    #[inline]
+    pub(crate) fn is_inspected(&self) -> bool {
+        self.marks & (mark::DROPPED | mark::BYPASSED) == 0
+    }
+
+    /// A number below 2⁵¹ that stands for the flow. It is the same in every run over the same packets.
+    #[inline]
+    pub fn id(&self) -> u64 {
+        // The serial keeps ids distinct within a run, and the hash keeps them apart between runs.
+        const SERIAL_BITS: u32 = 36;
+        (self.key.hash(&HashSeed::FIXED) >> (13 + SERIAL_BITS)) << SERIAL_BITS
+            | self.serial & ((1 << SERIAL_BITS) - 1)
+    }
+
+    /// The endpoint that opened the flow.
+    ///
+    /// Without a TCP handshake it is a guess, which the protocol may correct before any payload is
+    /// delivered. For ICMP the ports hold the message type and its counterpart or code.
+    #[inline]
+    pub fn client(&self) -> SocketAddr {
+        self.key.endpoint(self.client)
+    }
+
+    /// The other endpoint.
+    #[inline]
+    pub fn server(&self) -> SocketAddr {
+        self.key.endpoint(self.client.other())
+    }
+
+    /// The endpoint that sends in `direction`.
+    #[inline]
+    pub fn sender(&self, direction: Direction) -> SocketAddr {
+        self.key.endpoint(self.side(direction))
+    }
+
+    /// The protocol above IP.
+    #[inline]
+    pub fn transport(&self) -> Transport {
+        self.key.transport()
+    }
+
+    /// The application protocol, once it is identified.
+    #[inline]
+    pub fn protocol(&self) -> Option<&'static str> {
+        self.protocol.copied()
+    }
+
+    /// The protocol that the flow began with, if it went on to another, as after an HTTP `CONNECT`.
+    pub fn original_protocol(&self) -> Option<&'static str> {
+        self.original_protocol.copied()
+    }
+
+    /// Whether any TCP or UDP payload has been inspected.
+    pub fn has_payload(&self) -> bool {
+        self.marks & mark::HAS_PAYLOAD != 0
+    }
+
+    /// Whether it is a TCP flow whose SYN and SYN-ACK were both missed.
+    #[inline]
+    pub fn is_midstream(&self) -> bool {
+        (self.tcp_flags[0] | self.tcp_flags[1]) & SYN == 0 && self.transport() == Transport::TCP
+    }
+
+    /// The packets in one direction so far.
+    pub fn packets(&self, direction: Direction) -> u64 {
+        self.packets[self.side(direction) as usize]
+    }
+
+    /// Their lengths on the wire, with all headers.
+    pub fn bytes(&self, direction: Direction) -> u64 {
+        self.bytes[self.side(direction) as usize]
+    }
+
+    /// The union of the TCP flags sent in one direction.
+    pub fn tcp_flags(&self, direction: Direction) -> u8 {
+        self.tcp_flags[self.side(direction) as usize]
+    }
+
+    /// The time of the first packet.
+    pub fn first_seen(&self) -> Timestamp {
+        self.first_seen
+    }
+
+    /// The time of the latest packet.
+    pub fn last_seen(&self) -> Timestamp {
+        self.last_seen
+    }
+
+    /// How far it has come.
+    pub fn phase(&self) -> FlowPhase {
+        self.phase
+    }
+
+    /// Why it ends, once it does.
+    pub fn end_reason(&self) -> Option<EndReason> {
+        self.end_reason
+    }
+
+    /// Whether a module has dropped it.
+    pub fn is_dropped(&self) -> bool {
+        self.marks & mark::DROPPED != 0
+    }
+
+    /// Whether a module has let it bypass inspection.
+    pub fn is_bypassed(&self) -> bool {
+        self.marks & mark::BYPASSED != 0
+    }
+}
+
+/// Such as `TCP 10.0.0.1:40000 -> 10.0.0.2:80`.
+impl fmt::Display for Flow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (transport, client, server) = (self.transport(), self.client(), self.server());
+        match transport.has_ports() {
+            true => write!(f, "{transport} {client} -> {server}"),
+            false => write!(f, "{transport} {} -> {}", client.ip(), server.ip()),
+        }
+    }
+}
+
+impl fmt::Debug for Flow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Flow({self})")
+    }
+}

@@ -1,0 +1,87 @@
+//! What a module asks the engine to do for it.
+
+use std::any::TypeId;
+
+use flowmill_match::Patterns;
+
+use crate::Message;
+
+/// The hooks that a module wants. The engine does no work that no module asks for.
+///
+/// The start and end of each flow, and ticks, come without asking.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Interest {
+    pub(crate) packets: bool,
+    pub(crate) streams: bool,
+    pub(crate) datagrams: bool,
+    pub(crate) protocols: bool,
+    pub(crate) all_messages: bool,
+    pub(crate) all_bodies: bool,
+    pub(crate) messages: Vec<TypeId>,
+    pub(crate) bodies: Vec<TypeId>,
+    pub(crate) patterns: Option<Patterns>,
+    pub(crate) decides_on_matches: bool,
+}
+
+impl Interest {
+    /// Only the start and end of flows.
+    pub fn flows() -> Self {
+        Self::default()
+    }
+
+    /// Every packet of every flow.
+    pub fn packets(self) -> Self {
+        Self { packets: true, ..self }
+    }
+
+    /// Reassembled TCP streams, with their gaps and ends.
+    pub fn streams(self) -> Self {
+        Self { streams: true, ..self }
+    }
+
+    /// UDP payloads.
+    pub fn datagrams(self) -> Self {
+        Self { datagrams: true, ..self }
+    }
+
+    /// Identification, so that [`Flow::protocol`](crate::Flow::protocol) has an answer.
+    /// Asking for messages or bodies implies it.
+    pub fn protocols(self) -> Self {
+        Self { protocols: true, ..self }
+    }
+
+    /// Messages of type `M`.
+    pub fn messages<M: Message>(mut self) -> Self {
+        self.messages.push(TypeId::of::<M>());
+        self.protocols()
+    }
+
+    /// The messages of every parser.
+    pub fn all_messages(self) -> Self {
+        Self { all_messages: true, ..self.protocols() }
+    }
+
+    /// The bodies of messages of type `M`.
+    pub fn bodies<M: Message>(mut self) -> Self {
+        self.bodies.push(TypeId::of::<M>());
+        self.protocols()
+    }
+
+    /// The bodies of every parser's messages.
+    pub fn all_bodies(self) -> Self {
+        Self { all_bodies: true, ..self.protocols() }
+    }
+
+    /// Matches of `patterns` in streams and datagrams. A packet gets its verdict after its matches.
+    pub fn matches(self, patterns: &Patterns) -> Self {
+        Self { patterns: Some(patterns.clone()), decides_on_matches: true, ..self }
+    }
+
+    /// The same matches for a module that only looks: its verdicts on them are ignored.
+    /// No packet waits, so batches are larger and matching is faster, and a match may come after later
+    /// packets of its flow, though always before the flow's end.
+    pub fn matches_passively(self, patterns: &Patterns) -> Self {
+        Self { decides_on_matches: false, ..self.matches(patterns) }
+    }
+}

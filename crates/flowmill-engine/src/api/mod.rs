@@ -1,0 +1,9 @@
+//! What modules and parsers implement, and what they are shown.
+
+pub(crate) mod event;
+pub(crate) mod flow;
+pub(crate) mod interest;
+pub(crate) mod message;
+pub(crate) mod module;
+pub(crate) mod parser;
+pub(crate) mod subscription;

@@ -1,0 +1,111 @@
+//! The trait for code that runs in a pipeline.
+
+use flowmill_packet::Timestamp;
+
+use crate::{Body, Data, Direction, Error, Flow, Gap, Interest, Match, Message, Output, Packet};
+
+/// What a module decides.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Carry on.
+    #[default]
+    Pass,
+    /// Drop this packet, and inspect it no further.
+    ///
+    /// Once TCP data has been reassembled, this drops the flow. The stream cannot go on without those
+    /// bytes, and their retransmission would pass as old.
+    DropPacket,
+    /// Drop this packet and all later ones of the flow.
+    DropFlow,
+    /// Hide the rest of this packet, and all that it yields, from the modules after this one.
+    SkipRest,
+    /// Pass this packet and all later ones of the flow without inspection.
+    Bypass,
+    /// Write this packet and all later ones of the flow to [the dump](crate::Builder::dump), and carry on.
+    Dump,
+}
+
+/// The surroundings of a hook.
+pub struct Context<'a, M: Module + ?Sized> {
+    /// The flow.
+    pub flow: &'a Flow,
+    /// The module's own state for this flow.
+    pub state: &'a mut M::FlowState,
+    /// The time of the packet that caused the call, or else of the flow's latest.
+    pub time: Timestamp,
+    /// [The run's output](crate::Builder::output), in which all pipelines' writes appear in packet order.
+    pub output: &'a mut Output,
+    pub(crate) failure: &'a mut Option<Error>,
+}
+
+impl<M: Module + ?Sized> Context<'_, M> {
+    /// Ends the run with [`Error::Module`].
+    pub fn fail(&mut self, error: impl Into<Box<dyn std::error::Error + Send + Sync>>) {
+        self.failure.get_or_insert_with(|| Error::Module(error.into()));
+    }
+}
+
+/// Code that sees flows and decides on them. Each pipeline has its own instance, and sees all of a flow.
+///
+/// Hooks are called for what [`interest`](Self::interest) names, and modules are called in the order in
+/// which they were added. After the run, the [`Report`](crate::Report) hands the instances back.
+#[allow(unused_variables)]
+pub trait Module: Send + 'static {
+    /// What the module keeps for each flow. `()` costs nothing.
+    type FlowState: Default + Send;
+
+    /// Which hooks to call. It is asked once.
+    fn interest(&self) -> Interest;
+
+    /// The first call for a flow, whatever the modules before have decided.
+    fn on_flow_start(&mut self, cx: &mut Context<'_, Self>) -> Verdict {
+        Verdict::Pass
+    }
+
+    /// A packet, before reassembly.
+    fn on_packet(&mut self, cx: &mut Context<'_, Self>, packet: &Packet<'_>) -> Verdict {
+        Verdict::Pass
+    }
+
+    /// The next bytes of a TCP stream.
+    fn on_stream(&mut self, cx: &mut Context<'_, Self>, data: &Data<'_>) -> Verdict {
+        Verdict::Pass
+    }
+
+    /// A stream goes on after bytes that were lost.
+    fn on_gap(&mut self, cx: &mut Context<'_, Self>, gap: &Gap) -> Verdict {
+        Verdict::Pass
+    }
+
+    /// A stream has been delivered up to its FIN.
+    fn on_stream_end(&mut self, cx: &mut Context<'_, Self>, direction: Direction) -> Verdict {
+        Verdict::Pass
+    }
+
+    /// The payload of a UDP datagram.
+    fn on_datagram(&mut self, cx: &mut Context<'_, Self>, data: &Data<'_>) -> Verdict {
+        Verdict::Pass
+    }
+
+    /// A parsed message. `message.downcast_ref()` gives its type back.
+    fn on_message(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message) -> Verdict {
+        Verdict::Pass
+    }
+
+    /// A piece of a message's body, before the message itself.
+    fn on_body(&mut self, cx: &mut Context<'_, Self>, body: &Body<'_>) -> Verdict {
+        Verdict::Pass
+    }
+
+    /// One of the module's patterns has matched.
+    fn on_match(&mut self, cx: &mut Context<'_, Self>, found: &Match) -> Verdict {
+        Verdict::Pass
+    }
+
+    /// The last call for a flow, even one that was dropped or bypassed. Its state is dropped next.
+    fn on_flow_end(&mut self, cx: &mut Context<'_, Self>) {}
+
+    /// Packet time has entered a new second. Seconds without packets are left out.
+    fn on_tick(&mut self, now: Timestamp, output: &mut Output) {}
+}

@@ -1,0 +1,165 @@
+//! The trait for application protocols.
+
+use std::marker::PhantomData;
+
+use crate::stages::parsers::{Next, Session};
+use crate::{Direction, Flow, Message};
+
+/// Bytes by which a protocol may be recognised. The parser's [`probe`](Parser::probe) has the last word.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Signature {
+    pub(crate) prefix: Vec<u8>,
+    pub(crate) place: Place,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    StreamStart,
+    InStream,
+    Datagram,
+}
+
+impl Signature {
+    /// A TCP stream, in either direction, that starts with `prefix`. An empty one fits every stream.
+    pub fn stream(prefix: impl AsRef<[u8]>) -> Self {
+        Self { prefix: prefix.as_ref().to_vec(), place: Place::StreamStart }
+    }
+
+    /// A message that starts with `prefix`, at the start of a TCP stream or within it: in the first
+    /// 64 KiB after a midstream pickup or a gap, or behind a preamble of up to 256 bytes.
+    /// The prefix should be too long to occur by chance.
+    pub fn message(prefix: impl AsRef<[u8]>) -> Self {
+        Self { place: Place::InStream, ..Self::stream(prefix) }
+    }
+
+    /// A UDP datagram that starts with `prefix`, among the first four in its direction.
+    pub fn datagram(prefix: impl AsRef<[u8]>) -> Self {
+        Self { place: Place::Datagram, ..Self::stream(prefix) }
+    }
+}
+
+/// A parser's opinion of some bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Probe {
+    /// Not this protocol.
+    No,
+    /// Too few bytes to say. For a datagram, or after 2,048 bytes, it means no.
+    NeedMore,
+    /// This protocol, from either end.
+    Yes,
+    /// This protocol, as a client speaks it.
+    FromClient,
+    /// This protocol, as a server speaks it.
+    FromServer,
+}
+
+/// Turns a flow's payload into messages. Each pipeline has its own instance.
+///
+/// A TCP stream may be cut anywhere, so a parser keeps what it cannot finish in its state.
+#[allow(unused_variables)]
+pub trait Parser: Send + 'static {
+    /// The protocol's name, in lower case. It labels flows and events.
+    const PROTOCOL: &'static str;
+    /// What it produces. Use an enum for several kinds.
+    type Message: Message;
+    /// What it keeps for each flow.
+    type State: Default + Send;
+
+    /// What makes a flow a candidate. It is asked once.
+    fn signatures(&self) -> Vec<Signature>;
+
+    /// Judges bytes that start with one of the signatures. It is asked again as more of them come.
+    fn probe(&self, bytes: &[u8]) -> Probe {
+        Probe::Yes
+    }
+
+    /// Takes the next bytes of a stream, or a datagram.
+    fn parse(&mut self, state: &mut Self::State, bytes: &[u8], cx: &mut Parse<'_, Self>);
+
+    /// Learns that `len` bytes of a stream are lost, or with `None` that the stream may start inside a
+    /// message. A parser that cannot find its place again stops, as the default does for lost bytes.
+    fn gap(&mut self, state: &mut Self::State, len: Option<u64>, cx: &mut Parse<'_, Self>) {
+        if len.is_some() {
+            cx.stop();
+        }
+    }
+
+    /// Learns that a stream has ended with a FIN.
+    fn end(&mut self, state: &mut Self::State, cx: &mut Parse<'_, Self>) {}
+
+    /// The last call for a flow whose state is not idle, to emit what is unfinished.
+    fn finish(&mut self, state: &mut Self::State, cx: &mut Parse<'_, Self>) {}
+
+    /// Whether `state` is as good as new, as between messages. An idle state goes back to a pool with
+    /// its buffers, so that a silent flow holds no memory.
+    fn is_idle(&self, state: &Self::State) -> bool {
+        false
+    }
+}
+
+/// The surroundings of a parser's call, and where its results go.
+pub struct Parse<'a, P: Parser + ?Sized> {
+    pub(crate) session: Session<'a>,
+    pub(crate) parser: PhantomData<fn(&P)>,
+}
+
+impl<P: Parser + ?Sized> Parse<'_, P> {
+    /// The flow.
+    #[inline]
+    pub fn flow(&self) -> &Flow {
+        self.session.flow
+    }
+
+    /// Which way the bytes go, by the roles that the probe found.
+    #[inline]
+    pub fn direction(&self) -> Direction {
+        self.session.direction
+    }
+
+    /// Hands a message to the modules.
+    #[inline]
+    pub fn emit(&mut self, message: &P::Message) {
+        self.session.emit(message);
+    }
+
+    /// Whether any module reads bodies. If none does, skip them by their length.
+    #[inline]
+    pub fn wants_bodies(&self) -> bool {
+        self.session.wants_bodies()
+    }
+
+    /// Hands the next bytes of a body to the modules.
+    pub fn body(&mut self, message: &P::Message, direction: Direction, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.session.body(message, direction, bytes);
+        }
+    }
+
+    /// Ends a body of which some bytes were handed on.
+    pub fn end_body(&mut self, message: &P::Message, direction: Direction) {
+        self.session.body(message, direction, &[]);
+    }
+
+    /// Counts something unusual, under a name such as `http.head_too_long`.
+    pub fn count(&mut self, name: &'static str) {
+        self.session.chain.counters.add(name, 1);
+    }
+
+    /// Gives up on the flow after this call. It keeps its label.
+    pub fn stop(&mut self) {
+        *self.session.next = Next::Stop;
+    }
+
+    /// Says that after this call the flow goes on in another protocol: the named one, or else whichever
+    /// its content shows. If no parser has that name, the rest is left alone.
+    pub fn hand_over(&mut self, protocol: Option<&'static str>) {
+        *self.session.next = Next::HandOver(protocol);
+    }
+
+    /// Gives the next protocol bytes that this parser has received, with a [`hand_over`](Self::hand_over).
+    pub fn pass_on(&mut self, direction: Direction, bytes: &[u8]) {
+        self.session.pass_on(direction, bytes);
+    }
+}

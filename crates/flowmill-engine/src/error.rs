@@ -1,0 +1,39 @@
+//! Why a run fails.
+
+use std::io;
+
+use flowmill_capture::CaptureError;
+use flowmill_match::PatternError;
+
+/// Why a run could not start or finish.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A capture cannot be read.
+    #[error(transparent)]
+    Capture(#[from] CaptureError),
+    /// Patterns cannot be compiled.
+    #[error(transparent)]
+    Pattern(#[from] PatternError),
+    /// The builder was given something impossible.
+    #[error("{0}")]
+    Config(String),
+    /// The output cannot be written.
+    #[error("cannot write the output: {0}")]
+    Output(io::Error),
+    /// The dump cannot be written.
+    #[error("cannot write the dump: {0}")]
+    Dump(io::Error),
+    /// The matching backend cannot start or go on.
+    #[error("{0}")]
+    Matcher(String),
+    /// A thread cannot be started.
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
+    /// A module called [`Context::fail`](crate::Context::fail).
+    #[error(transparent)]
+    Module(Box<dyn std::error::Error + Send + Sync>),
+    /// A module, parser or subscriber panicked with this message.
+    #[error("a pipeline panicked: {0}")]
+    Panic(String),
+}

@@ -1,0 +1,28 @@
+//! Pipelines, and the traits through which modules and parsers plug into them.
+//!
+//! The engine knows no application protocol. `api` holds what users implement and read, `stages` the
+//! way of a packet through one pipeline, and `run` the threads around the pipelines.
+//! A part of the `flowmill` crate, which re-exports what is stable.
+#![forbid(unsafe_code)]
+
+mod api;
+mod builder;
+mod embedded;
+mod error;
+mod options;
+mod report;
+mod run;
+mod stages;
+
+pub use api::event::{Body, Data, Gap, Match, Packet};
+pub use api::flow::{Direction, EndReason, Flow, FlowPhase};
+pub use api::interest::Interest;
+pub use api::message::{Fields, Message, Value};
+pub use api::module::{Context, Module, Verdict};
+pub use api::parser::{Parse, Parser, Probe, Signature};
+pub use builder::Builder;
+pub use embedded::{Outcome, Pipeline, Ticket};
+pub use error::Error;
+pub use options::{Dispatch, Limits, MatchOn};
+pub use report::{Counts, Report};
+pub use stages::output::Output;

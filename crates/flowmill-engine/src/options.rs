@@ -1,0 +1,69 @@
+//! The settings of a run.
+
+use std::time::Duration;
+
+/// How flows reach pipelines. With one pipeline there is nothing to choose.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dispatch {
+    /// Every pipeline walks the capture and keeps its own share of the flows, so no core is spent on
+    /// dispatching. It needs plain files, and otherwise means [`Hash`](Self::Hash).
+    #[default]
+    SelfService,
+    /// A dispatcher thread feeds rings, by a hash that is the same for both directions.
+    Hash,
+    /// A dispatcher thread gives each new flow to the pipeline with the shortest queue.
+    Shortest,
+}
+
+/// Where patterns are matched. The matches are the same everywhere.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MatchOn {
+    /// On each pipeline's own core.
+    #[default]
+    Cpu,
+    /// On the first CUDA device. It needs the `cuda` feature.
+    Cuda,
+    /// On a CUDA device if the build has the feature and one opens, or else on the CPU.
+    Auto,
+}
+
+/// Bounds on memory and on silence. Sizes are for the whole engine, and each pipeline gets an equal part.
+/// Timeouts are in packet time, and take effect at the next whole second.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Flows at a time. In a full table, the one nearest to its timeout makes room. Default: 2,097,152.
+    pub flows: usize,
+    /// Memory for one flow's out-of-order data. Beyond it, holes become gaps. Default: 32 MiB.
+    pub flow_reorder_bytes: usize,
+    /// The same for all flows. Default: 512 MiB.
+    pub reorder_bytes: usize,
+    /// Memory for incomplete datagrams, for each thread that reads the source.
+    /// Beyond it, the oldest are given up. Default: 32 MiB.
+    pub fragment_bytes: usize,
+    /// For TCP that is opening or closing, and other flows that have no reply. Default: 60 s.
+    pub transient_timeout: Duration,
+    /// For established TCP. Default: one hour.
+    pub tcp_timeout: Duration,
+    /// For TCP after its last acknowledgement or a reset, to take in stragglers. Default: 5 s.
+    pub linger: Duration,
+    /// For other flows that have a reply. Default: 5 minutes.
+    pub datagram_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            flows: 1 << 21,
+            flow_reorder_bytes: 32 << 20,
+            reorder_bytes: 512 << 20,
+            fragment_bytes: 32 << 20,
+            transient_timeout: Duration::from_secs(60),
+            tcp_timeout: Duration::from_secs(3600),
+            linger: Duration::from_secs(5),
+            datagram_timeout: Duration::from_secs(300),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! What a run leaves behind.
+
+use std::any::Any;
+use std::fmt;
+
+use flowmill_packet::Timestamp;
+
+use crate::Module;
+
+/// Counts by name, sorted by name.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counts(Vec<(&'static str, u64)>);
+
+impl Counts {
+    pub(crate) fn add(&mut self, name: &'static str, count: u64) {
+        match self.0.binary_search_by_key(&name, |entry| entry.0) {
+            Ok(place) => self.0[place].1 += count,
+            Err(place) => self.0.insert(place, (name, count)),
+        }
+    }
+
+    /// Adds a count unless it is zero.
+    pub(crate) fn note(&mut self, name: &'static str, count: u64) {
+        if count > 0 {
+            self.add(name, count);
+        }
+    }
+
+    fn absorb(&mut self, other: &Self) {
+        other.iter().for_each(|(name, count)| self.add(name, count));
+    }
+
+    /// The count under `name`, or zero.
+    pub fn get(&self, name: &str) -> u64 {
+        self.iter().find(|entry| entry.0 == name).map_or(0, |entry| entry.1)
+    }
+
+    /// The sum of all counts.
+    pub fn total(&self) -> u64 {
+        self.iter().map(|entry| entry.1).sum()
+    }
+
+    /// Each name and its count.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + '_ {
+        self.0.iter().copied()
+    }
+}
+
+/// The totals of a run over all pipelines, and the modules that ran in them.
+#[derive(Debug, Default)]
+pub struct Report {
+    /// Packets read.
+    pub packets: u64,
+    /// Their captured lengths.
+    pub bytes: u64,
+    /// Flows seen.
+    pub flows: u64,
+    /// TCP bytes delivered in order. It is zero if no module needed reassembly.
+    pub stream_bytes: u64,
+    /// Pattern matches.
+    pub matches: u64,
+    /// Packets that modules dropped.
+    pub dropped: u64,
+    /// Messages by protocol.
+    pub transactions: Counts,
+    /// Flows by protocol. `failed` stands for those with payload that nothing recognised.
+    pub protocols: Counts,
+    /// Packets that were not inspected, by reason.
+    pub skipped: Counts,
+    /// Gaps, limits reached and other unusual things. Only those that happened are listed.
+    pub counters: Counts,
+    /// The times of the earliest and the latest packet.
+    pub span: Option<(Timestamp, Timestamp)>,
+    /// The pipelines that ran.
+    pub pipelines: usize,
+    /// What the user should know about the input, such as a capture that ends inside a packet.
+    pub warnings: Vec<String>,
+    pub(crate) modules: Modules,
+}
+
+#[derive(Default)]
+pub(crate) struct Modules(pub Vec<Box<dyn Any + Send>>);
+
+impl fmt::Debug for Modules {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} instances", self.0.len())
+    }
+}
+
+impl Report {
+    /// The instances of the module `M`, one from each pipeline, with whatever totals they kept.
+    pub fn modules<M: Module>(&self) -> impl Iterator<Item = &M> {
+        self.modules.0.iter().filter_map(|module| module.downcast_ref())
+    }
+
+    /// Takes the instances of the module `M` out of the report.
+    pub fn take_modules<M: Module>(&mut self) -> Vec<M> {
+        let taken = self.modules.0.extract_if(.., |module| module.is::<M>());
+        taken.filter_map(|module| Some(*module.downcast().ok()?)).collect()
+    }
+
+    /// Adds the totals of another thread.
+    pub(crate) fn absorb(&mut self, mut other: Self) {
+        self.packets += other.packets;
+        self.bytes += other.bytes;
+        self.flows += other.flows;
+        self.stream_bytes += other.stream_bytes;
+        self.matches += other.matches;
+        self.dropped += other.dropped;
+        self.transactions.absorb(&other.transactions);
+        self.protocols.absorb(&other.protocols);
+        self.skipped.absorb(&other.skipped);
+        self.counters.absorb(&other.counters);
+        self.span = self.span.into_iter().chain(other.span).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        self.pipelines += other.pipelines;
+        self.warnings.append(&mut other.warnings);
+        self.modules.0.append(&mut other.modules.0);
+    }
+}

@@ -1,0 +1,274 @@
+//! The modules of a pipeline: who is called for what, and what their verdicts do.
+
+use std::any::Any;
+use std::ops::Range;
+
+use flowmill_flow::Slot;
+use flowmill_packet::{Timestamp, Transport};
+
+use super::matching::Matching;
+use super::output::Output;
+use super::parsers::AnyParser;
+use crate::api::flow::mark;
+use crate::{
+    Body, Context, Counts, Data, Direction, Error, Flow, Gap, Interest, Match, MatchOn, Message, Module,
+};
+use crate::{Packet, Report, Verdict};
+
+/// A call of one hook.
+#[derive(Clone, Copy)]
+pub(crate) enum Event<'a> {
+    FlowStart,
+    Packet(&'a Packet<'a>),
+    Stream(&'a Data<'a>),
+    Gap(&'a Gap),
+    StreamEnd(Direction),
+    Datagram(&'a Data<'a>),
+    Message(&'a dyn Message),
+    Body(&'a Body<'a>),
+    Match(&'a Match),
+    FlowEnd,
+}
+
+/// What all hooks share.
+#[derive(Default)]
+pub(crate) struct Shared {
+    pub time: Timestamp,
+    pub output: Output,
+    pub failure: Option<Error>,
+}
+
+/// A module of any type.
+pub(crate) trait Link: Send {
+    fn interest(&self) -> Interest;
+    fn call(&mut self, event: Event<'_>, flow: &Flow, slot: Slot, shared: &mut Shared) -> Verdict;
+    fn tick(&mut self, shared: &mut Shared);
+    fn module(&mut self) -> &mut dyn Any;
+    fn into_module(self: Box<Self>) -> Box<dyn Any + Send>;
+}
+
+/// A module and its state for each slot of the flow table.
+pub(crate) struct Linked<M: Module> {
+    module: M,
+    states: Vec<M::FlowState>,
+}
+
+impl<M: Module> Linked<M> {
+    pub(crate) fn new(module: M) -> Self {
+        Self { module, states: Vec::new() }
+    }
+}
+
+impl<M: Module> Link for Linked<M> {
+    fn interest(&self) -> Interest {
+        self.module.interest()
+    }
+
+    fn call(&mut self, event: Event<'_>, flow: &Flow, slot: Slot, shared: &mut Shared) -> Verdict {
+        if self.states.len() <= slot as usize {
+            self.states.resize_with(slot as usize + 1, Default::default);
+        }
+        let Shared { time, output, failure } = shared;
+        let cx = &mut Context { flow, state: &mut self.states[slot as usize], time: *time, output, failure };
+        match event {
+            Event::FlowStart => self.module.on_flow_start(cx),
+            Event::Packet(packet) => self.module.on_packet(cx, packet),
+            Event::Stream(data) => self.module.on_stream(cx, data),
+            Event::Gap(gap) => self.module.on_gap(cx, gap),
+            Event::StreamEnd(direction) => self.module.on_stream_end(cx, direction),
+            Event::Datagram(data) => self.module.on_datagram(cx, data),
+            Event::Message(message) => self.module.on_message(cx, message),
+            Event::Body(body) => self.module.on_body(cx, body),
+            Event::Match(found) => self.module.on_match(cx, found),
+            Event::FlowEnd => {
+                self.module.on_flow_end(cx);
+                *cx.state = Default::default();
+                Verdict::Pass
+            }
+        }
+    }
+
+    fn tick(&mut self, shared: &mut Shared) {
+        self.module.on_tick(shared.time, &mut shared.output);
+    }
+
+    fn module(&mut self) -> &mut dyn Any {
+        &mut self.module
+    }
+
+    fn into_module(self: Box<Self>) -> Box<dyn Any + Send> {
+        Box::new(self.module)
+    }
+}
+
+/// The modules that want one kind of event, as a range of [`Chain::listeners`].
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Audience {
+    start: u32,
+    end: u32,
+}
+
+impl Audience {
+    #[inline(always)]
+    pub(crate) fn is_empty(self) -> bool {
+        self.start == self.end
+    }
+
+    fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+/// Who wants one parser's results, and how many messages it has made.
+#[derive(Clone, Copy)]
+pub(crate) struct Readers {
+    pub messages: Audience,
+    pub bodies: Audience,
+    pub transactions: u64,
+}
+
+pub(crate) struct Chain {
+    links: Vec<Box<dyn Link>>,
+    /// Indices of `links`.
+    listeners: Vec<u8>,
+    pub packets: Audience,
+    pub streams: Audience,
+    pub datagrams: Audience,
+    /// By parser.
+    pub readers: Vec<Readers>,
+    pub identifies: bool,
+    pub matching: Option<Matching>,
+    /// The last module that may see the present packet.
+    pub last_link: u8,
+    pub shared: Shared,
+    pub counters: Counts,
+}
+
+impl Chain {
+    pub(crate) fn new(
+        links: Vec<Box<dyn Link>>,
+        parsers: &[Box<dyn AnyParser>],
+        match_on: MatchOn,
+    ) -> Result<Self, Error> {
+        let interests: Vec<Interest> = links.iter().map(|link| link.interest()).collect();
+        let mut wanted =
+            interests.iter().flat_map(|interest| interest.messages.iter().chain(&interest.bodies));
+        if wanted.any(|&message| parsers.iter().all(|parser| parser.message_type() != message)) {
+            return Err(Error::Config(
+                "a subscription is for a message that no parser makes; add its parser".into(),
+            ));
+        }
+        let mut listeners = Vec::new();
+        let mut audience = |wants: &dyn Fn(&Interest) -> bool| {
+            let start = listeners.len() as u32;
+            listeners.extend(
+                (0..=u8::MAX).zip(&interests).filter(|(_, interest)| wants(interest)).map(|(link, _)| link),
+            );
+            Audience { start, end: listeners.len() as u32 }
+        };
+        let readers = parsers.iter().map(|parser| parser.message_type()).map(|message| Readers {
+            messages: audience(&|interest| interest.all_messages || interest.messages.contains(&message)),
+            bodies: audience(&|interest| interest.all_bodies || interest.bodies.contains(&message)),
+            transactions: 0,
+        });
+        Ok(Self {
+            readers: readers.collect(),
+            packets: audience(&|interest| interest.packets),
+            streams: audience(&|interest| interest.streams),
+            datagrams: audience(&|interest| interest.datagrams),
+            identifies: interests.iter().any(|interest| interest.protocols),
+            matching: Matching::new(&interests, match_on)?,
+            last_link: u8::MAX,
+            shared: Shared::default(),
+            counters: Counts::default(),
+            links,
+            listeners,
+        })
+    }
+
+    pub(crate) fn needs_payload(&self) -> bool {
+        self.identifies || self.matching.is_some() || !self.streams.is_empty() || !self.datagrams.is_empty()
+    }
+
+    /// Calls the modules of `audience` in order, until a verdict ends the packet's inspection.
+    #[inline(always)]
+    pub(crate) fn call(&mut self, audience: Audience, event: Event<'_>, flow: &mut Flow, slot: Slot) {
+        for listener in audience.range() {
+            let link = self.listeners[listener];
+            if link > self.last_link || flow.marks & (mark::DROPPED | mark::BYPASSED | mark::DROP_PACKET) != 0
+            {
+                return;
+            }
+            self.call_link(link, event, flow, slot);
+        }
+    }
+
+    #[inline(always)]
+    fn call_link(&mut self, link: u8, event: Event<'_>, flow: &mut Flow, slot: Slot) {
+        let verdict = self.links[usize::from(link)].call(event, flow, slot, &mut self.shared);
+        if verdict == Verdict::SkipRest {
+            self.last_link = self.last_link.min(link);
+        } else if verdict != Verdict::Pass {
+            apply(verdict, flow, matches!(event, Event::FlowStart | Event::Packet(_)));
+        }
+    }
+
+    /// Every module hears of a flow's start and end, whatever the verdicts.
+    pub(crate) fn start_flow(&mut self, flow: &mut Flow, slot: Slot) {
+        (0..self.links.len() as u8).for_each(|link| self.call_link(link, Event::FlowStart, flow, slot));
+    }
+
+    pub(crate) fn end_flow(&mut self, flow: &Flow, slot: Slot) {
+        for link in &mut self.links {
+            link.call(Event::FlowEnd, flow, slot, &mut self.shared);
+        }
+    }
+
+    pub(crate) fn tick(&mut self, now: Timestamp) {
+        self.shared.time = now;
+        self.links.iter_mut().for_each(|link| link.tick(&mut self.shared));
+    }
+
+    /// Submits the open batch of matching work, or with `wait` finishes all of it.
+    pub(crate) fn collect_matches<F: AsMut<Flow>>(
+        &mut self,
+        flows: &mut impl std::ops::IndexMut<Slot, Output = F>,
+        wait: bool,
+    ) {
+        let Self { matching: Some(matching), links, shared, .. } = self else { return };
+        let result = matching.collect(wait, |tag, found, decides| {
+            let flow = flows[tag.slot].as_mut();
+            shared.time = tag.time;
+            let verdict = links[usize::from(tag.link)].call(Event::Match(found), flow, tag.slot, shared);
+            shared.output.cut(tag.key);
+            if decides {
+                apply(verdict, flow, false);
+            }
+        });
+        if let Err(error) = result {
+            shared.failure.get_or_insert(error);
+        }
+    }
+
+    pub(crate) fn module<M: Module>(&mut self) -> Option<&mut M> {
+        self.links.iter_mut().find_map(|link| link.module().downcast_mut())
+    }
+
+    pub(crate) fn finish(self, report: &mut Report) -> Result<(), Error> {
+        report.counters = self.counters;
+        report.matches = self.matching.map_or(0, |matching| matching.matches);
+        report.modules.0.extend(self.links.into_iter().map(Link::into_module));
+        self.shared.failure.map_or(Ok(()), Err)
+    }
+}
+
+#[cold]
+fn apply(verdict: Verdict, flow: &mut Flow, before_reassembly: bool) {
+    flow.marks |= match verdict {
+        Verdict::Pass | Verdict::SkipRest => 0,
+        Verdict::DropPacket if before_reassembly || flow.transport() != Transport::TCP => mark::DROP_PACKET,
+        Verdict::DropPacket | Verdict::DropFlow => mark::DROPPED,
+        Verdict::Bypass => mark::BYPASSED,
+        Verdict::Dump => mark::DUMPED,
+    };
+}

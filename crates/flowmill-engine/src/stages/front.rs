@@ -1,0 +1,258 @@
+//! The first stage: numbering, the clock, decoding and defragmentation.
+//!
+//! It runs before a packet's pipeline is known, since only a whole datagram has ports.
+
+use flowmill_capture::Record;
+use flowmill_flow::{DatagramId, Defragmented, Defragmenter, Tick};
+use flowmill_packet::{Decoded, Decoder, Fragment, Headers, LinkType, Skip, Timestamp, checksum};
+
+use crate::Report;
+
+/// A decoded packet on its way to its flow.
+#[derive(Clone, Copy)]
+pub(crate) struct Job {
+    pub headers: Headers,
+    pub time: Timestamp,
+    /// Its place in the source, from 1.
+    pub number: u64,
+    /// Where its frame lies in its block.
+    pub offset: usize,
+    pub len: u32,
+    pub wire_len: u32,
+    /// More than one for a datagram that came in fragments.
+    pub packets: u32,
+    pub link: LinkType,
+}
+
+impl Job {
+    #[inline(always)]
+    pub(crate) fn frame<'a>(&self, block: &'a [u8]) -> &'a [u8] {
+        &block[self.offset..][..self.len as usize]
+    }
+}
+
+/// What takes the front's results, in order. `block` holds the frames of the packets given before.
+pub(crate) trait Intake {
+    fn packet(&mut self, job: Job);
+    /// A reassembled datagram, whose frame is lent only for the call.
+    fn datagram(&mut self, block: &[u8], job: Job, frame: &[u8]);
+    /// The clock has entered a new second, just before the packet `number`.
+    fn tick(&mut self, block: &[u8], number: u64, now: Tick);
+    /// Held fragments will get no verdict from a flow.
+    fn fragments_settled(&mut self, _id: DatagramId, _passed: bool) {}
+}
+
+/// Which flows a reader keeps, when several read the same packets.
+#[derive(Clone, Copy)]
+pub(crate) struct Share {
+    pub index: usize,
+    pub count: usize,
+}
+
+impl Share {
+    pub(crate) const ALL: Self = Self { index: 0, count: 1 };
+
+    #[inline(always)]
+    fn owns(self, headers: &Headers) -> bool {
+        self.count == 1 || headers.key.share(self.count) == self.index
+    }
+
+    /// The first reader counts what belongs to no flow.
+    fn counts_strays(self) -> bool {
+        self.index == 0
+    }
+}
+
+/// What became of a frame as far as fragments go.
+pub(crate) enum Admitted {
+    Plain,
+    Held(DatagramId),
+    Completed(DatagramId),
+}
+
+pub(crate) struct Front {
+    decoder: Decoder,
+    share: Share,
+    defragmenter: Defragmenter,
+    /// The datagram being decoded, and the one that a fragment inside it may complete.
+    datagrams: [Vec<u8>; 2],
+    number: u64,
+    now: Tick,
+    next_second: Timestamp,
+    earliest: Timestamp,
+    latest: Timestamp,
+    packets: u64,
+    bytes: u64,
+    skipped: [u64; Skip::ALL.len()],
+}
+
+impl Front {
+    pub(crate) fn new(decoder: Decoder, fragment_bytes: usize, share: Share) -> Self {
+        Self {
+            decoder,
+            share,
+            defragmenter: Defragmenter::new(fragment_bytes),
+            datagrams: Default::default(),
+            number: 0,
+            now: 0,
+            next_second: Timestamp::from_secs(1),
+            earliest: Timestamp::from_nanos(u64::MAX),
+            latest: Timestamp::default(),
+            packets: 0,
+            bytes: 0,
+            skipped: [0; _],
+        }
+    }
+
+    pub(crate) fn next_number(&self) -> u64 {
+        self.number + 1
+    }
+
+    #[inline(always)]
+    pub(crate) fn admit(&mut self, record: &Record, block: &[u8], intake: &mut impl Intake) -> Admitted {
+        if record.time >= self.next_second {
+            self.advance(record.time, block, intake);
+        }
+        self.number += 1;
+        match self.decoder.decode_common(record.link, record.frame(block)) {
+            Some(headers) if self.share.owns(&headers) => {
+                self.count(record);
+                intake.packet(self.job(record, headers));
+                Admitted::Plain
+            }
+            Some(_) => Admitted::Plain,
+            None => self.admit_uncommon(record, block, intake),
+        }
+    }
+
+    #[inline(never)]
+    fn admit_uncommon(&mut self, record: &Record, block: &[u8], intake: &mut impl Intake) -> Admitted {
+        let frame = record.frame(block);
+        let decoded = self.decoder.decode_layers(record.link, frame);
+        let counts = match &decoded {
+            Decoded::Packet(headers) => self.share.owns(headers),
+            _ => self.share.counts_strays(),
+        };
+        if counts {
+            self.count(record);
+        }
+        match decoded {
+            Decoded::Packet(headers) if counts && self.is_intact(frame, &headers, 1) => {
+                intake.packet(self.job(record, headers))
+            }
+            Decoded::Packet(_) => {}
+            Decoded::Skipped(reason) => self.skip_stray(reason, 1),
+            Decoded::Fragment(fragment) => {
+                let mut datagrams = std::mem::take(&mut self.datagrams);
+                let admitted = self.defragment(record, block, fragment, &mut datagrams, intake);
+                self.datagrams = datagrams;
+                self.count_given_up(intake);
+                return admitted;
+            }
+        }
+        Admitted::Plain
+    }
+
+    fn defragment(
+        &mut self,
+        record: &Record,
+        block: &[u8],
+        mut fragment: Fragment,
+        [outer, whole]: &mut [Vec<u8>; 2],
+        intake: &mut impl Intake,
+    ) -> Admitted {
+        let (mut weight, mut is_nested) = ((1, record.wire_len), false);
+        loop {
+            let frame = if is_nested { &outer[..] } else { record.frame(block) };
+            whole.clear();
+            let datagram = match self.defragmenter.add(&fragment, frame, weight, self.now, whole) {
+                Defragmented::Whole(datagram) => datagram,
+                Defragmented::Held(id) => return Admitted::Held(id),
+                Defragmented::Malformed => {
+                    self.skip_stray(Skip::Malformed, weight.0);
+                    return Admitted::Plain;
+                }
+            };
+            weight = (datagram.packets, datagram.wire_len);
+            match self.decoder.decode_datagram(whole, datagram.network, datagram.zone) {
+                Decoded::Packet(headers)
+                    if self.share.owns(&headers) && self.is_intact(whole, &headers, weight.0) =>
+                {
+                    let (len, (packets, wire_len)) = (whole.len() as u32, weight);
+                    intake.datagram(
+                        block,
+                        Job { offset: 0, len, wire_len, packets, ..self.job(record, headers) },
+                        whole,
+                    );
+                }
+                Decoded::Packet(_) => {}
+                Decoded::Skipped(reason) => self.skip_stray(reason, weight.0),
+                // A fragmented tunnel with fragments inside. The frame that completes the inner
+                // datagram gets its verdict, and without that frame the others are of no use.
+                Decoded::Fragment(inner) => {
+                    intake.fragments_settled(datagram.id, true);
+                    std::mem::swap(outer, whole);
+                    (fragment, is_nested) = (inner, true);
+                    continue;
+                }
+            }
+            return Admitted::Completed(datagram.id);
+        }
+    }
+
+    /// Moves the clock on if `time` lies in a later second.
+    #[cold]
+    pub(crate) fn advance(&mut self, time: Timestamp, block: &[u8], intake: &mut impl Intake) {
+        if time.as_secs() > self.now {
+            self.now = time.as_secs();
+            self.next_second = Timestamp::from_secs(self.now + 1);
+            self.defragmenter.expire(self.now);
+            self.count_given_up(intake);
+            intake.tick(block, self.next_number(), self.now);
+        }
+    }
+
+    #[inline(always)]
+    fn job(&self, record: &Record, headers: Headers) -> Job {
+        let &Record { time, offset, len, wire_len, link } = record;
+        Job { headers, time, number: self.number, offset, len, wire_len, packets: 1, link }
+    }
+
+    #[inline(always)]
+    fn count(&mut self, record: &Record) {
+        self.packets += 1;
+        self.bytes += u64::from(record.len);
+        (self.earliest, self.latest) = (self.earliest.min(record.time), self.latest.max(record.time));
+    }
+
+    fn is_intact(&mut self, frame: &[u8], headers: &Headers, packets: u32) -> bool {
+        let is_intact = !self.decoder.verify_checksums || checksum::transport_holds(frame, headers);
+        self.skipped[Skip::BadChecksum as usize] += if is_intact { 0 } else { packets.into() };
+        is_intact
+    }
+
+    fn skip_stray(&mut self, reason: Skip, packets: u32) {
+        self.skipped[reason as usize] += if self.share.counts_strays() { packets.into() } else { 0 };
+    }
+
+    fn count_given_up(&mut self, intake: &mut impl Intake) {
+        while let Some((id, packets, reason)) = self.defragmenter.pop_given_up() {
+            self.skip_stray(reason, packets);
+            intake.fragments_settled(id, false);
+        }
+    }
+
+    pub(crate) fn finish(mut self) -> Report {
+        self.defragmenter.expire(Tick::MAX);
+        while let Some((_, packets, reason)) = self.defragmenter.pop_given_up() {
+            self.skip_stray(reason, packets);
+        }
+        let span = (self.packets > 0).then_some((self.earliest, self.latest));
+        let mut report = Report { packets: self.packets, bytes: self.bytes, span, ..Report::default() };
+        Skip::ALL
+            .iter()
+            .zip(self.skipped)
+            .for_each(|(reason, count)| report.skipped.note(reason.name(), count));
+        report
+    }
+}

@@ -1,0 +1,94 @@
+//! Where a flow's payload goes: to identification, the modules, the matcher and the parser, in that order.
+
+use flowmill_flow::tcp::Sink;
+use flowmill_packet::Side;
+
+use super::app::{AppLayer, Subject};
+use super::chain::{Audience, Event};
+use super::matching::{Origin, Piece};
+use super::output::Key;
+use super::parsers::Call;
+use crate::api::flow::mark;
+use crate::{Data, Gap};
+
+pub(super) struct Inspector<'a> {
+    pub subject: Subject<'a>,
+    pub layer: &'a mut AppLayer,
+    /// The matcher's epoch when the flow last gave it work.
+    pub epoch: &'a mut u16,
+    pub key: Key,
+}
+
+impl Inspector<'_> {
+    #[inline(always)]
+    pub(super) fn call(&mut self, audience: Audience, event: Event<'_>) {
+        self.subject.chain.call(audience, event, self.subject.flow, self.subject.slot);
+    }
+
+    #[inline(always)]
+    pub(super) fn push_to_matcher(&mut self, sender: Side, offset: u64, piece: Piece<'_>) {
+        let Subject { flow, slot, chain, .. } = &mut self.subject;
+        if let Some(matching) = &mut chain.matching
+            && flow.is_inspected()
+        {
+            let (time, last_link) = (chain.shared.time, chain.last_link);
+            if matching.push(
+                flow,
+                &Origin { slot: *slot, sender, offset, time, key: self.key, last_link },
+                piece,
+            ) {
+                *self.epoch = matching.epoch;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn payload(&mut self, sender: Side, offset: u64, bytes: &[u8], is_datagram: bool) {
+        let mut identified = None;
+        if self.subject.app.is_undecided() && self.subject.chain.identifies {
+            identified = self.layer.identify(&mut self.subject, sender, bytes);
+        }
+        self.subject.flow.marks |= mark::HAS_PAYLOAD;
+        let data = Data { direction: self.subject.flow.direction(sender), offset, bytes };
+        if is_datagram {
+            self.call(self.subject.chain.datagrams, Event::Datagram(&data));
+            self.push_to_matcher(sender, offset, Piece::Datagram(bytes));
+        } else {
+            self.call(self.subject.chain.streams, Event::Stream(&data));
+            self.push_to_matcher(sender, offset, Piece::Stream(bytes));
+        }
+        match identified {
+            Some(rest) => self.layer.begin(&mut self.subject, sender, rest),
+            None if self.subject.app.is_parsing() => {
+                self.layer.parse(&mut self.subject, sender, Call::Data(bytes))
+            }
+            None => {}
+        }
+    }
+
+    #[inline]
+    pub(super) fn datagram(&mut self, sender: Side, bytes: &[u8]) {
+        self.payload(sender, 0, bytes, true);
+    }
+}
+
+impl Sink for Inspector<'_> {
+    #[inline]
+    fn data(&mut self, sender: Side, offset: u64, bytes: &[u8]) {
+        self.payload(sender, offset, bytes, false);
+    }
+
+    fn gap(&mut self, sender: Side, offset: u64, len: u64) {
+        let gap = Gap { direction: self.subject.flow.direction(sender), offset, len };
+        self.call(self.subject.chain.streams, Event::Gap(&gap));
+        self.push_to_matcher(sender, offset + len, Piece::Gap);
+        self.layer.gap(&mut self.subject, sender, len);
+    }
+
+    #[inline]
+    fn end(&mut self, sender: Side, offset: u64) {
+        self.call(self.subject.chain.streams, Event::StreamEnd(self.subject.flow.direction(sender)));
+        self.push_to_matcher(sender, offset, Piece::End);
+        self.layer.end_stream(&mut self.subject, sender);
+    }
+}

@@ -1,0 +1,14 @@
+//! The way of a packet through one pipeline. Nothing here starts a thread.
+//!
+//! `front` decodes it and `worker` finds its flow. `inspect` takes what reassembly delivers to `chain`,
+//! which calls the modules, and to `app`, which identifies and parses. `output` gathers what they write.
+
+pub(crate) mod app;
+pub(crate) mod chain;
+pub(crate) mod front;
+mod identify;
+mod inspect;
+mod matching;
+pub(crate) mod output;
+pub(crate) mod parsers;
+pub(crate) mod worker;

@@ -1,0 +1,147 @@
+//! Parsers of any type, with their per-flow states in a pool.
+
+use std::any::TypeId;
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+
+use flowmill_flow::{Slab, Slot};
+use flowmill_packet::Side;
+use flowmill_packet::simd::prefetch;
+
+use super::chain::{Chain, Event};
+use crate::{Body, Direction, Flow, Message, Parse, Parser, Probe, Signature};
+
+/// What a parser is called for.
+#[derive(Clone, Copy)]
+pub(crate) enum Call<'a> {
+    Data(&'a [u8]),
+    Gap(Option<u64>),
+    End,
+    Finish,
+}
+
+/// What a parser wants to happen to its flow.
+#[derive(Clone, Copy)]
+pub(crate) enum Next {
+    Continue,
+    Stop,
+    HandOver(Option<&'static str>),
+}
+
+/// Bytes that wait to go through identification or a parser again.
+pub(crate) type Replay = VecDeque<(Side, Vec<u8>)>;
+
+/// The engine's side of a [`Parse`].
+pub(crate) struct Session<'a> {
+    pub flow: &'a mut Flow,
+    pub slot: Slot,
+    pub chain: &'a mut Chain,
+    pub parser: u8,
+    /// As the parser sees it.
+    pub direction: Direction,
+    /// Whether the protocol's client is the flow's server.
+    pub is_reversed: bool,
+    pub next: &'a mut Next,
+    pub replay: &'a mut Replay,
+}
+
+impl Session<'_> {
+    fn on_the_wire(&self, direction: Direction) -> Direction {
+        if self.is_reversed { direction.reverse() } else { direction }
+    }
+
+    #[inline]
+    pub(crate) fn emit(&mut self, message: &dyn Message) {
+        let readers = &mut self.chain.readers[usize::from(self.parser)];
+        readers.transactions += u64::from(self.flow.is_inspected());
+        let audience = readers.messages;
+        self.chain.call(audience, Event::Message(message), self.flow, self.slot);
+    }
+
+    #[inline]
+    pub(crate) fn wants_bodies(&self) -> bool {
+        !self.chain.readers[usize::from(self.parser)].bodies.is_empty()
+    }
+
+    pub(crate) fn body(&mut self, message: &dyn Message, direction: Direction, bytes: &[u8]) {
+        let body = Body { message, direction: self.on_the_wire(direction), bytes, is_last: bytes.is_empty() };
+        self.chain.call(
+            self.chain.readers[usize::from(self.parser)].bodies,
+            Event::Body(&body),
+            self.flow,
+            self.slot,
+        );
+    }
+
+    pub(crate) fn pass_on(&mut self, direction: Direction, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.replay.push_back((self.flow.side(self.on_the_wire(direction)), bytes.to_vec()));
+        }
+    }
+}
+
+/// The index of a flow's state in a pool plus one, or zero while it has none.
+pub(crate) type Handle = u32;
+
+pub(crate) trait AnyParser: Send {
+    fn protocol(&self) -> &'static &'static str;
+    fn message_type(&self) -> TypeId;
+    fn signatures(&self) -> Vec<Signature>;
+    fn probe(&self, bytes: &[u8]) -> Probe;
+    fn prefetch(&self, handle: Handle);
+    /// After `Call::Finish` the handle is zero.
+    fn call(&mut self, call: Call<'_>, handle: &mut Handle, session: Session<'_>);
+}
+
+pub(crate) struct Pooled<P: Parser> {
+    parser: P,
+    states: Slab<P::State>,
+}
+
+impl<P: Parser> Pooled<P> {
+    pub(crate) fn new(parser: P) -> Self {
+        Self { parser, states: Slab::default() }
+    }
+}
+
+impl<P: Parser> AnyParser for Pooled<P> {
+    fn protocol(&self) -> &'static &'static str {
+        &P::PROTOCOL
+    }
+
+    fn message_type(&self) -> TypeId {
+        TypeId::of::<P::Message>()
+    }
+
+    fn signatures(&self) -> Vec<Signature> {
+        self.parser.signatures()
+    }
+
+    fn probe(&self, bytes: &[u8]) -> Probe {
+        self.parser.probe(bytes)
+    }
+
+    fn prefetch(&self, handle: Handle) {
+        prefetch(&self.states[handle - 1]);
+    }
+
+    fn call(&mut self, call: Call<'_>, handle: &mut Handle, session: Session<'_>) {
+        let index = handle.checked_sub(1).unwrap_or_else(|| self.states.acquire());
+        let (state, cx) = (&mut self.states[index], &mut Parse { session, parser: PhantomData });
+        match call {
+            Call::Data(bytes) => self.parser.parse(state, bytes, cx),
+            Call::Gap(len) => self.parser.gap(state, len, cx),
+            Call::End => self.parser.end(state, cx),
+            Call::Finish => self.parser.finish(state, cx),
+        }
+        if !self.parser.is_idle(state) {
+            if !matches!(call, Call::Finish) {
+                *handle = index + 1;
+                return;
+            }
+            *state = P::State::default();
+        }
+        self.states.release(index);
+        *handle = 0;
+    }
+}
