@@ -1,0 +1,192 @@
+//! A FIX message and the index of its fields.
+
+use std::fmt;
+
+use flowmill_engine::{Fields, Message};
+use flowmill_packet::simd::positions;
+
+use super::frame::{SOH, TRAILER};
+use crate::text::{Span, decimal};
+
+/// The bytes that a vector scan takes at once.
+const BLOCK: usize = 16;
+
+/// One `tag=value` pair, lent from its message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FixField<'a> {
+    /// The tag.
+    pub tag: u32,
+    /// The value. That of a data field may hold any byte.
+    pub value: &'a [u8],
+}
+
+/// A whole FIX message, from BeginString to CheckSum.
+#[derive(Clone, Default)]
+pub struct FixMessage {
+    /// The message, and then zeros up to a whole number of blocks.
+    padded: Vec<u8>,
+    len: usize,
+    fields: Vec<(u32, Span)>,
+    checksum_ok: bool,
+}
+
+/// The data field whose length `tag` gives, in FIX 4.0 to 5.0 SP2.
+#[inline(always)]
+fn data_tag(tag: u32) -> Option<u32> {
+    match tag {
+        ..90 => None,
+        93 => Some(89),
+        90 | 95 | 212 | 348 | 350 | 352 | 354 | 356 | 358 | 360 | 362 | 364 | 445 | 618 | 621 => {
+            Some(tag + 1)
+        }
+        1184 | 1277 | 1280 | 1282 | 1359 | 1397 | 1401 | 1403 | 1468 | 1618 | 1620 => Some(tag + 1),
+        _ => None,
+    }
+}
+
+/// The tag that `field` starts with, and where its value starts.
+#[inline(always)]
+fn read_tag(field: &[u8]) -> Option<(u32, usize)> {
+    let mut tag = 0;
+    for (at, &byte) in field.iter().take(10).enumerate() {
+        match byte {
+            b'0'..=b'9' if at < 9 => tag = tag * 10 + u32::from(byte - b'0'),
+            b'=' if at > 0 => return Some((tag, at + 1)),
+            _ => break,
+        }
+    }
+    None
+}
+
+impl FixMessage {
+    /// Indexes a message that framing has accepted.
+    #[inline]
+    pub(super) fn load(&mut self, message: &[u8]) {
+        self.len = message.len();
+        self.padded.clear();
+        self.padded.extend_from_slice(message);
+        self.padded.extend_from_slice(&[0; BLOCK]);
+        self.fields.clear();
+        let (body, trailer) = message.split_at(message.len() - TRAILER);
+        let sum = body.iter().fold(0u8, |sum, &byte| sum.wrapping_add(byte));
+        self.checksum_ok = decimal(&trailer[3..6]) == Some(sum.into());
+
+        // A delimiter before `skip_to` lies inside a data field.
+        let (mut start, mut skip_to) = (0, 0);
+        for (index, block) in self.padded.as_chunks::<BLOCK>().0.iter().enumerate() {
+            let mut delimiters = positions(block, SOH);
+            while delimiters != 0 {
+                let end = index * BLOCK + delimiters.trailing_zeros() as usize;
+                delimiters &= delimiters - 1;
+                if end < skip_to {
+                    continue;
+                }
+                match (read_tag(&message[start..end]), self.fields.last_mut()) {
+                    (Some((tag, value)), _) => {
+                        self.fields.push((tag, Span::new(start + value, end)));
+                        if let Some(data) = data_tag(tag) {
+                            skip_to =
+                                data_end(body, data, end + 1, &message[start + value..end]).unwrap_or(0);
+                        }
+                    }
+                    // No field starts so: the last one is a data field that only its venue defines.
+                    (None, Some((_, span))) => span.end = end as u32,
+                    (None, None) => {}
+                }
+                start = end + 1;
+            }
+        }
+    }
+
+    /// The message as it was sent.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.padded[..self.len]
+    }
+
+    /// Every field in the order sent, so repeating groups keep their shape.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = FixField<'_>> {
+        self.fields.iter().map(|&(tag, span)| FixField { tag, value: span.of(&self.padded) })
+    }
+
+    /// The value of the first field with `tag`.
+    #[inline]
+    pub fn get(&self, tag: u32) -> Option<&[u8]> {
+        self.fields.iter().find(|field| field.0 == tag).map(|field| field.1.of(&self.padded))
+    }
+
+    /// The same as text, if it is UTF-8.
+    pub fn text(&self, tag: u32) -> Option<&str> {
+        str::from_utf8(self.get(tag)?).ok()
+    }
+
+    /// BeginString, such as `FIX.4.4`.
+    pub fn version(&self) -> &[u8] {
+        self.get(8).unwrap_or_default()
+    }
+
+    /// MsgType, such as `D` for a new order. It is empty if the message has none.
+    pub fn msg_type(&self) -> &[u8] {
+        self.get(35).unwrap_or_default()
+    }
+
+    /// SenderCompID.
+    pub fn sender(&self) -> Option<&[u8]> {
+        self.get(49)
+    }
+
+    /// TargetCompID.
+    pub fn target(&self) -> Option<&[u8]> {
+        self.get(56)
+    }
+
+    /// MsgSeqNum.
+    pub fn seq_num(&self) -> Option<u64> {
+        decimal(self.get(34)?)
+    }
+
+    /// Whether CheckSum is the sum of the bytes before it.
+    pub fn checksum_ok(&self) -> bool {
+        self.checksum_ok
+    }
+}
+
+/// Where the data field with `tag` ends, if it starts at `start` and `len` leads to a delimiter.
+#[cold]
+fn data_end(body: &[u8], tag: u32, start: usize, len: &[u8]) -> Option<usize> {
+    let (_, value) = read_tag(body.get(start..)?).filter(|found| found.0 == tag)?;
+    let end = (start + value).checked_add(decimal(len)?.try_into().ok()?)?;
+    (body.get(end) == Some(&SOH)).then_some(end)
+}
+
+impl Message for FixMessage {
+    fn fields(&self, out: &mut dyn Fields) {
+        out.bytes("version", self.version());
+        out.bytes("msg_type", self.msg_type());
+        self.sender().inspect(|sender| out.bytes("sender", sender));
+        self.target().inspect(|target| out.bytes("target", target));
+        self.seq_num().inspect(|&number| out.number("seq_num", number));
+        out.flag("checksum_ok", self.checksum_ok);
+        out.open_list("fields");
+        for field in self.iter() {
+            out.open_group("field");
+            out.number("tag", field.tag.into());
+            out.bytes("value", field.value);
+            out.close();
+        }
+        out.close();
+    }
+}
+
+/// The message with `|` for each delimiter, and other bytes that do not print escaped.
+impl fmt::Display for FixMessage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.iter().try_for_each(|field| write!(f, "{}={}|", field.tag, field.value.escape_ascii()))
+    }
+}
+
+impl fmt::Debug for FixMessage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "FixMessage({self})")
+    }
+}

@@ -1,0 +1,508 @@
+//! The messages of one connection, and which response answers which request.
+//!
+//! Exchanges wait in a queue. The request being read belongs to the last, and the response to the first.
+
+use std::collections::VecDeque;
+
+use flowmill_engine::Direction::{self, ToClient, ToServer};
+use flowmill_engine::Parse;
+
+use super::codec::Fault;
+use super::decoder::Decoder;
+use super::framing::{Framing, Piece};
+use super::head::{Head, Known, MAX_HEAD, Progress};
+use super::{Http, HttpExchange};
+use crate::text::strip_caseless;
+
+/// The most requests without an answer. Beyond it the oldest is emitted alone.
+const MAX_WAITING: usize = 1024;
+/// How a response starts, where it is in doubt whether a body comes first.
+const RESPONSE: &[u8] = b"HTTP/1.";
+
+/// Heads that keep their buffers, apart by direction because requests are the longer.
+#[derive(Default)]
+#[allow(clippy::vec_box, reason = "the boxes move to and from flows")]
+pub(super) struct HeadPool([Vec<Box<Head>>; 2]);
+
+impl HeadPool {
+    const MOST: usize = 8192;
+
+    #[inline]
+    fn take(&mut self, direction: Direction) -> Box<Head> {
+        self.0[direction].pop().unwrap_or_default()
+    }
+
+    #[inline]
+    fn put(&mut self, direction: Direction, head: Option<Box<Head>>) {
+        if let Some(mut head) = head.filter(|_| self.0[direction].len() < Self::MOST) {
+            head.clear();
+            self.0[direction].push(head);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Phase {
+    /// Before a start line.
+    #[default]
+    Start,
+    /// Searching for a start line, after a gap or junk.
+    Lost,
+    Headers,
+    Body(Framing),
+    /// Either such a body or a response comes next, and this many bytes of `RESPONSE` have been seen.
+    Doubt(Framing, u8),
+    /// The client's bytes are held until the server says whether the protocol changes.
+    Paused,
+    /// The protocol has changed.
+    Over,
+}
+
+#[derive(Default)]
+struct Half {
+    phase: Phase,
+    body_len: u64,
+    /// The head being read, or the bytes held in a pause.
+    head: Option<Box<Head>>,
+    decoder: Option<Box<Decoder>>,
+    /// Whether the modules have had a piece of this body.
+    has_streamed: bool,
+}
+
+/// What the HTTP parser keeps for a flow.
+#[derive(Default)]
+#[repr(align(64))]
+pub struct HttpState {
+    halves: [Half; 2],
+    exchanges: VecDeque<HttpExchange>,
+}
+
+impl HttpState {
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.exchanges.is_empty()
+            && self.halves.iter().all(|half| matches!(half.phase, Phase::Start) && half.head.is_none())
+    }
+}
+
+/// The exchange of the message that is under way in `direction`.
+#[inline]
+fn current(exchanges: &mut VecDeque<HttpExchange>, direction: Direction) -> Option<&mut HttpExchange> {
+    if direction == ToServer { exchanges.back_mut() } else { exchanges.front_mut() }
+}
+
+fn may_switch(request: &Head) -> bool {
+    request.part(0) == b"CONNECT" || request.known(Known::Upgrade).is_some()
+}
+
+pub(super) struct Connection<'a, 'b> {
+    pub state: &'a mut HttpState,
+    pub heads: &'a mut HeadPool,
+    pub cx: &'a mut Parse<'b, Http>,
+}
+
+impl Connection<'_, '_> {
+    #[inline(always)]
+    fn half(&mut self, direction: Direction) -> &mut Half {
+        &mut self.state.halves[direction]
+    }
+
+    #[inline]
+    pub(super) fn read(&mut self, direction: Direction, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            match self.half(direction).phase {
+                Phase::Body(framing) => self.read_body(direction, framing, &mut bytes),
+                Phase::Start | Phase::Lost => self.read_start(direction, &mut bytes),
+                Phase::Headers => self.read_headers(direction, &mut bytes),
+                Phase::Doubt(framing, seen) => self.read_in_doubt(framing, seen.into(), &mut bytes),
+                Phase::Paused => self.hold(&mut bytes),
+                Phase::Over => return self.cx.pass_on(direction, bytes),
+            }
+        }
+    }
+
+    fn read_start(&mut self, direction: Direction, bytes: &mut &[u8]) {
+        let half = &mut self.state.halves[direction];
+        let (head, is_lost) =
+            (half.head.get_or_insert_with(|| self.heads.take(direction)), half.phase == Phase::Lost);
+        let progress = head.read_start(bytes, direction, is_lost);
+        if !is_lost && matches!(progress, Progress::Junk | Progress::Started { after_junk: true }) {
+            self.cx.count("http.malformed");
+            half.phase = Phase::Lost;
+        }
+        if let Progress::Started { .. } = progress {
+            half.phase = Phase::Headers;
+            // An HTTP/0.9 request is only its line.
+            if direction == ToServer && head.part(2).is_empty() {
+                self.accept_simple_request();
+            }
+        } else if head.bytes.is_empty() {
+            self.heads.put(direction, half.head.take());
+        }
+    }
+
+    /// Its response is a bare body, unless the server prefers to answer in a later version.
+    fn accept_simple_request(&mut self) {
+        self.accept_head(ToServer);
+        let response = &mut self.state.halves[ToClient];
+        if self.state.exchanges.len() == 1
+            && matches!(response.phase, Phase::Start)
+            && response.head.is_none()
+        {
+            response.phase = Phase::Doubt(Framing::ToClose, 0);
+        }
+        self.end_message(ToServer, Phase::Start);
+    }
+
+    fn read_headers(&mut self, direction: Direction, bytes: &mut &[u8]) {
+        match self.half(direction).head.as_mut().map(|head| head.read_headers(bytes)) {
+            Some(Progress::Hungry) => {}
+            Some(Progress::Complete) if direction == ToServer => self.start_request_body(),
+            Some(Progress::Complete) => self.start_response_body(),
+            _ => {
+                self.cx.count("http.head_too_long");
+                self.abandon(direction);
+            }
+        }
+    }
+
+    /// Moves the head that was read to its exchange.
+    fn accept_head(&mut self, direction: Direction) {
+        let head = self.half(direction).head.take();
+        if head.as_ref().is_some_and(|head| head.has_conflicting_lengths()) {
+            self.cx.count("http.conflicting_lengths");
+        }
+        if direction == ToServer {
+            self.make_room();
+        } else if self
+            .state
+            .exchanges
+            .front()
+            .map_or(self.state.halves[ToServer].phase == Phase::Headers, |first| first.is_answered)
+        {
+            // The server has moved on from a request that we have not seen the end of.
+            self.abandon(ToServer);
+        }
+        if direction == ToServer || self.state.exchanges.is_empty() {
+            self.state.exchanges.push_back(HttpExchange::default());
+        }
+        if let Some(exchange) = current(&mut self.state.exchanges, direction) {
+            exchange.heads[direction] = head;
+        }
+    }
+
+    fn make_room(&mut self) {
+        if self.state.exchanges.len() >= MAX_WAITING {
+            self.cx.count("http.too_many_requests");
+            let is_being_answered = matches!(self.half(ToClient).phase, Phase::Body(_) | Phase::Doubt(..));
+            self.emit(is_being_answered.into());
+        }
+    }
+
+    fn start_request_body(&mut self) {
+        let framing =
+            self.half(ToServer).head.as_ref().map_or(Framing::DONE, |head| Framing::of(head, ToServer));
+        self.accept_head(ToServer);
+        self.start_body(ToServer, framing);
+    }
+
+    fn start_response_body(&mut self) {
+        let Some(head) = &self.state.halves[ToClient].head else { return };
+        let (status, framing) = (head.status(), Framing::of(head, ToClient));
+        if matches!(status, 100 | 102..=199) {
+            self.heads.put(ToClient, self.state.halves[ToClient].head.take());
+            return self.half(ToClient).phase = Phase::Start;
+        }
+        self.accept_head(ToClient);
+        let request = self.state.exchanges.front().and_then(|exchange| exchange.head(ToServer));
+        let method = request.map(|request| request.part(0));
+        if status == 101 || (method == Some(b"CONNECT") && status / 100 == 2) {
+            return self.switch_protocol();
+        }
+        let has_no_body = method == Some(b"HEAD") || matches!(status, 204 | 304);
+        // An unseen request may have been a HEAD, and some servers leave out a length of zero.
+        let is_in_doubt = framing == Framing::ToClose || method.is_none();
+        let is_refused =
+            status >= 300 && request.is_some_and(|request| request.known(Known::Expect).is_some());
+        let upload = &self.state.halves[ToServer];
+        if self.state.exchanges.len() == 1 {
+            match upload.phase {
+                Phase::Paused => self.resume(),
+                // RFC 9110, 10.1.1: a client that was told no need not send its body.
+                Phase::Body(_) if is_refused && upload.body_len == 0 => {
+                    self.end_message(ToServer, Phase::Lost)
+                }
+                _ => {}
+            }
+        }
+        match framing {
+            _ if has_no_body => self.start_body(ToClient, Framing::DONE),
+            _ if is_in_doubt && framing != Framing::DONE => {
+                self.half(ToClient).phase = Phase::Doubt(framing, 0)
+            }
+            _ => self.start_body(ToClient, framing),
+        }
+    }
+
+    #[inline]
+    fn start_body(&mut self, direction: Direction, framing: Framing) {
+        if framing == Framing::DONE {
+            return self.complete_message(direction);
+        }
+        let half = &mut self.state.halves[direction];
+        half.phase = Phase::Body(framing);
+        if self.cx.wants_bodies() {
+            let head =
+                current(&mut self.state.exchanges, direction).and_then(|exchange| exchange.head(direction));
+            half.decoder = head.and_then(Decoder::of).map(Box::new);
+        }
+    }
+
+    fn read_in_doubt(&mut self, framing: Framing, seen: usize, bytes: &mut &[u8]) {
+        let agreeing = RESPONSE[seen..].iter().zip(*bytes).take_while(|(a, b)| a == b).count();
+        (*bytes, self.half(ToClient).phase) =
+            (&bytes[agreeing..], Phase::Doubt(framing, (seen + agreeing) as u8));
+        if seen + agreeing == RESPONSE.len() {
+            self.half(ToClient).phase = Phase::Start;
+            if self.state.exchanges.front().is_some_and(|exchange| exchange.head(ToClient).is_some()) {
+                self.complete_message(ToClient);
+            }
+            self.read(ToClient, RESPONSE);
+        } else if !bytes.is_empty() {
+            self.settle_doubt();
+        }
+    }
+
+    /// Decides that what was in doubt is a body.
+    fn settle_doubt(&mut self) {
+        if let Phase::Doubt(framing, seen) = self.half(ToClient).phase {
+            self.start_body(ToClient, framing);
+            self.read(ToClient, &RESPONSE[..seen.into()]);
+        }
+    }
+
+    #[inline(always)]
+    fn read_body(&mut self, direction: Direction, mut framing: Framing, bytes: &mut &[u8]) {
+        while !bytes.is_empty() && framing != Framing::DONE {
+            match framing.step(bytes) {
+                Piece::Data(data) => {
+                    self.half(direction).body_len += data.len() as u64;
+                    if self.cx.wants_bodies() {
+                        self.stream(direction, Some(data));
+                    }
+                }
+                Piece::Trailers(text) => {
+                    let exchange = current(&mut self.state.exchanges, direction);
+                    if let Some(head) = exchange.and_then(|exchange| exchange.heads[direction].as_mut()) {
+                        head.add_trailers(text);
+                    }
+                }
+                Piece::Nothing => {}
+                Piece::Malformed => {
+                    self.cx.count("http.bad_chunk");
+                    self.half(direction).phase = Phase::Body(framing);
+                    return self.abandon(direction);
+                }
+            }
+        }
+        self.half(direction).phase = Phase::Body(framing);
+        if framing == Framing::DONE {
+            self.complete_message(direction);
+        }
+    }
+
+    /// Hands the modules the next bytes of a body, or with `None` what its decoder has held back.
+    #[inline(never)]
+    fn stream(&mut self, direction: Direction, data: Option<&[u8]>) {
+        let Half { decoder, has_streamed, .. } = &mut self.state.halves[direction];
+        let Some(exchange) = current(&mut self.state.exchanges, direction) else { return };
+        let mut out = |bytes: &[u8]| {
+            *has_streamed |= !bytes.is_empty();
+            self.cx.body(exchange, direction, bytes);
+        };
+        let Some(decoder) = decoder else { return out(data.unwrap_or_default()) };
+        if let Err(fault) = decoder.push(data, &mut out) {
+            self.cx.count(if fault == Fault::TooLarge {
+                "http.decoded_too_large"
+            } else {
+                "http.bad_encoding"
+            });
+        }
+    }
+
+    /// Ends a message that was read to its end.
+    #[inline]
+    fn complete_message(&mut self, direction: Direction) {
+        let pauses = direction == ToServer
+            && self.state.exchanges.back().is_some_and(|last| {
+                last.head(ToClient).is_none() && last.head(ToServer).is_some_and(may_switch)
+            });
+        self.end_message(direction, if pauses { Phase::Paused } else { Phase::Start });
+    }
+
+    /// Ends the message whose head has been accepted, and emits its exchange if that is all of it.
+    fn end_message(&mut self, direction: Direction, next: Phase) {
+        if self.half(direction).decoder.is_some() {
+            self.stream(direction, None);
+            self.half(direction).decoder = None;
+        }
+        let is_uploading =
+            matches!(self.half(ToServer).phase, Phase::Body(_)) && self.state.exchanges.len() == 1;
+        let half = &mut self.state.halves[direction];
+        half.phase = next;
+        let Some(exchange) = current(&mut self.state.exchanges, direction) else { return };
+        exchange.body_lens[direction] = std::mem::take(&mut half.body_len);
+        if std::mem::take(&mut half.has_streamed) {
+            self.cx.end_body(exchange, direction);
+        }
+        exchange.is_answered |= direction == ToClient;
+        if exchange.is_answered && (direction == ToServer || !is_uploading) {
+            self.emit(0);
+        }
+    }
+
+    fn emit(&mut self, index: usize) {
+        if let Some(exchange) = self.state.exchanges.remove(index) {
+            self.cx.emit(&exchange);
+            Direction::BOTH
+                .into_iter()
+                .zip(exchange.heads)
+                .for_each(|(direction, head)| self.heads.put(direction, head));
+        }
+    }
+
+    /// Ends whatever message is under way as it stands, and looks for the next.
+    fn abandon(&mut self, direction: Direction) {
+        match self.half(direction).phase {
+            Phase::Start | Phase::Lost | Phase::Paused | Phase::Over => {
+                self.heads.put(direction, self.state.halves[direction].head.take());
+                return self.half(direction).phase = Phase::Lost;
+            }
+            Phase::Headers => {
+                self.half(direction).head.iter_mut().for_each(|head| head.cut_short());
+                self.accept_head(direction);
+            }
+            Phase::Body(_) | Phase::Doubt(..) => {}
+        }
+        self.mark_damaged(direction);
+        self.end_message(direction, Phase::Lost);
+    }
+
+    fn mark_damaged(&mut self, direction: Direction) {
+        if let Some(exchange) = current(&mut self.state.exchanges, direction) {
+            exchange.is_damaged = true;
+        }
+    }
+
+    fn hold(&mut self, bytes: &mut &[u8]) {
+        let held =
+            &mut self.state.halves[ToServer].head.get_or_insert_with(|| self.heads.take(ToServer)).bytes;
+        held.extend_from_slice(bytes.split_off(..bytes.len().min(MAX_HEAD - held.len())).unwrap_or_default());
+        if !bytes.is_empty() {
+            self.resume_for_good();
+        }
+    }
+
+    /// Reads the held bytes as HTTP after all.
+    fn resume(&mut self) {
+        let held = self.half(ToServer).head.take();
+        self.half(ToServer).phase = Phase::Start;
+        self.read(ToServer, held.as_ref().map_or(&[], |held| &held.bytes));
+        self.heads.put(ToServer, held);
+    }
+
+    /// The same where no answer is to be expected, so that the held requests do not pause again.
+    fn resume_for_good(&mut self) {
+        let request = self.half(ToServer);
+        let Some(held) = request.head.take_if(|_| request.phase == Phase::Paused) else { return };
+        for line in held.bytes.split_inclusive(|&byte| byte == b'\n') {
+            if self.half(ToServer).phase == Phase::Paused {
+                self.resume();
+            }
+            self.read(ToServer, line);
+        }
+    }
+
+    /// RFC 9110, 7.8 and 9.3.6.
+    fn switch_protocol(&mut self) {
+        let upgrade = self.state.exchanges.front().and_then(|exchange| {
+            Direction::BOTH
+                .iter()
+                .rev()
+                .find_map(|&direction| exchange.head(direction)?.known(Known::Upgrade))
+        });
+        let names = [("websocket", "websocket"), ("h2c", "http2"), ("tls/", "tls")];
+        let protocol = names
+            .iter()
+            .find(|(token, _)| strip_caseless(upgrade.unwrap_or_default(), token.as_bytes()).is_some());
+        self.cx.hand_over(protocol.map(|&(_, name)| name));
+        let request = &mut self.state.halves[ToServer];
+        if let Some(held) =
+            request.head.take_if(|_| matches!(request.phase, Phase::Paused | Phase::Start | Phase::Lost))
+        {
+            self.cx.pass_on(ToServer, &held.bytes);
+        }
+        self.abandon(ToServer);
+        self.end_message(ToClient, Phase::Over);
+    }
+
+    pub(super) fn gap(&mut self, direction: Direction, len: Option<u64>) {
+        let Some(mut len) = len else { return self.abandon(direction) };
+        if direction == ToClient {
+            self.settle_doubt();
+        } else {
+            self.resume_for_good();
+        }
+        let mut reaches_next = matches!(self.half(direction).phase, Phase::Start | Phase::Lost);
+        if let Phase::Body(mut framing) = self.half(direction).phase {
+            self.mark_damaged(direction);
+            // A decompressor cannot go on without the lost bytes.
+            self.stream(direction, None);
+            let skipped = framing.skip(len);
+            let half = self.half(direction);
+            (len, half.body_len, half.phase) =
+                (len - skipped, half.body_len.saturating_add(skipped), Phase::Body(framing));
+            reaches_next = framing == Framing::DONE;
+            if len == 0 {
+                if reaches_next {
+                    self.complete_message(direction);
+                }
+                return;
+            }
+        }
+        self.abandon(direction);
+        // The head of the oldest request's response was most likely in the gap. Keeping the request
+        // would pair every later one with the wrong response.
+        let is_uploading =
+            matches!(self.half(ToServer).phase, Phase::Body(_)) && self.state.exchanges.len() == 1;
+        if direction == ToClient && reaches_next && !is_uploading {
+            self.emit(0);
+        }
+    }
+
+    pub(super) fn end(&mut self, direction: Direction) {
+        if direction == ToClient {
+            self.settle_doubt();
+        }
+        match self.state.halves[direction].phase {
+            Phase::Body(Framing::ToClose) => self.complete_message(direction),
+            // Held bytes still wait for the server's answer.
+            Phase::Paused => return,
+            Phase::Start if self.state.halves[direction].head.is_none() => return,
+            _ => self.abandon(direction),
+        }
+        self.half(direction).phase = Phase::Start;
+    }
+
+    pub(super) fn finish(&mut self) {
+        self.resume_for_good();
+        self.settle_doubt();
+        for direction in Direction::BOTH {
+            self.abandon(direction);
+            self.half(direction).phase = Phase::Start;
+        }
+        while !self.state.exchanges.is_empty() {
+            self.emit(0);
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Undoing a body's content and transfer codings, within a size limit.
+
+use super::codec::{Codec, Coding, Fault, Sink};
+use super::head::Head;
+
+const MAX_CODINGS: usize = 3;
+/// A body may decode to this much, plus `MAX_RATIO` times its own length. Deflate cannot reach that
+/// ratio, so only a bomb does.
+const FREE_BYTES: u64 = 16 << 20;
+const MAX_RATIO: u64 = 1100;
+
+pub(super) struct Decoder {
+    /// The outermost first. None are left after a fault.
+    codecs: Vec<Codec>,
+    /// The bytes that may still come out of the codecs.
+    allowance: u64,
+}
+
+impl Decoder {
+    /// A decoder for the body after `head`, if it has codings and all are known.
+    pub(super) fn of(head: &Head) -> Option<Self> {
+        let mut codecs = Vec::new();
+        for header in ["content-encoding", "transfer-encoding"] {
+            let values = head.headers().filter(|(name, _)| name.eq_ignore_ascii_case(header.as_bytes()));
+            for name in
+                values.flat_map(|(_, value)| value.split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+            {
+                let is =
+                    |names: &[&str]| names.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()));
+                let coding = match () {
+                    () if is(&["", "chunked", "identity", "none"]) => continue,
+                    () if codecs.len() == MAX_CODINGS => return None,
+                    () if is(&["gzip", "x-gzip"]) => Coding::Gzip,
+                    () if is(&["deflate", "x-deflate"]) => Coding::Deflate,
+                    () if is(&["br"]) => Coding::Brotli,
+                    () if is(&["zstd"]) => Coding::Zstd,
+                    () => return None,
+                };
+                codecs.insert(0, Codec::Unstarted(coding, None));
+            }
+        }
+        (!codecs.is_empty()).then_some(Self { codecs, allowance: FREE_BYTES })
+    }
+
+    /// Decodes the next bytes, or with `None` what is held back at the end. A fault is returned once.
+    pub(super) fn push(&mut self, bytes: Option<&[u8]>, out: &mut dyn FnMut(&[u8])) -> Result<(), Fault> {
+        if self.codecs.is_empty() {
+            return Ok(());
+        }
+        self.allowance =
+            self.allowance.saturating_add(bytes.map_or(0, |bytes| bytes.len() as u64 * MAX_RATIO));
+        let out: Sink<'_> = &mut |bytes| {
+            out(bytes);
+            Ok(())
+        };
+        let result = match bytes {
+            Some(bytes) => pass(&mut self.codecs, bytes, &mut self.allowance, out),
+            None => finish(&mut self.codecs, &mut self.allowance, out),
+        };
+        if result.is_err() || bytes.is_none() {
+            self.codecs.clear();
+        }
+        result
+    }
+}
+
+/// Takes one codec's output on through the `rest`. Every stage's output counts against the allowance.
+fn pass_on(rest: &mut [Codec], bytes: &[u8], allowance: &mut u64, out: Sink<'_>) -> Result<(), Fault> {
+    *allowance = allowance.checked_sub(bytes.len() as u64).ok_or(Fault::TooLarge)?;
+    pass(rest, bytes, allowance, out)
+}
+
+fn pass(codecs: &mut [Codec], bytes: &[u8], allowance: &mut u64, out: Sink<'_>) -> Result<(), Fault> {
+    match codecs {
+        _ if bytes.is_empty() => Ok(()),
+        [] => out(bytes),
+        [first, rest @ ..] => first.push(bytes, &mut |bytes| pass_on(rest, bytes, allowance, out)),
+    }
+}
+
+fn finish(codecs: &mut [Codec], allowance: &mut u64, out: Sink<'_>) -> Result<(), Fault> {
+    let [first, rest @ ..] = codecs else { return Ok(()) };
+    first.finish(&mut |bytes| pass_on(rest, bytes, allowance, out))?;
+    finish(rest, allowance, out)
+}

@@ -1,0 +1,119 @@
+//! Where a body ends (RFC 9112, 6.3 and 7.1).
+
+use flowmill_engine::Direction;
+use memchr::memchr;
+
+use super::head::{Head, Known};
+
+/// A position in a body.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Framing {
+    /// This many bytes are left.
+    Length(u64),
+    ToClose,
+    /// In a chunk's size, with its value once there is a digit.
+    Size(Option<u64>),
+    /// Between a chunk's size and the end of that line.
+    Extension(u64),
+    /// This many bytes of a chunk are left.
+    Chunk(u64),
+    Trailers {
+        line_has_text: bool,
+    },
+}
+
+/// What a step through a body has found.
+pub(super) enum Piece<'a> {
+    Data(&'a [u8]),
+    Trailers(&'a [u8]),
+    /// Only framing.
+    Nothing,
+    Malformed,
+}
+
+impl Framing {
+    pub(super) const DONE: Self = Self::Length(0);
+
+    /// The framing that a head's headers give, where the method and status allow a body.
+    #[inline]
+    pub(super) fn of(head: &Head, direction: Direction) -> Self {
+        let last_coding = head
+            .known(Known::TransferEncoding)
+            .and_then(|codings| codings.rsplit(|&byte| byte == b',').next());
+        match (last_coding, head.content_length()) {
+            (Some(coding), _) if coding.trim_ascii().eq_ignore_ascii_case(b"chunked") => Self::Size(None),
+            (_, Some(len)) => Self::Length(len),
+            _ if direction == Direction::ToServer => Self::DONE,
+            _ => Self::ToClose,
+        }
+    }
+
+    /// Takes at least one of `bytes`, unless they are malformed.
+    #[inline(always)]
+    pub(super) fn step<'a>(&mut self, bytes: &mut &'a [u8]) -> Piece<'a> {
+        match *self {
+            Self::Length(_) | Self::ToClose | Self::Chunk(_) => {
+                let len = self.skip(bytes.len() as u64) as usize;
+                return Piece::Data(bytes.split_off(..len).unwrap_or_default());
+            }
+            Self::Size(mut size) => loop {
+                let Some(&byte) = bytes.first() else {
+                    *self = Self::Size(size);
+                    break;
+                };
+                match (char::from(byte).to_digit(16), size) {
+                    (Some(digit), None | Some(..0x1000_0000_0000_0000)) => {
+                        size = Some(size.unwrap_or(0) << 4 | u64::from(digit))
+                    }
+                    // The line ending after the last chunk's data.
+                    (None, None) if byte.is_ascii_whitespace() => {}
+                    (None, Some(size)) if byte == b';' || byte.is_ascii_whitespace() => {
+                        *self = Self::Extension(size);
+                        break;
+                    }
+                    _ => return Piece::Malformed,
+                }
+                *bytes = &bytes[1..];
+            },
+            Self::Extension(size) => {
+                let end = if bytes.starts_with(b"\r\n") { Some(1) } else { memchr(b'\n', bytes) };
+                *bytes = end.map_or(&[], |end| &bytes[end + 1..]);
+                if end.is_some() {
+                    *self =
+                        if size == 0 { Self::Trailers { line_has_text: false } } else { Self::Chunk(size) };
+                }
+            }
+            Self::Trailers { line_has_text } => {
+                let end = memchr(b'\n', bytes);
+                let text = bytes.split_off(..end.map_or(bytes.len(), |end| end + 1)).unwrap_or_default();
+                let line_has_text = line_has_text || !text.trim_ascii().is_empty();
+                *self = match end {
+                    Some(_) if !line_has_text => Self::DONE,
+                    Some(_) => Self::Trailers { line_has_text: false },
+                    None => Self::Trailers { line_has_text },
+                };
+                if line_has_text {
+                    return Piece::Trailers(text);
+                }
+            }
+        }
+        Piece::Nothing
+    }
+
+    /// Passes over up to `len` bytes that are known to be data, and returns how many there were.
+    #[inline(always)]
+    pub(super) fn skip(&mut self, len: u64) -> u64 {
+        match *self {
+            Self::ToClose => len,
+            Self::Length(left) => {
+                *self = Self::Length(left.saturating_sub(len));
+                left.min(len)
+            }
+            Self::Chunk(left) => {
+                *self = if left > len { Self::Chunk(left - len) } else { Self::Size(None) };
+                left.min(len)
+            }
+            _ => 0,
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! The head of a request or response: its bytes, and where its parts lie in them.
+
+use flowmill_engine::Direction;
+use memchr::{memchr, memchr_iter};
+
+use super::start_line::{self, Parts};
+use crate::text::{Span, decimal, strip_caseless};
+
+/// The most bytes in a head, with its trailers. Servers commonly refuse an eighth of this.
+pub(super) const MAX_HEAD: usize = 512 << 10;
+
+/// The headers that framing and the event log need, which are found as the head is read.
+#[derive(Clone, Copy)]
+pub(super) enum Known {
+    Host,
+    UserAgent,
+    Referer,
+    ContentType,
+    ContentLength,
+    TransferEncoding,
+    Upgrade,
+    Expect,
+}
+
+#[derive(Clone, Default)]
+struct Index {
+    /// An absent header has an empty span at 0.
+    known: [Span; 8],
+    /// The header on the last line, which a folded line continues.
+    last: Option<Known>,
+    has_conflicting_lengths: bool,
+    length: Option<u64>,
+}
+
+impl Index {
+    /// Takes a header line that lies at `offset`.
+    #[inline(always)]
+    fn add(&mut self, line: &[u8], offset: usize) {
+        let named = |name: &[u8], known: Known| {
+            Some((known, strip_caseless(line, name)?.trim_ascii_start().strip_prefix(b":")?))
+        };
+        let found = match line[0] | 0x20 {
+            b'h' => named(b"host", Known::Host),
+            b'u' => named(b"user-agent", Known::UserAgent).or_else(|| named(b"upgrade", Known::Upgrade)),
+            b'r' => named(b"referer", Known::Referer),
+            b'c' => named(b"content-length", Known::ContentLength)
+                .or_else(|| named(b"content-type", Known::ContentType)),
+            b't' => named(b"transfer-encoding", Known::TransferEncoding),
+            b'e' => named(b"expect", Known::Expect),
+            _ if matches!(line[0], b' ' | b'\t') => {
+                self.last.inspect(|&known| self.known[known as usize].end = (offset + line.len()) as u32);
+                return;
+            }
+            _ => None,
+        };
+        self.last = None;
+        let Some((known, value)) = found else { return };
+        let span = &mut self.known[known as usize];
+        if let Known::ContentLength = known {
+            // RFC 9110, 8.6: a list of equal lengths stands for one.
+            let length =
+                value.split(|&byte| byte == b',').next().and_then(|first| decimal(first.trim_ascii()));
+            self.has_conflicting_lengths |= span.end != 0 && length != self.length;
+            self.length = self.length.or(length);
+        }
+        // The first of several counts, except that the last transfer coding decides the framing.
+        if span.end == 0 || matches!(known, Known::TransferEncoding) {
+            *span = Span::new(offset + line.len() - value.len(), offset + line.len());
+            self.last = Some(known);
+        }
+    }
+}
+
+/// What a read has come to.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Progress {
+    /// More bytes are needed.
+    Hungry,
+    /// A line was skipped that starts no message.
+    Junk,
+    /// The start line is in, after some junk or not.
+    Started {
+        after_junk: bool,
+    },
+    Complete,
+    TooLong,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Head {
+    /// The head as sent, and then any trailers.
+    pub bytes: Vec<u8>,
+    parts: Parts,
+    /// Where the header lines start.
+    headers: u32,
+    /// Where the line starts that is being read, or once the head is complete, the trailers.
+    line: u32,
+    index: Index,
+}
+
+fn without_cr(line: &[u8]) -> &[u8] {
+    line.strip_suffix(b"\r").unwrap_or(line)
+}
+
+impl Head {
+    pub(super) fn clear(&mut self) {
+        self.bytes.clear();
+        self.bytes.shrink_to(16 << 10);
+        (self.headers, self.line, self.index) = Default::default();
+    }
+
+    /// Takes up to one line from `bytes`, in search of a start line.
+    #[inline]
+    pub(super) fn read_start(&mut self, bytes: &mut &[u8], direction: Direction, is_lost: bool) -> Progress {
+        let end = memchr(b'\n', bytes).map(|end| end + 1);
+        self.bytes.extend_from_slice(bytes.split_off(..end.unwrap_or(bytes.len())).unwrap_or_default());
+        // Only the end of an endless line is kept. It is trimmed rarely, to keep the work linear.
+        let is_too_long = self.bytes.len() > MAX_HEAD;
+        if self.bytes.len() > 2 * MAX_HEAD || is_too_long && end.is_some() {
+            self.bytes.drain(..self.bytes.len() - MAX_HEAD - 1);
+        }
+        if end.is_none() {
+            return Progress::Hungry;
+        }
+        let line = self.bytes.trim_ascii_end();
+        let Some((start, parts)) = start_line::find(line, direction, is_lost || is_too_long) else {
+            // RFC 9112, 2.2: empty lines before a message are no fault.
+            let progress = if line.is_empty() { Progress::Hungry } else { Progress::Junk };
+            self.bytes.clear();
+            return progress;
+        };
+        self.bytes.drain(..start);
+        (self.parts, self.headers, self.line) = (parts, self.bytes.len() as u32, self.bytes.len() as u32);
+        Progress::Started { after_junk: start > 0 }
+    }
+
+    /// Takes header lines from `bytes`, up to the empty one. They are copied in one piece.
+    #[inline]
+    pub(super) fn read_headers(&mut self, bytes: &mut &[u8]) -> Progress {
+        let base = self.bytes.len();
+        let allowed = &bytes[..bytes.len().min(MAX_HEAD.saturating_sub(base))];
+        let (mut taken, mut copied, mut progress) = (allowed.len(), 0, Progress::Hungry);
+        for end in memchr_iter(b'\n', allowed) {
+            let start = std::mem::replace(&mut self.line, (base + end + 1) as u32) as usize;
+            let line = match start.checked_sub(base) {
+                Some(start) => &allowed[start..end],
+                None => {
+                    self.bytes.extend_from_slice(&allowed[..end]);
+                    copied = end;
+                    &self.bytes[start..]
+                }
+            };
+            match without_cr(line) {
+                [] => {
+                    (taken, progress) = (end + 1, Progress::Complete);
+                    break;
+                }
+                line => self.index.add(line, start),
+            }
+        }
+        self.bytes.extend_from_slice(&allowed[copied..taken]);
+        *bytes = &bytes[taken..];
+        if progress == Progress::Hungry && !bytes.is_empty() { Progress::TooLong } else { progress }
+    }
+
+    /// Forgets a line that will never be finished.
+    pub(super) fn cut_short(&mut self) {
+        self.bytes.truncate(self.line as usize);
+    }
+
+    pub(super) fn add_trailers(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(&bytes[..bytes.len().min(MAX_HEAD.saturating_sub(self.bytes.len()))]);
+    }
+
+    #[inline]
+    pub(super) fn part(&self, index: usize) -> &[u8] {
+        self.parts[index].of(&self.bytes)
+    }
+
+    #[inline]
+    pub(super) fn status(&self) -> u16 {
+        decimal(self.part(1)).unwrap_or(0) as u16
+    }
+
+    #[inline]
+    pub(super) fn known(&self, known: Known) -> Option<&[u8]> {
+        let span = self.index.known[known as usize];
+        (span.end != 0).then(|| span.of(&self.bytes).trim_ascii())
+    }
+
+    pub(super) fn content_length(&self) -> Option<u64> {
+        self.index.length
+    }
+
+    pub(super) fn has_conflicting_lengths(&self) -> bool {
+        self.index.has_conflicting_lengths
+    }
+
+    /// The start line and headers as sent.
+    pub(super) fn raw(&self) -> &[u8] {
+        &self.bytes[..self.line as usize]
+    }
+
+    pub(super) fn headers(&self) -> Headers<'_> {
+        Headers(&self.raw()[self.headers as usize..])
+    }
+
+    pub(super) fn trailers(&self) -> Headers<'_> {
+        Headers(&self.bytes[self.line as usize..])
+    }
+}
+
+/// Names and values in the order sent. A folded value keeps its line breaks, and a line without a
+/// colon is a name with an empty value.
+#[derive(Clone, Debug)]
+pub struct Headers<'a>(&'a [u8]);
+
+impl<'a> Iterator for Headers<'a> {
+    type Item = (&'a [u8], &'a [u8]);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let end =
+            memchr_iter(b'\n', self.0).find(|&end| !matches!(self.0.get(end + 1), Some(b' ' | b'\t')))?;
+        let line = self.0.split_off(..=end)?.trim_ascii();
+        let (name, value) = line.split_at(memchr(b':', line).unwrap_or(line.len()));
+        (!line.is_empty() || !self.0.is_empty())
+            .then(|| (name.trim_ascii(), value.get(1..).unwrap_or_default().trim_ascii()))
+    }
+}
+
+impl<'a> Headers<'a> {
+    /// The value of the first header with this name, whatever its letter case.
+    pub fn get(mut self, name: &str) -> Option<&'a [u8]> {
+        self.find(|header| header.0.eq_ignore_ascii_case(name.as_bytes())).map(|header| header.1)
+    }
+}

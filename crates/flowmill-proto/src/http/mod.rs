@@ -1,0 +1,80 @@
+//! HTTP/0.9, 1.0 and 1.1.
+
+mod codec;
+mod connection;
+mod decoder;
+mod exchange;
+mod framing;
+mod head;
+mod start_line;
+
+use std::fmt;
+
+use flowmill_engine::{Parse, Parser, Probe, Signature};
+
+pub use connection::HttpState;
+use connection::{Connection, HeadPool};
+pub use exchange::{HttpExchange, HttpHalf};
+pub use head::Headers;
+
+/// The HTTP/1 parser.
+#[derive(Default)]
+pub struct Http {
+    heads: HeadPool,
+}
+
+impl Http {
+    #[inline(always)]
+    fn connection<'a, 'b>(
+        &'a mut self,
+        state: &'a mut HttpState,
+        cx: &'a mut Parse<'b, Self>,
+    ) -> Connection<'a, 'b> {
+        Connection { state, heads: &mut self.heads, cx }
+    }
+}
+
+impl fmt::Debug for Http {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Http").finish_non_exhaustive()
+    }
+}
+
+impl Parser for Http {
+    const PROTOCOL: &'static str = "http";
+    type Message = HttpExchange;
+    type State = HttpState;
+
+    fn signatures(&self) -> Vec<Signature> {
+        start_line::signatures()
+    }
+
+    fn probe(&self, bytes: &[u8]) -> Probe {
+        start_line::probe(bytes)
+    }
+
+    #[inline]
+    fn parse(&mut self, state: &mut HttpState, bytes: &[u8], cx: &mut Parse<'_, Self>) {
+        let direction = cx.direction();
+        self.connection(state, cx).read(direction, bytes);
+    }
+
+    fn gap(&mut self, state: &mut HttpState, len: Option<u64>, cx: &mut Parse<'_, Self>) {
+        let direction = cx.direction();
+        self.connection(state, cx).gap(direction, len);
+    }
+
+    fn end(&mut self, state: &mut HttpState, cx: &mut Parse<'_, Self>) {
+        let direction = cx.direction();
+        self.connection(state, cx).end(direction);
+    }
+
+    fn finish(&mut self, state: &mut HttpState, cx: &mut Parse<'_, Self>) {
+        self.connection(state, cx).finish();
+    }
+
+    #[inline]
+    fn is_idle(&self, state: &HttpState) -> bool {
+        state.is_idle()
+    }
+}

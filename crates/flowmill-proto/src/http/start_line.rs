@@ -1,0 +1,130 @@
+//! Request lines and status lines (RFC 9112, 3 and 4): recognising, splitting and finding them.
+
+use flowmill_engine::{Direction, Probe, Signature};
+use memchr::{memchr, memmem};
+
+use crate::text::{Span, strip_caseless};
+
+/// Methods that are looked for inside other bytes. At a message's start any token will do.
+const METHODS: [&str; 9] =
+    ["GET", "POST", "HEAD", "PUT", "DELETE", "OPTIONS", "PATCH", "CONNECT", "PROPFIND"];
+const MAX_METHOD: usize = 32;
+/// A request line with a known method passes for HTTP at this length, without its version.
+const LONG_LINE: usize = 512;
+
+/// Method, target and version; or version, status and reason.
+pub(super) type Parts = [Span; 3];
+
+pub(super) fn signatures() -> Vec<Signature> {
+    let in_stream = METHODS.iter().map(|method| format!("{method} ")).chain(["HTTP/1.".into()]);
+    let letters = (b'A'..=b'Z').chain(b'a'..=b'z');
+    in_stream.map(Signature::message).chain(letters.map(|letter| Signature::stream([letter]))).collect()
+}
+
+/// Only the whole line tells HTTP from RTSP, SIP and ICAP, which share its form and some methods.
+pub(super) fn probe(bytes: &[u8]) -> Probe {
+    if b"HTTP/1.".iter().zip(bytes).all(|(a, b)| a.eq_ignore_ascii_case(b)) {
+        return match bytes.get(..12) {
+            None => Probe::NeedMore,
+            Some(start) if status_line(start).is_some() => Probe::FromServer,
+            Some(_) => Probe::No,
+        };
+    }
+    let (method, rest) = bytes.split_at(method_len(bytes));
+    match rest {
+        [] => return Probe::NeedMore,
+        [b' ', ..] => {}
+        _ => return Probe::No,
+    }
+    let is_known = || METHODS.iter().any(|known| known.as_bytes() == method);
+    match memchr(b'\n', bytes) {
+        end if end.unwrap_or(bytes.len()) >= LONG_LINE && is_known() && is_http_target(&rest[1..]) => {
+            Probe::FromClient
+        }
+        None => Probe::NeedMore,
+        Some(end) => match request_line(bytes[..end].trim_ascii_end()) {
+            Some([.., version]) if matches!(version.of(bytes).get(5), None | Some(b'0' | b'1')) => {
+                Probe::FromClient
+            }
+            _ => Probe::No,
+        },
+    }
+}
+
+fn is_http_target(target: &[u8]) -> bool {
+    target.starts_with(b"/") || strip_caseless(target, b"http").is_some()
+}
+
+#[inline]
+fn method_len(line: &[u8]) -> usize {
+    let is_token = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_.!#$%&'*+^`|~".contains(byte);
+    line.iter().take(MAX_METHOD).take_while(is_token).count()
+}
+
+#[inline]
+fn is_version(text: &[u8]) -> bool {
+    matches!(strip_caseless(text, b"HTTP/"), Some([b'0'..=b'9', b'.', b'0'..=b'9']))
+}
+
+/// A target may hold spaces, so the version is taken from the end. HTTP/0.9 has none.
+#[inline]
+fn request_line(line: &[u8]) -> Option<Parts> {
+    let method = method_len(line);
+    let rest = line[method..].strip_prefix(b" ").filter(|_| method > 0)?.trim_ascii_start();
+    let start = line.len() - rest.len();
+    let (target, version) = match rest.split_last_chunk::<8>() {
+        Some((target @ [.., b' ' | b'\t'], version)) if is_version(version) => (target.trim_ascii_end(), 8),
+        _ if &line[..method] == b"GET" && is_http_target(rest) && !rest.contains(&b' ') => (rest, 0),
+        _ => return None,
+    };
+    Some([
+        Span::new(0, method),
+        Span::new(start, start + target.len()),
+        Span::new(line.len() - version, line.len()),
+    ])
+}
+
+#[inline]
+fn status_line(line: &[u8]) -> Option<Parts> {
+    let (_, rest) = line.split_first_chunk::<8>().filter(|(version, _)| is_version(*version))?;
+    let rest = rest.strip_prefix(b" ")?.trim_ascii_start();
+    let (_, reason) =
+        rest.split_first_chunk::<3>().filter(|(code, _)| code.iter().all(u8::is_ascii_digit))?;
+    let (code, reason) = (line.len() - rest.len(), line.len() - reason.trim_ascii_start().len());
+    Some([Span::new(0, 8), Span::new(code, code + 3), Span::new(reason, line.len())])
+}
+
+/// Finds a start line at the end of `line`, which has no line ending. Returns where it starts, and its
+/// parts from there. Once the parser `is_lost`, the line may begin with the tail of a body.
+#[inline]
+pub(super) fn find(line: &[u8], direction: Direction, is_lost: bool) -> Option<(usize, Parts)> {
+    let whole = match direction {
+        Direction::ToServer => request_line(line),
+        Direction::ToClient => status_line(line),
+    };
+    match whole {
+        Some(parts) if !is_lost => Some((0, parts)),
+        _ if direction == Direction::ToServer => hunt_request(line),
+        _ => memmem::rfind_iter(line, b"HTTP/1.").find_map(|at| Some((at, status_line(&line[at..])?))),
+    }
+}
+
+#[cold]
+fn hunt_request(line: &[u8]) -> Option<(usize, Parts)> {
+    let (rest, _) = line.split_last_chunk::<8>().filter(|(_, version)| is_version(*version))?;
+    let rest = rest.strip_suffix(b" ")?;
+    let before_target = &rest[..memchr::memrchr(b' ', rest)?];
+    let capitals = before_target
+        .iter()
+        .rev()
+        .take(MAX_METHOD)
+        .take_while(|&&b| b.is_ascii_uppercase() || b == b'-')
+        .count();
+    let method = match METHODS.iter().find(|method| before_target.ends_with(method.as_bytes())) {
+        // A known method sheds the capitals of a body before it. One method ends in another.
+        Some(method) if !before_target.ends_with(b"PROPPATCH") => method.len(),
+        _ => capitals,
+    };
+    let start = before_target.len() - method;
+    Some((start, request_line(&line[start..])?))
+}
