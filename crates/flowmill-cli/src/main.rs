@@ -1,0 +1,41 @@
+//! The `flowmill` command.
+#![forbid(unsafe_code)]
+
+mod analyze;
+mod args;
+mod outputs;
+mod progress;
+mod summary;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use args::{Arguments, Command};
+
+fn main() -> ExitCode {
+    let result = match Arguments::parse().command {
+        Command::Analyze(options) => analyze::run(&options),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            tell(format_args!("flowmill: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// A reader such as `head` has had enough.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Writes a line to standard error, which may be closed. File names can hold anything, so control
+/// characters are escaped.
+fn tell(line: impl ToString) {
+    let safe = |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
+    let _ = writeln!(io::stderr(), "{}", line.to_string().chars().map(safe).collect::<String>());
+}
