@@ -4,8 +4,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use flowmill_packet::simd::prefetch_at;
-
 use crate::format::Format;
 use crate::memory::FileMap;
 use crate::source::Storage;
@@ -107,7 +105,6 @@ impl MappedReader {
             self.left_over = self.at < bytes.len();
             return Read::End;
         }
-        prefetch_at(bytes, self.at);
         Read::Batch(self.block.clone())
     }
 

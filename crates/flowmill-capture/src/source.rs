@@ -7,8 +7,8 @@ use flowmill_packet::{LinkType, Timestamp};
 use crate::CaptureError;
 use crate::mapped::Window;
 
-/// The most packets in one batch: enough to hide memory latency, and few enough for the first-level cache.
-pub const BATCH: usize = 64;
+/// The most packets in one batch: enough to hide memory latency, and few enough to stay in a core's cache.
+pub const BATCH: usize = 128;
 
 /// One captured packet, as a place in a [`Block`].
 #[derive(Clone, Copy, Debug)]

@@ -19,7 +19,7 @@ pub use api::flow::{Direction, EndReason, Flow, FlowPhase};
 pub use api::interest::Interest;
 pub use api::message::{Fields, Message, Value};
 pub use api::module::{Context, Module, Verdict};
-pub use api::parser::{Parse, Parser, Probe, Signature};
+pub use api::parser::{Parse, Parser, Probe, Signature, Upcoming};
 pub use builder::Builder;
 pub use embedded::{Outcome, Pipeline, Ticket};
 pub use error::Error;

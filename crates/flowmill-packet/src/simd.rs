@@ -1,5 +1,7 @@
 //! Vector instructions behind safe functions, each with a portable form.
 
+use std::ops::Range;
+
 /// Starts loading all of `value`, given that it begins a cache line.
 #[inline(always)]
 pub fn prefetch<T>(value: &T) {
@@ -12,6 +14,19 @@ pub fn prefetch<T>(value: &T) {
 #[inline(always)]
 pub fn prefetch_at(bytes: &[u8], offset: usize) {
     prefetch_address(bytes.as_ptr().wrapping_add(offset).cast());
+}
+
+/// Starts loading a line for every 64 bytes of `range`, which may lie past the end of `bytes`.
+/// Returns where the next range should start.
+#[inline(always)]
+pub fn prefetch_range(bytes: &[u8], range: Range<usize>) -> usize {
+    let mut at = range.start;
+    while at < range.end {
+        prefetch_at(bytes, at);
+        prefetch_at(bytes, at + 64);
+        at += 128;
+    }
+    at
 }
 
 #[inline(always)]

@@ -2,7 +2,7 @@
 
 use flowmill_packet::{LinkType, Timestamp};
 
-use super::{Faults, HEADER, MAX_FRAME, Order};
+use super::{Faults, HEADER, MAX_FRAME, Order, read_ahead};
 use crate::Record;
 
 const MICROSECONDS: u32 = 0xA1B2_C3D4;
@@ -42,6 +42,7 @@ impl Pcap {
         most: usize,
         faults: &mut Faults,
     ) -> usize {
+        let mut loaded = at;
         while records.len() < most
             && let Some(header) = bytes.get(at..).and_then(<[u8]>::first_chunk::<16>)
         {
@@ -63,6 +64,7 @@ impl Pcap {
             let time = Timestamp::from_nanos(u64::from(seconds) * 1_000_000_000 + nanos);
             records.push(Record { time, offset, len, wire_len: wire_len.max(len), link: self.link });
             at = offset + len as usize;
+            loaded = read_ahead(bytes, at, loaded);
         }
         at
     }

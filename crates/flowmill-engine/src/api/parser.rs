@@ -97,6 +97,20 @@ pub trait Parser: Send + 'static {
     fn is_idle(&self, state: &Self::State) -> bool {
         false
     }
+
+    /// May start loading what `state` points to.
+    #[doc(hidden)]
+    fn prefetch(&self, state: &Self::State, upcoming: Upcoming) {}
+}
+
+/// Payload that a parser will most likely get within a few packets. It is announced twice.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct Upcoming {
+    pub direction: Direction,
+    pub len: usize,
+    /// Whether this is the second time, when what the first asked for has arrived.
+    pub is_near: bool,
 }
 
 /// The surroundings of a parser's call, and where its results go.

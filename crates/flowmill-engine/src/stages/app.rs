@@ -6,7 +6,7 @@ use flowmill_packet::{Side, Transport};
 use super::chain::Chain;
 use super::identify::{Identifier, Search};
 use super::parsers::{AnyParser, Call, Handle, Next, Replay, Session};
-use crate::{Direction, Error, Flow, Probe, Report};
+use crate::{Direction, Error, Flow, Probe, Report, Upcoming};
 
 /// How far into a stream that was seen from its start a message is looked for. That passes a PROXY
 /// protocol header or a SOCKS handshake.
@@ -72,6 +72,12 @@ impl App {
     pub(crate) fn is_parsing(&self) -> bool {
         self.mode == Mode::Parsing
     }
+
+    /// Whether a parser keeps anything for the flow.
+    #[inline(always)]
+    pub(crate) fn has_state(&self) -> bool {
+        self.is_parsing() & (self.handle != 0)
+    }
 }
 
 /// The flow that the application layer is working on.
@@ -110,9 +116,9 @@ impl AppLayer {
     }
 
     #[inline(always)]
-    pub(crate) fn prefetch(&self, app: &App) {
-        if app.handle != 0 && app.is_parsing() {
-            self.parsers[usize::from(app.parser)].prefetch(app.handle);
+    pub(crate) fn prefetch(&self, app: &App, upcoming: Option<Upcoming>) {
+        if app.has_state() {
+            self.parsers[usize::from(app.parser)].prefetch(app.handle, upcoming);
         }
     }
 
@@ -347,7 +353,7 @@ impl AppLayer {
     /// Lets the parser emit what is unfinished, and frees what the flow holds.
     #[inline]
     pub(crate) fn finish(&mut self, subject: &mut Subject<'_>) {
-        if subject.app.handle != 0 && subject.app.is_parsing() {
+        if subject.app.has_state() {
             self.invoke(subject, subject.flow.client, Call::Finish);
         }
         self.forget_held(subject.app, Side::Low);

@@ -8,6 +8,7 @@ pub(crate) mod chain;
 pub(crate) mod front;
 mod identify;
 mod inspect;
+mod lookahead;
 mod matching;
 pub(crate) mod output;
 pub(crate) mod parsers;

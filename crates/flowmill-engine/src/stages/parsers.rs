@@ -9,7 +9,7 @@ use flowmill_packet::Side;
 use flowmill_packet::simd::prefetch;
 
 use super::chain::{Chain, Event};
-use crate::{Body, Direction, Flow, Message, Parse, Parser, Probe, Signature};
+use crate::{Body, Direction, Flow, Message, Parse, Parser, Probe, Signature, Upcoming};
 
 /// What a parser is called for.
 #[derive(Clone, Copy)]
@@ -88,7 +88,8 @@ pub(crate) trait AnyParser: Send {
     fn message_type(&self) -> TypeId;
     fn signatures(&self) -> Vec<Signature>;
     fn probe(&self, bytes: &[u8]) -> Probe;
-    fn prefetch(&self, handle: Handle);
+    /// Starts loading the state, or with `upcoming` what that points to.
+    fn prefetch(&self, handle: Handle, upcoming: Option<Upcoming>);
     /// After `Call::Finish` the handle is zero.
     fn call(&mut self, call: Call<'_>, handle: &mut Handle, session: Session<'_>);
 }
@@ -121,8 +122,9 @@ impl<P: Parser> AnyParser for Pooled<P> {
         self.parser.probe(bytes)
     }
 
-    fn prefetch(&self, handle: Handle) {
-        prefetch(&self.states[handle - 1]);
+    fn prefetch(&self, handle: Handle, upcoming: Option<Upcoming>) {
+        let state = &self.states[handle - 1];
+        upcoming.map_or_else(|| prefetch(state), |upcoming| self.parser.prefetch(state, upcoming));
     }
 
     fn call(&mut self, call: Call<'_>, handle: &mut Handle, session: Session<'_>) {

@@ -1,7 +1,4 @@
 //! A pipeline's flows: finding the one for each packet, keeping time for them, and ending them.
-//!
-//! Packets are taken in batches. With many flows the main cost is cache misses, so a batch's index
-//! buckets are prefetched first, then its flows, and then, a few packets ahead, parser states.
 
 use std::time::Duration;
 
@@ -14,6 +11,7 @@ use super::app::{App, AppLayer, Subject};
 use super::chain::{Chain, Event};
 use super::front::{Intake, Job};
 use super::inspect::Inspector;
+use super::lookahead::{self, ReadAhead, Staged};
 use super::matching::Piece;
 use super::output::{Key, Output, Step};
 use crate::api::flow::mark;
@@ -23,7 +21,7 @@ use crate::{EndReason, Error, Flow, FlowPhase, Limits, Module, Packet, Report};
 const OUTPUT_BYTES: usize = 512 << 10;
 /// And after this many packets of the source, so that the other pipelines' output is not held up.
 const OUTPUT_PACKETS: u64 = 32 << 10;
-/// How many packets ahead a parser's state is prefetched.
+/// How many flows ahead the index is prefetched, when many end together.
 const LOOKAHEAD: usize = 6;
 
 /// Where a worker's results leave.
@@ -38,9 +36,9 @@ pub(crate) trait Outlet {
 /// Everything that a flow costs.
 #[repr(C)]
 pub(crate) struct Tracked {
-    flow: Flow,
+    pub flow: Flow,
     tcp: Connection,
-    app: App,
+    pub app: App,
     match_epoch: u16,
     /// The table's deadline is earlier than this while reassembly waits for something.
     expires: Tick,
@@ -59,13 +57,6 @@ impl AsMut<Flow> for Tracked {
     fn as_mut(&mut self) -> &mut Flow {
         &mut self.flow
     }
-}
-
-#[derive(Clone, Copy)]
-struct Staged {
-    job: Job,
-    hash: u64,
-    guess: Option<Slot>,
 }
 
 /// The ticks of silence after which a flow ends.
@@ -136,12 +127,15 @@ impl<O: Outlet> Worker<O> {
     #[inline(never)]
     pub(crate) fn run_staged(&mut self, block: &[u8]) {
         let mut batch = std::mem::take(&mut self.staged);
-        batch.iter_mut().for_each(|staged| staged.guess = self.table.guess(staged.hash));
-        for (index, staged) in batch.iter().enumerate() {
-            if let Some(&Staged { guess: Some(slot), .. }) = batch.get(index + LOOKAHEAD) {
-                self.layer.prefetch(&self.table[slot].app);
+        let mut read_ahead = ReadAhead::new(&batch);
+        // A lone packet has nothing to overlap with.
+        let depth = if batch.len() > 1 { lookahead::DEPTH } else { 0 };
+        for newest in 0..batch.len() + depth {
+            lookahead::step(&mut batch, newest, &self.table, &self.layer);
+            if let Some(staged) = batch.get(newest.wrapping_sub(depth)) {
+                read_ahead.pass(&staged.job, block);
+                self.process(staged, block);
             }
-            self.process(staged, block);
         }
         if !self.held.is_empty() {
             self.settle(block);

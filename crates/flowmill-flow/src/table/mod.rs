@@ -30,8 +30,8 @@ struct Entry<T> {
 /// Flows by key, each with a deadline.
 ///
 /// The index is built at the start. The entries are reserved then, and become resident as they are used.
-/// Putting a deadline off, as
-/// most packets do, is one store: the timer comes up at the old time and is only then set again.
+/// Putting a deadline off, as most packets do, is one store: the timer comes up at the old time and is
+/// only then set again.
 pub struct FlowTable<T> {
     entries: Vec<Entry<T>>,
     free: Vec<Slot>,
@@ -116,6 +116,12 @@ impl<T: Keyed> FlowTable<T> {
         prefetch(&self.entries[slot as usize]);
     }
 
+    /// Starts loading a slot's timer if it `may_move`, without a branch.
+    #[inline(always)]
+    pub fn prefetch_timer(&self, slot: Slot, may_move: bool) {
+        self.wheel.prefetch(slot * Slot::from(may_move));
+    }
+
     /// The slot of the flow with `key`.
     #[inline(always)]
     pub fn find(&self, hash: u64, key: &FlowKey) -> Option<Slot> {
@@ -139,6 +145,10 @@ impl<T: Keyed> FlowTable<T> {
             }
         };
         self.index.insert(hash, slot);
+        if let Some(&next) = self.free.last() {
+            self.prefetch(next);
+            self.wheel.prefetch(next);
+        }
         slot
     }
 

@@ -2,6 +2,8 @@
 //!
 //! The links lie apart from the flows, eight bytes each, so moving a timer touches no other flow.
 
+use flowmill_packet::simd::prefetch;
+
 use super::Slot;
 use crate::Tick;
 
@@ -33,6 +35,11 @@ impl Wheel {
     /// Makes a node for the next slot.
     pub(super) fn grow(&mut self) {
         self.links.push(alone(self.links.len()));
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch(&self, slot: Slot) {
+        prefetch(&self.links[SPOKES + slot as usize]);
     }
 
     /// Moves `slot` to the end of the list for `tick`.

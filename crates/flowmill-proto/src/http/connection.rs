@@ -2,8 +2,6 @@
 //!
 //! Exchanges wait in a queue. The request being read belongs to the last, and the response to the first.
 
-use std::collections::VecDeque;
-
 use flowmill_engine::Direction::{self, ToClient, ToServer};
 use flowmill_engine::Parse;
 
@@ -11,85 +9,14 @@ use super::codec::Fault;
 use super::decoder::Decoder;
 use super::framing::{Framing, Piece};
 use super::head::{Head, Known, MAX_HEAD, Progress};
-use super::{Http, HttpExchange};
+use super::state::{Half, HeadPool, Phase, Stray};
+use super::{Http, HttpState};
 use crate::text::strip_caseless;
 
 /// The most requests without an answer. Beyond it the oldest is emitted alone.
 const MAX_WAITING: usize = 1024;
 /// How a response starts, where it is in doubt whether a body comes first.
 const RESPONSE: &[u8] = b"HTTP/1.";
-
-/// Heads that keep their buffers, apart by direction because requests are the longer.
-#[derive(Default)]
-#[allow(clippy::vec_box, reason = "the boxes move to and from flows")]
-pub(super) struct HeadPool([Vec<Box<Head>>; 2]);
-
-impl HeadPool {
-    const MOST: usize = 8192;
-
-    #[inline]
-    fn take(&mut self, direction: Direction) -> Box<Head> {
-        self.0[direction].pop().unwrap_or_default()
-    }
-
-    #[inline]
-    fn put(&mut self, direction: Direction, head: Option<Box<Head>>) {
-        if let Some(mut head) = head.filter(|_| self.0[direction].len() < Self::MOST) {
-            head.clear();
-            self.0[direction].push(head);
-        }
-    }
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Phase {
-    /// Before a start line.
-    #[default]
-    Start,
-    /// Searching for a start line, after a gap or junk.
-    Lost,
-    Headers,
-    Body(Framing),
-    /// Either such a body or a response comes next, and this many bytes of `RESPONSE` have been seen.
-    Doubt(Framing, u8),
-    /// The client's bytes are held until the server says whether the protocol changes.
-    Paused,
-    /// The protocol has changed.
-    Over,
-}
-
-#[derive(Default)]
-struct Half {
-    phase: Phase,
-    body_len: u64,
-    /// The head being read, or the bytes held in a pause.
-    head: Option<Box<Head>>,
-    decoder: Option<Box<Decoder>>,
-    /// Whether the modules have had a piece of this body.
-    has_streamed: bool,
-}
-
-/// What the HTTP parser keeps for a flow.
-#[derive(Default)]
-#[repr(align(64))]
-pub struct HttpState {
-    halves: [Half; 2],
-    exchanges: VecDeque<HttpExchange>,
-}
-
-impl HttpState {
-    #[inline]
-    pub(super) fn is_idle(&self) -> bool {
-        self.exchanges.is_empty()
-            && self.halves.iter().all(|half| matches!(half.phase, Phase::Start) && half.head.is_none())
-    }
-}
-
-/// The exchange of the message that is under way in `direction`.
-#[inline]
-fn current(exchanges: &mut VecDeque<HttpExchange>, direction: Direction) -> Option<&mut HttpExchange> {
-    if direction == ToServer { exchanges.back_mut() } else { exchanges.front_mut() }
-}
 
 fn may_switch(request: &Head) -> bool {
     request.part(0) == b"CONNECT" || request.known(Known::Upgrade).is_some()
@@ -123,21 +50,51 @@ impl Connection<'_, '_> {
 
     fn read_start(&mut self, direction: Direction, bytes: &mut &[u8]) {
         let half = &mut self.state.halves[direction];
-        let (head, is_lost) =
-            (half.head.get_or_insert_with(|| self.heads.take(direction)), half.phase == Phase::Lost);
-        let progress = head.read_start(bytes, direction, is_lost);
+        let is_lost = matches!(half.phase, Phase::Lost);
+        let mut head = half.head.take().unwrap_or_else(|| self.heads.take(direction));
+        let has_text = || bytes.iter().find(|&&byte| byte != b'\r').is_some_and(|&byte| byte != b'\n');
+        if direction == ToClient && half.stray == Stray::Unseen && has_text() {
+            let is_awaited = self.state.exchanges.front().is_some_and(|first| !first.is_answered);
+            half.stray = if is_awaited { Stray::Bare } else { Stray::Junk };
+        }
+        let progress = head.read_start(bytes, direction, is_lost, |stray| self.take_stray(direction, stray));
         if !is_lost && matches!(progress, Progress::Junk | Progress::Started { after_junk: true }) {
             self.cx.count("http.malformed");
-            half.phase = Phase::Lost;
+            self.half(direction).phase = Phase::Lost;
         }
+        if head.bytes.is_empty() {
+            return self.heads.put(direction, Some(head));
+        }
+        // An HTTP/0.9 request is only its line.
+        let is_simple = direction == ToServer && head.part(2).is_empty();
+        self.half(direction).head = Some(head);
         if let Progress::Started { .. } = progress {
-            half.phase = Phase::Headers;
-            // An HTTP/0.9 request is only its line.
-            if direction == ToServer && head.part(2).is_empty() {
+            self.end_stray(direction, false);
+            self.half(direction).phase = Phase::Headers;
+            if is_simple {
                 self.accept_simple_request();
             }
-        } else if head.bytes.is_empty() {
-            self.heads.put(direction, half.head.take());
+        }
+    }
+
+    /// Takes bytes that start no message.
+    #[cold]
+    fn take_stray(&mut self, direction: Direction, bytes: &[u8]) {
+        if let Stray::Bare | Stray::Beheaded = self.half(direction).stray {
+            self.half(direction).body_len += bytes.len() as u64;
+            self.stream(direction, Some(bytes));
+        }
+    }
+
+    /// Ends the bytes before a status line, or with `is_final` before a gap or the end.
+    #[inline]
+    fn end_stray(&mut self, direction: Direction, is_final: bool) {
+        let half = &mut self.state.halves[direction];
+        match std::mem::take(&mut half.stray) {
+            Stray::Unseen | Stray::Junk => {}
+            Stray::Bare if half.body_len == 0 => {}
+            Stray::Bare if !is_final => self.end_body(direction),
+            Stray::Bare | Stray::Beheaded => self.end_message(direction, Phase::Lost),
         }
     }
 
@@ -184,9 +141,9 @@ impl Connection<'_, '_> {
             self.abandon(ToServer);
         }
         if direction == ToServer || self.state.exchanges.is_empty() {
-            self.state.exchanges.push_back(HttpExchange::default());
+            self.state.exchanges.push_new();
         }
-        if let Some(exchange) = current(&mut self.state.exchanges, direction) {
+        if let Some(exchange) = self.state.exchanges.current(direction) {
             exchange.heads[direction] = head;
         }
     }
@@ -194,7 +151,9 @@ impl Connection<'_, '_> {
     fn make_room(&mut self) {
         if self.state.exchanges.len() >= MAX_WAITING {
             self.cx.count("http.too_many_requests");
-            let is_being_answered = matches!(self.half(ToClient).phase, Phase::Body(_) | Phase::Doubt(..));
+            let Half { phase, stray, .. } = self.half(ToClient);
+            let is_being_answered = matches!(phase, Phase::Body(_) | Phase::Doubt(..))
+                || matches!(stray, Stray::Bare | Stray::Beheaded);
             self.emit(is_being_answered.into());
         }
     }
@@ -252,8 +211,7 @@ impl Connection<'_, '_> {
         let half = &mut self.state.halves[direction];
         half.phase = Phase::Body(framing);
         if self.cx.wants_bodies() {
-            let head =
-                current(&mut self.state.exchanges, direction).and_then(|exchange| exchange.head(direction));
+            let head = self.state.exchanges.current(direction).and_then(|exchange| exchange.head(direction));
             half.decoder = head.and_then(Decoder::of).map(Box::new);
         }
     }
@@ -292,7 +250,7 @@ impl Connection<'_, '_> {
                     }
                 }
                 Piece::Trailers(text) => {
-                    let exchange = current(&mut self.state.exchanges, direction);
+                    let exchange = self.state.exchanges.current(direction);
                     if let Some(head) = exchange.and_then(|exchange| exchange.heads[direction].as_mut()) {
                         head.add_trailers(text);
                     }
@@ -315,7 +273,7 @@ impl Connection<'_, '_> {
     #[inline(never)]
     fn stream(&mut self, direction: Direction, data: Option<&[u8]>) {
         let Half { decoder, has_streamed, .. } = &mut self.state.halves[direction];
-        let Some(exchange) = current(&mut self.state.exchanges, direction) else { return };
+        let Some(exchange) = self.state.exchanges.current(direction) else { return };
         let mut out = |bytes: &[u8]| {
             *has_streamed |= !bytes.is_empty();
             self.cx.body(exchange, direction, bytes);
@@ -334,7 +292,7 @@ impl Connection<'_, '_> {
     #[inline]
     fn complete_message(&mut self, direction: Direction) {
         let pauses = direction == ToServer
-            && self.state.exchanges.back().is_some_and(|last| {
+            && self.state.exchanges.current(ToServer).is_some_and(|last| {
                 last.head(ToClient).is_none() && last.head(ToServer).is_some_and(may_switch)
             });
         self.end_message(direction, if pauses { Phase::Paused } else { Phase::Start });
@@ -342,22 +300,29 @@ impl Connection<'_, '_> {
 
     /// Ends the message whose head has been accepted, and emits its exchange if that is all of it.
     fn end_message(&mut self, direction: Direction, next: Phase) {
+        self.end_body(direction);
+        let is_uploading = self.state.is_uploading();
+        self.half(direction).phase = next;
+        let Some(exchange) = self.state.exchanges.current(direction) else { return };
+        exchange.is_answered |= direction == ToClient;
+        if exchange.is_answered && (direction == ToServer || !is_uploading) {
+            self.emit(0);
+        }
+    }
+
+    #[inline]
+    fn end_body(&mut self, direction: Direction) {
         if self.half(direction).decoder.is_some() {
             self.stream(direction, None);
             self.half(direction).decoder = None;
         }
-        let is_uploading =
-            matches!(self.half(ToServer).phase, Phase::Body(_)) && self.state.exchanges.len() == 1;
         let half = &mut self.state.halves[direction];
-        half.phase = next;
-        let Some(exchange) = current(&mut self.state.exchanges, direction) else { return };
-        exchange.body_lens[direction] = std::mem::take(&mut half.body_len);
-        if std::mem::take(&mut half.has_streamed) {
+        let (len, has_streamed) =
+            (std::mem::take(&mut half.body_len), std::mem::take(&mut half.has_streamed));
+        let Some(exchange) = self.state.exchanges.current(direction) else { return };
+        exchange.body_lens[direction] = len;
+        if has_streamed {
             self.cx.end_body(exchange, direction);
-        }
-        exchange.is_answered |= direction == ToClient;
-        if exchange.is_answered && (direction == ToServer || !is_uploading) {
-            self.emit(0);
         }
     }
 
@@ -375,7 +340,14 @@ impl Connection<'_, '_> {
     fn abandon(&mut self, direction: Direction) {
         match self.half(direction).phase {
             Phase::Start | Phase::Lost | Phase::Paused | Phase::Over => {
-                self.heads.put(direction, self.state.halves[direction].head.take());
+                let unfinished = self.half(direction).head.take();
+                let line = unfinished.as_ref().map_or(&[][..], |head| &head.bytes);
+                // The start of a status line is no body.
+                if RESPONSE.iter().zip(line).any(|(a, b)| a != b) {
+                    self.take_stray(direction, line);
+                }
+                self.heads.put(direction, unfinished);
+                self.end_stray(direction, true);
                 return self.half(direction).phase = Phase::Lost;
             }
             Phase::Headers => {
@@ -386,10 +358,11 @@ impl Connection<'_, '_> {
         }
         self.mark_damaged(direction);
         self.end_message(direction, Phase::Lost);
+        self.half(direction).stray = Stray::Junk;
     }
 
     fn mark_damaged(&mut self, direction: Direction) {
-        if let Some(exchange) = current(&mut self.state.exchanges, direction) {
+        if let Some(exchange) = self.state.exchanges.current(direction) {
             exchange.is_damaged = true;
         }
     }
@@ -473,10 +446,10 @@ impl Connection<'_, '_> {
         self.abandon(direction);
         // The head of the oldest request's response was most likely in the gap. Keeping the request
         // would pair every later one with the wrong response.
-        let is_uploading =
-            matches!(self.half(ToServer).phase, Phase::Body(_)) && self.state.exchanges.len() == 1;
-        if direction == ToClient && reaches_next && !is_uploading {
-            self.emit(0);
+        let is_uploading = self.state.is_uploading();
+        if direction == ToClient && reaches_next && !is_uploading && !self.state.exchanges.is_empty() {
+            self.mark_damaged(ToClient);
+            self.half(ToClient).stray = Stray::Beheaded;
         }
     }
 

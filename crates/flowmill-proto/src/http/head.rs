@@ -1,6 +1,7 @@
 //! The head of a request or response: its bytes, and where its parts lie in them.
 
 use flowmill_engine::Direction;
+use flowmill_packet::simd::prefetch_range;
 use memchr::{memchr, memchr_iter};
 
 use super::start_line::{self, Parts};
@@ -109,27 +110,51 @@ impl Head {
         (self.headers, self.line, self.index) = Default::default();
     }
 
-    /// Takes up to one line from `bytes`, in search of a start line.
+    /// Starts loading the start line and the first headers, which are the most read.
     #[inline]
-    pub(super) fn read_start(&mut self, bytes: &mut &[u8], direction: Direction, is_lost: bool) -> Progress {
+    pub(super) fn prefetch_start(&self) {
+        prefetch_range(&self.bytes, 0..256);
+    }
+
+    /// Starts loading the unfinished line, and the room for `len` more bytes.
+    #[inline]
+    pub(super) fn prefetch_end(&self, len: usize) {
+        let end = (self.bytes.len() + len.min(1024)).min(self.bytes.capacity());
+        prefetch_range(&self.bytes, self.bytes.len().saturating_sub(64)..end);
+    }
+
+    /// Takes up to one line from `bytes`, in search of a start line. What starts none goes to `stray`.
+    #[inline]
+    pub(super) fn read_start(
+        &mut self,
+        bytes: &mut &[u8],
+        direction: Direction,
+        is_lost: bool,
+        mut stray: impl FnMut(&[u8]),
+    ) -> Progress {
+        let mut discard = |bytes: &mut Vec<u8>, len: usize| {
+            if len > 0 {
+                stray(bytes.drain(..len).as_slice());
+            }
+        };
         let end = memchr(b'\n', bytes).map(|end| end + 1);
         self.bytes.extend_from_slice(bytes.split_off(..end.unwrap_or(bytes.len())).unwrap_or_default());
         // Only the end of an endless line is kept. It is trimmed rarely, to keep the work linear.
-        let is_too_long = self.bytes.len() > MAX_HEAD;
-        if self.bytes.len() > 2 * MAX_HEAD || is_too_long && end.is_some() {
-            self.bytes.drain(..self.bytes.len() - MAX_HEAD - 1);
+        let (len, is_too_long) = (self.bytes.len(), self.bytes.len() > MAX_HEAD);
+        if len > 2 * MAX_HEAD || is_too_long && end.is_some() {
+            discard(&mut self.bytes, len - MAX_HEAD - 1);
         }
         if end.is_none() {
             return Progress::Hungry;
         }
-        let line = self.bytes.trim_ascii_end();
+        let (line, len) = (self.bytes.trim_ascii_end(), self.bytes.len());
         let Some((start, parts)) = start_line::find(line, direction, is_lost || is_too_long) else {
             // RFC 9112, 2.2: empty lines before a message are no fault.
             let progress = if line.is_empty() { Progress::Hungry } else { Progress::Junk };
-            self.bytes.clear();
+            discard(&mut self.bytes, len);
             return progress;
         };
-        self.bytes.drain(..start);
+        discard(&mut self.bytes, start);
         (self.parts, self.headers, self.line) = (parts, self.bytes.len() as u32, self.bytes.len() as u32);
         Progress::Started { after_junk: start > 0 }
     }

@@ -6,16 +6,19 @@ mod decoder;
 mod exchange;
 mod framing;
 mod head;
+mod queue;
 mod start_line;
+mod state;
 
 use std::fmt;
 
-use flowmill_engine::{Parse, Parser, Probe, Signature};
+use flowmill_engine::{Parse, Parser, Probe, Signature, Upcoming};
 
-pub use connection::HttpState;
-use connection::{Connection, HeadPool};
+use connection::Connection;
 pub use exchange::{HttpExchange, HttpHalf};
 pub use head::Headers;
+use state::HeadPool;
+pub use state::HttpState;
 
 /// The HTTP/1 parser.
 #[derive(Default)]
@@ -76,5 +79,10 @@ impl Parser for Http {
     #[inline]
     fn is_idle(&self, state: &HttpState) -> bool {
         state.is_idle()
+    }
+
+    #[inline]
+    fn prefetch(&self, state: &HttpState, upcoming: Upcoming) {
+        state.prefetch(upcoming);
     }
 }

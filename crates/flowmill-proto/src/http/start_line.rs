@@ -42,12 +42,14 @@ pub(super) fn probe(bytes: &[u8]) -> Probe {
             Probe::FromClient
         }
         None => Probe::NeedMore,
-        Some(end) => match request_line(bytes[..end].trim_ascii_end()) {
-            Some([.., version]) if matches!(version.of(bytes).get(5), None | Some(b'0' | b'1')) => {
-                Probe::FromClient
+        Some(end) => {
+            match request_line(bytes[..end].trim_ascii_end()).map(|parts| parts.map(|part| part.of(bytes))) {
+                // Without a version it could be a command of FTP or many others.
+                Some([_, target, []]) if is_known() || target.ends_with(b"HTTP/1.1") => Probe::FromClient,
+                Some([.., [_, _, _, _, _, b'0' | b'1', ..]]) => Probe::FromClient,
+                _ => Probe::No,
             }
-            _ => Probe::No,
-        },
+        }
     }
 }
 
@@ -69,19 +71,31 @@ fn is_version(text: &[u8]) -> bool {
 /// A target may hold spaces, so the version is taken from the end. HTTP/0.9 has none.
 #[inline]
 fn request_line(line: &[u8]) -> Option<Parts> {
-    let method = method_len(line);
-    let rest = line[method..].strip_prefix(b" ").filter(|_| method > 0)?.trim_ascii_start();
+    let (method, rest) = line.split_at(method_len(line));
+    let rest = rest.strip_prefix(b" ").filter(|_| !method.is_empty())?.trim_ascii_start();
     let start = line.len() - rest.len();
     let (target, version) = match rest.split_last_chunk::<8>() {
         Some((target @ [.., b' ' | b'\t'], version)) if is_version(version) => (target.trim_ascii_end(), 8),
-        _ if &line[..method] == b"GET" && is_http_target(rest) && !rest.contains(&b' ') => (rest, 0),
-        _ => return None,
+        _ => irregular_target(method, rest)?,
     };
+    // That of a CONNECT is only a host and port (RFC 9112, 3.2.3).
+    let len = if method == b"CONNECT" { memchr(b' ', target) } else { None }.unwrap_or(target.len());
     Some([
-        Span::new(0, method),
-        Span::new(start, start + target.len()),
+        Span::new(0, method.len()),
+        Span::new(start, start + len),
         Span::new(line.len() - version, line.len()),
     ])
+}
+
+/// The target and the length of the version, where that is absent or misspelt. Servers answer these too.
+#[cold]
+fn irregular_target<'a>(method: &[u8], rest: &'a [u8]) -> Option<(&'a [u8], usize)> {
+    match memchr::memrchr(b' ', rest).map(|space| (&rest[..space], &rest[space + 1..])) {
+        Some((target, version)) => {
+            strip_caseless(version, b"HTTP/").map(|_| (target.trim_ascii_end(), version.len()))
+        }
+        None => (is_http_target(rest) && !method.iter().any(u8::is_ascii_lowercase)).then_some((rest, 0)),
+    }
 }
 
 #[inline]

@@ -1,0 +1,116 @@
+//! What the parser keeps for a connection, and the buffers that connections share.
+
+use flowmill_engine::Direction::{self, ToClient, ToServer};
+use flowmill_engine::Upcoming;
+use flowmill_packet::simd::prefetch;
+
+use super::decoder::Decoder;
+use super::framing::Framing;
+use super::head::Head;
+use super::queue::Queue;
+
+/// Heads that keep their buffers, apart by direction because requests are the longer.
+#[derive(Default)]
+#[allow(clippy::vec_box, reason = "the boxes move to and from flows")]
+pub(super) struct HeadPool([Vec<Box<Head>>; 2]);
+
+impl HeadPool {
+    const MOST: usize = 32 << 10;
+
+    #[inline]
+    pub(super) fn take(&mut self, direction: Direction) -> Box<Head> {
+        self.0[direction].pop().unwrap_or_default()
+    }
+
+    #[inline]
+    pub(super) fn put(&mut self, direction: Direction, head: Option<Box<Head>>) {
+        if let Some(mut head) = head.filter(|_| self.0[direction].len() < Self::MOST) {
+            head.clear();
+            self.0[direction].push(head);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Phase {
+    /// Before a start line.
+    #[default]
+    Start,
+    /// Searching for a start line, after a gap or junk.
+    Lost,
+    Headers,
+    Body(Framing),
+    /// Either such a body or a response comes next, and this many bytes of a status line have been seen.
+    Doubt(Framing, u8),
+    /// The client's bytes are held until the server says whether the protocol changes.
+    Paused,
+    /// The protocol has changed.
+    Over,
+}
+
+/// What the server's bytes before its next status line are.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Stray {
+    /// There have been none.
+    #[default]
+    Unseen,
+    /// They began while no request waited, so they answer none.
+    Junk,
+    /// They answer the oldest request without a head, as HTTP/0.9 does, unless a status line follows.
+    Bare,
+    /// They are the rest of the response to the oldest request, whose head was in a gap.
+    Beheaded,
+}
+
+#[derive(Default)]
+pub(super) struct Half {
+    pub phase: Phase,
+    pub body_len: u64,
+    /// The head being read, or the bytes held in a pause.
+    pub head: Option<Box<Head>>,
+    pub decoder: Option<Box<Decoder>>,
+    /// Whether the modules have had a piece of this body.
+    pub has_streamed: bool,
+    pub stray: Stray,
+}
+
+/// What the HTTP parser keeps for a flow.
+#[derive(Default)]
+#[repr(align(64))]
+pub struct HttpState {
+    pub(super) halves: [Half; 2],
+    pub(super) exchanges: Queue,
+}
+
+impl HttpState {
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        let is_idle =
+            |half: &Half| matches!(half, Half { phase: Phase::Start, head: None, stray: Stray::Unseen, .. });
+        self.exchanges.is_empty() && self.halves.iter().all(is_idle)
+    }
+
+    /// Whether the only exchange's request is still sending its body.
+    #[inline]
+    pub(super) fn is_uploading(&self) -> bool {
+        matches!(self.halves[ToServer].phase, Phase::Body(_)) && self.exchanges.len() == 1
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self, upcoming: Upcoming) {
+        let half = &self.halves[upcoming.direction];
+        if let Phase::Body(Framing::Length(left)) = half.phase
+            && left > upcoming.len as u64
+        {
+            return;
+        }
+        let heads =
+            self.exchanges.front().map_or([None; 2], |first| [ToServer, ToClient].map(|d| first.head(d)));
+        if upcoming.is_near {
+            half.head.iter().for_each(|head| head.prefetch_end(upcoming.len));
+            heads.into_iter().flatten().for_each(Head::prefetch_start);
+        } else {
+            heads.into_iter().chain([half.head.as_deref()]).flatten().for_each(prefetch);
+        }
+    }
+}
