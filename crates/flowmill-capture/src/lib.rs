@@ -18,5 +18,5 @@ mod zstd;
 pub use error::{CaptureError, CaptureFault};
 pub use file::{PcapFile, Progress};
 pub use memory::prefer_huge_pages;
-pub use source::{BATCH, Block, Notes, Read, Record, Source};
+pub use source::{BATCH, Block, Notes, Read, Record, SPARSE, Source};
 pub use writer::PcapWriter;

@@ -7,12 +7,15 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::format::Format;
 use crate::memory::FileMap;
 use crate::source::Storage;
-use crate::{BATCH, Block, CaptureFault, Notes, Read, Record};
+use crate::{BATCH, Block, CaptureFault, Notes, Read, Record, SPARSE};
 
 /// The unit in which pages are given back.
 const WINDOW: usize = 4 << 20;
 /// How many windows stay resident for a slower reader of the same file.
 const WINDOWS_KEPT: usize = 8;
+
+/// A batch and the next, which is loaded meanwhile, should stay in a core's own cache.
+const BATCH_BYTES: usize = 128 << 10;
 
 pub(crate) enum Contents {
     File(FileMap),
@@ -25,11 +28,13 @@ pub(crate) struct Mapping {
     readers: usize,
     /// For each window, the readers that are done with it.
     passed: Box<[AtomicUsize]>,
+    /// The last window that a reader has populated.
+    populated: AtomicUsize,
 }
 
 impl Mapping {
     pub(crate) fn new(contents: Contents, readers: usize) -> Self {
-        let mut mapping = Self { contents, readers, passed: Box::default() };
+        let mut mapping = Self { contents, readers, passed: Box::default(), populated: AtomicUsize::new(0) };
         mapping.passed = (0..=mapping.bytes().len() / WINDOW).map(|_| AtomicUsize::new(0)).collect();
         mapping
     }
@@ -39,6 +44,14 @@ impl Mapping {
         match &self.contents {
             Contents::File(map) => map.bytes(),
             Contents::Memory(bytes) => bytes,
+        }
+    }
+
+    fn populate(&self, window: usize) {
+        if let Contents::File(map) = &self.contents
+            && self.populated.fetch_max(window, Relaxed) < window
+        {
+            map.populate(window * WINDOW..(window + 1) * WINDOW);
         }
     }
 
@@ -83,6 +96,8 @@ pub(crate) struct MappedReader {
     /// The window that `block` holds.
     window: usize,
     block: Arc<Block>,
+    /// The mean distance between the last batch's records.
+    spacing: usize,
     /// Whether the records ran out before the bytes did.
     left_over: bool,
 }
@@ -90,7 +105,15 @@ pub(crate) struct MappedReader {
 impl MappedReader {
     pub(crate) fn new(mapping: Arc<Mapping>) -> Result<Self, CaptureFault> {
         let (format, at) = Format::detect(mapping.bytes())?;
-        Ok(Self { block: hold(&mapping, 0), mapping, format, at, window: 0, left_over: false })
+        Ok(Self {
+            block: hold(&mapping, 0),
+            mapping,
+            format,
+            at,
+            window: 0,
+            spacing: 2 * SPARSE,
+            left_over: false,
+        })
     }
 
     #[inline]
@@ -98,13 +121,19 @@ impl MappedReader {
         while self.window < self.at / WINDOW {
             self.window += 1;
             self.block = hold(&self.mapping, self.window);
+            self.mapping.populate(self.window + 1);
         }
         let bytes = self.mapping.bytes();
-        self.at = self.format.parse(bytes, self.at, records, BATCH);
+        let (start, count) = (self.at, (BATCH_BYTES / self.spacing).clamp(16, BATCH));
+        if self.spacing <= SPARSE {
+            load(bytes.get(start..bytes.len().min(start + count * self.spacing)).unwrap_or_default());
+        }
+        self.at = self.format.parse(bytes, start, records, count);
         if records.is_empty() {
             self.left_over = self.at < bytes.len();
             return Read::End;
         }
+        self.spacing = (self.at - start).div_ceil(records.len());
         Read::Batch(self.block.clone())
     }
 
@@ -115,6 +144,13 @@ impl MappedReader {
     pub(crate) fn finish(&self, path: &Path, notes: &mut Notes) {
         self.format.finish(path, self.left_over, notes);
     }
+}
+
+/// Each record's place comes from the header before it, so a reader would wait for memory at every
+/// packet. Reading a byte of each cache line first lets those loads overlap.
+fn load(bytes: &[u8]) {
+    let lines = |sum: u8, stretch: &[u8; 512]| (0..8).fold(sum, |sum, line| sum | stretch[line * 64]);
+    std::hint::black_box(bytes.as_chunks().0.iter().fold(0, lines));
 }
 
 fn hold(mapping: &Arc<Mapping>, index: usize) -> Arc<Block> {

@@ -25,6 +25,16 @@ impl FileMap {
         &self.0
     }
 
+    /// Maps the pages of `range` in one call. That spares the faults, and a prefetch reaches only mapped pages.
+    pub(crate) fn populate(&self, range: Range<usize>) {
+        let len = range.end.min(self.0.len()).saturating_sub(range.start);
+        #[cfg(target_os = "linux")]
+        if len > 0 {
+            let _ = self.0.advise_range(memmap2::Advice::PopulateRead, range.start, len);
+        }
+        let _ = len;
+    }
+
     /// Takes `range` out of the process's resident memory. It stays readable.
     pub(crate) fn release(&self, range: Range<usize>) {
         let len = range.end.min(self.0.len()).saturating_sub(range.start);

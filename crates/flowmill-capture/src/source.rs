@@ -7,8 +7,11 @@ use flowmill_packet::{LinkType, Timestamp};
 use crate::CaptureError;
 use crate::mapped::Window;
 
-/// The most packets in one batch: enough to hide memory latency, and few enough to stay in a core's cache.
-pub const BATCH: usize = 128;
+/// The most packets in one batch. Loading ahead starts anew with each, so they should be long.
+pub const BATCH: usize = 512;
+/// Where packets lie further apart than this, loading all the bytes between costs more than waiting
+/// for each header.
+pub const SPARSE: usize = 4096;
 
 /// One captured packet, as a place in a [`Block`].
 #[derive(Clone, Copy, Debug)]

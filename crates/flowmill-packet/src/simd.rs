@@ -17,16 +17,13 @@ pub fn prefetch_at(bytes: &[u8], offset: usize) {
 }
 
 /// Starts loading a line for every 64 bytes of `range`, which may lie past the end of `bytes`.
-/// Returns where the next range should start.
 #[inline(always)]
-pub fn prefetch_range(bytes: &[u8], range: Range<usize>) -> usize {
+pub fn prefetch_range(bytes: &[u8], range: Range<usize>) {
     let mut at = range.start;
     while at < range.end {
         prefetch_at(bytes, at);
-        prefetch_at(bytes, at + 64);
-        at += 128;
+        at += 64;
     }
-    at
 }
 
 #[inline(always)]
@@ -58,6 +55,25 @@ pub fn positions(block: &[u8; 16], byte: u8) -> u32 {
     portable_positions(block, byte)
 }
 
+/// A mask with bit `i` set where `block[i]` equals `byte`, for up to four vectors.
+#[inline(always)]
+pub fn wide_positions<const N: usize>(block: &[u8; N], byte: u8) -> u64 {
+    let vectors = block.as_chunks().0.iter().enumerate();
+    vectors.fold(0, |mask, (index, vector)| mask | u64::from(positions(vector, byte)) << (16 * index))
+}
+
+/// Where `byte` first occurs. Over a line of text this beats a library's search, which must be called.
+#[inline(always)]
+pub fn find(bytes: &[u8], byte: u8) -> Option<usize> {
+    let (blocks, tail) = bytes.as_chunks::<32>();
+    let in_block = |start: usize, mask: u64| (mask != 0).then(|| start + mask.trailing_zeros() as usize);
+    let mut masks = blocks.iter().map(|block| wide_positions(block, byte)).enumerate();
+    masks.find_map(|(index, mask)| in_block(index * 32, mask)).or_else(|| match bytes.last_chunk::<32>() {
+        Some(last) => in_block(bytes.len() - 32, wide_positions(last, byte)),
+        None => tail.iter().position(|&other| other == byte),
+    })
+}
+
 #[cfg(any(test, not(target_arch = "x86_64")))]
 fn portable_positions(block: &[u8; 16], byte: u8) -> u32 {
     block.iter().enumerate().fold(0, |mask, (i, &b)| mask | u32::from(b == byte) << i)
@@ -66,6 +82,16 @@ fn portable_positions(block: &[u8; 16], byte: u8) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_first_occurrence_is_found_at_every_place_and_length() {
+        for len in 0..100 {
+            assert_eq!(find(&vec![0; len], 1), None);
+            for first in 0..len {
+                assert_eq!(find(&[vec![0; first], vec![1; len - first]].concat(), 1), Some(first));
+            }
+        }
+    }
 
     #[test]
     fn both_forms_find_the_same_positions() {

@@ -30,7 +30,8 @@ pub(crate) fn decimal(digits: &[u8]) -> Option<u64> {
 /// `text` without `prefix`, whatever the letter case.
 #[inline(always)]
 pub(crate) fn strip_caseless<'a>(text: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
-    text.split_at_checked(prefix.len())
-        .filter(|(start, _)| start.eq_ignore_ascii_case(prefix))
-        .map(|(_, rest)| rest)
+    let (start, rest) = text.split_at_checked(prefix.len())?;
+    // For a constant prefix this folds to a few wide comparisons.
+    let difference = |(a, b): (&u8, &u8)| (a ^ b) & if b.is_ascii_alphabetic() { !0x20 } else { 0xFF };
+    (start.iter().zip(prefix).map(difference).fold(0, |all, one| all | one) == 0).then_some(rest)
 }

@@ -6,16 +6,11 @@ mod pcapng;
 use std::path::Path;
 
 use flowmill_packet::LinkType;
-use flowmill_packet::simd::prefetch_range;
 
 use crate::{CaptureFault, Notes, Record};
 
 /// The longest frame. It is twice the largest that Linux builds, and a longer one is taken for damage.
 const MAX_FRAME: usize = 1 << 20;
-
-/// Each record's place comes from the header before it, so without loading this far ahead the reader
-/// would wait for memory at every packet.
-const READ_AHEAD: usize = 1024;
 
 /// The bytes that tell a file's format: a pcap header, or the fixed part of a pcapng section header.
 pub(crate) const HEADER: usize = 24;
@@ -98,12 +93,6 @@ impl Format {
         }
         notes.damaged += damaged + u64::from(cut);
     }
-}
-
-/// Loads what follows `at`, beyond the offset `loaded` that the last call returned.
-#[inline(always)]
-fn read_ahead(bytes: &[u8], at: usize, loaded: usize) -> usize {
-    prefetch_range(bytes, loaded.max(at)..at + READ_AHEAD)
 }
 
 /// The byte order of a file or section.

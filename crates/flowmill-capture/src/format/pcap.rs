@@ -2,7 +2,7 @@
 
 use flowmill_packet::{LinkType, Timestamp};
 
-use super::{Faults, HEADER, MAX_FRAME, Order, read_ahead};
+use super::{Faults, HEADER, MAX_FRAME, Order};
 use crate::Record;
 
 const MICROSECONDS: u32 = 0xA1B2_C3D4;
@@ -42,7 +42,9 @@ impl Pcap {
         most: usize,
         faults: &mut Faults,
     ) -> usize {
-        let mut loaded = at;
+        if !self.order.big_endian && self.record_header == 16 && !faults.lost {
+            at = self.parse_common(bytes, at, records, most);
+        }
         while records.len() < most
             && let Some(header) = bytes.get(at..).and_then(<[u8]>::first_chunk::<16>)
         {
@@ -64,9 +66,37 @@ impl Pcap {
             let time = Timestamp::from_nanos(u64::from(seconds) * 1_000_000_000 + nanos);
             records.push(Record { time, offset, len, wire_len: wire_len.max(len), link: self.link });
             at = offset + len as usize;
-            loaded = read_ahead(bytes, at, loaded);
         }
         at
+    }
+
+    /// The same for the layout that nearly all files have, up to the first record that needs a closer look.
+    #[inline(never)]
+    fn parse_common(&mut self, bytes: &[u8], at: usize, records: &mut Vec<Record>, most: usize) -> usize {
+        let (mut rest, count) = (bytes.get(at..).unwrap_or_default(), records.len());
+        let (link, nanos_per_unit) = (self.link, self.nanos_per_unit);
+        for _ in count..most {
+            let Some((header, after)) = rest.split_first_chunk::<16>() else { break };
+            let [seconds, fraction, len, wire_len] =
+                std::array::from_fn(|i| u32::from_le_bytes(header.as_chunks().0[i]));
+            let Some(next) = after.get(len as usize..).filter(|_| (1..=MAX_FRAME).contains(&(len as usize)))
+            else {
+                break;
+            };
+            let time = Timestamp::from_nanos(
+                u64::from(seconds) * 1_000_000_000 + u64::from(fraction) * nanos_per_unit,
+            );
+            records.push(Record {
+                time,
+                offset: bytes.len() - after.len(),
+                len,
+                wire_len: wire_len.max(len),
+                link,
+            });
+            rest = next;
+        }
+        self.seconds = records[count..].last().map(|record| record.time.as_secs() as u32).or(self.seconds);
+        at.max(bytes.len() - rest.len())
     }
 
     /// Records have no marker, so after damage the next one is known only by being plausible.

@@ -2,7 +2,7 @@
 
 use flowmill_packet::{LinkType, Timestamp};
 
-use super::{Faults, HEADER, MAX_FRAME, Order, read_ahead};
+use super::{Faults, HEADER, MAX_FRAME, Order};
 use crate::Record;
 
 const SECTION: u32 = 0x0A0D_0D0A;
@@ -61,7 +61,6 @@ impl Pcapng {
         most: usize,
         faults: &mut Faults,
     ) -> usize {
-        let mut loaded = at;
         while records.len() < most
             && let Some(header) = bytes.get(at..).and_then(<[u8]>::first_chunk::<12>)
         {
@@ -97,7 +96,6 @@ impl Pcapng {
                 _ => {}
             }
             at += len;
-            loaded = read_ahead(bytes, at, loaded);
         }
         at
     }

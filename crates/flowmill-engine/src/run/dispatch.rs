@@ -76,9 +76,7 @@ impl<'a> Dispatcher<'a> {
                     if !self.block.as_ref().is_some_and(|current| Arc::ptr_eq(current, &block)) {
                         (self.block, self.blocks) = (Some(block.clone()), self.blocks + 1);
                     }
-                    for record in &records {
-                        front.admit(record, block.bytes(), &mut self);
-                    }
+                    front.admit_all(&records, block.bytes(), &mut self);
                     if front.next_number() >= marked + MARK_PACKETS {
                         marked = front.next_number();
                         self.mark(marked);

@@ -156,9 +156,7 @@ fn read(
         match source.read(&mut records) {
             Ok(Read::Batch(block)) => {
                 let bytes = block.bytes();
-                for record in &records {
-                    front.admit(record, bytes, &mut worker);
-                }
+                front.admit_all(&records, bytes, &mut worker);
                 worker.run_staged(bytes);
                 worker.flush_if_due(front.next_number());
             }

@@ -108,6 +108,13 @@ impl Front {
         self.number + 1
     }
 
+    #[inline(never)]
+    pub(crate) fn admit_all(&mut self, records: &[Record], block: &[u8], intake: &mut impl Intake) {
+        for record in records {
+            self.admit(record, block, intake);
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn admit(&mut self, record: &Record, block: &[u8], intake: &mut impl Intake) -> Admitted {
         if record.time >= self.next_second {

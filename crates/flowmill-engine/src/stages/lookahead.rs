@@ -2,8 +2,10 @@
 //!
 //! With many flows the main cost is cache misses, and each address comes from the load before it: the
 //! index, the flow, the parser's state, and what that points to. So each is asked for a few packets after
-//! the last, and the next stretch of the capture a little with every packet.
+//! the last, and the next stretch of the capture a little with every packet. Asking for a whole batch's
+//! at once does not work: a processor drops the prefetches for which it has no free miss buffer.
 
+use flowmill_capture::SPARSE;
 use flowmill_flow::{FlowTable, Slot};
 use flowmill_packet::simd::prefetch_range;
 use flowmill_packet::tcp_flags::{FIN, RST};
@@ -14,13 +16,10 @@ use super::worker::Tracked;
 use crate::Upcoming;
 
 /// The packets between two steps, which should take about as long as a load from memory.
-const STEP: usize = 3;
+const STEP: usize = 4;
 /// How many packets ahead the first step is.
-pub(super) const DEPTH: usize = 4 * STEP;
-/// The most bytes of the capture asked for with one packet. A long frame may never be read.
-const MOST_BYTES: usize = 4096;
-
-/// A packet whose index bucket has been asked for.
+pub(super) const DEPTH: usize = 5 * STEP;
+/// A packet and its flow's hash.
 #[derive(Clone, Copy)]
 pub(super) struct Staged {
     pub job: Job,
@@ -33,10 +32,13 @@ pub(super) struct Staged {
 #[inline(always)]
 pub(super) fn step(batch: &mut [Staged], newest: usize, table: &FlowTable<Tracked>, layer: &AppLayer) {
     let behind = |steps: usize| newest.wrapping_sub(steps * STEP);
-    if let Some(staged) = batch.get_mut(newest) {
+    if let Some(staged) = batch.get(newest) {
+        table.prefetch_index(staged.hash);
+    }
+    if let Some(staged) = batch.get_mut(behind(1)) {
         staged.guess = table.guess(staged.hash);
     }
-    if let Some(staged) = batch.get_mut(behind(1))
+    if let Some(staged) = batch.get_mut(behind(2))
         && let Some(slot) = staged.guess
     {
         let (Tracked { flow, app, .. }, headers) = (&table[slot], &staged.job.headers);
@@ -48,7 +50,7 @@ pub(super) fn step(batch: &mut [Staged], newest: usize, table: &FlowTable<Tracke
             staged.guess = None;
         }
     }
-    for (steps, is_near) in [(2, false), (3, true)] {
+    for (steps, is_near) in [(3, false), (4, true)] {
         if let Some(&Staged { guess: Some(slot), job: Job { ref headers, .. }, .. }) =
             batch.get(behind(steps))
         {
@@ -59,23 +61,24 @@ pub(super) fn step(batch: &mut [Staged], newest: usize, table: &FlowTable<Tracke
     }
 }
 
-/// Asks for the bytes after a batch's frames, at the pace at which those are processed.
+/// Asks for as many bytes after a batch as the batch spans, in equal parts.
 pub(super) struct ReadAhead {
     at: usize,
-    distance: usize,
+    part: usize,
 }
 
 impl ReadAhead {
     #[inline]
     pub(super) fn new(batch: &[Staged]) -> Self {
-        let end =
-            |staged: Option<&Staged>| staged.map_or(0, |staged| staged.job.offset + staged.job.len as usize);
-        Self { at: end(batch.last()), distance: end(batch.last()).saturating_sub(end(batch.first())) }
+        let (Some(first), Some(last)) = (batch.first(), batch.last()) else { return Self { at: 0, part: 0 } };
+        let at = last.job.offset + last.job.len as usize;
+        let part = at.saturating_sub(first.job.offset).div_ceil(batch.len());
+        Self { at, part: if batch.len() > 1 && part <= SPARSE { part } else { 0 } }
     }
 
     #[inline(always)]
-    pub(super) fn pass(&mut self, job: &Job, block: &[u8]) {
-        let end = job.offset + job.len as usize + self.distance;
-        self.at = prefetch_range(block, self.at.max(end.saturating_sub(MOST_BYTES))..end);
+    pub(super) fn step(&mut self, block: &[u8]) {
+        prefetch_range(block, self.at..self.at + self.part);
+        self.at += self.part;
     }
 }

@@ -44,7 +44,7 @@ pub(crate) struct Tracked {
     expires: Tick,
 }
 
-const _: () = assert!(FlowTable::<Tracked>::FLOW_BYTES <= 208);
+const _: () = assert!(FlowTable::<Tracked>::FLOW_BYTES <= 216);
 
 impl Keyed for Tracked {
     #[inline(always)]
@@ -133,7 +133,7 @@ impl<O: Outlet> Worker<O> {
         for newest in 0..batch.len() + depth {
             lookahead::step(&mut batch, newest, &self.table, &self.layer);
             if let Some(staged) = batch.get(newest.wrapping_sub(depth)) {
-                read_ahead.pass(&staged.job, block);
+                read_ahead.step(block);
                 self.process(staged, block);
             }
         }
@@ -431,7 +431,6 @@ impl<O: Outlet> Intake for Worker<O> {
     #[inline(always)]
     fn packet(&mut self, job: Job) {
         let hash = self.table.hash(&job.headers.key);
-        self.table.prefetch_index(hash);
         self.staged.push(Staged { job, hash, guess: None });
     }
 

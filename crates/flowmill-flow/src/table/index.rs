@@ -2,7 +2,10 @@
 //!
 //! A bucket holds twelve slots, a byte of each one's hash, and the number of entries that found the
 //! bucket full and went on to the next. A search ends at a bucket that nothing has passed, so
-//! removal leaves no tombstone and the index never needs rebuilding.
+//! removal leaves no tombstone.
+//!
+//! Room for a full table is reserved, and only as much is used as the flows need. Spread over all of
+//! it, they would cost a cache and a TLB miss for every packet.
 
 use std::ops::Range;
 
@@ -12,8 +15,9 @@ use flowmill_packet::simd::{positions, prefetch_at};
 use super::Slot;
 
 const WIDTH: usize = 12;
-/// Entries for each bucket in a full table.
+/// The most entries for each bucket.
 const LOAD: usize = 8;
+const FIRST_BUCKETS: usize = 1024;
 const LINE: usize = size_of::<Bucket>();
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -64,11 +68,21 @@ fn tag(hash: u64) -> u8 {
 impl Index {
     pub(super) fn new(capacity: usize, advise: impl Fn(Range<*const u8>)) -> Self {
         let buckets = capacity.div_ceil(LOAD).next_power_of_two();
-        let mut bytes = vec![0; (buckets + 1) * LINE];
+        let bytes = vec![0; (buckets + 1) * LINE];
         advise(bytes.as_ptr_range());
-        // Hashes reach every page soon, so they are faulted in now and not among the first packets.
-        bytes.iter_mut().step_by(4096).for_each(|byte| *byte = std::hint::black_box(0));
-        Self { first: bytes.as_ptr().align_offset(LINE) % LINE, bytes, mask: buckets - 1 }
+        Self { first: bytes.as_ptr().align_offset(LINE) % LINE, bytes, mask: buckets.min(FIRST_BUCKETS) - 1 }
+    }
+
+    /// The entries that fit before it must [`double`](Self::double).
+    #[inline]
+    pub(super) fn room(&self) -> usize {
+        (self.mask + 1) * LOAD
+    }
+
+    /// Takes twice the buckets, all empty. The room must be less than the capacity.
+    pub(super) fn double(&mut self) {
+        self.bytes[self.first..][..(self.mask + 1) * LINE].fill(0);
+        self.mask = self.mask * 2 + 1;
     }
 
     /// Where the bucket lies that is `step` buckets after the home of `hash`.

@@ -29,7 +29,7 @@ struct Entry<T> {
 
 /// Flows by key, each with a deadline.
 ///
-/// The index is built at the start. The entries are reserved then, and become resident as they are used.
+/// Its memory is reserved at the start, and becomes resident as it is used.
 /// Putting a deadline off, as most packets do, is one store: the timer comes up at the old time and is
 /// only then set again.
 pub struct FlowTable<T> {
@@ -46,8 +46,8 @@ pub struct FlowTable<T> {
 }
 
 impl<T: Keyed> FlowTable<T> {
-    /// The bytes that one flow takes in a full table: its entry, its timer and its share of the index.
-    pub const FLOW_BYTES: usize = size_of::<Entry<T>>() + 8 + 8;
+    /// The most bytes that one flow takes: its entry, its timer and its share of the index.
+    pub const FLOW_BYTES: usize = size_of::<Entry<T>>() + 8 + 16;
 
     /// A table for `capacity` flows, at least one. `advise` is shown the addresses of its large areas
     /// before they are touched.
@@ -139,6 +139,9 @@ impl<T: Keyed> FlowTable<T> {
                 slot
             }
             None => {
+                if self.entries.len() == self.index.room() {
+                    self.grow_index();
+                }
                 self.entries.push(entry);
                 self.wheel.grow();
                 self.entries.len() as Slot - 1
@@ -150,6 +153,15 @@ impl<T: Keyed> FlowTable<T> {
             self.wheel.prefetch(next);
         }
         slot
+    }
+
+    /// No slot may be free.
+    #[cold]
+    fn grow_index(&mut self) {
+        self.index.double();
+        for (slot, entry) in (0..).zip(&self.entries) {
+            self.index.insert(entry.value.key().hash(&self.seed), slot);
+        }
     }
 
     /// Removes the flow in `slot`. Its value stays in place until the slot is reused.

@@ -30,8 +30,10 @@ pub(super) fn header(bytes: &[u8]) -> Result<(usize, u64), Frame> {
     };
     let version = expect(0, BEGIN)?;
     let is_version = |byte: &&u8| byte.is_ascii_alphanumeric() || **byte == b'.';
-    let digits =
-        expect(version + bytes[version..].iter().take(MAX_VALUE).take_while(is_version).count(), b"\x019=")?;
+    let digits = match bytes[version..] {
+        [b'.', b'4', b'.', b'0'..=b'9', SOH, b'9', b'=', ..] => version + 7,
+        ref rest => expect(version + rest.iter().take(MAX_VALUE).take_while(is_version).count(), b"\x019=")?,
+    };
     let (mut at, mut len) = (digits, 0);
     loop {
         match *bytes.get(at).ok_or(more)? {

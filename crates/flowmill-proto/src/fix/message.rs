@@ -3,13 +3,13 @@
 use std::fmt;
 
 use flowmill_engine::{Fields, Message};
-use flowmill_packet::simd::positions;
+use flowmill_packet::simd::wide_positions;
 
 use super::frame::{SOH, TRAILER};
 use crate::text::{Span, decimal};
 
 /// The bytes that a vector scan takes at once.
-const BLOCK: usize = 16;
+const BLOCK: usize = 64;
 
 /// One `tag=value` pair, lent from its message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub struct FixField<'a> {
 /// A whole FIX message, from BeginString to CheckSum.
 #[derive(Clone, Default)]
 pub struct FixMessage {
-    /// The message, and then zeros up to a whole number of blocks.
+    /// The message, and then zeros, so that blocks and words can be read past its end.
     padded: Vec<u8>,
     len: usize,
     fields: Vec<(u32, Span)>,
@@ -45,58 +45,63 @@ fn data_tag(tag: u32) -> Option<u32> {
     }
 }
 
-/// The tag that `field` starts with, and where its value starts.
+/// The tag that `field` starts with, and where its value starts. Tags have up to seven digits, so
+/// one and its `=` are read as a word, without a branch for each byte.
 #[inline(always)]
 fn read_tag(field: &[u8]) -> Option<(u32, usize)> {
-    let mut tag = 0;
-    for (at, &byte) in field.iter().take(10).enumerate() {
-        match byte {
-            b'0'..=b'9' if at < 9 => tag = tag * 10 + u32::from(byte - b'0'),
-            b'=' if at > 0 => return Some((tag, at + 1)),
-            _ => break,
-        }
+    const EACH: u64 = u64::MAX / 0xFF;
+    let word = u64::from_le_bytes(*field.first_chunk()?) ^ (EACH * 0x30);
+    let not_digits = (word | ((word & (EACH * 0x7F)) + EACH * 0x76)) & (EACH * 0x80);
+    let digits = not_digits.trailing_zeros() / 8;
+    if !(1..8).contains(&digits) || (word >> (8 * digits)) as u8 != b'=' ^ 0x30 {
+        return None;
     }
-    None
+    // Neighbouring digits join into pairs, then fours, then the whole.
+    let word = word << (64 - 8 * digits);
+    let pairs = (word * 10 + (word >> 8)) & 0x00FF_00FF_00FF_00FF;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_FFFF_0000_FFFF;
+    Some(((fours as u32) * 10_000 + (fours >> 32) as u32, digits as usize + 1))
 }
 
 impl FixMessage {
     /// Indexes a message that framing has accepted.
-    #[inline]
+    #[inline(never)]
     pub(super) fn load(&mut self, message: &[u8]) {
-        self.len = message.len();
-        self.padded.clear();
-        self.padded.extend_from_slice(message);
-        self.padded.extend_from_slice(&[0; BLOCK]);
-        self.fields.clear();
-        let (body, trailer) = message.split_at(message.len() - TRAILER);
-        let sum = body.iter().fold(0u8, |sum, &byte| sum.wrapping_add(byte));
-        self.checksum_ok = decimal(&trailer[3..6]) == Some(sum.into());
+        let Self { padded, fields, .. } = self;
+        padded.clear();
+        padded.extend_from_slice(message);
+        padded.extend_from_slice(&[0; BLOCK + 8]);
+        fields.clear();
+        let (padded, body_len) = (&padded[..], message.len() - TRAILER);
+        let blocks = padded[..message.len().next_multiple_of(BLOCK)].as_chunks::<BLOCK>().0;
 
         // A delimiter before `skip_to` lies inside a data field.
-        let (mut start, mut skip_to) = (0, 0);
-        for (index, block) in self.padded.as_chunks::<BLOCK>().0.iter().enumerate() {
-            let mut delimiters = positions(block, SOH);
+        let (mut start, mut skip_to, mut sum) = (0, 0, 0u8);
+        for (index, block) in blocks.iter().enumerate() {
+            sum = block.iter().fold(sum, |sum, &byte| sum.wrapping_add(byte));
+            let mut delimiters = wide_positions(block, SOH);
             while delimiters != 0 {
                 let end = index * BLOCK + delimiters.trailing_zeros() as usize;
                 delimiters &= delimiters - 1;
                 if end < skip_to {
                     continue;
-                }
-                match (read_tag(&message[start..end]), self.fields.last_mut()) {
-                    (Some((tag, value)), _) => {
-                        self.fields.push((tag, Span::new(start + value, end)));
-                        if let Some(data) = data_tag(tag) {
-                            skip_to =
-                                data_end(body, data, end + 1, &message[start + value..end]).unwrap_or(0);
-                        }
+                } else if let Some((tag, value)) = read_tag(&padded[start..]) {
+                    fields.push((tag, Span::new(start + value, end)));
+                    if let Some(data) = data_tag(tag) {
+                        skip_to = data_end(padded, data, end + 1, &padded[start + value..end])
+                            .filter(|&end| end < body_len)
+                            .unwrap_or(0);
                     }
+                } else if let Some((_, span)) = fields.last_mut() {
                     // No field starts so: the last one is a data field that only its venue defines.
-                    (None, Some((_, span))) => span.end = end as u32,
-                    (None, None) => {}
+                    span.end = end as u32;
                 }
                 start = end + 1;
             }
         }
+        let trailer = &message[body_len..][..TRAILER];
+        let sum = trailer.iter().fold(sum, |sum, &byte| sum.wrapping_sub(byte));
+        (self.len, self.checksum_ok) = (message.len(), decimal(&trailer[3..6]) == Some(sum.into()));
     }
 
     /// The message as it was sent.
@@ -153,10 +158,10 @@ impl FixMessage {
 
 /// Where the data field with `tag` ends, if it starts at `start` and `len` leads to a delimiter.
 #[cold]
-fn data_end(body: &[u8], tag: u32, start: usize, len: &[u8]) -> Option<usize> {
-    let (_, value) = read_tag(body.get(start..)?).filter(|found| found.0 == tag)?;
+fn data_end(message: &[u8], tag: u32, start: usize, len: &[u8]) -> Option<usize> {
+    let (_, value) = read_tag(message.get(start..)?).filter(|found| found.0 == tag)?;
     let end = (start + value).checked_add(decimal(len)?.try_into().ok()?)?;
-    (body.get(end) == Some(&SOH)).then_some(end)
+    (message.get(end) == Some(&SOH)).then_some(end)
 }
 
 impl Message for FixMessage {

@@ -1,7 +1,7 @@
 //! The head of a request or response: its bytes, and where its parts lie in them.
 
 use flowmill_engine::Direction;
-use flowmill_packet::simd::prefetch_range;
+use flowmill_packet::simd::{find, prefetch_range};
 use memchr::{memchr, memchr_iter};
 
 use super::start_line::{self, Parts};
@@ -9,6 +9,9 @@ use crate::text::{Span, decimal, strip_caseless};
 
 /// The most bytes in a head, with its trailers. Servers commonly refuse an eighth of this.
 pub(super) const MAX_HEAD: usize = 512 << 10;
+
+/// The room that a head starts with.
+const USUAL_HEAD: usize = 256;
 
 /// The headers that framing and the event log need, which are found as the head is read.
 #[derive(Clone, Copy)]
@@ -37,17 +40,15 @@ impl Index {
     /// Takes a header line that lies at `offset`.
     #[inline(always)]
     fn add(&mut self, line: &[u8], offset: usize) {
-        let named = |name: &[u8], known: Known| {
-            Some((known, strip_caseless(line, name)?.trim_ascii_start().strip_prefix(b":")?))
-        };
         let found = match line[0] | 0x20 {
-            b'h' => named(b"host", Known::Host),
-            b'u' => named(b"user-agent", Known::UserAgent).or_else(|| named(b"upgrade", Known::Upgrade)),
-            b'r' => named(b"referer", Known::Referer),
-            b'c' => named(b"content-length", Known::ContentLength)
-                .or_else(|| named(b"content-type", Known::ContentType)),
-            b't' => named(b"transfer-encoding", Known::TransferEncoding),
-            b'e' => named(b"expect", Known::Expect),
+            b'h' => named(line, b"host", Known::Host),
+            b'u' => named(line, b"user-agent", Known::UserAgent)
+                .or_else(|| named(line, b"upgrade", Known::Upgrade)),
+            b'r' => named(line, b"referer", Known::Referer),
+            b'c' => named(line, b"content-length", Known::ContentLength)
+                .or_else(|| named(line, b"content-type", Known::ContentType)),
+            b't' => named(line, b"transfer-encoding", Known::TransferEncoding),
+            b'e' => named(line, b"expect", Known::Expect),
             _ if matches!(line[0], b' ' | b'\t') => {
                 self.last.inspect(|&known| self.known[known as usize].end = (offset + line.len()) as u32);
                 return;
@@ -70,6 +71,12 @@ impl Index {
             self.last = Some(known);
         }
     }
+}
+
+/// The value in a header `line`, if its name is `name`.
+#[inline(always)]
+fn named<'a>(line: &'a [u8], name: &[u8], known: Known) -> Option<(Known, &'a [u8])> {
+    Some((known, strip_caseless(line, name)?.trim_ascii_start().strip_prefix(b":")?))
 }
 
 /// What a read has come to.
@@ -137,7 +144,8 @@ impl Head {
                 stray(bytes.drain(..len).as_slice());
             }
         };
-        let end = memchr(b'\n', bytes).map(|end| end + 1);
+        let end = find(bytes, b'\n').map(|end| end + 1);
+        self.bytes.reserve(USUAL_HEAD.saturating_sub(self.bytes.len()));
         self.bytes.extend_from_slice(bytes.split_off(..end.unwrap_or(bytes.len())).unwrap_or_default());
         // Only the end of an endless line is kept. It is trimmed rarely, to keep the work linear.
         let (len, is_too_long) = (self.bytes.len(), self.bytes.len() > MAX_HEAD);
@@ -165,7 +173,9 @@ impl Head {
         let base = self.bytes.len();
         let allowed = &bytes[..bytes.len().min(MAX_HEAD.saturating_sub(base))];
         let (mut taken, mut copied, mut progress) = (allowed.len(), 0, Progress::Hungry);
-        for end in memchr_iter(b'\n', allowed) {
+        let mut searched = 0;
+        while let Some(end) = find(&allowed[searched..], b'\n').map(|end| searched + end) {
+            searched = end + 1;
             let start = std::mem::replace(&mut self.line, (base + end + 1) as u32) as usize;
             let line = match start.checked_sub(base) {
                 Some(start) => &allowed[start..end],

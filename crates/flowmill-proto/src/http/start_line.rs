@@ -1,6 +1,7 @@
 //! Request lines and status lines (RFC 9112, 3 and 4): recognising, splitting and finding them.
 
 use flowmill_engine::{Direction, Probe, Signature};
+use flowmill_packet::simd;
 use memchr::{memchr, memmem};
 
 use crate::text::{Span, strip_caseless};
@@ -37,7 +38,7 @@ pub(super) fn probe(bytes: &[u8]) -> Probe {
         _ => return Probe::No,
     }
     let is_known = || METHODS.iter().any(|known| known.as_bytes() == method);
-    match memchr(b'\n', bytes) {
+    match simd::find(bytes, b'\n') {
         end if end.unwrap_or(bytes.len()) >= LONG_LINE && is_known() && is_http_target(&rest[1..]) => {
             Probe::FromClient
         }
@@ -59,8 +60,17 @@ fn is_http_target(target: &[u8]) -> bool {
 
 #[inline]
 fn method_len(line: &[u8]) -> usize {
-    let is_token = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_.!#$%&'*+^`|~".contains(byte);
-    line.iter().take(MAX_METHOD).take_while(is_token).count()
+    /// RFC 9110, 5.6.2.
+    const IS_TOKEN: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], b'!');
+        while byte <= b'~' {
+            table[byte as usize] =
+                !matches!(byte, b'"' | b'(' | b')' | b',' | b'/' | b':'..=b'@' | b'['..=b']' | b'{' | b'}');
+            byte += 1;
+        }
+        table
+    };
+    line.iter().take(MAX_METHOD).take_while(|&&byte| IS_TOKEN[usize::from(byte)]).count()
 }
 
 #[inline]

@@ -9,6 +9,9 @@ use super::framing::Framing;
 use super::head::Head;
 use super::queue::Queue;
 
+/// A segment of this length seldom ends a message.
+const FULL_SEGMENT: usize = 1200;
+
 /// Heads that keep their buffers, apart by direction because requests are the longer.
 #[derive(Default)]
 #[allow(clippy::vec_box, reason = "the boxes move to and from flows")]
@@ -99,13 +102,16 @@ impl HttpState {
     #[inline]
     pub(super) fn prefetch(&self, upcoming: Upcoming) {
         let half = &self.halves[upcoming.direction];
-        if let Phase::Body(Framing::Length(left)) = half.phase
-            && left > upcoming.len as u64
-        {
+        let may_end_message = match half.phase {
+            Phase::Body(Framing::Length(left)) => left <= upcoming.len as u64,
+            Phase::Body(_) => upcoming.len < FULL_SEGMENT,
+            _ => true,
+        };
+        if !may_end_message {
             return;
         }
-        let heads =
-            self.exchanges.front().map_or([None; 2], |first| [ToServer, ToClient].map(|d| first.head(d)));
+        let answered = self.exchanges.front().filter(|_| upcoming.direction == ToClient);
+        let heads = Direction::BOTH.map(|direction| answered?.head(direction));
         if upcoming.is_near {
             half.head.iter().for_each(|head| head.prefetch_end(upcoming.len));
             heads.into_iter().flatten().for_each(Head::prefetch_start);
