@@ -25,14 +25,13 @@ impl FileMap {
         &self.0
     }
 
-    /// Maps the pages of `range` in one call. That spares the faults, and a prefetch reaches only mapped pages.
+    /// Has the pages of `range` mapped, since a prefetch reaches no others.
     pub(crate) fn populate(&self, range: Range<usize>) {
-        let len = range.end.min(self.0.len()).saturating_sub(range.start);
-        #[cfg(target_os = "linux")]
-        if len > 0 {
-            let _ = self.0.advise_range(memmap2::Advice::PopulateRead, range.start, len);
-        }
-        let _ = len;
+        /// How much Linux maps around a fault.
+        const STRETCH: usize = 64 << 10;
+        std::hint::black_box(
+            range.step_by(STRETCH).filter_map(|at| self.0.get(at)).fold(0, |sum, byte| sum | byte),
+        );
     }
 
     /// Takes `range` out of the process's resident memory. It stays readable.

@@ -62,16 +62,60 @@ pub fn wide_positions<const N: usize>(block: &[u8; N], byte: u8) -> u64 {
     vectors.fold(0, |mask, (index, vector)| mask | u64::from(positions(vector, byte)) << (16 * index))
 }
 
-/// Where `byte` first occurs. Over a line of text this beats a library's search, which must be called.
-#[inline(always)]
-pub fn find(bytes: &[u8], byte: u8) -> Option<usize> {
-    let (blocks, tail) = bytes.as_chunks::<32>();
-    let in_block = |start: usize, mask: u64| (mask != 0).then(|| start + mask.trailing_zeros() as usize);
-    let mut masks = blocks.iter().map(|block| wide_positions(block, byte)).enumerate();
-    masks.find_map(|(index, mask)| in_block(index * 32, mask)).or_else(|| match bytes.last_chunk::<32>() {
-        Some(last) => in_block(bytes.len() - 32, wide_positions(last, byte)),
-        None => tail.iter().position(|&other| other == byte),
-    })
+/// The offsets of a byte, found 64 at a time. Over lines of text this beats a call of a search for each.
+pub struct Finder<'a> {
+    bytes: &'a [u8],
+    byte: u8,
+    /// The end of the block whose remaining offsets are in `mask`.
+    end: usize,
+    mask: u64,
+}
+
+impl<'a> Finder<'a> {
+    /// Looks for `byte` in `bytes`.
+    #[inline(always)]
+    pub fn new(bytes: &'a [u8], byte: u8) -> Self {
+        Self { bytes, byte, end: 0, mask: 0 }
+    }
+
+    /// The mask for the last `len` bytes, which are from 1 to 63.
+    #[inline(never)]
+    fn tail(bytes: &[u8], len: usize, byte: u8) -> u64 {
+        let rest = &bytes[bytes.len() - len..];
+        match (
+            bytes.last_chunk::<64>(),
+            rest.first_chunk::<32>().zip(rest.last_chunk::<32>()),
+            rest.first_chunk().zip(rest.last_chunk()),
+        ) {
+            (Some(last), ..) => wide_positions(last, byte) >> (64 - len),
+            (_, Some((first, last)), _) => {
+                wide_positions(first, byte) | wide_positions(last, byte) << (len - 32)
+            }
+            (.., Some((first, last))) => {
+                (positions(first, byte) | positions(last, byte) << (len - 16)).into()
+            }
+            _ => rest.iter().rev().fold(0, |mask, &other| mask << 1 | u64::from(other == byte)),
+        }
+    }
+}
+
+impl Iterator for Finder<'_> {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        while self.mask == 0 {
+            let rest = self.bytes.get(self.end..).filter(|rest| !rest.is_empty())?;
+            self.mask = match rest.first_chunk::<64>() {
+                Some(block) => wide_positions(block, self.byte),
+                None => Self::tail(self.bytes, rest.len(), self.byte),
+            };
+            self.end += 64;
+        }
+        let found = self.end - 64 + self.mask.trailing_zeros() as usize;
+        self.mask &= self.mask - 1;
+        Some(found)
+    }
 }
 
 #[cfg(any(test, not(target_arch = "x86_64")))]
@@ -84,12 +128,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_first_occurrence_is_found_at_every_place_and_length() {
-        for len in 0..100 {
-            assert_eq!(find(&vec![0; len], 1), None);
-            for first in 0..len {
-                assert_eq!(find(&[vec![0; first], vec![1; len - first]].concat(), 1), Some(first));
-            }
+    fn every_occurrence_is_found_at_every_length() {
+        for (len, period) in (0..200).flat_map(|len| [1, 7, 90].map(|period| (len, period))) {
+            let bytes: Vec<u8> = (0..len).map(|at| u8::from((len - at) % period == 1 % period)).collect();
+            assert!(Finder::new(&bytes, 1).eq((0..len).filter(|&at| bytes[at] == 1)), "{len} {period}");
         }
     }
 

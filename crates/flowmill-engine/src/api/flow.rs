@@ -7,6 +7,8 @@ use std::ops::{Index, IndexMut};
 use flowmill_packet::tcp_flags::{ACK, SYN};
 use flowmill_packet::{FlowKey, HashSeed, Headers, Side, Timestamp, Transport};
 
+use crate::stages::front::Job;
+
 /// Which way a packet goes. It indexes an array of two, such as a module's state for each direction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Direction {
@@ -146,6 +148,15 @@ impl Flow {
             protocol: None,
             original_protocol: None,
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn count(&mut self, job: &Job) {
+        let sender = job.headers.sender as usize;
+        self.packets[sender] += u64::from(job.packets);
+        self.bytes[sender] += u64::from(job.wire_len);
+        self.tcp_flags[sender] |= job.headers.flags;
+        self.last_seen = self.last_seen.max(job.time);
     }
 
     #[inline]

@@ -98,9 +98,11 @@ pub trait Parser: Send + 'static {
         false
     }
 
-    /// May start loading what `state` points to.
+    /// May start loading what `state` points to. Returns whether it wants the second announcement.
     #[doc(hidden)]
-    fn prefetch(&self, state: &Self::State, upcoming: Upcoming) {}
+    fn prefetch(&self, state: &Self::State, upcoming: Upcoming) -> bool {
+        false
+    }
 }
 
 /// Payload that a parser will most likely get within a few packets. It is announced twice.

@@ -5,6 +5,7 @@ use flowmill_packet::{Side, Transport};
 
 use super::chain::Chain;
 use super::identify::{Identifier, Search};
+use super::lookahead::Expected;
 use super::parsers::{AnyParser, Call, Handle, Next, Replay, Session};
 use crate::{Direction, Error, Flow, Probe, Report, Upcoming};
 
@@ -73,10 +74,10 @@ impl App {
         self.mode == Mode::Parsing
     }
 
-    /// Whether a parser keeps anything for the flow.
+    /// The parser, and the handle of what that keeps for the flow.
     #[inline(always)]
-    pub(crate) fn has_state(&self) -> bool {
-        self.is_parsing() & (self.handle != 0)
+    pub(crate) fn state(&self) -> (u8, Handle) {
+        (self.parser, self.handle * u32::from(self.is_parsing()))
     }
 }
 
@@ -116,10 +117,8 @@ impl AppLayer {
     }
 
     #[inline(always)]
-    pub(crate) fn prefetch(&self, app: &App, upcoming: Option<Upcoming>) {
-        if app.has_state() {
-            self.parsers[usize::from(app.parser)].prefetch(app.handle, upcoming);
-        }
+    pub(super) fn prefetch(&self, expected: &Expected, upcoming: Option<Upcoming>) -> bool {
+        self.parsers[usize::from(expected.parser)].prefetch(expected.handle, upcoming)
     }
 
     /// Tries to identify an undecided flow, which may correct its client. If that succeeds, the result
@@ -353,7 +352,7 @@ impl AppLayer {
     /// Lets the parser emit what is unfinished, and frees what the flow holds.
     #[inline]
     pub(crate) fn finish(&mut self, subject: &mut Subject<'_>) {
-        if subject.app.has_state() {
+        if subject.app.handle != 0 && subject.app.is_parsing() {
             self.invoke(subject, subject.flow.client, Call::Finish);
         }
         self.forget_held(subject.app, Side::Low);

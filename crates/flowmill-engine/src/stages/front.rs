@@ -3,6 +3,7 @@
 //! It runs before a packet's pipeline is known, since only a whole datagram has ports.
 
 use flowmill_capture::Record;
+use flowmill_flow::tcp::Segment;
 use flowmill_flow::{DatagramId, Defragmented, Defragmenter, Tick};
 use flowmill_packet::{Decoded, Decoder, Fragment, Headers, LinkType, Skip, Timestamp, checksum};
 
@@ -28,6 +29,14 @@ impl Job {
     #[inline(always)]
     pub(crate) fn frame<'a>(&self, block: &'a [u8]) -> &'a [u8] {
         &block[self.offset..][..self.len as usize]
+    }
+
+    /// Only its payload means anything for other transports than TCP.
+    #[inline(always)]
+    pub(crate) fn segment<'a>(&self, block: &'a [u8]) -> Segment<'a> {
+        let Headers { sender, seq, ack, flags, missing, payload, end, .. } = self.headers;
+        let payload = &block[self.offset + payload as usize..self.offset + end as usize];
+        Segment { sender, seq, ack, flags, payload, missing }
     }
 }
 

@@ -25,6 +25,12 @@ impl Inspector<'_> {
         self.subject.chain.call(audience, event, self.subject.flow, self.subject.slot);
     }
 
+    /// Makes a record of what the modules have written.
+    #[inline(always)]
+    pub(super) fn cut_output(&mut self) {
+        self.subject.chain.shared.output.cut(self.key);
+    }
+
     #[inline(always)]
     pub(super) fn push_to_matcher(&mut self, sender: Side, offset: u64, piece: Piece<'_>) {
         let Subject { flow, slot, chain, .. } = &mut self.subject;
@@ -73,7 +79,7 @@ impl Inspector<'_> {
 }
 
 impl Sink for Inspector<'_> {
-    #[inline]
+    #[inline(always)]
     fn data(&mut self, sender: Side, offset: u64, bytes: &[u8]) {
         self.payload(sender, offset, bytes, false);
     }

@@ -13,72 +13,92 @@ use flowmill_packet::tcp_flags::{FIN, RST};
 use super::app::AppLayer;
 use super::front::Job;
 use super::worker::Tracked;
-use crate::Upcoming;
+use crate::{Direction, Upcoming};
 
 /// The packets between two steps, which should take about as long as a load from memory.
 const STEP: usize = 4;
 /// How many packets ahead the first step is.
 pub(super) const DEPTH: usize = 5 * STEP;
+
 /// A packet and its flow's hash.
 #[derive(Clone, Copy)]
 pub(super) struct Staged {
     pub job: Job,
     pub hash: u64,
-    /// Its flow, most likely. Later only if that has a parser's state that the packet will reach.
-    pub guess: Option<Slot>,
+    /// Its flow, most likely, or else any number.
+    pub guess: Slot,
 }
 
-/// Takes the first step for `batch[newest]`, and the later ones for the packets before it.
-#[inline(always)]
-pub(super) fn step(batch: &mut [Staged], newest: usize, table: &FlowTable<Tracked>, layer: &AppLayer) {
-    let behind = |steps: usize| newest.wrapping_sub(steps * STEP);
-    if let Some(staged) = batch.get(newest) {
-        table.prefetch_index(staged.hash);
-    }
-    if let Some(staged) = batch.get_mut(behind(1)) {
-        staged.guess = table.guess(staged.hash);
-    }
-    if let Some(staged) = batch.get_mut(behind(2))
-        && let Some(slot) = staged.guess
-    {
-        let (Tracked { flow, app, .. }, headers) = (&table[slot], &staged.job.headers);
-        table
-            .prefetch_timer(slot, (flow.tcp_flags[0] | flow.tcp_flags[1] | headers.flags) & (FIN | RST) != 0);
-        if app.has_state() & (headers.payload < headers.end) {
-            layer.prefetch(app, None);
-        } else {
-            staged.guess = None;
-        }
-    }
-    for (steps, is_near) in [(3, false), (4, true)] {
-        if let Some(&Staged { guess: Some(slot), job: Job { ref headers, .. }, .. }) =
-            batch.get(behind(steps))
-        {
-            let Tracked { flow, app, .. } = &table[slot];
-            let (direction, len) = (flow.direction(headers.sender), (headers.end - headers.payload) as usize);
-            layer.prefetch(app, Some(Upcoming { direction, len, is_near }));
-        }
-    }
+/// Payload that a parser with a state will most likely get.
+#[derive(Clone, Copy)]
+pub(super) struct Expected {
+    pub handle: u32,
+    pub parser: u8,
+    direction: Direction,
+    len: u16,
 }
 
-/// Asks for as many bytes after a batch as the batch spans, in equal parts.
-pub(super) struct ReadAhead {
+/// How far the loading for one batch has come.
+pub(super) struct Lookahead {
+    /// For the packets between the third step and the last, by their index. Most have no handle.
+    expected: [Expected; 4 * STEP],
+    /// The next byte of the capture to ask for, and how many go with each packet.
     at: usize,
     part: usize,
 }
 
-impl ReadAhead {
+impl Lookahead {
+    /// As many bytes after the batch will be asked for as it spans.
     #[inline]
     pub(super) fn new(batch: &[Staged]) -> Self {
-        let (Some(first), Some(last)) = (batch.first(), batch.last()) else { return Self { at: 0, part: 0 } };
-        let at = last.job.offset + last.job.len as usize;
-        let part = at.saturating_sub(first.job.offset).div_ceil(batch.len());
-        Self { at, part: if batch.len() > 1 && part <= SPARSE { part } else { 0 } }
+        let [start, at] =
+            [batch.first(), batch.last()].map(|staged| staged.map_or(0, |staged| staged.job.offset));
+        let part = at.saturating_sub(start).div_ceil(batch.len().max(1));
+        let expected = [Expected { handle: 0, parser: 0, direction: Direction::ToServer, len: 0 }; _];
+        Self { expected, at, part: if part <= SPARSE { part } else { 0 } }
     }
 
+    /// Takes the first step for `batch[newest]`, and the later ones for the packets before it.
     #[inline(always)]
-    pub(super) fn step(&mut self, block: &[u8]) {
-        prefetch_range(block, self.at..self.at + self.part);
-        self.at += self.part;
+    pub(super) fn step(
+        &mut self,
+        batch: &mut [Staged],
+        newest: usize,
+        block: &[u8],
+        table: &FlowTable<Tracked>,
+        layer: &AppLayer,
+    ) {
+        let behind = |steps: usize| newest.wrapping_sub(steps * STEP);
+        if let Some(staged) = batch.get(newest) {
+            table.prefetch_index(staged.hash);
+            prefetch_range(block, self.at..self.at + self.part);
+            self.at += self.part;
+        }
+        if let Some(staged) = batch.get_mut(behind(1)) {
+            staged.guess = table.guess(staged.hash);
+        }
+        let expected = &mut self.expected[behind(2) % (4 * STEP)];
+        expected.handle = 0;
+        if let Some(Staged { job: Job { headers, .. }, guess, .. }) = batch.get(behind(2))
+            && let Some(Tracked { flow, app, .. }) = table.peek(*guess)
+        {
+            table.prefetch_timer(
+                *guess,
+                (flow.tcp_flags[0] | flow.tcp_flags[1] | headers.flags) & (FIN | RST) != 0,
+            );
+            let ((parser, handle), len) = (app.state(), headers.end - headers.payload);
+            if handle.min(len) != 0 {
+                *expected =
+                    Expected { handle, parser, direction: flow.direction(headers.sender), len: len as u16 };
+                layer.prefetch(expected, None);
+            }
+        }
+        for (steps, is_near) in [(3, false), (4, true)] {
+            let expected = &mut self.expected[behind(steps) % (4 * STEP)];
+            let upcoming = Upcoming { direction: expected.direction, len: expected.len.into(), is_near };
+            if expected.handle != 0 && !layer.prefetch(expected, Some(upcoming)) {
+                expected.handle = 0;
+            }
+        }
     }
 }

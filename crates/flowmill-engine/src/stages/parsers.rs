@@ -88,8 +88,8 @@ pub(crate) trait AnyParser: Send {
     fn message_type(&self) -> TypeId;
     fn signatures(&self) -> Vec<Signature>;
     fn probe(&self, bytes: &[u8]) -> Probe;
-    /// Starts loading the state, or with `upcoming` what that points to.
-    fn prefetch(&self, handle: Handle, upcoming: Option<Upcoming>);
+    /// Starts loading the state, or with `upcoming` what that points to. Returns whether there is more.
+    fn prefetch(&self, handle: Handle, upcoming: Option<Upcoming>) -> bool;
     /// After `Call::Finish` the handle is zero.
     fn call(&mut self, call: Call<'_>, handle: &mut Handle, session: Session<'_>);
 }
@@ -122,9 +122,13 @@ impl<P: Parser> AnyParser for Pooled<P> {
         self.parser.probe(bytes)
     }
 
-    fn prefetch(&self, handle: Handle, upcoming: Option<Upcoming>) {
+    fn prefetch(&self, handle: Handle, upcoming: Option<Upcoming>) -> bool {
         let state = &self.states[handle - 1];
-        upcoming.map_or_else(|| prefetch(state), |upcoming| self.parser.prefetch(state, upcoming));
+        let Some(upcoming) = upcoming else {
+            prefetch(state);
+            return true;
+        };
+        self.parser.prefetch(state, upcoming)
     }
 
     fn call(&mut self, call: Call<'_>, handle: &mut Handle, session: Session<'_>) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flowmill_capture::prefer_huge_pages;
-use flowmill_flow::tcp::{Connection, Phase, Reassembler, Segment};
+use flowmill_flow::tcp::{Connection, Phase, Reassembler, Sink};
 use flowmill_flow::{FlowTable, Keyed, Slot, Tick};
 use flowmill_packet::{FlowKey, HashSeed, Side, Timestamp, Transport};
 
@@ -11,7 +11,7 @@ use super::app::{App, AppLayer, Subject};
 use super::chain::{Chain, Event};
 use super::front::{Intake, Job};
 use super::inspect::Inspector;
-use super::lookahead::{self, ReadAhead, Staged};
+use super::lookahead::{self, Lookahead, Staged};
 use super::matching::Piece;
 use super::output::{Key, Output, Step};
 use crate::api::flow::mark;
@@ -73,7 +73,11 @@ pub(crate) struct Worker<O> {
     layer: AppLayer,
     chain: Chain,
     timeouts: Timeouts,
+    /// When an established TCP flow expires that has a packet now.
+    steady_until: Tick,
     needs_payload: bool,
+    /// Whether that is all that modules need, and no verdict waits for matches.
+    reads_only_payload: bool,
     dumps: bool,
     staged: Vec<Staged>,
     /// Packets of the present block whose verdicts wait for matches. No two are of one flow.
@@ -109,7 +113,11 @@ impl<O: Outlet> Worker<O> {
                 linger: ticks(limits.linger),
                 datagram: ticks(limits.datagram_timeout),
             },
+            steady_until: ticks(limits.tcp_timeout),
             needs_payload: chain.needs_payload(),
+            reads_only_payload: chain.needs_payload()
+                && chain.packets.is_empty()
+                && chain.matching.as_ref().is_none_or(|matching| !matching.decides),
             chain,
             dumps,
             staged: Vec::new(),
@@ -127,14 +135,16 @@ impl<O: Outlet> Worker<O> {
     #[inline(never)]
     pub(crate) fn run_staged(&mut self, block: &[u8]) {
         let mut batch = std::mem::take(&mut self.staged);
-        let mut read_ahead = ReadAhead::new(&batch);
-        // A lone packet has nothing to overlap with.
-        let depth = if batch.len() > 1 { lookahead::DEPTH } else { 0 };
-        for newest in 0..batch.len() + depth {
-            lookahead::step(&mut batch, newest, &self.table, &self.layer);
-            if let Some(staged) = batch.get(newest.wrapping_sub(depth)) {
-                read_ahead.step(block);
-                self.process(staged, block);
+        if let [lone] = &mut batch[..] {
+            lone.guess = self.table.guess(lone.hash);
+            self.process(lone, block);
+        } else if !batch.is_empty() {
+            let mut lookahead = Lookahead::new(&batch);
+            for newest in 0..batch.len() + lookahead::DEPTH {
+                lookahead.step(&mut batch, newest, block, &self.table, &self.layer);
+                if let Some(staged) = batch.get(newest.wrapping_sub(lookahead::DEPTH)) {
+                    self.process(staged, block);
+                }
             }
         }
         if !self.held.is_empty() {
@@ -146,11 +156,40 @@ impl<O: Outlet> Worker<O> {
 
     #[inline(always)]
     fn process(&mut self, staged: &Staged, block: &[u8]) {
-        let (job, headers) = (&staged.job, &staged.job.headers);
-        let (frame, sender, transport) = (job.frame(block), headers.sender, headers.key.transport());
-        let (seq, ack, flags, missing) = (headers.seq, headers.ack, headers.flags, headers.missing);
-        let segment = Segment { sender, seq, ack, flags, payload: headers.payload(frame), missing };
-        let (slot, is_new) = match self.table.find(staged.hash, &headers.key) {
+        let Some((tracked, deadline)) = self.table.confirm(staged.guess, &staged.job.headers.key) else {
+            return self.process_any(staged, self.table.find(staged.hash, &staged.job.headers.key), block);
+        };
+        // Most packets carry on an established connection that no verdict has touched or waits for.
+        let (job, segment) = (&staged.job, staged.job.segment(block));
+        if self.reads_only_payload
+            && tracked.flow.marks & (mark::DROPPED | mark::BYPASSED | mark::DUMPED) == 0
+            && let Some(offset) = self.reassembler.add_steady(&mut tracked.tcp, &segment)
+        {
+            tracked.flow.count(job);
+            (tracked.expires, *deadline) = (self.steady_until, self.steady_until);
+            if !segment.payload.is_empty() {
+                self.inspect_steady(staged, offset, segment.payload, block);
+            }
+        } else {
+            self.process_any(staged, Some(staged.guess), block);
+        }
+    }
+
+    #[inline(never)]
+    fn inspect_steady(&mut self, staged: &Staged, offset: u64, bytes: &[u8], block: &[u8]) {
+        let (job, slot) = (&staged.job, staged.guess);
+        let (_, _, mut inspector) = self.open(slot, Key::packet(job.number), Some(job.time));
+        inspector.data(job.headers.sender, offset, bytes);
+        inspector.cut_output();
+        self.release(job, slot, block);
+        self.submit_if_full();
+    }
+
+    #[inline(never)]
+    fn process_any(&mut self, staged: &Staged, found: Option<Slot>, block: &[u8]) {
+        let (job, headers, segment) = (&staged.job, &staged.job.headers, staged.job.segment(block));
+        let (sender, transport) = (headers.sender, headers.key.transport());
+        let (slot, is_new) = match found {
             Some(slot) if !self.table[slot].tcp.is_replaced_by(&segment) => (slot, false),
             replaced => (self.start_flow(staged, replaced, block), true),
         };
@@ -161,16 +200,19 @@ impl<O: Outlet> Worker<O> {
         let (now, needs_payload) = (self.table.now(), self.needs_payload);
         let (tcp, reassembler, mut inspector) = self.open(slot, Key::packet(job.number), Some(job.time));
         let flow = &mut *inspector.subject.flow;
-        flow.packets[sender as usize] += u64::from(job.packets);
-        flow.bytes[sender as usize] += u64::from(job.wire_len);
-        flow.tcp_flags[sender as usize] |= flags;
-        flow.last_seen = flow.last_seen.max(job.time);
+        flow.count(job);
         if is_new {
             inspector.subject.chain.start_flow(flow, slot);
         }
         if !inspector.subject.chain.packets.is_empty() {
             let direction = inspector.subject.flow.direction(sender);
-            let packet = Packet { frame, headers, direction, link: job.link, wire_len: job.wire_len };
+            let packet = Packet {
+                frame: job.frame(block),
+                headers,
+                direction,
+                link: job.link,
+                wire_len: job.wire_len,
+            };
             inspector.call(inspector.subject.chain.packets, Event::Packet(&packet));
         }
         let marks = inspector.subject.flow.marks;
@@ -188,14 +230,18 @@ impl<O: Outlet> Worker<O> {
             }
             _ => {}
         }
-        let key = inspector.key;
-        self.chain.shared.output.cut(key);
+        inspector.cut_output();
         self.renew(slot);
 
         match &self.chain.matching {
             Some(matching) if matching.decides && self.awaits_matches(slot) => self.held.push((*job, slot)),
             _ => self.release(job, slot, block),
         }
+        self.submit_if_full();
+    }
+
+    #[inline(always)]
+    fn submit_if_full(&mut self) {
         if self.chain.matching.as_ref().is_some_and(|matching| matching.is_full()) {
             self.chain.collect_matches(&mut self.table, false);
         }
@@ -308,8 +354,7 @@ impl<O: Outlet> Worker<O> {
     fn wake(&mut self, slot: Slot, now: Tick, moment: Key) {
         let (tcp, reassembler, mut inspector) = self.open(slot, moment, None);
         reassembler.resume(tcp, now, &mut inspector);
-        let key = inspector.key;
-        self.chain.shared.output.cut(key);
+        inspector.cut_output();
         self.schedule(slot);
     }
 
@@ -431,7 +476,7 @@ impl<O: Outlet> Intake for Worker<O> {
     #[inline(always)]
     fn packet(&mut self, job: Job) {
         let hash = self.table.hash(&job.headers.key);
-        self.staged.push(Staged { job, hash, guess: None });
+        self.staged.push(Staged { job, hash, guess: 0 });
     }
 
     fn datagram(&mut self, block: &[u8], job: Job, frame: &[u8]) {
@@ -445,6 +490,7 @@ impl<O: Outlet> Intake for Worker<O> {
         self.chain.tick(Timestamp::from_secs(now));
         self.chain.shared.output.cut(Key::before(number));
         self.table.advance(now, &mut self.due);
+        self.steady_until = now + self.timeouts.tcp;
         self.attend(Key::before(number), EndReason::Timeout);
     }
 }

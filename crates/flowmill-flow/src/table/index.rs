@@ -107,10 +107,16 @@ impl Index {
         prefetch_at(&self.bytes, self.offset(hash, 0));
     }
 
-    /// The slot that `hash` most likely means, judged by its home bucket alone.
+    /// The slot that `hash` most likely means, judged by its home bucket alone, or else slot 0.
     #[inline(always)]
-    pub(super) fn guess(&self, hash: u64) -> Option<Slot> {
-        self.bucket(hash, 0).find(tag(hash), |_| true).map(|(_, slot)| slot)
+    pub(super) fn guess(&self, hash: u64) -> Slot {
+        let bucket = self.bucket(hash, 0);
+        let place = positions(&bucket.control, tag(hash)).trailing_zeros() as usize;
+        std::hint::select_unpredictable(
+            place < WIDTH,
+            Slot::from_ne_bytes(bucket.slots[place.min(WIDTH - 1)]),
+            0,
+        )
     }
 
     #[inline(always)]

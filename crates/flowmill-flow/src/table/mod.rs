@@ -21,6 +21,9 @@ pub trait Keyed {
     fn key(&self) -> &FlowKey;
 }
 
+/// The deadline of a slot without a flow.
+const FREE: Tick = 0;
+
 #[repr(C, align(64))]
 struct Entry<T> {
     deadline: Tick,
@@ -104,10 +107,26 @@ impl<T: Keyed> FlowTable<T> {
         self.index.prefetch(hash);
     }
 
-    /// The second step: the slot that the hash probably means, which starts loading.
+    /// The second step: the slot that the hash probably means, which starts loading. It may be any number.
     #[inline(always)]
-    pub fn guess(&self, hash: u64) -> Option<Slot> {
-        self.index.guess(hash).inspect(|&slot| self.prefetch(slot))
+    pub fn guess(&self, hash: u64) -> Slot {
+        let slot = self.index.guess(hash);
+        self.entries.get(slot as usize).inspect(|&entry| prefetch(entry));
+        slot
+    }
+
+    /// The value that is or last was in a guessed slot.
+    #[inline(always)]
+    pub fn peek(&self, guess: Slot) -> Option<&T> {
+        self.entries.get(guess as usize).map(|entry| &entry.value)
+    }
+
+    /// The flow in a guessed slot, if it has `key`, and its deadline, which may only be put off.
+    #[inline(always)]
+    pub fn confirm(&mut self, guess: Slot, key: &FlowKey) -> Option<(&mut T, &mut Tick)> {
+        let entry = self.entries.get_mut(guess as usize)?;
+        ((entry.value.key() == key) & (entry.deadline != FREE))
+            .then_some((&mut entry.value, &mut entry.deadline))
     }
 
     /// Starts loading a slot.
@@ -159,8 +178,13 @@ impl<T: Keyed> FlowTable<T> {
     #[cold]
     fn grow_index(&mut self) {
         self.index.double();
-        for (slot, entry) in (0..).zip(&self.entries) {
-            self.index.insert(entry.value.key().hash(&self.seed), slot);
+        for (first, entries) in (0..).step_by(16).zip(self.entries.chunks(16)) {
+            let mut hashes = [0; 16];
+            for (hash, entry) in hashes.iter_mut().zip(entries) {
+                *hash = entry.value.key().hash(&self.seed);
+                self.index.prefetch(*hash);
+            }
+            (first..).zip(&hashes[..entries.len()]).for_each(|(slot, &hash)| self.index.insert(hash, slot));
         }
     }
 
@@ -169,6 +193,7 @@ impl<T: Keyed> FlowTable<T> {
     pub fn remove(&mut self, slot: Slot) {
         self.index.remove(self.hash(self[slot].key()), slot);
         self.wheel.cancel(slot);
+        self.entries[slot as usize].deadline = FREE;
         self.free.push(slot);
     }
 

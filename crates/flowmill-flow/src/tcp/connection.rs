@@ -40,6 +40,11 @@ pub(super) struct Half {
 }
 
 impl Half {
+    #[inline(always)]
+    pub(super) fn acknowledge(&mut self, ack: u32) {
+        self.acked = self.acked.wrapping_add((ack.wrapping_sub(self.acked) as i32).max(0) as u32);
+    }
+
     /// How far `seq` lies after the next byte to deliver.
     #[inline(always)]
     pub(super) fn ahead(&self, seq: u32) -> i64 {
@@ -174,10 +179,9 @@ impl Connection {
         self.flags[sender] |= segment.flags;
         self.states[sender] |= state::SEEN;
         if segment.flags & ACK != 0 {
-            let acked = &mut self.halves[peer].acked;
-            let is_newer =
-                segment.ack.wrapping_sub(*acked) as i32 > 0 || self.states[peer] & state::ACKED == 0;
-            *acked = if is_newer { segment.ack } else { *acked };
+            let half = &mut self.halves[peer];
+            half.acked = if self.states[peer] & state::ACKED == 0 { segment.ack } else { half.acked };
+            half.acknowledge(segment.ack);
             self.states[peer] |= state::ACKED;
         }
     }

@@ -89,6 +89,30 @@ impl Reassembler {
         self.add_unusual(connection, segment, now, sink);
     }
 
+    /// Takes a segment if it is what most are: the next of a connection that is open both ways, with
+    /// nothing waiting. Returns the offset of its payload, which the caller delivers. The phase stays.
+    #[inline(always)]
+    pub fn add_steady(&mut self, connection: &mut Connection, segment: &Segment<'_>) -> Option<u64> {
+        let (sender, peer) = (segment.sender as usize, segment.sender.other() as usize);
+        let both = |bits: u8| u16::from(bits) * 0x0101;
+        let (states, flags) = (u16::from_ne_bytes(connection.states), u16::from_ne_bytes(connection.flags));
+        let live = state::SEEN | state::STARTED | state::ACKED;
+        let is_steady = (states & both(live | state::ENDED | state::OVERDUE) == both(live))
+            & (flags & both(ACK | FIN | RST) == both(ACK))
+            & (segment.flags & (SYN | ACK | FIN | RST) == ACK)
+            & (connection.backlog | segment.missing == 0)
+            & (connection.halves[sender].ahead(segment.seq) == 0)
+            & (connection.halves[peer].ahead(segment.ack) <= 0);
+        if !is_steady {
+            return None;
+        }
+        connection.flags[sender] |= segment.flags;
+        connection.halves[peer].acknowledge(segment.ack);
+        let (next, len) = (&mut connection.halves[sender].next, segment.payload.len() as u64);
+        self.counters.stream_bytes += len;
+        Some(std::mem::replace(next, *next + len))
+    }
+
     /// Follows a connection's opening and closing and reassembles nothing, then or later.
     #[inline]
     pub fn track(&mut self, connection: &mut Connection, segment: &Segment<'_>) {

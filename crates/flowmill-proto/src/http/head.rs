@@ -1,7 +1,7 @@
 //! The head of a request or response: its bytes, and where its parts lie in them.
 
 use flowmill_engine::Direction;
-use flowmill_packet::simd::{find, prefetch_range};
+use flowmill_packet::simd::{Finder, prefetch_range};
 use memchr::{memchr, memchr_iter};
 
 use super::start_line::{self, Parts};
@@ -32,8 +32,7 @@ struct Index {
     known: [Span; 8],
     /// The header on the last line, which a folded line continues.
     last: Option<Known>,
-    has_conflicting_lengths: bool,
-    length: Option<u64>,
+    has_several_lengths: bool,
 }
 
 impl Index {
@@ -58,13 +57,7 @@ impl Index {
         self.last = None;
         let Some((known, value)) = found else { return };
         let span = &mut self.known[known as usize];
-        if let Known::ContentLength = known {
-            // RFC 9110, 8.6: a list of equal lengths stands for one.
-            let length =
-                value.split(|&byte| byte == b',').next().and_then(|first| decimal(first.trim_ascii()));
-            self.has_conflicting_lengths |= span.end != 0 && length != self.length;
-            self.length = self.length.or(length);
-        }
+        self.has_several_lengths |= matches!(known, Known::ContentLength) && span.end != 0;
         // The first of several counts, except that the last transfer coding decides the framing.
         if span.end == 0 || matches!(known, Known::TransferEncoding) {
             *span = Span::new(offset + line.len() - value.len(), offset + line.len());
@@ -95,6 +88,7 @@ pub(super) enum Progress {
 }
 
 #[derive(Clone, Default)]
+#[repr(align(64))]
 pub(super) struct Head {
     /// The head as sent, and then any trailers.
     pub bytes: Vec<u8>,
@@ -104,6 +98,12 @@ pub(super) struct Head {
     /// Where the line starts that is being read, or once the head is complete, the trailers.
     line: u32,
     index: Index,
+}
+
+/// RFC 9110, 8.6: a list of equal lengths stands for one.
+#[inline]
+fn length(value: &[u8]) -> Option<u64> {
+    decimal(value).or_else(|| decimal(value.split(|&byte| byte == b',').next()?.trim_ascii()))
 }
 
 fn without_cr(line: &[u8]) -> &[u8] {
@@ -144,9 +144,10 @@ impl Head {
                 stray(bytes.drain(..len).as_slice());
             }
         };
-        let end = find(bytes, b'\n').map(|end| end + 1);
+        let end = Finder::new(bytes, b'\n').next().map(|end| end + 1);
         self.bytes.reserve(USUAL_HEAD.saturating_sub(self.bytes.len()));
-        self.bytes.extend_from_slice(bytes.split_off(..end.unwrap_or(bytes.len())).unwrap_or_default());
+        let piece = bytes.split_off(..end.unwrap_or(bytes.len())).unwrap_or_default();
+        self.bytes.extend_from_slice(piece);
         // Only the end of an endless line is kept. It is trimmed rarely, to keep the work linear.
         let (len, is_too_long) = (self.bytes.len(), self.bytes.len() > MAX_HEAD);
         if len > 2 * MAX_HEAD || is_too_long && end.is_some() {
@@ -155,7 +156,9 @@ impl Head {
         if end.is_none() {
             return Progress::Hungry;
         }
-        let (line, len) = (self.bytes.trim_ascii_end(), self.bytes.len());
+        // Reading the fresh copy would wait for the stores that make it.
+        let len = self.bytes.len();
+        let line = if len == piece.len() { piece } else { &self.bytes }.trim_ascii_end();
         let Some((start, parts)) = start_line::find(line, direction, is_lost || is_too_long) else {
             // RFC 9112, 2.2: empty lines before a message are no fault.
             let progress = if line.is_empty() { Progress::Hungry } else { Progress::Junk };
@@ -168,14 +171,12 @@ impl Head {
     }
 
     /// Takes header lines from `bytes`, up to the empty one. They are copied in one piece.
-    #[inline]
+    #[inline(never)]
     pub(super) fn read_headers(&mut self, bytes: &mut &[u8]) -> Progress {
         let base = self.bytes.len();
         let allowed = &bytes[..bytes.len().min(MAX_HEAD.saturating_sub(base))];
         let (mut taken, mut copied, mut progress) = (allowed.len(), 0, Progress::Hungry);
-        let mut searched = 0;
-        while let Some(end) = find(&allowed[searched..], b'\n').map(|end| searched + end) {
-            searched = end + 1;
+        for end in Finder::new(allowed, b'\n') {
             let start = std::mem::replace(&mut self.line, (base + end + 1) as u32) as usize;
             let line = match start.checked_sub(base) {
                 Some(start) => &allowed[start..end],
@@ -214,7 +215,8 @@ impl Head {
 
     #[inline]
     pub(super) fn status(&self) -> u16 {
-        decimal(self.part(1)).unwrap_or(0) as u16
+        let digit = |digit: u8| u16::from(digit & 0x0F);
+        if let &[a, b, c] = self.part(1) { digit(a) * 100 + digit(b) * 10 + digit(c) } else { 0 }
     }
 
     #[inline]
@@ -223,12 +225,20 @@ impl Head {
         (span.end != 0).then(|| span.of(&self.bytes).trim_ascii())
     }
 
+    #[inline]
     pub(super) fn content_length(&self) -> Option<u64> {
-        self.index.length
+        length(self.known(Known::ContentLength)?).or_else(|| self.lengths().flatten().next())
     }
 
+    #[inline]
     pub(super) fn has_conflicting_lengths(&self) -> bool {
-        self.index.has_conflicting_lengths
+        self.index.has_several_lengths && self.lengths().zip(self.lengths().skip(1)).any(|(a, b)| a != b)
+    }
+
+    fn lengths(&self) -> impl Iterator<Item = Option<u64>> {
+        self.headers()
+            .filter(|(name, _)| name.eq_ignore_ascii_case(b"content-length"))
+            .map(|(_, value)| length(value))
     }
 
     /// The start line and headers as sent.

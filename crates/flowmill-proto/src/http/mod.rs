@@ -82,7 +82,7 @@ impl Parser for Http {
     }
 
     #[inline]
-    fn prefetch(&self, state: &HttpState, upcoming: Upcoming) {
-        state.prefetch(upcoming);
+    fn prefetch(&self, state: &HttpState, upcoming: Upcoming) -> bool {
+        state.prefetch(upcoming)
     }
 }

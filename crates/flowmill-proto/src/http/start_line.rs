@@ -1,7 +1,7 @@
 //! Request lines and status lines (RFC 9112, 3 and 4): recognising, splitting and finding them.
 
 use flowmill_engine::{Direction, Probe, Signature};
-use flowmill_packet::simd;
+use flowmill_packet::simd::Finder;
 use memchr::{memchr, memmem};
 
 use crate::text::{Span, strip_caseless};
@@ -38,7 +38,7 @@ pub(super) fn probe(bytes: &[u8]) -> Probe {
         _ => return Probe::No,
     }
     let is_known = || METHODS.iter().any(|known| known.as_bytes() == method);
-    match simd::find(bytes, b'\n') {
+    match Finder::new(bytes, b'\n').next() {
         end if end.unwrap_or(bytes.len()) >= LONG_LINE && is_known() && is_http_target(&rest[1..]) => {
             Probe::FromClient
         }

@@ -100,23 +100,24 @@ impl HttpState {
     }
 
     #[inline]
-    pub(super) fn prefetch(&self, upcoming: Upcoming) {
+    pub(super) fn prefetch(&self, upcoming: Upcoming) -> bool {
         let half = &self.halves[upcoming.direction];
+        let answered = self.exchanges.front().filter(|_| upcoming.direction == ToClient);
+        let [request, response] = [ToServer, ToClient].map(|direction| answered?.head(direction));
+        if upcoming.is_near {
+            half.head.as_deref().inspect(|head| head.prefetch_end(upcoming.len));
+            request.inspect(|head| head.prefetch_start());
+            return false;
+        }
         let may_end_message = match half.phase {
             Phase::Body(Framing::Length(left)) => left <= upcoming.len as u64,
             Phase::Body(_) => upcoming.len < FULL_SEGMENT,
             _ => true,
         };
-        if !may_end_message {
-            return;
+        if may_end_message {
+            request.inspect(|&head| prefetch(head));
+            half.head.as_deref().or(response).inspect(|&head| prefetch(head));
         }
-        let answered = self.exchanges.front().filter(|_| upcoming.direction == ToClient);
-        let heads = Direction::BOTH.map(|direction| answered?.head(direction));
-        if upcoming.is_near {
-            half.head.iter().for_each(|head| head.prefetch_end(upcoming.len));
-            heads.into_iter().flatten().for_each(Head::prefetch_start);
-        } else {
-            heads.into_iter().chain([half.head.as_deref()]).flatten().for_each(prefetch);
-        }
+        may_end_message
     }
 }
