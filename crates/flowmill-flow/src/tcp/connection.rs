@@ -236,12 +236,11 @@ impl Connection {
     }
 
     /// Whether a segment from `sender` with this acknowledgement must wait for the opposite stream.
-    /// One number too many is a FIN that was not seen, and not worth waiting for.
     #[inline(always)]
     pub(super) fn acknowledges_unseen(&self, sender: Side, ack: u32) -> bool {
         let peer = sender.other() as usize;
         let live = state::SEEN | state::STARTED;
-        (2..MAX_WINDOW).contains(&self.halves[peer].ahead(ack))
+        (1..MAX_WINDOW).contains(&self.halves[peer].ahead(ack))
             && self.states[peer] & (live | state::ENDED | state::OVERDUE) == live
     }
 }

@@ -1,7 +1,5 @@
 //! EVE's timestamps, such as `2023-11-14T22:13:20.000002+0000`.
 
-use std::io::Write;
-
 use flowmill_packet::Timestamp;
 
 /// Formats times, and remembers the last minute because most follow in the same one.
@@ -17,25 +15,36 @@ impl Default for Clock {
     }
 }
 
+#[inline(always)]
+fn put<const N: usize>(text: &mut [u8; 31], pairs: [(usize, u32); N]) {
+    for (at, pair) in pairs {
+        (text[at], text[at + 1]) = (b'0' + (pair / 10) as u8, b'0' + (pair % 10) as u8);
+    }
+}
+
 impl Clock {
     #[inline]
     pub(super) fn format(&mut self, time: Timestamp) -> [u8; 31] {
         if time.as_secs() / 60 != self.minute {
-            self.minute = time.as_secs() / 60;
-            // A `Timestamp` ends in the year 2554, so it is in range and its text has this length.
-            let start = jiff::Timestamp::from_second(self.minute as i64 * 60).unwrap_or_default();
-            let _ = write!(&mut self.text[..16], "{start}");
+            self.enter(time.as_secs() / 60);
         }
-        let (mut text, micros) = (self.text, time.subsec_nanos() / 1000);
-        for (at, pair) in [
-            (17, (time.as_secs() % 60) as u32),
-            (20, micros / 10_000),
-            (22, micros / 100 % 100),
-            (24, micros % 100),
-        ] {
-            (text[at], text[at + 1]) = (b'0' + (pair / 10) as u8, b'0' + (pair % 10) as u8);
-        }
+        let (mut text, seconds, micros) = (self.text, time.as_secs() % 60, time.subsec_nanos() / 1000);
+        put(
+            &mut text,
+            [(17, seconds as u32), (20, micros / 10_000), (22, micros / 100 % 100), (24, micros % 100)],
+        );
         text
+    }
+
+    #[cold]
+    fn enter(&mut self, minute: u64) {
+        // A `Timestamp` ends in the year 2554, so it is in range.
+        let start = jiff::Timestamp::from_second(minute as i64 * 60).unwrap_or_default();
+        let start = jiff::tz::Offset::UTC.to_datetime(start);
+        let (year, month, day) = (start.year() as u32, start.month() as u32, start.day() as u32);
+        put(&mut self.text, [(0, year / 100), (2, year % 100), (5, month), (8, day)]);
+        put(&mut self.text, [(11, start.hour() as u32), (14, start.minute() as u32)]);
+        self.minute = minute;
     }
 }
 

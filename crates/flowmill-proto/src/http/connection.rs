@@ -472,7 +472,7 @@ impl Connection<'_, '_> {
         self.settle_doubt();
         for direction in Direction::BOTH {
             self.abandon(direction);
-            self.half(direction).phase = Phase::Start;
+            *self.half(direction) = Half::default();
         }
         while !self.state.exchanges.is_empty() {
             self.emit(0);

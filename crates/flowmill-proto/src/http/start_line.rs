@@ -47,11 +47,18 @@ pub(super) fn probe(bytes: &[u8]) -> Probe {
             match request_line(bytes[..end].trim_ascii_end()).map(|parts| parts.map(|part| part.of(bytes))) {
                 // Without a version it could be a command of FTP or many others.
                 Some([_, target, []]) if is_known() || target.ends_with(b"HTTP/1.1") => Probe::FromClient,
+                // What looks like an unusual method may be the tail of a body before the real one.
+                Some(_) if !is_known() && starts_further_in(bytes[..end].trim_ascii_end()) => Probe::No,
                 Some([.., [_, _, _, _, _, b'0' | b'1', ..]]) => Probe::FromClient,
                 _ => Probe::No,
             }
         }
     }
+}
+
+fn starts_further_in(line: &[u8]) -> bool {
+    let is_known = |start: usize| METHODS.iter().any(|known| line[start..].starts_with(known.as_bytes()));
+    hunt_request(line).is_some_and(|(start, _)| start > 0 && is_known(start))
 }
 
 fn is_http_target(target: &[u8]) -> bool {

@@ -1,0 +1,95 @@
+//! The command as a user runs it.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+
+use flowmill_traffic::{Capture, Tcp, workload};
+use serde_json::Value;
+
+const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/captures/sample.pcap");
+
+fn analyze(folder: impl AsRef<Path>, arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_flowmill"));
+    command.current_dir(folder).arg("analyze").args(arguments);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+fn lines(text: &[u8]) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(&line.unwrap()).unwrap()).collect()
+}
+
+fn complaint(output: &Output) -> String {
+    String::from_utf8(output.stderr.clone()).unwrap()
+}
+
+#[test]
+fn the_sample_gives_a_summary_events_and_counters() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("patterns"), "# secrets\npassword=\n").unwrap();
+    let arguments = [SAMPLE, "-o", "-", "--events", "HTTP,match", "--stats", "stats", "--match", "patterns"];
+    let output = analyze(&folder, &arguments).output().unwrap();
+    assert!(output.status.success() && complaint(&output).contains("fix 8"), "{output:?}");
+    let events = lines(&output.stdout);
+    assert_eq!(events.iter().filter(|event| event["event_type"] == "http").count(), 3);
+    assert_eq!(events.iter().filter(|event| event["match"]["pattern"] == 2).count(), 1);
+    assert_eq!(events.len(), 4);
+    let stats = lines(&std::fs::read(folder.path().join("stats")).unwrap()).remove(0);
+    assert_eq!((&stats["transactions"]["fix"], &stats["protocols"]["http"]), (&8.into(), &2.into()));
+}
+
+#[test]
+fn each_fault_is_one_line_that_names_the_file() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("empty"), "").unwrap();
+    std::fs::write(folder.path().join("text"), "fine\n(unclosed, and long enough for a header\n").unwrap();
+    std::fs::copy(SAMPLE, folder.path().join("copy")).unwrap();
+    for (arguments, expected) in [
+        (&["missing"][..], "missing: "),
+        (&["empty"], "empty: is empty"),
+        (&["text"], "text: is not a pcap or pcapng capture"),
+        (&["-"], "standard input: is empty"),
+        (&[SAMPLE, "--match", "text"], "text:2: unclosed group"),
+        (&[SAMPLE, "--output", "copy"], "copy: is a capture, so it is not overwritten"),
+        (&[SAMPLE, "--output", "missing/events"], "missing/events: "),
+    ] {
+        let output = analyze(&folder, arguments).output().unwrap();
+        let text = complaint(&output);
+        assert!(text.starts_with(&format!("flowmill: {expected}")), "{text}");
+        assert_eq!((output.status.code(), text.lines().count()), (Some(1), 1), "{text}");
+    }
+}
+
+#[test]
+fn a_wrong_command_line_gives_status_2() {
+    for arguments in [&[][..], &[SAMPLE, "--pipelines", "0"], &[SAMPLE, "--events", "htp"]] {
+        assert_eq!(analyze(".", arguments).output().unwrap().status.code(), Some(2));
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_the_run_quietly() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("big"), workload::chatty(2000).pcap()).unwrap();
+    let mut child = analyze(&folder, &["big", "-o", "-"]).spawn().unwrap();
+    drop(child.stdout.take());
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), complaint(&output)), (Some(0), String::new()));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_signal_flushes_the_open_flows() {
+    for signal in ["-INT", "-TERM"] {
+        let mut child = analyze(".", &["-", "-o", "-"]).spawn().unwrap();
+        let frames = Tcp::open(80).client("GET / HTTP/1.1\r\n\r\n").server("HTTP/1.1 204 OK\r\n\r\n").take();
+        let (mut input, output) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
+        input.write_all(&Capture::of(frames).pcap()).unwrap();
+        let mut events = BufReader::new(output).lines().map(Result::unwrap);
+        assert!(events.next().unwrap().contains(r#""status":204"#));
+        Command::new("sh").args(["-c", &format!("kill {signal} {}", child.id())]).status().unwrap();
+        assert!(events.next().unwrap().contains(r#""reason":"shutdown""#));
+        assert!(child.wait().unwrap().success());
+    }
+}

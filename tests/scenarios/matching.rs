@@ -1,0 +1,150 @@
+//! Patterns over streams. With the `cuda` feature all of this runs on that backend.
+
+use std::sync::mpsc::channel;
+
+use flowmill::*;
+use flowmill_traffic::Sender::{Client, Server};
+use flowmill_traffic::{Capture, Tcp, datagram, workload};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use regex::bytes::RegexBuilder;
+
+use crate::support::{engine, mangled, seeded, source};
+
+const BACKEND: MatchOn = if cfg!(feature = "cuda") { MatchOn::Cuda } else { MatchOn::Cpu };
+
+type Hit = (Direction, usize, u64);
+
+fn by_flow(builder: Builder, patterns: &Patterns, capture: &Capture) -> Vec<(u64, Hit)> {
+    let (sender, receiver) = channel();
+    let keep = move |flow: &Flow, found: &Match| {
+        sender.send((flow.id(), (found.direction, found.pattern, found.end))).unwrap()
+    };
+    builder.on_match(patterns, keep).run(source(capture)).unwrap();
+    let mut hits: Vec<_> = receiver.iter().collect();
+    hits.sort();
+    hits
+}
+
+fn hits(patterns: &Patterns, capture: &Capture) -> Vec<Hit> {
+    by_flow(engine().pipelines(1).match_on(BACKEND), patterns, capture).into_iter().map(|hit| hit.1).collect()
+}
+
+fn ends(patterns: &[&str], frames: Vec<Vec<u8>>) -> Vec<(usize, u64)> {
+    let hits = hits(&Patterns::new(patterns).unwrap(), &Capture::of(frames));
+    hits.into_iter().map(|(_, pattern, end)| (pattern, end)).collect()
+}
+
+/// Every offset in `text` at which `expression` can end, by the regex crate on the whole of it.
+fn oracle(expression: &str, text: &[u8]) -> Vec<u64> {
+    let compile = |text: String| RegexBuilder::new(&text).unicode(false).build().unwrap();
+    let (last, before_one) =
+        (compile(format!(r"(?:{expression})\z")), compile(format!(r"(?:{expression})(?s:.)\z")));
+    let ends_at = |&end: &usize| {
+        text.get(..end + 1).map_or_else(|| last.is_match(text), |text| before_one.is_match(text))
+    };
+    (1..=text.len()).filter(ends_at).map(|end| end as u64).collect()
+}
+
+fn expression() -> impl Strategy<Value = String> {
+    let leaf = prop::sample::select(&["a", "b", "ab", "aba", "(?i:A)", ".", "[^a]", r"\s", r"\xff"][..]);
+    let body = leaf.prop_map(String::from).prop_recursive(3, 8, 2, |inner| {
+        (inner.clone(), inner, 0..5).prop_map(|(x, y, form)| match form {
+            0 => format!("(?:{x}|{y})"),
+            1 => format!("(?:{x})*{y}"),
+            2 => format!("{x}(?:{y}){{0,2}}"),
+            _ => format!("{x}{y}"),
+        })
+    });
+    let look = |choices: &'static [&'static str]| prop::sample::select(choices);
+    (look(&["", "", "", "^", "(?m:^)", r"\b"]), body, look(&["", "", "", "$", "(?m:$)", r"\b"]))
+        .prop_map(|(before, body, after)| format!("{before}{body}{after}"))
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn matches_equal_those_of_the_regex_crate_however_the_stream_arrives(
+        expressions in vec(expression(), 1..5),
+        texts in [vec(prop::sample::select(&b"aaabbA \n\xff"[..]), 1..60), vec(prop::sample::select(&b"ab"[..]), 1..60)],
+        seed: u64,
+    ) {
+        let mut expected = Vec::new();
+        for direction in Direction::BOTH {
+            for (id, expression) in expressions.iter().enumerate() {
+                expected.extend(oracle(expression, &texts[direction]).into_iter().map(|end| (direction, id, end)));
+            }
+        }
+        let frames = mangled(7, &[(Client, texts[0].clone()), (Server, texts[1].clone())], seed);
+        prop_assert_eq!(hits(&Patterns::new(&expressions).unwrap(), &Capture::of(frames)), expected);
+    }
+}
+
+#[test]
+fn no_match_spans_a_gap_a_datagrams_end_or_two_connections() {
+    let gap = Tcp::open(7).client("sec").unseen(Client, 4).client("ret secret").take();
+    assert_eq!(ends(&["secret", "^ret"], gap), [(0, 17)]);
+    let datagrams = ["sec", "ret", "secret"].map(|text| datagram(Client, 7, text)).into();
+    assert_eq!(ends(&["secret", "^ret$"], datagrams), [(0, 6), (1, 3)]);
+    let second = Tcp::midstream(7).numbers(9, 9).handshake().client("ret").take();
+    assert_eq!(ends(&["secret"], [Tcp::open(7).client("sec").close().take(), second].concat()), []);
+}
+
+#[test]
+fn many_flows_and_batches_give_what_one_cpu_pipeline_does() {
+    // Some batches have more matches than a device has room for.
+    let (patterns, capture) =
+        (Patterns::new(["[a-c]{2}", r"items/\d+ ", "(?i)HOST"]).unwrap(), workload::web(400));
+    let expected = by_flow(engine().pipelines(1), &patterns, &capture);
+    let requests = expected.iter().filter(|(_, hit)| hit.1 == 1).count();
+    assert_eq!(
+        requests,
+        capture.packets.iter().filter(|packet| packet.frame[54..].starts_with(b"GET /")).count()
+    );
+    assert!(by_flow(engine().pipelines(3).match_on(BACKEND), &patterns, &capture) == expected);
+}
+
+struct Guard(Patterns);
+
+impl Module for Guard {
+    type FlowState = ();
+
+    fn interest(&self) -> Interest {
+        Interest::flows().matches(&self.0)
+    }
+
+    fn on_match(&mut self, _: &mut Context<'_, Self>, _: &Match) -> Verdict {
+        Verdict::DropFlow
+    }
+}
+
+#[test]
+fn the_packet_with_the_last_byte_of_a_match_is_the_first_to_be_dropped() {
+    let frames = Tcp::open(7).client("harmless at").client("tack 1").server("reply").take();
+    let guarded = || engine().match_on(BACKEND).module(|_| Guard(Patterns::new([r"attack \d"]).unwrap()));
+    assert_eq!(guarded().run(source(&Capture::of(frames.clone()))).unwrap().dropped, 2);
+    let mut pipeline = guarded().into_pipeline().unwrap();
+    let outcomes = frames.into_iter().map(|mut frame| pipeline.feed(Timestamp::from_secs(1), &mut frame));
+    assert_eq!(outcomes.skip(3).collect::<Vec<_>>(), [Outcome::Pass, Outcome::Drop, Outcome::Drop]);
+}
+
+#[test]
+fn a_pattern_file_counts_lines_whatever_its_line_endings() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for text in ["# comment\none\n\ntwo", "\u{feff}# comment\r\none\r\n \r\ntwo\r\n"] {
+        std::fs::write(&file, text).unwrap();
+        let found =
+            hits(&Patterns::from_file(&file).unwrap(), &Capture::of([datagram(Client, 7, "one two")]));
+        assert_eq!(found, [(Direction::ToServer, 2, 3), (Direction::ToServer, 4, 7)]);
+    }
+}
+
+#[test]
+fn patterns_that_cannot_work_are_refused_with_their_place() {
+    for (pattern, reason) in [("a(b", "unclosed group, at column 2"), ("x*", "everywhere"), ("", "is empty")]
+    {
+        let error = Patterns::new(["fine", pattern]).unwrap_err();
+        assert!(error.pattern() == Some(1) && error.to_string().contains(reason), "{error}");
+    }
+}

@@ -1,0 +1,76 @@
+//! No input may panic, and every line of the log stays JSON.
+
+use flowmill::PcapFile;
+use flowmill_traffic::Capture;
+use flowmill_traffic::Sender;
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+
+use crate::support::{Seen, engine, mangled, source};
+
+/// Changes, removes or repeats some bytes.
+fn mutate(bytes: &mut Vec<u8>, rng: &mut SmallRng) {
+    for _ in 0..rng.random_range(0..4) {
+        let Some(last) = bytes.len().checked_sub(1) else { return };
+        let at = rng.random_range(0..=last);
+        let stretch = at..rng.random_range(at..=last) + 1;
+        match rng.random_range(0..8) {
+            0 => drop(bytes.drain(stretch)),
+            1 => bytes.extend_from_within(stretch),
+            2..5 => bytes[at] = *b"\0\x01\xff\x7f\x80\r\n 09".choose(rng).unwrap(),
+            _ => bytes[at] = rng.random(),
+        }
+    }
+}
+
+fn conversations() -> Vec<Vec<(Sender, Vec<u8>)>> {
+    vec![crate::http::conversation(), crate::fix::conversation()]
+}
+
+#[test]
+fn damaged_headers_are_each_counted_once() {
+    let mut rng = SmallRng::seed_from_u64(1);
+    for (name, link, frame) in crate::decoding::encapsulations() {
+        let cut = (1..frame.len()).map(|len| frame[..len].to_vec());
+        let changed = (0..1500).map(|_| {
+            let mut frame = frame.clone();
+            mutate(&mut frame, &mut rng);
+            frame
+        });
+        let capture = Capture::of(cut.chain(changed)).link(link);
+        let seen = Seen::with(engine().verify_checksums(name.len() % 2 == 0), source(&capture));
+        let counts = seen.values("flow", &["/flow/pkts_toserver", "/flow/pkts_toclient"]).join(" ");
+        let in_flows: u64 = counts.split_whitespace().map(|count| count.parse::<u64>().unwrap()).sum();
+        assert_eq!(in_flows + seen.report.skipped.total(), capture.packets.len() as u64, "{name}");
+    }
+}
+
+#[test]
+fn damaged_conversations_with_loss() {
+    let mut rng = SmallRng::seed_from_u64(2);
+    for conversation in conversations() {
+        let capture = (0..300).fold(Capture::of([]), |capture, seed| {
+            let mut turns = conversation.clone();
+            turns.iter_mut().for_each(|turn| mutate(&mut turn.1, &mut rng));
+            let mut frames = mangled(1000 + seed, &turns, seed.into());
+            frames.retain(|_| seed % 2 == 0 || !rng.random_ratio(1, 40));
+            capture.then(frames)
+        });
+        let report = Seen::capture(&capture).report;
+        assert!(report.flows >= 300 && report.transactions.total() > 100, "{report:?}");
+    }
+}
+
+#[test]
+fn damaged_files() {
+    let mut rng = SmallRng::seed_from_u64(3);
+    let file = Capture::of(mangled(80, &crate::http::conversation(), 1)).pcap();
+    let mut packets = 0;
+    for _ in 0..300 {
+        let mut file = file.clone();
+        (0..5).for_each(|_| mutate(&mut file, &mut rng));
+        packets += PcapFile::from_bytes(file).map_or(0, |source| Seen::with(engine(), source).report.packets);
+    }
+    assert!(packets > 1000);
+}

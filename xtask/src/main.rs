@@ -1,0 +1,48 @@
+//! `cargo xtask VERB`: the chores of the workspace.
+#![forbid(unsafe_code)]
+
+mod cuda;
+mod sample;
+
+use anyhow::{Result, bail};
+use xshell::{Shell, cmd};
+
+const USAGE: &str = "usage: cargo xtask VERB
+  loom       model-check the ring
+  ptx        compile kernels/*.cu with nvcc, or with the program that $NVCC names
+  cuda-test  lint the CUDA backend and run the matching tests on it, through a stand-in driver
+  sample     write examples/captures/sample.pcap
+  examples   run the command that each example's first lines give";
+
+fn main() -> Result<()> {
+    let shell = Shell::new()?;
+    shell.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    match std::env::args().nth(1).as_deref() {
+        Some("loom") => loom(&shell),
+        Some("ptx") => cuda::ptx(&shell),
+        Some("cuda-test") => cuda::test(&shell),
+        Some("sample") => Ok(shell.write_file("examples/captures/sample.pcap", sample::capture()?.pcap())?),
+        Some("examples") => examples(&shell),
+        _ => bail!("{USAGE}"),
+    }
+}
+
+fn loom(shell: &Shell) -> Result<()> {
+    let test = cmd!(shell, "cargo test --release -p flowmill-ring --test loom --target-dir target/loom");
+    Ok(test.env("RUSTFLAGS", "--cfg loom").run()?)
+}
+
+fn examples(shell: &Shell) -> Result<()> {
+    for path in shell.read_dir("examples")?.iter().filter(|path| path.extension() == Some("rs".as_ref())) {
+        let source = shell.read_file(path)?;
+        let Some(command) = source.split('`').find(|text| text.starts_with("cargo run")) else {
+            bail!("{} does not say how to run it", path.display())
+        };
+        let printed = cmd!(shell, "sh -c {command}").env("CARGO_TERM_QUIET", "true").read()?;
+        if printed.is_empty() {
+            bail!("`{command}` printed nothing");
+        }
+        println!("$ {command}\n{printed}\n");
+    }
+    Ok(())
+}
