@@ -176,7 +176,7 @@ fn requests_that_bend_the_grammar_as_servers_allow() {
         ("GET /old\r\n", "<html>", "GET /old - 6"),
         ("GET /a b HTTP/1.1\r\n\r\n", "HTTP/1.1 400\r\n\r\n", "GET /a b 400 0"),
         ("GET /x HTTP/1.10\r\n\r\n", "HTTP/1.1 505 No\r\n\r\n", "GET /x 505 0"),
-        ("BREW /pot HTTP/1.1\r\n\r\n", "HTTP/1.1 418 Tea\r\n\r\n", "BREW /pot 418 0"),
+        ("TEA_POST /pot HTTP/1.1\r\n\r\n", "HTTP/1.1 418 Tea\r\n\r\n", "TEA_POST /pot 418 0"),
         ("CONNECT a:1 x HTTP/1.1\r\n\r\n", "HTTP/1.1 403 No\r\n\r\n", "CONNECT a:1 403 0"),
         ("GET /bare HTTP/1.1\r\n\r\n", "no head", "GET /bare - 7"),
     ] {

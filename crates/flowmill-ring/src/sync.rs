@@ -14,6 +14,7 @@ pub(crate) use std::{
 
 /// `std`'s cell behind the interface of loom's.
 #[cfg(not(loom))]
+#[repr(transparent)]
 pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 
 #[cfg(not(loom))]

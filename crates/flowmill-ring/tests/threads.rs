@@ -40,9 +40,11 @@ fn a_batch_is_published_when_it_is_full() {
 }
 
 #[test]
-fn the_producer_learns_that_the_consumer_is_gone() {
-    let (producer, consumer) = ring::<u8>(1);
-    assert!(!producer.is_closed());
-    drop(consumer);
-    assert!(producer.is_closed());
+fn popped_slots_come_back_in_strides_and_no_item_is_dropped_twice() {
+    let (token, (mut producer, mut consumer)) = (std::sync::Arc::new(()), ring(256));
+    while producer.push(token.clone()).is_ok() {}
+    (0..7).for_each(|_| drop(consumer.pop()));
+    assert_eq!(producer.backlog(), 252);
+    drop((consumer, producer));
+    assert_eq!(std::sync::Arc::strong_count(&token), 1);
 }

@@ -56,9 +56,11 @@ pub(super) fn probe(bytes: &[u8]) -> Probe {
     }
 }
 
+/// A method that only ends in a known one, such as `CCM_POST`, is all in capitals.
 fn starts_further_in(line: &[u8]) -> bool {
     let is_known = |start: usize| METHODS.iter().any(|known| line[start..].starts_with(known.as_bytes()));
-    hunt_request(line).is_some_and(|(start, _)| start > 0 && is_known(start))
+    let is_text = |start: usize| line[..start].iter().any(|byte| matches!(byte, b'a'..=b'z' | b' '));
+    hunt_request(line).is_some_and(|(start, _)| is_text(start) && is_known(start))
 }
 
 fn is_http_target(target: &[u8]) -> bool {
