@@ -57,15 +57,14 @@ impl Patterns {
         }
         let (mut compiler, mut warnings) = (Compiler::default(), Vec::new());
         for (number, line) in (1..).zip(text.trim_start_matches('\u{FEFF}').lines()) {
-            if line.trim().is_empty() || line.trim_start().starts_with('#') {
-                continue;
-            }
             let mut warn = |text: &str| warnings.push(format!("{}:{number}: {text}", path.display()));
             if line.contains('\r') {
                 return Err(PatternError::new(
                     Some(number),
                     r"has a lone carriage return; end lines with LF or CRLF, or write \r",
                 ));
+            } else if line.trim().is_empty() || line.trim_start().starts_with('#') {
+                continue;
             } else if line.trim() != line {
                 warn(r"the white space at the start or end is part of the pattern; remove it, or write \x20");
             } else if line.contains(" # ") && !line.starts_with("(?x") {
