@@ -5,7 +5,7 @@
 
 use anyhow::{Context, Result};
 use flowmill::modules::EveLog;
-use flowmill::{Engine, Fields, Message, Parse, Parser, PcapFile, Probe, Signature};
+use flowmill::{Engine, Fields, Message, Parse, Parser, PcapFile, Probe, Sample, Signature};
 
 const MAX_LINE: usize = 1024;
 
@@ -42,10 +42,11 @@ impl Parser for Graphite {
     type State = [Vec<u8>; 2];
 
     fn signatures(&self) -> Vec<Signature> {
-        (b'a'..=b'z').map(|letter| Signature::stream([letter])).collect()
+        vec![Signature::stream([]).byte(0, |first| first.is_ascii_lowercase())]
     }
 
-    fn probe(&self, bytes: &[u8]) -> Probe {
+    fn probe(&self, sample: &Sample<'_>) -> Probe {
+        let bytes = sample.bytes();
         match bytes.iter().position(|&byte| !byte.is_ascii_graphic() && byte != b' ') {
             None => Probe::NeedMore,
             Some(end) if Metric::read(&bytes[..end]).is_some() => Probe::FromClient,

@@ -8,11 +8,11 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use flowmill::modules::{BodySaver, EveLog, StreamSaver};
-use flowmill::{Builder, Error, Interest, Module, Patterns, PcapFile};
+use flowmill::{Builder, Error, Interest, L7Patterns, Module, Patterns, PcapFile};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::args::{Analyze, Results};
-use crate::{outputs, progress, summary, tell};
+use crate::{BadFilter, outputs, progress, summary, tell};
 
 /// Asks for what the summary counts: every protocol parsed, and the matches that no log is making.
 struct Census(Option<Patterns>);
@@ -32,10 +32,12 @@ pub fn run(options: &Analyze) -> Result<()> {
     if results.events.is_some() && results.output.is_none() {
         warn("--events has no effect without --output");
     }
+    let builder = select(options.engine.builder(), results)?;
     // The inputs come first, so that a mistyped capture does not cost an earlier run's results.
     let source = PcapFile::open_all(&options.captures)?;
-    let inputs = || options.captures.iter().chain(&results.patterns).map(AsRef::as_ref);
-    let mut builder = add_modules(options.engine.builder(), results, patterns.as_ref())?;
+    let inputs =
+        || options.captures.iter().chain(&results.patterns).chain(&results.l7_patterns).map(AsRef::as_ref);
+    let mut builder = add_modules(builder, results, patterns.as_ref())?;
     if let Some(path) = &results.output {
         builder = builder.output(outputs::create(path, inputs())?);
     }
@@ -74,6 +76,19 @@ pub fn run(options: &Analyze) -> Result<()> {
 
 fn warn(text: impl std::fmt::Display) {
     tell(format_args!("flowmill: warning: {text}"));
+}
+
+/// Adds the L7-filter patterns, and the filter, which may name them.
+fn select(mut builder: Builder, results: &Results) -> Result<Builder> {
+    if !results.l7_patterns.is_empty() {
+        builder = builder.l7_patterns(&L7Patterns::from_paths(&results.l7_patterns)?);
+    }
+    let Some(filter) = &results.filter else { return Ok(builder) };
+    builder = builder.filter(filter);
+    match builder.check() {
+        Err(Error::Filter(error)) => Err(BadFilter { filter: filter.clone(), error }.into()),
+        checked => Ok(checked.map(|()| builder)?),
+    }
 }
 
 fn add_modules(mut builder: Builder, results: &Results, patterns: Option<&Patterns>) -> Result<Builder> {

@@ -52,10 +52,16 @@ pub struct Results {
     /// Match regular expressions, one on a line, over reassembled streams and datagrams
     #[arg(long = "match", value_name = "FILE")]
     pub patterns: Option<PathBuf>,
+    /// Keep only the messages and flows that pass, such as "tls.sni ~ 'example' and port 443"
+    #[arg(long, value_name = "FILTER")]
+    pub filter: Option<String>,
+    /// Also label flows by L7-filter .pat files, or folders of them; the option may be repeated
+    #[arg(long = "patterns", value_name = "PATH")]
+    pub l7_patterns: Vec<PathBuf>,
 }
 
 fn event_types() -> impl TypedValueParser<Value = String> {
-    let types: Vec<&str> = ["flow", "match"].into_iter().chain(Engine::builder().protocols()).collect();
+    let types: Vec<&str> = ["flow", "match"].into_iter().chain(Engine::builder().event_types()).collect();
     PossibleValuesParser::new(types).map(|name| name.to_ascii_lowercase())
 }
 

@@ -14,6 +14,14 @@ use clap::Parser;
 
 use args::{Arguments, Command};
 
+/// A fault in `--filter`, which makes the command line wrong.
+#[derive(Debug, thiserror::Error)]
+#[error("{error}")]
+struct BadFilter {
+    filter: String,
+    error: flowmill::FilterError,
+}
+
 fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Analyze(options) => analyze::run(&options),
@@ -23,7 +31,10 @@ fn main() -> ExitCode {
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             tell(format_args!("flowmill: {error:#}"));
-            ExitCode::FAILURE
+            let Some(BadFilter { filter, error }) = error.downcast_ref() else { return ExitCode::FAILURE };
+            tell(format_args!("  {}", filter.replace(char::is_whitespace, " ")));
+            tell(format_args!("  {}^", " ".repeat(error.column() - 1)));
+            ExitCode::from(2)
         }
     }
 }

@@ -5,17 +5,24 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use flowmill_capture::Source;
-use flowmill_match::Patterns;
+use flowmill_match::{L7Patterns, Patterns};
 use flowmill_packet::{Decoder, HashSeed, LinkType};
 
+use crate::api::detector::Sequel;
 use crate::api::subscription::{Callback, OnFlowEnd, OnMatch, OnMessage};
+use crate::filter::{Filter, Gate, Vocabulary};
+use crate::label::Label;
 use crate::stages::app::AppLayer;
 use crate::stages::chain::{Chain, Link, Linked};
+use crate::stages::classify::Classifier;
 use crate::stages::front::{Front, Share};
 use crate::stages::output::Sinks;
-use crate::stages::parsers::{AnyParser, Pooled};
+use crate::stages::parsers::{AnyParser, Description, Pooled};
 use crate::stages::worker::{Outlet, Worker};
-use crate::{Dispatch, Error, Flow, Limits, Match, MatchOn, Message, Module, Parser, Pipeline, Report};
+use crate::{
+    Detector, Dispatch, Error, Flow, Interest, Limits, Match, MatchOn, Message, Module, Parser, Pipeline,
+    Report,
+};
 
 const MAX_PIPELINES: usize = 256;
 const MAX_FLOWS: usize = 1 << 28;
@@ -39,7 +46,9 @@ pub struct Builder {
     match_on: MatchOn,
     modules: Vec<Factory<dyn Link>>,
     /// In the order in which they are tried.
-    parsers: Vec<(&'static str, Factory<dyn AnyParser>)>,
+    parsers: Vec<(Description, Factory<dyn AnyParser>)>,
+    l7_patterns: Option<L7Patterns>,
+    filters: Vec<String>,
 }
 
 impl Builder {
@@ -58,13 +67,41 @@ impl Builder {
             match_on: MatchOn::default(),
             modules: Vec::new(),
             parsers: Vec::new(),
+            l7_patterns: None,
+            filters: Vec::new(),
         }
     }
 
     /// Calls `callback` for each message of type `M`, on the thread of the flow's pipeline.
     pub fn on<M: Message>(self, callback: impl Fn(&Flow, &M) + Send + Sync + 'static) -> Self {
-        let callback: Callback<M> = Arc::new(callback);
-        self.module(move |_| OnMessage(callback.clone()))
+        self.subscribe(Interest::flows(), Arc::new(callback))
+    }
+
+    /// The same for the messages that pass a [filter](Self::filter).
+    pub fn on_where<M: Message>(
+        self,
+        filter: &str,
+        callback: impl Fn(&Flow, &M) + Send + Sync + 'static,
+    ) -> Self {
+        self.subscribe(Interest::flows().filter(filter), Arc::new(callback))
+    }
+
+    fn subscribe<M: Message>(self, interest: Interest, callback: Callback<M>) -> Self {
+        self.module(move |_| OnMessage(interest.clone(), callback.clone()))
+    }
+
+    /// Shows every module and subscriber only what passes `filter`, such as
+    /// `tls.sni ~ '\.example$' and port 443`. A flow that nobody can want any more is no longer inspected.
+    ///
+    /// A message passes if the filter holds for it and its flow, and a body if it holds for its message so
+    /// far. A flow passes with any of its messages, or if it has none whose fields are tested, on its own.
+    /// A module hears of a flow's start just before the first thing that passes. Packets, streams and
+    /// matches can be filtered only by address, port and transport.
+    ///
+    /// The filter is checked when the engine starts. The project's `docs/filters.md` has the language.
+    pub fn filter(mut self, filter: &str) -> Self {
+        self.filters.push(filter.into());
+        self
     }
 
     /// Calls `callback` wherever one of `patterns` ends in a stream or datagram.
@@ -91,15 +128,42 @@ impl Builder {
 
     /// Adds a parser, which is tried before the earlier ones and replaces any with the same name.
     /// `make` is called for each pipeline.
-    pub fn parser<P: Parser>(mut self, mut make: impl FnMut() -> P + 'static) -> Self {
-        self.parsers.retain(|(name, _)| *name != P::PROTOCOL);
-        self.parsers.insert(0, (P::PROTOCOL, Box::new(move |_| Box::new(Pooled::new(make())))));
+    pub fn parser<P: Parser>(self, mut make: impl FnMut() -> P + 'static) -> Self {
+        self.protocol(Description::of_parser::<P>(), Box::new(move |_| Box::new(Pooled::new(make()))))
+    }
+
+    /// Adds a protocol that is only recognised, in the same way.
+    pub fn detector(self, detector: Detector) -> Self {
+        let detector = Arc::new(detector);
+        self.protocol(
+            Description::of_detector(detector.protocol, detector.sequel),
+            Box::new(move |_| Box::new(detector.clone())),
+        )
+    }
+
+    fn protocol(mut self, description: Description, make: Factory<dyn AnyParser>) -> Self {
+        self.parsers.retain(|(earlier, _)| earlier.name != description.name);
+        self.parsers.insert(0, (description, make));
         self
     }
 
-    /// The names of the parsers' protocols.
+    /// Also labels flows by L7-filter patterns. The first that matches is the flow's
+    /// [pattern](Flow::pattern), and its protocol too unless a parser or detector recognises it.
+    pub fn l7_patterns(self, patterns: &L7Patterns) -> Self {
+        Self { l7_patterns: Some(patterns.clone()), ..self }
+    }
+
+    /// The names of the parsers' and detectors' protocols.
     pub fn protocols(&self) -> impl Iterator<Item = &'static str> + '_ {
-        self.parsers.iter().rev().map(|(name, _)| *name)
+        self.parsers.iter().rev().map(|(described, _)| described.name)
+    }
+
+    /// The types of the parsers' events.
+    pub fn event_types(&self) -> impl Iterator<Item = &'static str> + '_ {
+        let parsers = self.parsers.iter().rev().map(|(described, _)| described);
+        parsers
+            .filter(|parser| parser.message.is_some() && parser.event_name == parser.name)
+            .map(|parser| parser.name)
     }
 
     /// Sets the number of pipelines, from 1 to 256. The default suits the source and the usable cores.
@@ -186,7 +250,27 @@ impl Builder {
         Front::new(self.decoder, self.limits.fragment_bytes, share)
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    fn vocabulary(&self) -> Result<Vocabulary, Error> {
+        let place = |name: &str| self.parsers.iter().position(|(described, _)| described.name == name);
+        let resolve = |(described, _): &(Description, _)| {
+            let (protocol, event) = (Label::new(described.name)?, Label::new(described.event_name)?);
+            let (sequel, only) = match described.sequel {
+                Sequel::Only(name) => {
+                    place(name).map_or((Sequel::Nothing, None), |place| (described.sequel, Some(place as u8)))
+                }
+                sequel => (sequel, None),
+            };
+            Ok(Description { protocol, event, sequel, only, ..described.clone() })
+        };
+        let patterns = self.l7_patterns.iter().flat_map(L7Patterns::names).map(Label::new);
+        Ok(Vocabulary {
+            parsers: self.parsers.iter().map(resolve).collect::<Result<_, Error>>()?,
+            patterns: patterns.collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// Checks the settings and the engine's own filters, as starting it does.
+    pub fn check(&self) -> Result<(), Error> {
         let within =
             |what: &str, count: usize, least: usize, most: usize| match (least..=most).contains(&count) {
                 true => Ok(()),
@@ -197,7 +281,9 @@ impl Builder {
         within("pipelines", self.pipelines.unwrap_or(1), 1, MAX_PIPELINES)?;
         within("flows", self.limits.flows, 1, MAX_FLOWS)?;
         within("modules", self.modules.len(), 0, MAX_PLUGINS)?;
-        within("parsers", self.parsers.len(), 0, MAX_PLUGINS)
+        within("protocols", self.parsers.len(), 0, MAX_PLUGINS)?;
+        let vocabulary = self.vocabulary()?;
+        Ok(self.filters.iter().try_for_each(|text| Filter::default().add(text, &vocabulary))?)
     }
 
     /// Makes one pipeline's modules and parsers here, and returns what builds the rest on its own thread,
@@ -206,8 +292,12 @@ impl Builder {
         &mut self,
         share: Share,
         outlet: O,
-    ) -> impl FnOnce() -> Result<Worker<O>, Error> + Send + use<O> {
-        let modules: Vec<Box<dyn Link>> = self.modules.iter_mut().map(|make| make(share.index)).collect();
+    ) -> Result<impl FnOnce() -> Result<Worker<O>, Error> + Send + use<O>, Error> {
+        let vocabulary = self.vocabulary()?;
+        let modules =
+            self.modules.iter_mut().map(|make| Gate::guard(make(share.index), &self.filters, &vocabulary));
+        let modules: Vec<Box<dyn Link>> = modules.collect::<Result<_, _>>()?;
+        let classifier = self.l7_patterns.as_ref().map(Classifier::new).transpose()?;
         let parsers: Vec<Box<dyn AnyParser>> =
             self.parsers.iter_mut().map(|(_, make)| make(share.index)).collect();
         let limits = Limits {
@@ -216,10 +306,10 @@ impl Builder {
             ..self.limits.clone()
         };
         let (seed, match_on, dumps) = (self.seed, self.match_on, self.sinks.has_dump());
-        move || {
-            let chain = Chain::new(modules, &parsers, match_on)?;
-            let app = AppLayer::new(parsers)?;
+        Ok(move || {
+            let chain = Chain::new(modules, &vocabulary.parsers, match_on)?;
+            let app = AppLayer::new(parsers, vocabulary.parsers, classifier)?;
             Ok(Worker::new(chain, app, &limits, seed, dumps, outlet))
-        }
+        })
     }
 }

@@ -56,7 +56,7 @@ impl Pipeline {
     pub(crate) fn new(mut builder: Builder) -> Result<Self, Error> {
         builder.check()?;
         let outlet = Inline { sinks: Sinks::default(), failure: None };
-        let mut worker = builder.worker(Share::ALL, outlet)()?;
+        let mut worker = builder.worker(Share::ALL, outlet)?()?;
         let front = builder.front(Share::ALL);
         worker.outlet.sinks = builder.sinks;
         Ok(Self { front, inner: Inner { worker, released: Vec::new() }, link: builder.link })

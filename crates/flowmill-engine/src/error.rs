@@ -15,6 +15,9 @@ pub enum Error {
     /// Patterns cannot be compiled.
     #[error(transparent)]
     Pattern(#[from] PatternError),
+    /// A filter cannot be read, or names what does not exist.
+    #[error(transparent)]
+    Filter(#[from] crate::FilterError),
     /// The builder was given something impossible.
     #[error("{0}")]
     Config(String),

@@ -1,4 +1,4 @@
-//! Patterns compiled to flat DFA tables, and matched in batches over many streams at once.
+//! Automata: patterns matched in batches over many streams at once, L7-filter patterns, and a lexer.
 //!
 //! A part of the `flowmill` crate, which re-exports what is stable.
 #![forbid(unsafe_code)]
@@ -8,12 +8,17 @@ mod compile;
 mod cpu;
 mod dfa;
 mod error;
+mod l7;
+mod lexer;
 mod matcher;
 mod patterns;
+mod source;
 
 pub use backend::{Backend, Batch, Chunk, Found, Start};
 pub use cpu::CpuBackend;
 pub use dfa::{Dfa, State};
 pub use error::{BackendError, PatternError};
+pub use l7::L7Patterns;
+pub use lexer::{Condition, LexState, Lexer, Token};
 pub use matcher::{Input, Matcher};
 pub use patterns::Patterns;

@@ -1,14 +1,12 @@
 //! A compiled set of patterns.
 
 use std::fmt;
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
 use crate::compile::Compiler;
+use crate::source::{lines, read_text};
 use crate::{Dfa, PatternError};
-
-const MAX_FILE: u64 = 16 << 20;
 
 /// Literals and regular expressions, compiled once and shared by all pipelines.
 ///
@@ -40,7 +38,7 @@ impl Patterns {
     /// Blank lines and lines that start with `#` are left out.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, PatternError> {
         let path = path.as_ref();
-        Self::read(path).map_err(|error| PatternError { path: Some(path.to_owned()), ..error })
+        Self::read(path).map_err(|error| error.of(path))
     }
 
     /// Lines of the file that may not mean what their author thought.
@@ -49,23 +47,10 @@ impl Patterns {
     }
 
     fn read(path: &Path) -> Result<Self, PatternError> {
-        let mut text = String::new();
-        let read =
-            std::fs::File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_string(&mut text));
-        if read.map_err(|error| PatternError::new(None, error))? as u64 > MAX_FILE {
-            return Err(PatternError::new(None, format!("is larger than {} MiB", MAX_FILE >> 20)));
-        }
-        let (mut compiler, mut warnings) = (Compiler::default(), Vec::new());
-        for (number, line) in (1..).zip(text.trim_start_matches('\u{FEFF}').lines()) {
+        let (text, mut compiler, mut warnings) = (read_text(path)?, Compiler::default(), Vec::new());
+        for (number, line) in lines(&text)? {
             let mut warn = |text: &str| warnings.push(format!("{}:{number}: {text}", path.display()));
-            if line.contains('\r') {
-                return Err(PatternError::new(
-                    Some(number),
-                    r"has a lone carriage return; end lines with LF or CRLF, or write \r",
-                ));
-            } else if line.trim().is_empty() || line.trim_start().starts_with('#') {
-                continue;
-            } else if line.trim() != line {
+            if line.trim() != line {
                 warn(r"the white space at the start or end is part of the pattern; remove it, or write \x20");
             } else if line.contains(" # ") && !line.starts_with("(?x") {
                 warn(r"the text after # is part of the pattern; give a comment its own line, or write \#");

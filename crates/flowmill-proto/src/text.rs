@@ -35,3 +35,9 @@ pub(crate) fn strip_caseless<'a>(text: &'a [u8], prefix: &[u8]) -> Option<&'a [u
     let difference = |(a, b): (&u8, &u8)| (a ^ b) & if b.is_ascii_alphabetic() { !0x20 } else { 0xFF };
     (start.iter().zip(prefix).map(difference).fold(0, |all, one| all | one) == 0).then_some(rest)
 }
+
+/// Four hexadecimal digits in lower case.
+#[inline]
+pub(crate) fn hex16(value: u16) -> [u8; 4] {
+    [12, 8, 4, 0].map(|shift| b"0123456789abcdef"[usize::from(value >> shift & 15)])
+}

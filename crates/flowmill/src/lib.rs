@@ -3,14 +3,49 @@
 
 pub use flowmill_capture::{CaptureError, CaptureFault, PcapFile, PcapWriter, Progress, Source};
 pub use flowmill_engine::{
-    Body, Builder, Context, Counts, Data, Direction, Dispatch, EndReason, Error, Fields, Flow, FlowPhase,
-    Gap, Interest, Limits, Match, MatchOn, Message, Module, Outcome, Output, Packet, Parse, Parser, Pipeline,
-    Probe, Report, Signature, Ticket, Value, Verdict,
+    Body, Builder, Context, Counts, Data, Detector, Direction, Dispatch, EndReason, Error, Field, Fields,
+    FilterError, Flow, FlowPhase, Gap, Interest, Limits, Match, MatchOn, Message, Module, Outcome, Output,
+    Packet, Parse, Parser, Pipeline, Probe, Report, Sample, Signature, Ticket, Value, Verdict,
 };
-pub use flowmill_match::{PatternError, Patterns};
+pub use flowmill_match::{L7Patterns, PatternError, Patterns};
 pub use flowmill_packet::{LinkType, Timestamp, Transport};
 
-/// HTTP/0.9, 1.0 and 1.1.
+/// A streaming lexer for text protocols, described in FLEX's notation.
+pub mod lex {
+    pub use flowmill_match::{Condition, LexState, Lexer, Token};
+}
+
+/// DNS, mDNS and LLMNR.
+pub mod dns {
+    pub use flowmill_proto::dns::{DnsData, DnsMessage, DnsQuestion, DnsRecord};
+}
+
+/// The clear part of SSL and TLS handshakes.
+pub mod tls {
+    pub use flowmill_proto::tls::TlsHandshake;
+}
+
+/// The Initial packets of QUIC.
+pub mod quic {
+    pub use flowmill_proto::quic::QuicHello;
+}
+
+/// The banners of SSH.
+pub mod ssh {
+    pub use flowmill_proto::ssh::{SshBanner, SshBanners};
+}
+
+/// The envelopes of SMTP.
+pub mod smtp {
+    pub use flowmill_proto::smtp::SmtpEnvelope;
+}
+
+/// The control connection of FTP.
+pub mod ftp {
+    pub use flowmill_proto::ftp::FtpExchange;
+}
+
+/// HTTP/0.9, 1.0 and 1.1, and HTTP/2 without TLS.
 pub mod http {
     pub use flowmill_proto::http::{Headers, HttpExchange, HttpHalf};
 }
@@ -33,6 +68,6 @@ pub struct Engine;
 impl Engine {
     /// A builder that knows the built-in protocols. Only those that something subscribes to are parsed.
     pub fn builder() -> Builder {
-        flowmill_proto::add_parsers(Builder::without_parsers())
+        flowmill_proto::add_protocols(Builder::without_parsers())
     }
 }

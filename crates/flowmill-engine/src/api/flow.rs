@@ -7,6 +7,7 @@ use std::ops::{Index, IndexMut};
 use flowmill_packet::tcp_flags::{ACK, SYN};
 use flowmill_packet::{FlowKey, HashSeed, Headers, Side, Timestamp, Transport};
 
+use crate::label::Label;
 use crate::stages::front::Job;
 
 /// Which way a packet goes. It indexes an array of two, such as a module's state for each direction.
@@ -98,6 +99,9 @@ pub(crate) mod mark {
     pub const HAS_PAYLOAD: u8 = 0x10;
     /// The matcher has a state for the low side's stream. The next bit is the high side's.
     pub const MATCHING: u8 = 0x20;
+    /// Every module's filter has ruled the flow out.
+    pub const IGNORED: u8 = 0x80;
+    pub const UNINSPECTED: u8 = DROPPED | BYPASSED | IGNORED;
 }
 
 /// The packets between two endpoints over one transport, in both directions.
@@ -117,9 +121,9 @@ pub struct Flow {
     pub(crate) first_seen: Timestamp,
     /// The number of its first packet, which orders flows in the same way on any number of pipelines.
     pub(crate) serial: u64,
-    /// Thin references, to keep a flow small.
-    pub(crate) protocol: Option<&'static &'static str>,
-    pub(crate) original_protocol: Option<&'static &'static str>,
+    pub(crate) protocol: Label,
+    pub(crate) original_protocol: Label,
+    pub(crate) pattern: Label,
 }
 
 impl Flow {
@@ -145,8 +149,9 @@ impl Flow {
             bytes: [0; 2],
             first_seen: time,
             serial,
-            protocol: None,
-            original_protocol: None,
+            protocol: Label::NONE,
+            original_protocol: Label::NONE,
+            pattern: Label::NONE,
         }
     }
 
@@ -171,7 +176,23 @@ impl Flow {
 
     #[inline]
     pub(crate) fn is_inspected(&self) -> bool {
-        self.marks & (mark::DROPPED | mark::BYPASSED) == 0
+        self.marks & mark::UNINSPECTED == 0
+    }
+
+    #[inline]
+    pub(crate) fn is_tcp(&self) -> bool {
+        self.transport() == Transport::TCP
+    }
+
+    /// Whether identification may still find that the client is the other end.
+    #[inline]
+    pub(crate) fn may_swap_roles(&self) -> bool {
+        !self.has_payload() && (self.is_midstream() || !self.is_tcp())
+    }
+
+    #[inline]
+    pub(crate) fn label(&self) -> Label {
+        self.protocol.or(self.pattern)
     }
 
     /// A number below 2⁵¹ that stands for the flow. It is the same in every run over the same packets.
@@ -210,15 +231,20 @@ impl Flow {
         self.key.transport()
     }
 
-    /// The application protocol, once it is identified.
+    /// The application protocol, once it is identified, or else the [pattern's](Self::pattern) name.
     #[inline]
     pub fn protocol(&self) -> Option<&'static str> {
-        self.protocol.copied()
+        self.label().name()
+    }
+
+    /// The name of the first [L7-filter pattern](crate::Builder::l7_patterns) that matched.
+    pub fn pattern(&self) -> Option<&'static str> {
+        self.pattern.name()
     }
 
     /// The protocol that the flow began with, if it went on to another, as after an HTTP `CONNECT`.
     pub fn original_protocol(&self) -> Option<&'static str> {
-        self.original_protocol.copied()
+        self.original_protocol.name()
     }
 
     /// Whether any TCP or UDP payload has been inspected.

@@ -22,6 +22,7 @@ pub struct Interest {
     pub(crate) bodies: Vec<TypeId>,
     pub(crate) patterns: Option<Patterns>,
     pub(crate) decides_on_matches: bool,
+    pub(crate) filters: Vec<String>,
 }
 
 impl Interest {
@@ -71,6 +72,12 @@ impl Interest {
     /// The bodies of every parser's messages.
     pub fn all_bodies(self) -> Self {
         Self { all_bodies: true, ..self.protocols() }
+    }
+
+    /// Only what passes `filter`, as [`Builder::filter`](crate::Builder::filter) describes.
+    pub fn filter(mut self, filter: &str) -> Self {
+        self.filters.push(filter.into());
+        self
     }
 
     /// Matches of `patterns` in streams and datagrams. A packet gets its verdict after its matches.

@@ -62,3 +62,37 @@ pub trait Fields {
         self.value(name, Value::Flag(flag));
     }
 }
+
+/// A field that a message may have, declared so that filters can be checked before a run.
+///
+/// Its path is the names of its groups and lists and its own, with dots between. What lies directly in
+/// a list adds no name, so `queries.rrname` is in each group of the list `queries`.
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    pub(crate) path: &'static str,
+    pub(crate) kind: FieldKind,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum FieldKind {
+    Text,
+    Number,
+    Flag,
+}
+
+impl Field {
+    /// A field with [`Value::Bytes`].
+    pub const fn text(path: &'static str) -> Self {
+        Self { path, kind: FieldKind::Text }
+    }
+
+    /// A field with [`Value::Number`].
+    pub const fn number(path: &'static str) -> Self {
+        Self { path, kind: FieldKind::Number }
+    }
+
+    /// A field with [`Value::Flag`].
+    pub const fn flag(path: &'static str) -> Self {
+        Self { path, kind: FieldKind::Flag }
+    }
+}

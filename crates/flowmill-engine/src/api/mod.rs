@@ -1,5 +1,6 @@
 //! What modules and parsers implement, and what they are shown.
 
+pub(crate) mod detector;
 pub(crate) mod event;
 pub(crate) mod flow;
 pub(crate) mod interest;

@@ -2,6 +2,7 @@
 
 use flowmill_packet::Timestamp;
 
+use crate::label::Label;
 use crate::{Body, Data, Direction, Error, Flow, Gap, Interest, Match, Message, Output, Packet};
 
 /// What a module decides.
@@ -37,9 +38,16 @@ pub struct Context<'a, M: Module + ?Sized> {
     /// [The run's output](crate::Builder::output), in which all pipelines' writes appear in packet order.
     pub output: &'a mut Output,
     pub(crate) failure: &'a mut Option<Error>,
+    pub(crate) event: Label,
 }
 
 impl<M: Module + ?Sized> Context<'_, M> {
+    /// In the hooks for messages and bodies, the message's [type of event](crate::Parser::EVENT).
+    #[inline]
+    pub fn event_type(&self) -> &'static str {
+        self.event.name().unwrap_or_default()
+    }
+
     /// Ends the run with [`Error::Module`].
     pub fn fail(&mut self, error: impl Into<Box<dyn std::error::Error + Send + Sync>>) {
         self.failure.get_or_insert_with(|| Error::Module(error.into()));

@@ -3,57 +3,7 @@
 use std::marker::PhantomData;
 
 use crate::stages::parsers::{Next, Session};
-use crate::{Direction, Flow, Message};
-
-/// Bytes by which a protocol may be recognised. The parser's [`probe`](Parser::probe) has the last word.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Signature {
-    pub(crate) prefix: Vec<u8>,
-    pub(crate) place: Place,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Place {
-    StreamStart,
-    InStream,
-    Datagram,
-}
-
-impl Signature {
-    /// A TCP stream, in either direction, that starts with `prefix`. An empty one fits every stream.
-    pub fn stream(prefix: impl AsRef<[u8]>) -> Self {
-        Self { prefix: prefix.as_ref().to_vec(), place: Place::StreamStart }
-    }
-
-    /// A message that starts with `prefix`, at the start of a TCP stream or within it: in the first
-    /// 64 KiB after a midstream pickup or a gap, or behind a preamble of up to 256 bytes.
-    /// The prefix should be too long to occur by chance.
-    pub fn message(prefix: impl AsRef<[u8]>) -> Self {
-        Self { place: Place::InStream, ..Self::stream(prefix) }
-    }
-
-    /// A UDP datagram that starts with `prefix`, among the first four in its direction.
-    pub fn datagram(prefix: impl AsRef<[u8]>) -> Self {
-        Self { place: Place::Datagram, ..Self::stream(prefix) }
-    }
-}
-
-/// A parser's opinion of some bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Probe {
-    /// Not this protocol.
-    No,
-    /// Too few bytes to say. For a datagram, or after 2,048 bytes, it means no.
-    NeedMore,
-    /// This protocol, from either end.
-    Yes,
-    /// This protocol, as a client speaks it.
-    FromClient,
-    /// This protocol, as a server speaks it.
-    FromServer,
-}
+use crate::{Direction, Field, Flow, Message, Probe, Sample, Signature};
 
 /// Turns a flow's payload into messages. Each pipeline has its own instance.
 ///
@@ -62,6 +12,16 @@ pub enum Probe {
 pub trait Parser: Send + 'static {
     /// The protocol's name, in lower case. It labels flows and events.
     const PROTOCOL: &'static str;
+    /// The type of its events, if that is another protocol's, whose messages it shares.
+    const EVENT: &'static str = Self::PROTOCOL;
+
+    /// The fields of its messages that filters may test.
+    const FIELDS: &'static [Field] = &[];
+
+    /// Whether it may [hand a flow over](Parse::hand_over). If so, it runs on a flow's first 16 KiB even
+    /// when no module wants its messages.
+    const HANDS_OVER: bool = false;
+
     /// What it produces. Use an enum for several kinds.
     type Message: Message;
     /// What it keeps for each flow.
@@ -70,8 +30,8 @@ pub trait Parser: Send + 'static {
     /// What makes a flow a candidate. It is asked once.
     fn signatures(&self) -> Vec<Signature>;
 
-    /// Judges bytes that start with one of the signatures. It is asked again as more of them come.
-    fn probe(&self, bytes: &[u8]) -> Probe {
+    /// Judges bytes that fit one of the signatures. It is asked again as more of them come.
+    fn probe(&self, sample: &Sample<'_>) -> Probe {
         Probe::Yes
     }
 
@@ -169,7 +129,8 @@ impl<P: Parser + ?Sized> Parse<'_, P> {
     }
 
     /// Says that after this call the flow goes on in another protocol: the named one, or else whichever
-    /// its content shows. If no parser has that name, the rest is left alone.
+    /// its content shows. If no protocol has that name, the rest is left alone.
+    /// A parser that calls this must set [`HANDS_OVER`](Parser::HANDS_OVER).
     pub fn hand_over(&mut self, protocol: Option<&'static str>) {
         *self.session.next = Next::HandOver(protocol);
     }

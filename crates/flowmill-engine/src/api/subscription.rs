@@ -8,18 +8,18 @@ use crate::{Context, Flow, Interest, Match, Message, Module, Verdict};
 
 pub(crate) type Callback<T> = Arc<dyn Fn(&Flow, &T) + Send + Sync>;
 
-pub(crate) struct OnMessage<M>(pub Callback<M>);
+pub(crate) struct OnMessage<M>(pub Interest, pub Callback<M>);
 
 impl<M: Message> Module for OnMessage<M> {
     type FlowState = ();
 
     fn interest(&self) -> Interest {
-        Interest::flows().messages::<M>()
+        self.0.clone().messages::<M>()
     }
 
     fn on_message(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message) -> Verdict {
         if let Some(message) = message.downcast_ref() {
-            self.0(cx.flow, message);
+            self.1(cx.flow, message);
         }
         Verdict::Pass
     }

@@ -92,7 +92,7 @@ pub(crate) fn run<S: Source>(mut builder: Builder, source: S) -> Result<Report, 
             } else {
                 for (index, source) in replicas.unwrap_or_else(|| vec![source]).into_iter().enumerate() {
                     let share = Share { index, count };
-                    let (front, worker) = (builder.front(share), builder.worker(share, merger.outlet()));
+                    let (front, worker) = (builder.front(share), builder.worker(share, merger.outlet())?);
                     threads.spawn(format!("flowmill-{index}"), move || {
                         read(source, front, worker()?, share, control)
                     })?;
@@ -136,7 +136,7 @@ fn start_dispatched<'scope, 'env>(
     let mut dispatcher = Dispatcher::new(builder.dispatch, builder.seed, control);
     for index in 0..count {
         let (inbox, outlet) = dispatcher.add_pipeline(merger.outlet());
-        let worker = builder.worker(Share { index, count }, outlet);
+        let worker = builder.worker(Share { index, count }, outlet)?;
         threads.spawn(format!("flowmill-{index}"), move || dispatch::serve(inbox, worker()?, control))?;
     }
     let front = builder.front(Share::ALL);

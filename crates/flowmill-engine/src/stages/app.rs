@@ -1,39 +1,42 @@
 //! A flow's application layer: undecided at first, then in a parser's hands, and in the end left alone.
 
-use flowmill_flow::{Slab, Slot};
-use flowmill_packet::{Side, Transport};
+use flowmill_flow::Slot;
+use flowmill_packet::Side;
 
 use super::chain::Chain;
-use super::identify::{Identifier, Search};
+use super::classify::Classifier;
+use super::identify::{self, Identifier, Inquiry};
 use super::lookahead::Expected;
-use super::parsers::{AnyParser, Call, Handle, Next, Replay, Session};
+use super::parsers::{AnyParser, Call, Description, Handle, Next, Replay, Session};
+use super::signatures::Scope;
+use crate::api::detector::Sequel;
+use crate::filter::Outlook;
+use crate::label::Label;
 use crate::{Direction, Error, Flow, Probe, Report, Upcoming};
 
-/// How far into a stream that was seen from its start a message is looked for. That passes a PROXY
-/// protocol header or a SOCKS handshake.
-const PREAMBLE: u16 = 256;
-/// The same after a midstream pickup or a gap.
-const HUNT: u16 = u16::MAX;
-/// The datagrams tried in each direction.
-const DATAGRAMS: u16 = 4;
 const MAX_HANDOVERS: u8 = 4;
+/// The bytes for which a parser that nobody reads still runs, to see whether it hands its flow over.
+const FOLLOWED_BYTES: u16 = 16 << 10;
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 enum Mode {
     #[default]
     New,
+    /// Looking for the flow's protocol, or if it has one, for that protocol's sequel.
     Identifying,
-    Parsing,
     Done,
+    Parsing,
+    /// Parsing only for a handover.
+    Following,
 }
 
 /// Facts about a stream, as bits. The high side's are four places up.
-mod fact {
+pub(super) mod fact {
     /// The next bytes may lie inside a message.
     pub const ADRIFT: u8 = 0x1;
     /// The held or next bytes follow others that were seen and discarded.
     pub const PAST_START: u8 = 0x2;
-    /// The stream has had its `HUNT`.
+    /// The stream has had its long search.
     pub const HUNTED: u8 = 0x4;
     pub const ENDED: u8 = 0x8;
 }
@@ -42,9 +45,11 @@ mod fact {
 #[derive(Default)]
 pub(crate) struct App {
     /// Of the parser's state, or while identifying of the bytes held back.
-    handle: Handle,
+    pub(super) handle: Handle,
     /// For each side, the bytes or datagrams that identification may still try.
-    budget: [u16; 2],
+    pub(super) budget: [u16; 2],
+    /// For each side, the segments whose starts it may still try.
+    pub(super) tries: [u8; 2],
     mode: Mode,
     parser: u8,
     facts: u8,
@@ -54,24 +59,24 @@ pub(crate) struct App {
 
 impl App {
     #[inline]
-    fn is(&self, side: Side, fact: u8) -> bool {
+    pub(super) fn is(&self, side: Side, fact: u8) -> bool {
         self.facts >> (4 * side as u8) & fact != 0
     }
 
     #[inline]
-    fn set(&mut self, side: Side, facts: u8, value: bool) {
+    pub(super) fn set(&mut self, side: Side, facts: u8, value: bool) {
         let facts = facts << (4 * side as u8);
         self.facts = if value { self.facts | facts } else { self.facts & !facts };
     }
 
     #[inline(always)]
     pub(crate) fn is_undecided(&self) -> bool {
-        matches!(self.mode, Mode::New | Mode::Identifying)
+        self.mode <= Mode::Identifying
     }
 
     #[inline(always)]
     pub(crate) fn is_parsing(&self) -> bool {
-        self.mode == Mode::Parsing
+        self.mode >= Mode::Parsing
     }
 
     /// The parser, and the handle of what that keeps for the flow.
@@ -91,34 +96,31 @@ pub(crate) struct Subject<'a> {
 
 pub(crate) struct AppLayer {
     parsers: Vec<Box<dyn AnyParser>>,
+    descriptions: Vec<Description>,
     identifier: Identifier,
-    /// For each side, bytes that may be the start of a message.
-    held: Slab<[Vec<u8>; 2]>,
+    pub(super) classifier: Option<Classifier>,
     replay: Replay,
-    /// Buffers that were replayed.
-    spare: Vec<Vec<u8>>,
-    /// Ended flows by parser, and those that no parser took.
-    flows: Vec<u64>,
-    unidentified: u64,
+    /// Ended flows with payload, by the index of their label.
+    flows: Vec<(Label, u64)>,
 }
 
 impl AppLayer {
-    pub(crate) fn new(parsers: Vec<Box<dyn AnyParser>>) -> Result<Self, Error> {
-        let (identifier, flows) = (Identifier::new(&parsers)?, vec![0; parsers.len()]);
-        Ok(Self {
-            parsers,
-            identifier,
-            held: Slab::default(),
-            replay: Replay::new(),
-            spare: Vec::new(),
-            flows,
-            unidentified: 0,
-        })
+    pub(crate) fn new(
+        parsers: Vec<Box<dyn AnyParser>>,
+        descriptions: Vec<Description>,
+        classifier: Option<Classifier>,
+    ) -> Result<Self, Error> {
+        let identifier = Identifier::new(&parsers)?;
+        Ok(Self { parsers, descriptions, identifier, classifier, replay: Replay::new(), flows: Vec::new() })
     }
 
     #[inline(always)]
     pub(super) fn prefetch(&self, expected: &Expected, upcoming: Option<Upcoming>) -> bool {
         self.parsers[usize::from(expected.parser)].prefetch(expected.handle, upcoming)
+    }
+
+    fn parser_named(&self, name: &str) -> Option<u8> {
+        self.descriptions.iter().position(|described| described.name == name).map(|index| index as u8)
     }
 
     /// Tries to identify an undecided flow, which may correct its client. If that succeeds, the result
@@ -130,116 +132,72 @@ impl AppLayer {
         bytes: &'b [u8],
     ) -> Option<&'b [u8]> {
         start(subject);
-        let (app, side) = (&mut *subject.app, sender as usize);
-        if app.budget[side] == 0 {
+        let (flow, app) = (&mut *subject.flow, &mut *subject.app);
+        if app.budget[sender as usize] == 0 {
             return None;
         }
-        let (parser, probe, rest) = if subject.flow.transport() == Transport::TCP {
-            self.search_stream(app, sender, bytes)?
-        } else {
-            app.budget[side] -= 1;
-            app.mode = if app.budget == [0, 0] { Mode::Done } else { app.mode };
-            self.identifier.datagram(bytes, &self.parsers).map(|(parser, probe)| (parser, probe, bytes))?
+        let scope = match flow.protocol {
+            Label::NONE => Scope::All,
+            _ => {
+                self.descriptions[usize::from(app.parser)].only.map_or(Scope::AllBut(app.parser), Scope::Only)
+            }
         };
-        let flow = &mut *subject.flow;
-        let is_reversed = match probe {
-            Probe::FromClient => sender != flow.client,
-            Probe::FromServer => sender == flow.client,
-            _ => false,
+        let inquiry = Inquiry { flow, sender, scope, parsers: &self.parsers };
+        let found = match flow.is_tcp() {
+            true => self.identifier.stream(app, inquiry, bytes, &mut self.replay),
+            false => {
+                self.identifier.datagram(app, inquiry, bytes).map(|(parser, probe)| (parser, probe, bytes))
+            }
         };
-        // Modules that have seen payload may keep state by direction, so then the roles must stay.
-        let can_swap = !flow.has_payload() && (flow.is_midstream() || flow.transport() != Transport::TCP);
-        if is_reversed && can_swap {
-            flow.client = flow.client.other();
+        let Some((parser, probe, rest)) = found else {
+            if app.budget == [0, 0] {
+                self.finish(subject);
+            }
+            return None;
+        };
+        if let Probe::FromClient | Probe::FromServer = probe {
+            let is_reversed = (sender == flow.client) != (probe == Probe::FromClient);
+            // Modules that have seen payload may keep state by direction, so then the roles must stay.
+            let swaps = is_reversed && flow.may_swap_roles();
+            flow.client = if swaps { flow.client.other() } else { flow.client };
+            app.history = app.history & !1 | u8::from(is_reversed && !swaps);
         }
-        app.history |= u8::from(is_reversed && !can_swap);
+        if flow.protocol != Label::NONE && !leave_protocol(subject) {
+            return None;
+        }
         self.assign(subject, parser);
-        Some(rest)
-    }
-
-    /// On success, what was held back goes to the replay queue, and the rest of `bytes` is returned.
-    fn search_stream<'b>(
-        &mut self,
-        app: &mut App,
-        sender: Side,
-        bytes: &'b [u8],
-    ) -> Option<(u8, Probe, &'b [u8])> {
-        let side = sender as usize;
-        let mut held = app
-            .handle
-            .checked_sub(1)
-            .map(|index| &mut self.held[index][side])
-            .filter(|held| !held.is_empty());
-        if let Some(held) = &mut held {
-            held.extend_from_slice(bytes);
-        }
-        let text = held.as_ref().map_or(bytes, |held| held);
-        let is_start = !app.is(sender, fact::PAST_START);
-        let search = self.identifier.stream(text, is_start, app.budget[side].into(), &self.parsers);
-        let (Search::Found { at, .. } | Search::Undecided { at }) = search;
-        let rest = match held {
-            Some(held) => {
-                held.drain(..at);
-                &[][..]
-            }
-            None => &bytes[at..],
-        };
-        if let Search::Found { parser, probe, .. } = search {
-            app.set(sender, fact::ADRIFT, false);
-            for side in [sender.other(), sender] {
-                if let Some(index) =
-                    app.handle.checked_sub(1).filter(|&index| !self.held[index][side as usize].is_empty())
-                {
-                    let spare = self.spare.pop().unwrap_or_default();
-                    self.replay
-                        .push_back((side, std::mem::replace(&mut self.held[index][side as usize], spare)));
-                }
-            }
-            self.release_held(app);
-            return Some((parser, probe, rest));
-        }
-        if at > 0 {
-            app.set(sender, fact::ADRIFT | fact::PAST_START, true);
-            app.budget[side] -= at.min(app.budget[side].into()) as u16;
-        }
-        if !rest.is_empty() {
-            let index = app.handle.checked_sub(1).unwrap_or_else(|| self.held.acquire());
-            self.held[index][side].extend_from_slice(rest);
-            app.handle = index + 1;
-        }
-        self.release_held(app);
-        app.mode = if app.budget == [0, 0] && app.handle == 0 { Mode::Done } else { app.mode };
-        None
-    }
-
-    /// Gives the flow's holding buffers back if both are empty.
-    fn release_held(&mut self, app: &mut App) {
-        if let Some(index) =
-            app.handle.checked_sub(1).filter(|&index| self.held[index].iter().all(Vec::is_empty))
-        {
-            self.held.release(index);
-            app.handle = 0;
-        }
-    }
-
-    fn forget_held(&mut self, app: &mut App, side: Side) {
-        if let Some(index) = app.handle.checked_sub(1) {
-            self.held[index][side as usize].clear();
-            self.release_held(app);
-        }
+        // A datagram holds one protocol, so the search for a sequel starts with the next.
+        Some(if subject.flow.is_tcp() || subject.app.is_parsing() { rest } else { &[] })
     }
 
     fn assign(&mut self, subject: &mut Subject<'_>, parser: u8) {
-        let readers = subject.chain.readers[usize::from(parser)];
-        subject.flow.protocol = Some(self.parsers[usize::from(parser)].protocol());
-        subject.app.parser = parser;
-        subject.app.mode =
-            if readers.messages.is_empty() && readers.bodies.is_empty() { Mode::Done } else { Mode::Parsing };
+        let (Subject { flow, app, slot, chain }, described) =
+            (subject, &self.descriptions[usize::from(parser)]);
+        (flow.protocol, app.parser) = (described.protocol, parser);
+        let outlook = if described.sequel == Sequel::Nothing {
+            Outlook::Settled(described.event)
+        } else {
+            Outlook::Open
+        };
+        chain.review(flow, *slot, outlook);
+        app.mode = match described.sequel {
+            _ if !flow.is_inspected() => Mode::Done,
+            _ if chain.is_read(parser, flow, *slot, outlook) => Mode::Parsing,
+            Sequel::Nothing => Mode::Done,
+            Sequel::Parsed => {
+                app.budget[0] = FOLLOWED_BYTES;
+                Mode::Following
+            }
+            Sequel::Only(_) | Sequel::Anything => {
+                identify::begin(app, flow, true);
+                Mode::Identifying
+            }
+        };
     }
 
     /// Starts the parser of a flow that was just identified, on what was held back and then on `rest`.
     pub(crate) fn begin(&mut self, subject: &mut Subject<'_>, sender: Side, rest: &[u8]) {
-        if subject.app.is(sender.other(), fact::ADRIFT) && subject.app.is_parsing() {
+        if subject.app.is(sender.other(), fact::ADRIFT) && subject.app.is_parsing() && subject.flow.is_tcp() {
             self.call(subject, sender.other(), Call::Gap(None));
         }
         self.replay(subject);
@@ -250,7 +208,7 @@ impl AppLayer {
 
     fn feed(&mut self, subject: &mut Subject<'_>, sender: Side, bytes: &[u8]) {
         if subject.app.is_parsing() {
-            self.parse(subject, sender, Call::Data(bytes));
+            self.parse(subject, sender, bytes);
         } else if subject.app.is_undecided()
             && let Some(rest) = self.identify(subject, sender, bytes)
         {
@@ -260,18 +218,34 @@ impl AppLayer {
 
     #[inline]
     fn replay(&mut self, subject: &mut Subject<'_>) {
-        while let Some((sender, mut bytes)) = self.replay.pop_front() {
+        while let Some((sender, bytes)) = self.replay.pop_front() {
             self.feed(subject, sender, &bytes);
-            if self.spare.len() < 16 {
-                bytes.clear();
-                self.spare.push(bytes);
-            }
+            self.identifier.recycle(bytes);
         }
     }
 
-    /// Calls the parser of a flow that has one, and whatever it hands the flow over to.
+    /// Gives bytes to the parser of a flow that has one.
     #[inline(always)]
-    pub(crate) fn parse(&mut self, subject: &mut Subject<'_>, sender: Side, call: Call<'_>) {
+    pub(crate) fn parse(&mut self, subject: &mut Subject<'_>, sender: Side, bytes: &[u8]) {
+        if subject.app.mode == Mode::Following && !self.keeps_following(subject, bytes.len()) {
+            return;
+        }
+        self.tell(subject, sender, Call::Data(bytes));
+    }
+
+    #[inline(never)]
+    fn keeps_following(&mut self, subject: &mut Subject<'_>, len: usize) -> bool {
+        let left = subject.app.budget[0];
+        subject.app.budget[0] -= len.min(left.into()) as u16;
+        if left == 0 {
+            self.let_go(subject, Next::Stop);
+        }
+        left > 0
+    }
+
+    /// Calls the parser, and whatever it hands the flow over to.
+    #[inline(always)]
+    fn tell(&mut self, subject: &mut Subject<'_>, sender: Side, call: Call<'_>) {
         if self.call(subject, sender, call) {
             self.replay(subject);
         }
@@ -293,47 +267,37 @@ impl AppLayer {
         let (mut next, parser, is_reversed) = (Next::Continue, app.parser, app.history & 1 != 0);
         let direction =
             if (sender == flow.client) != is_reversed { Direction::ToServer } else { Direction::ToClient };
-        let session = Session {
-            flow,
-            slot: *slot,
-            chain,
-            parser,
-            direction,
-            is_reversed,
-            next: &mut next,
-            replay: &mut self.replay,
-        };
+        let replay = &mut self.replay;
+        let session =
+            Session { flow, slot: *slot, chain, parser, direction, is_reversed, next: &mut next, replay };
         self.parsers[usize::from(parser)].call(call, &mut app.handle, session);
         next
     }
 
-    #[cold]
+    #[inline(never)]
     fn let_go(&mut self, subject: &mut Subject<'_>, next: Next) {
         self.finish(subject);
-        let (flow, app) = (&mut *subject.flow, &mut *subject.app);
-        let Next::HandOver(protocol) = next else { return };
-        if app.history / 2 == MAX_HANDOVERS {
-            return subject.chain.counters.add("flow.too_many_handovers", 1);
-        }
-        flow.original_protocol = flow.original_protocol.or(flow.protocol.take());
-        flow.protocol = None;
-        app.history = (app.history & !1) + 2;
-        app.facts &= fact::ENDED * 0x11;
-        match protocol.map(|name| self.parsers.iter().position(|parser| *parser.protocol() == name)) {
-            None => (app.mode, app.budget) = (Mode::Identifying, [budget(flow); 2]),
-            Some(Some(parser)) => self.assign(subject, parser as u8),
-            Some(None) => {}
+        match next {
+            Next::HandOver(protocol) if leave_protocol(subject) => {
+                identify::begin(subject.app, subject.flow, false);
+                match protocol.map(|name| self.parser_named(name)) {
+                    None => subject.app.mode = Mode::Identifying,
+                    Some(Some(parser)) => self.assign(subject, parser),
+                    Some(None) => {}
+                }
+            }
+            _ => subject.chain.review(subject.flow, subject.slot, Outlook::Settled(Label::NONE)),
         }
     }
 
     pub(crate) fn gap(&mut self, subject: &mut Subject<'_>, sender: Side, len: u64) {
         if subject.app.is_parsing() {
-            self.parse(subject, sender, Call::Gap(Some(len)));
+            self.tell(subject, sender, Call::Gap(Some(len)));
         } else if subject.app.is_undecided() {
             start(subject);
-            self.forget_held(subject.app, sender);
+            self.identifier.forget(subject.app, sender);
             if subject.app.budget[sender as usize] > 0 {
-                hunt(subject.app, sender);
+                identify::hunt(subject.app, sender);
             }
         }
     }
@@ -342,7 +306,7 @@ impl AppLayer {
     pub(crate) fn end_stream(&mut self, subject: &mut Subject<'_>, sender: Side) {
         subject.app.set(sender, fact::ENDED, true);
         if subject.app.is_parsing() {
-            self.parse(subject, sender, Call::End);
+            self.tell(subject, sender, Call::End);
         }
         if subject.app.is(sender.other(), fact::ENDED) {
             self.finish(subject);
@@ -354,53 +318,61 @@ impl AppLayer {
     pub(crate) fn finish(&mut self, subject: &mut Subject<'_>) {
         if subject.app.handle != 0 && subject.app.is_parsing() {
             self.invoke(subject, subject.flow.client, Call::Finish);
+        } else if subject.app.handle != 0 && subject.flow.is_tcp() {
+            self.identifier.forget(subject.app, Side::Low);
+            self.identifier.forget(subject.app, Side::High);
         }
-        self.forget_held(subject.app, Side::Low);
-        self.forget_held(subject.app, Side::High);
-        subject.app.mode = Mode::Done;
+        (subject.app.mode, subject.app.handle) = (Mode::Done, 0);
     }
 
     /// Counts a flow that has ended.
     #[inline]
-    pub(crate) fn count(&mut self, flow: &Flow, app: &App) {
+    pub(crate) fn count(&mut self, flow: &Flow) {
         // What a parser passed on in its last call must not reach another flow.
         self.replay.clear();
-        match flow.protocol {
-            Some(_) => self.flows[usize::from(app.parser)] += 1,
-            None => self.unidentified += u64::from(flow.has_payload()),
+        let label = flow.label();
+        if self.flows.len() <= label.index() {
+            self.flows.resize(label.index() + 1, Default::default());
         }
+        let count = &mut self.flows[label.index()];
+        *count = (label, count.1 + u64::from(flow.has_payload()));
     }
 
     pub(crate) fn report(&self, chain: &Chain, report: &mut Report) {
-        for ((parser, readers), &flows) in self.parsers.iter().zip(&chain.readers).zip(&self.flows) {
-            report.transactions.add(parser.protocol(), readers.transactions);
-            report.protocols.note(parser.protocol(), flows);
+        for (described, readers) in self.descriptions.iter().zip(&chain.readers) {
+            if described.message.is_some() {
+                report
+                    .transactions
+                    .add(described.name, if readers.is_empty() { 0 } else { readers.transactions });
+            }
         }
-        report.protocols.note("failed", if chain.identifies { self.unidentified } else { 0 });
+        for &(label, flows) in self.flows.iter().filter(|_| chain.identifies) {
+            report.protocols.note(label.name().unwrap_or("failed"), flows);
+        }
     }
 }
 
-fn budget(flow: &Flow) -> u16 {
-    if flow.transport() == Transport::TCP { PREAMBLE } else { DATAGRAMS }
+/// Takes the label off a flow that goes on in another protocol, unless it has done so too often.
+fn leave_protocol(Subject { flow, app, chain, .. }: &mut Subject<'_>) -> bool {
+    if app.history / 2 == MAX_HANDOVERS {
+        chain.counters.add("flow.too_many_handovers", 1);
+        app.mode = Mode::Done;
+        return false;
+    }
+    (flow.original_protocol, flow.protocol) = (flow.original_protocol.or(flow.protocol), Label::NONE);
+    app.history += 2;
+    true
 }
 
 /// Sets a new flow up for identification.
 #[inline]
-fn start(subject: &mut Subject<'_>) {
-    if subject.app.mode == Mode::New {
-        (subject.app.mode, subject.app.budget) = (Mode::Identifying, [budget(subject.flow); 2]);
-        if subject.flow.is_midstream() {
-            hunt(subject.app, Side::Low);
-            hunt(subject.app, Side::High);
+fn start(Subject { flow, app, .. }: &mut Subject<'_>) {
+    if app.mode == Mode::New {
+        app.mode = Mode::Identifying;
+        identify::begin(app, flow, false);
+        if flow.is_midstream() {
+            identify::hunt(app, Side::Low);
+            identify::hunt(app, Side::High);
         }
     }
-}
-
-/// Notes that a stream goes on at an unknown place.
-fn hunt(app: &mut App, side: Side) {
-    if !app.is(side, fact::HUNTED) {
-        app.budget[side as usize] = HUNT;
-    }
-    app.set(side, fact::ADRIFT | fact::HUNTED, true);
-    app.set(side, fact::PAST_START, false);
 }

@@ -1,6 +1,6 @@
 //! The modules of a pipeline: who is called for what, and what their verdicts do.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::ops::Range;
 
 use flowmill_flow::Slot;
@@ -8,8 +8,10 @@ use flowmill_packet::{Timestamp, Transport};
 
 use super::matching::Matching;
 use super::output::Output;
-use super::parsers::AnyParser;
+use super::parsers::Description;
 use crate::api::flow::mark;
+use crate::filter::Outlook;
+use crate::label::Label;
 use crate::{
     Body, Context, Counts, Data, Direction, Error, Flow, Gap, Interest, Match, MatchOn, Message, Module,
 };
@@ -36,12 +38,18 @@ pub(crate) struct Shared {
     pub time: Timestamp,
     pub output: Output,
     pub failure: Option<Error>,
+    /// The type of the present message.
+    pub event: Label,
 }
 
 /// A module of any type.
 pub(crate) trait Link: Send {
     fn interest(&self) -> Interest;
     fn call(&mut self, event: Event<'_>, flow: &Flow, slot: Slot, shared: &mut Shared) -> Verdict;
+    /// Whether anything that may come of the flow can pass the module's filter.
+    fn may_want(&self, _: &Flow, _: Slot, _: Outlook) -> bool {
+        true
+    }
     fn tick(&mut self, shared: &mut Shared);
     fn module(&mut self) -> &mut dyn Any;
     fn into_module(self: Box<Self>) -> Box<dyn Any + Send>;
@@ -68,8 +76,15 @@ impl<M: Module> Link for Linked<M> {
         if self.states.len() <= slot as usize {
             self.states.resize_with(slot as usize + 1, Default::default);
         }
-        let Shared { time, output, failure } = shared;
-        let cx = &mut Context { flow, state: &mut self.states[slot as usize], time: *time, output, failure };
+        let Shared { time, output, failure, event: kind } = shared;
+        let cx = &mut Context {
+            flow,
+            state: &mut self.states[slot as usize],
+            time: *time,
+            output,
+            failure,
+            event: *kind,
+        };
         match event {
             Event::FlowStart => self.module.on_flow_start(cx),
             Event::Packet(packet) => self.module.on_packet(cx, packet),
@@ -125,6 +140,13 @@ pub(crate) struct Readers {
     pub messages: Audience,
     pub bodies: Audience,
     pub transactions: u64,
+    pub event: Label,
+}
+
+impl Readers {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.messages.is_empty() && self.bodies.is_empty()
+    }
 }
 
 pub(crate) struct Chain {
@@ -147,13 +169,13 @@ pub(crate) struct Chain {
 impl Chain {
     pub(crate) fn new(
         links: Vec<Box<dyn Link>>,
-        parsers: &[Box<dyn AnyParser>],
+        parsers: &[Description],
         match_on: MatchOn,
     ) -> Result<Self, Error> {
         let interests: Vec<Interest> = links.iter().map(|link| link.interest()).collect();
         let mut wanted =
             interests.iter().flat_map(|interest| interest.messages.iter().chain(&interest.bodies));
-        if wanted.any(|&message| parsers.iter().all(|parser| parser.message_type() != message)) {
+        if wanted.any(|&message| parsers.iter().all(|parser| parser.message != Some(message))) {
             return Err(Error::Config(
                 "a subscription is for a message that no parser makes; add its parser".into(),
             ));
@@ -166,10 +188,16 @@ impl Chain {
             );
             Audience { start, end: listeners.len() as u32 }
         };
-        let readers = parsers.iter().map(|parser| parser.message_type()).map(|message| Readers {
-            messages: audience(&|interest| interest.all_messages || interest.messages.contains(&message)),
-            bodies: audience(&|interest| interest.all_bodies || interest.bodies.contains(&message)),
-            transactions: 0,
+        let readers = parsers.iter().map(|parser| {
+            let is_among = |all: bool, types: &[TypeId]| {
+                parser.message.is_some_and(|message| all || types.contains(&message))
+            };
+            Readers {
+                messages: audience(&|interest| is_among(interest.all_messages, &interest.messages)),
+                bodies: audience(&|interest| is_among(interest.all_bodies, &interest.bodies)),
+                transactions: 0,
+                event: parser.event,
+            }
         });
         Ok(Self {
             readers: readers.collect(),
@@ -190,13 +218,29 @@ impl Chain {
         self.identifies || self.matching.is_some() || !self.streams.is_empty() || !self.datagrams.is_empty()
     }
 
+    /// Ends the inspection of a flow that no module's filter can pass any more.
+    #[inline]
+    pub(crate) fn review(&self, flow: &mut Flow, slot: Slot, outlook: Outlook) {
+        if !self.links.iter().any(|link| link.may_want(flow, slot, outlook)) {
+            flow.marks |= mark::IGNORED;
+        }
+    }
+
+    /// Whether any module may want what `parser` makes of the flow.
+    #[inline]
+    pub(crate) fn is_read(&self, parser: u8, flow: &Flow, slot: Slot, outlook: Outlook) -> bool {
+        let readers = &self.readers[usize::from(parser)];
+        let mut listeners = readers.messages.range().chain(readers.bodies.range());
+        listeners
+            .any(|listener| self.links[usize::from(self.listeners[listener])].may_want(flow, slot, outlook))
+    }
+
     /// Calls the modules of `audience` in order, until a verdict ends the packet's inspection.
     #[inline(always)]
     pub(crate) fn call(&mut self, audience: Audience, event: Event<'_>, flow: &mut Flow, slot: Slot) {
         for listener in audience.range() {
             let link = self.listeners[listener];
-            if link > self.last_link || flow.marks & (mark::DROPPED | mark::BYPASSED | mark::DROP_PACKET) != 0
-            {
+            if link > self.last_link || flow.marks & (mark::UNINSPECTED | mark::DROP_PACKET) != 0 {
                 return;
             }
             self.call_link(link, event, flow, slot);
@@ -216,6 +260,7 @@ impl Chain {
     /// Every module hears of a flow's start and end, whatever the verdicts.
     pub(crate) fn start_flow(&mut self, flow: &mut Flow, slot: Slot) {
         (0..self.links.len() as u8).for_each(|link| self.call_link(link, Event::FlowStart, flow, slot));
+        self.review(flow, slot, Outlook::Open);
     }
 
     pub(crate) fn end_flow(&mut self, flow: &Flow, slot: Slot) {

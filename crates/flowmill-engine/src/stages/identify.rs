@@ -1,134 +1,191 @@
-//! Finding the parser for some bytes.
-//!
-//! The first byte picks the few signatures that can start there, and one multi-string search finds
-//! those that may stand further in. So the cost does not grow with the number of parsers.
+//! A flow's search for its protocol: what it may still try, and the bytes that it holds back meanwhile.
 
-use aho_corasick::{AhoCorasick, Input, MatchKind};
+use flowmill_flow::Slab;
+use flowmill_packet::Side;
 
-use super::parsers::AnyParser;
-use crate::api::parser::Place;
-use crate::{Error, Probe};
+use super::app::{App, fact};
+use super::parsers::{AnyParser, Replay};
+use super::signatures::{Question, Scope, Search, Signatures, Start};
+use crate::{Error, Flow, Probe, Sample};
 
-/// The most bytes that a probe sees.
-const WINDOW: usize = 2048;
+/// How far into a stream that was seen from its start a message is looked for. That passes a PROXY
+/// protocol header.
+const PREAMBLE: u16 = 256;
+/// The same after a midstream pickup or a gap.
+const HUNT: u16 = u16::MAX;
+/// The datagrams, or starts of segments, that are tried in each direction.
+const TRIES: u8 = 8;
+/// The bytes and the datagrams in each direction in which a labelled flow may go on to another protocol.
+const SEQUEL_BYTES: u16 = 4096;
+const SEQUEL_DATAGRAMS: u16 = 32;
 
-struct Candidate {
-    prefix: Box<[u8]>,
-    parser: u8,
+/// What a flow's next payload is judged with.
+#[derive(Clone, Copy)]
+pub(super) struct Inquiry<'a> {
+    pub flow: &'a Flow,
+    pub sender: Side,
+    pub scope: Scope,
+    pub parsers: &'a [Box<dyn AnyParser>],
 }
 
-/// Candidates by their first byte, each list in the order of the parsers.
-struct Table(Vec<Vec<Candidate>>);
-
-impl Table {
-    fn new() -> Self {
-        Self((0..256).map(|_| Vec::new()).collect())
-    }
-
-    fn add(&mut self, prefix: &[u8], parser: u8) {
-        for first in prefix.first().map_or(0..=255, |&first| first..=first) {
-            self.0[usize::from(first)].push(Candidate { prefix: prefix.into(), parser });
-        }
-    }
-
-    /// The first parser that does not say no to `bytes`, which are not empty.
-    #[inline]
-    fn judge(
-        &self,
-        bytes: &[u8],
-        more_may_come: bool,
-        parsers: &[Box<dyn AnyParser>],
-    ) -> Option<(u8, Probe)> {
-        let (can_wait, bytes) = (more_may_come && bytes.len() < WINDOW, &bytes[..bytes.len().min(WINDOW)]);
-        let mut refused = None;
-        for &Candidate { ref prefix, parser } in &self.0[usize::from(bytes[0])] {
-            if refused == Some(parser) || prefix.iter().zip(bytes).any(|(a, b)| a != b) {
-                continue;
-            }
-            let is_whole = bytes.len() >= prefix.len();
-            match if is_whole { parsers[usize::from(parser)].probe(bytes) } else { Probe::NeedMore } {
-                Probe::No => refused = Some(parser),
-                Probe::NeedMore if !can_wait => {}
-                probe => return Some((parser, probe)),
-            }
-        }
-        None
+impl<'a> Inquiry<'a> {
+    fn about(self, bytes: &'a [u8], peer: &'a [u8], is_opening: bool) -> Question<'a> {
+        let Self { flow, sender, scope, parsers } = self;
+        Question { sample: Sample { bytes, peer, flow, sender, is_opening }, scope, parsers }
     }
 }
 
-/// The result of a search through a stream's bytes.
-pub(super) enum Search {
-    /// A parser's message starts at this offset.
-    Found { at: usize, parser: u8, probe: Probe },
-    /// Nothing starts before this offset, and more bytes are needed to judge from there.
-    Undecided { at: usize },
+/// Sets a flow up for a search, which for a labelled one is for its sequel.
+pub(super) fn begin(app: &mut App, flow: &Flow, is_sequel: bool) {
+    let budget = match (flow.is_tcp(), is_sequel) {
+        (true, false) => PREAMBLE,
+        (true, true) => SEQUEL_BYTES,
+        (false, false) => TRIES.into(),
+        (false, true) => SEQUEL_DATAGRAMS,
+    };
+    (app.budget, app.tries, app.handle) = ([budget; 2], [if flow.is_tcp() { TRIES } else { 0 }; 2], 0);
+    for side in [Side::Low, Side::High] {
+        app.set(side, fact::ADRIFT | fact::HUNTED, is_sequel);
+        app.set(side, fact::PAST_START, is_sequel);
+    }
+}
+
+/// Notes that a stream goes on at an unknown place.
+pub(super) fn hunt(app: &mut App, side: Side) {
+    if !app.is(side, fact::HUNTED) {
+        app.budget[side as usize] = HUNT;
+    }
+    app.set(side, fact::ADRIFT | fact::HUNTED, true);
+    app.set(side, fact::PAST_START, false);
 }
 
 pub(super) struct Identifier {
-    stream_starts: Table,
-    in_stream: Table,
-    datagrams: Table,
-    marks: AhoCorasick,
+    signatures: Signatures,
+    /// For each side, bytes that may be the start of a message.
+    held: Slab<[Vec<u8>; 2]>,
+    /// Buffers that were replayed.
+    spare: Vec<Vec<u8>>,
 }
 
 impl Identifier {
     pub(super) fn new(parsers: &[Box<dyn AnyParser>]) -> Result<Self, Error> {
-        let (mut stream_starts, mut in_stream, mut datagrams) = (Table::new(), Table::new(), Table::new());
-        let mut marks = Vec::new();
-        for (index, parser) in (0..=u8::MAX).zip(parsers) {
-            for signature in parser.signatures() {
-                let table =
-                    if signature.place == Place::Datagram { &mut datagrams } else { &mut stream_starts };
-                table.add(&signature.prefix, index);
-                if signature.place == Place::InStream && !signature.prefix.is_empty() {
-                    in_stream.add(&signature.prefix, index);
-                    marks.push(signature.prefix);
+        Ok(Self { signatures: Signatures::new(parsers)?, held: Slab::default(), spare: Vec::new() })
+    }
+
+    /// A datagram flow holds no bytes, so its handle is the number of a parser that found itself likely,
+    /// and its tries are that parser plus one and a sum of that datagram.
+    pub(super) fn datagram(&self, app: &mut App, inquiry: Inquiry<'_>, bytes: &[u8]) -> Option<(u8, Probe)> {
+        app.budget[inquiry.sender as usize] -= 1;
+        let sum = || bytes.iter().fold(0u8, |sum, &byte| sum.wrapping_mul(31).wrapping_add(byte));
+        // A retransmission is no second witness.
+        let suspect = app.tries[0].checked_sub(1).filter(|_| sum() != app.tries[1]);
+        let suspect = suspect.map(|parser| (parser, Probe::Likely(app.handle)));
+        match self.signatures.datagram(inquiry.about(bytes, &[], false), suspect)? {
+            (parser, Probe::Likely(number)) => {
+                if app.tries[0] != parser + 1 {
+                    (app.tries, app.handle) = ([parser + 1, sum()], number);
+                }
+                None
+            }
+            found => {
+                app.handle = 0;
+                Some(found)
+            }
+        }
+    }
+
+    /// On success, what was held back goes to `replay`, and the rest of `bytes` is returned.
+    pub(super) fn stream<'b>(
+        &mut self,
+        app: &mut App,
+        inquiry: Inquiry<'_>,
+        bytes: &'b [u8],
+        replay: &mut Replay,
+    ) -> Option<(u8, Probe, &'b [u8])> {
+        let (sender, side) = (inquiry.sender, inquiry.sender as usize);
+        let index = app.handle.checked_sub(1);
+        let continued = index.filter(|&index| !self.held[index][side].is_empty());
+        continued.inspect(|&index| self.held[index][side].extend_from_slice(bytes));
+        let text = continued.map_or(bytes, |index| &self.held[index][side]);
+        let peer = index.map_or(&[][..], |index| &self.held[index][1 - side]);
+        let start = match (app.is(sender, fact::PAST_START), app.is(sender, fact::ADRIFT)) {
+            (false, false) => Start::Opening,
+            (false, true) => Start::PickUp,
+            (true, _) if app.tries[side] > 0 => Start::Segment,
+            (true, _) => Start::Inside,
+        };
+        let reach = app.budget[side].into();
+        let search = match start {
+            // What is held is then only what may become a mark, and the segment is judged without it.
+            Start::Segment if continued.is_some() => {
+                match self.signatures.stream(inquiry.about(text, peer, false), Start::Inside, reach) {
+                    Search::Undecided { at } if at >= text.len() - bytes.len() => {
+                        self.forget(app, sender);
+                        return self.stream(app, inquiry, bytes, replay);
+                    }
+                    search => search,
                 }
             }
-        }
-        let marks = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(marks);
-        let marks =
-            marks.map_err(|error| Error::Config(format!("the signatures cannot be compiled: {error}")))?;
-        Ok(Self { stream_starts, in_stream, datagrams, marks })
-    }
-
-    pub(super) fn datagram(&self, bytes: &[u8], parsers: &[Box<dyn AnyParser>]) -> Option<(u8, Probe)> {
-        self.datagrams.judge(bytes, false, parsers)
-    }
-
-    /// Looks for a message that starts within the first `reach` of `bytes`, which are not empty.
-    #[inline]
-    pub(super) fn stream(
-        &self,
-        bytes: &[u8],
-        is_start: bool,
-        reach: usize,
-        parsers: &[Box<dyn AnyParser>],
-    ) -> Search {
-        let result = |at: usize, (parser, probe): (u8, Probe)| match probe {
-            Probe::NeedMore => Search::Undecided { at },
-            _ => Search::Found { at, parser, probe },
+            _ => self.signatures.stream(inquiry.about(text, peer, start == Start::Opening), start, reach),
         };
-        if is_start && let Some(judged) = self.stream_starts.judge(bytes, true, parsers) {
-            return result(0, judged);
-        }
-        // A mark that the end of the bytes cuts short is not found by the search, so the last few
-        // offsets are tried one by one.
-        let (reach, longest) = (reach.min(bytes.len()), self.marks.max_pattern_len().max(1));
-        let tail = bytes.len().saturating_sub(longest).min(reach);
-        let mut at = usize::from(is_start);
-        while at < reach {
-            if at < tail {
-                let found = self.marks.find(Input::new(bytes).range(at..tail + longest - 1));
-                at = found.map_or(tail, |mark| mark.start().min(tail));
+        app.tries[side] = app.tries[side].saturating_sub(1);
+
+        let (Search::Found { at, .. } | Search::Undecided { at }) = search;
+        let rest = match continued {
+            Some(index) => {
+                self.held[index][side].drain(..at);
+                &[][..]
             }
-            if at < reach
-                && let Some(judged) = self.in_stream.judge(&bytes[at..], true, parsers)
-            {
-                return result(at, judged);
+            None => &bytes[at..],
+        };
+        if let Search::Found { parser, probe, .. } = search {
+            app.set(sender, fact::ADRIFT, false);
+            for side in [sender.other(), sender] {
+                if let Some(held) =
+                    index.map(|index| &mut self.held[index][side as usize]).filter(|held| !held.is_empty())
+                {
+                    replay.push_back((side, std::mem::replace(held, self.spare.pop().unwrap_or_default())));
+                }
             }
-            at += 1;
+            self.release(app);
+            return Some((parser, probe, rest));
         }
-        Search::Undecided { at: bytes.len() }
+        if at > 0 {
+            app.set(sender, fact::ADRIFT | fact::PAST_START, true);
+            app.budget[side] -= at.min(reach) as u16;
+        }
+        if !rest.is_empty() {
+            let index = index.unwrap_or_else(|| self.held.acquire());
+            self.held[index][side].extend_from_slice(rest);
+            app.handle = index + 1;
+        }
+        self.release(app);
+        None
+    }
+
+    /// Gives the flow's holding buffers back if both are empty.
+    fn release(&mut self, app: &mut App) {
+        if let Some(index) =
+            app.handle.checked_sub(1).filter(|&index| self.held[index].iter().all(Vec::is_empty))
+        {
+            self.held.release(index);
+            app.handle = 0;
+        }
+    }
+
+    /// Drops what is held of a stream.
+    pub(super) fn forget(&mut self, app: &mut App, side: Side) {
+        if let Some(index) = app.handle.checked_sub(1) {
+            self.held[index][side as usize].clear();
+            self.release(app);
+        }
+    }
+
+    /// Takes back a buffer that was replayed.
+    pub(super) fn recycle(&mut self, mut buffer: Vec<u8>) {
+        if self.spare.len() < 16 {
+            buffer.clear();
+            self.spare.push(buffer);
+        }
     }
 }

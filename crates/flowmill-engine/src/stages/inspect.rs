@@ -7,7 +7,6 @@ use super::app::{AppLayer, Subject};
 use super::chain::{Audience, Event};
 use super::matching::{Origin, Piece};
 use super::output::Key;
-use super::parsers::Call;
 use crate::api::flow::mark;
 use crate::{Data, Gap};
 
@@ -54,6 +53,9 @@ impl Inspector<'_> {
         if self.subject.app.is_undecided() && self.subject.chain.identifies {
             identified = self.layer.identify(&mut self.subject, sender, bytes);
         }
+        if let Some(classifier) = &mut self.layer.classifier {
+            classifier.add(self.subject.flow, self.subject.slot, bytes);
+        }
         self.subject.flow.marks |= mark::HAS_PAYLOAD;
         let data = Data { direction: self.subject.flow.direction(sender), offset, bytes };
         if is_datagram {
@@ -65,9 +67,7 @@ impl Inspector<'_> {
         }
         match identified {
             Some(rest) => self.layer.begin(&mut self.subject, sender, rest),
-            None if self.subject.app.is_parsing() => {
-                self.layer.parse(&mut self.subject, sender, Call::Data(bytes))
-            }
+            None if self.subject.app.is_parsing() => self.layer.parse(&mut self.subject, sender, bytes),
             None => {}
         }
     }

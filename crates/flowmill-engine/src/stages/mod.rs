@@ -5,6 +5,7 @@
 
 pub(crate) mod app;
 pub(crate) mod chain;
+pub(crate) mod classify;
 pub(crate) mod front;
 mod identify;
 mod inspect;
@@ -12,4 +13,5 @@ mod lookahead;
 mod matching;
 pub(crate) mod output;
 pub(crate) mod parsers;
+mod signatures;
 pub(crate) mod worker;

@@ -3,13 +3,18 @@
 use std::any::TypeId;
 use std::collections::VecDeque;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use flowmill_flow::{Slab, Slot};
 use flowmill_packet::Side;
 use flowmill_packet::simd::prefetch;
 
 use super::chain::{Chain, Event};
-use crate::{Body, Direction, Flow, Message, Parse, Parser, Probe, Signature, Upcoming};
+use crate::api::detector::Sequel;
+use crate::label::Label;
+use crate::{
+    Body, Detector, Direction, Field, Flow, Message, Parse, Parser, Probe, Sample, Signature, Upcoming,
+};
 
 /// What a parser is called for.
 #[derive(Clone, Copy)]
@@ -55,6 +60,7 @@ impl Session<'_> {
         let readers = &mut self.chain.readers[usize::from(self.parser)];
         readers.transactions += u64::from(self.flow.is_inspected());
         let audience = readers.messages;
+        self.chain.shared.event = readers.event;
         self.chain.call(audience, Event::Message(message), self.flow, self.slot);
     }
 
@@ -65,6 +71,7 @@ impl Session<'_> {
 
     pub(crate) fn body(&mut self, message: &dyn Message, direction: Direction, bytes: &[u8]) {
         let body = Body { message, direction: self.on_the_wire(direction), bytes, is_last: bytes.is_empty() };
+        self.chain.shared.event = self.chain.readers[usize::from(self.parser)].event;
         self.chain.call(
             self.chain.readers[usize::from(self.parser)].bodies,
             Event::Body(&body),
@@ -83,15 +90,53 @@ impl Session<'_> {
 /// The index of a flow's state in a pool plus one, or zero while it has none.
 pub(crate) type Handle = u32;
 
+/// What is known of a protocol without an instance of its parser.
+#[derive(Clone)]
+pub(crate) struct Description {
+    pub name: &'static str,
+    pub event_name: &'static str,
+    /// Absent for a protocol that is only recognised.
+    pub message: Option<TypeId>,
+    pub fields: &'static [Field],
+    pub sequel: Sequel,
+    /// The rest is filled in when the engine starts: the names as labels, and the only sequel's parser.
+    pub protocol: Label,
+    pub event: Label,
+    pub only: Option<u8>,
+}
+
+impl Description {
+    pub(crate) fn of_detector(name: &'static str, sequel: Sequel) -> Self {
+        let (protocol, event, only) = Default::default();
+        Self { name, event_name: name, message: None, fields: &[], sequel, protocol, event, only }
+    }
+
+    pub(crate) fn of_parser<P: Parser>() -> Self {
+        let sequel = if P::HANDS_OVER { Sequel::Parsed } else { Sequel::Nothing };
+        let message = Some(TypeId::of::<P::Message>());
+        Self { event_name: P::EVENT, message, fields: P::FIELDS, ..Self::of_detector(P::PROTOCOL, sequel) }
+    }
+}
+
 pub(crate) trait AnyParser: Send {
-    fn protocol(&self) -> &'static &'static str;
-    fn message_type(&self) -> TypeId;
     fn signatures(&self) -> Vec<Signature>;
-    fn probe(&self, bytes: &[u8]) -> Probe;
+    fn probe(&self, sample: &Sample<'_>) -> Probe;
     /// Starts loading the state, or with `upcoming` what that points to. Returns whether there is more.
-    fn prefetch(&self, handle: Handle, upcoming: Option<Upcoming>) -> bool;
+    fn prefetch(&self, _: Handle, _: Option<Upcoming>) -> bool {
+        false
+    }
     /// After `Call::Finish` the handle is zero.
-    fn call(&mut self, call: Call<'_>, handle: &mut Handle, session: Session<'_>);
+    fn call(&mut self, _: Call<'_>, _: &mut Handle, _: Session<'_>) {}
+}
+
+impl AnyParser for Arc<Detector> {
+    fn signatures(&self) -> Vec<Signature> {
+        self.signatures.clone()
+    }
+
+    fn probe(&self, sample: &Sample<'_>) -> Probe {
+        (self.probe)(sample)
+    }
 }
 
 pub(crate) struct Pooled<P: Parser> {
@@ -106,20 +151,12 @@ impl<P: Parser> Pooled<P> {
 }
 
 impl<P: Parser> AnyParser for Pooled<P> {
-    fn protocol(&self) -> &'static &'static str {
-        &P::PROTOCOL
-    }
-
-    fn message_type(&self) -> TypeId {
-        TypeId::of::<P::Message>()
-    }
-
     fn signatures(&self) -> Vec<Signature> {
         self.parser.signatures()
     }
 
-    fn probe(&self, bytes: &[u8]) -> Probe {
-        self.parser.probe(bytes)
+    fn probe(&self, sample: &Sample<'_>) -> Probe {
+        self.parser.probe(sample)
     }
 
     fn prefetch(&self, handle: Handle, upcoming: Option<Upcoming>) -> bool {

@@ -162,7 +162,7 @@ impl<O: Outlet> Worker<O> {
         // Most packets carry on an established connection that no verdict has touched or waits for.
         let (job, segment) = (&staged.job, staged.job.segment(block));
         if self.reads_only_payload
-            && tracked.flow.marks & (mark::DROPPED | mark::BYPASSED | mark::DUMPED) == 0
+            && tracked.flow.marks & (mark::UNINSPECTED | mark::DUMPED) == 0
             && let Some(offset) = self.reassembler.add_steady(&mut tracked.tcp, &segment)
         {
             tracked.flow.count(job);
@@ -216,7 +216,7 @@ impl<O: Outlet> Worker<O> {
             inspector.call(inspector.subject.chain.packets, Event::Packet(&packet));
         }
         let marks = inspector.subject.flow.marks;
-        let is_read = needs_payload && marks & (mark::DROPPED | mark::BYPASSED | mark::DROP_PACKET) == 0;
+        let is_read = needs_payload && marks & (mark::UNINSPECTED | mark::DROP_PACKET) == 0;
         match transport {
             Transport::TCP if is_read => reassembler.add(tcp, &segment, now, &mut inspector),
             // The receiver never gets a dropped segment, so its retransmission must count as new.
@@ -374,11 +374,11 @@ impl<O: Outlet> Worker<O> {
         if self.awaits_matches(slot) {
             self.settle(block);
         }
-        let Tracked { flow, app, .. } = &self.table[slot];
+        let flow = &self.table[slot].flow;
         self.chain.shared.time = flow.last_seen;
         self.chain.end_flow(flow, slot);
         self.chain.shared.output.cut(key.step(Step::End));
-        self.layer.count(flow, app);
+        self.layer.count(flow);
         self.outlet.flow_ended(|| self.table.hash(&flow.key), moment.number());
         self.table.remove(slot);
     }

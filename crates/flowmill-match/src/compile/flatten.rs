@@ -6,19 +6,19 @@ use crate::{Dfa, State};
 /// The reachable part of an automaton, with its states numbered breadth first.
 pub(super) struct Graph<S> {
     classes: [u8; 256],
-    stride: usize,
+    pub stride: usize,
     /// The foreign id of each state.
     pub states: Vec<S>,
     /// The numbers of each state's successors, a row at a time.
-    edges: Vec<u32>,
-    starts: [u32; 2],
+    pub edges: Vec<u32>,
+    pub starts: Vec<u32>,
 }
 
 impl<S: Copy> Graph<S> {
-    /// Follows `next` from the start and resume states. `index` must be small and differ between states.
+    /// Follows `next` from `starts`. `index` must be small and differ between states.
     pub(super) fn explore(
         classes: [u8; 256],
-        starts: [S; 2],
+        starts: &[S],
         index: impl Fn(S) -> usize,
         next: impl Fn(S, u8) -> S,
     ) -> Self {
@@ -36,7 +36,7 @@ impl<S: Copy> Graph<S> {
             }
             numbers[index(state)]
         };
-        let starts = starts.map(|state| number(state, &mut states));
+        let starts = starts.iter().map(|&state| number(state, &mut states)).collect();
         while let Some(&state) = states.get(edges.len() / stride) {
             edges.extend(samples.iter().map(|&byte| number(next(state, byte), &mut states)));
         }
@@ -48,6 +48,7 @@ impl<S: Copy> Graph<S> {
     }
 
     /// The table, with the states that end a pattern moved last so that one comparison finds them.
+    /// The starts must be those of a stream and after a gap.
     pub(super) fn flatten(self, reports_of: impl Fn(S) -> Vec<Report>) -> Dfa {
         let Self { classes, stride, states, edges: mut table, starts } = self;
         let mut rows: Vec<Vec<Report>> = states.into_iter().map(reports_of).collect();
@@ -74,7 +75,7 @@ impl<S: Copy> Graph<S> {
             reports.append(&mut row);
             report_starts.push(reports.len() as u32);
         }
-        let ([start, resume], first_match) = (starts.map(state), (quiet * stride) as State);
+        let ([start, resume], first_match) = ([starts[0], starts[1]].map(state), (quiet * stride) as State);
         Dfa { classes, table, start, resume, first_match, stride: stride as u32, report_starts, reports }
     }
 }

@@ -70,7 +70,7 @@ fn table(literals: &[Literal], caseless: bool) -> Result<Dfa, PatternError> {
         .map_err(|error| PatternError::new(None, error))?;
     let start = automaton.start_state(Anchored::No).map_err(|error| PatternError::new(None, error))?;
     let next = |state, byte| automaton.next_state(Anchored::No, state, byte);
-    let graph = Graph::explore(classes(literals, caseless), [start; 2], |state| state.as_usize(), next);
+    let graph = Graph::explore(classes(literals, caseless), &[start; 2], |state| state.as_usize(), next);
     Ok(graph.flatten(|state| {
         let count = if automaton.is_match(state) { automaton.match_len(state) } else { 0 };
         let ids = (0..count).map(|i| literals[automaton.match_pattern(state, i).as_usize()].id);

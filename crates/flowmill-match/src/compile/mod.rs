@@ -2,6 +2,7 @@
 
 mod flatten;
 mod literal;
+pub(crate) mod plain;
 mod regex;
 
 use regex_syntax::hir::Hir;

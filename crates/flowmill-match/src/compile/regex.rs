@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use regex_automata::dfa::{Automaton, StartKind, dense};
-use regex_automata::nfa::thompson::{self, WhichCaptures};
+use regex_automata::Anchored;
+use regex_automata::dfa::{Automaton, StartKind};
 use regex_automata::util::primitives::StateID;
 use regex_automata::util::start;
-use regex_automata::{Anchored, MatchKind};
 use regex_syntax::hir::Hir;
 
 use super::Tables;
 use super::flatten::Graph;
+use super::plain::determinise;
 use crate::dfa::{Report, When};
 use crate::{Dfa, PatternError};
 
@@ -62,24 +62,15 @@ fn compile_group(group: &[(u32, Hir)], tables: &mut Tables) -> Result<(), Patter
 
 /// The group's table, if it fits `budget`.
 fn table(group: &[(u32, Hir)], budget: usize) -> Option<Dfa> {
-    let nfa_config =
-        thompson::Config::new().utf8(false).which_captures(WhichCaptures::None).nfa_size_limit(Some(budget));
     let hirs: Vec<&Hir> = group.iter().map(|(_, hir)| hir).collect();
-    let nfa = thompson::Compiler::new().configure(nfa_config).build_many_from_hir(&hirs).ok()?;
-    let config = dense::Config::new()
-        .match_kind(MatchKind::All)
-        .start_kind(StartKind::Unanchored)
-        .accelerate(false)
-        .dfa_size_limit(Some(budget))
-        .determinize_size_limit(Some(budget));
-    let dfa = dense::Builder::new().configure(config).build_from_nfa(&nfa).ok()?;
+    let dfa = determinise(&hirs, StartKind::Unanchored, budget)?;
 
     // After a gap, the byte before is taken to be neither a word's nor a line's end.
     let start =
         |before| dfa.start_state(&start::Config::new().anchored(Anchored::No).look_behind(before)).ok();
     let classes = std::array::from_fn(|byte| dfa.byte_classes().get(byte as u8));
     let index = |state: StateID| state.as_usize() >> dfa.stride2();
-    let graph = Graph::explore(classes, [start(None)?, start(Some(0xFF))?], index, |state, byte| {
+    let graph = Graph::explore(classes, &[start(None)?, start(Some(0xFF))?], index, |state, byte| {
         dfa.next_state(state, byte)
     });
 
@@ -90,7 +81,7 @@ fn table(group: &[(u32, Hir)], budget: usize) -> Option<Dfa> {
     // These automata show a match one byte late. Where that byte never changes the answer, the match
     // is known a state earlier: it is what the end of input would show.
     let mut late = BTreeSet::<u32>::new();
-    if nfa.look_set_any() != Default::default() {
+    if hirs.iter().any(|hir| !hir.properties().look_set().is_empty()) {
         for (number, &state) in graph.states.iter().enumerate() {
             let at_end = matches(dfa.next_eoi_state(state));
             graph

@@ -122,6 +122,7 @@ fn flow_summary(flow: &Flow, times: [[u8; 31]; 2], json: &mut Json<'_>) {
         json.bytes("app_proto", protocol.as_bytes());
     }
     flow.original_protocol().inspect(|protocol| json.bytes("app_proto_orig", protocol.as_bytes()));
+    flow.pattern().inspect(|name| json.bytes("l7_pattern", name.as_bytes()));
     json.open_group("flow");
     json.number("pkts_toserver", flow.packets(ToServer));
     json.number("pkts_toclient", flow.packets(ToClient));
@@ -171,9 +172,10 @@ impl Module for EveLog {
     }
 
     fn on_message(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message) -> Verdict {
-        if let Some(protocol) = cx.flow.protocol().filter(|protocol| self.wants(protocol)) {
-            let mut json = self.record(cx, protocol);
-            json.open_group(protocol);
+        let event_type = cx.event_type();
+        if self.wants(event_type) {
+            let mut json = self.record(cx, event_type);
+            json.open_group(event_type);
             message.fields(&mut json);
             json.finish();
         }

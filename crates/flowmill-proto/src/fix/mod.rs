@@ -3,7 +3,7 @@
 mod frame;
 mod message;
 
-use flowmill_engine::{Parse, Parser, Probe, Signature};
+use flowmill_engine::{Field, Parse, Parser, Probe, Sample, Signature};
 use memchr::memmem;
 
 use frame::{BEGIN, Frame};
@@ -84,6 +84,16 @@ fn next_start(bytes: &[u8]) -> &[u8] {
 
 impl Parser for Fix {
     const PROTOCOL: &'static str = "fix";
+    const FIELDS: &'static [Field] = &[
+        Field::text("version"),
+        Field::text("msg_type"),
+        Field::text("sender"),
+        Field::text("target"),
+        Field::number("seq_num"),
+        Field::flag("checksum_ok"),
+        Field::number("fields.tag"),
+        Field::text("fields.value"),
+    ];
     type Message = FixMessage;
     type State = FixState;
 
@@ -91,8 +101,8 @@ impl Parser for Fix {
         vec![Signature::message(BEGIN)]
     }
 
-    fn probe(&self, bytes: &[u8]) -> Probe {
-        match frame::header(bytes) {
+    fn probe(&self, sample: &Sample<'_>) -> Probe {
+        match frame::header(sample.bytes()) {
             Ok(_) => Probe::Yes,
             Err(Frame::Needs(_)) => Probe::NeedMore,
             Err(_) => Probe::No,

@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use flowmill_engine::{Direction, Fields, Message};
+use flowmill_engine::{Direction, Field, Fields, Message};
 use memchr::{memchr, memchr3};
 
 use super::head::{Head, Headers, Known};
 use crate::text::{decimal, strip_caseless};
 
-/// An HTTP request and its final response. Where only one was seen, the other is absent.
+/// An HTTP/1 or HTTP/2 request and its final response. Where only one was seen, the other is absent.
 ///
 /// Text is given as the bytes that were sent, which need not be UTF-8; `escape_ascii` makes it safe to print.
 #[derive(Clone, Default)]
@@ -49,7 +49,8 @@ impl<'a> HttpHalf<'a> {
         self.head.trailers()
     }
 
-    /// The start line and the headers as they were sent.
+    /// The start line and the headers as they were sent. Those of HTTP/2 are given in the form of HTTP/1,
+    /// with `:authority` as `host`.
     pub fn raw_head(self) -> &'a [u8] {
         self.head.raw()
     }
@@ -124,7 +125,11 @@ impl HttpExchange {
             Some(rest) => rest[..memchr3(b'/', b'?', b'#', rest).unwrap_or(rest.len())]
                 .rsplit(|&byte| byte == b'@')
                 .next()?,
-            None if self.head(Direction::ToServer)?.part(0) == b"CONNECT" => uri,
+            None if self.head(Direction::ToServer)?.part(0) == b"CONNECT"
+                && matches!(uri, [first, ..] if *first != b'/') =>
+            {
+                uri
+            }
             None => self.known(Direction::ToServer, Known::Host)?,
         };
         let digits = authority.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
@@ -136,6 +141,20 @@ impl HttpExchange {
         })
     }
 }
+
+pub(super) const DECLARED: &[Field] = &[
+    Field::text("hostname"),
+    Field::number("http_port"),
+    Field::text("url"),
+    Field::text("http_method"),
+    Field::text("http_user_agent"),
+    Field::text("http_refer"),
+    Field::text("http_content_type"),
+    Field::text("protocol"),
+    Field::number("status"),
+    Field::text("redirect"),
+    Field::number("length"),
+];
 
 /// The names are those of Suricata's EVE records.
 impl Message for HttpExchange {

@@ -111,6 +111,21 @@ fn without_cr(line: &[u8]) -> &[u8] {
 }
 
 impl Head {
+    /// A head with these parts in its start line, and these whole header lines.
+    pub(super) fn from_parts(parts: [&[u8]; 3], mut lines: &[u8]) -> Self {
+        let mut head = Self::default();
+        head.parts = parts.map(|part| {
+            head.bytes.extend(part.iter().chain(b" "));
+            Span::new(head.bytes.len() - 1 - part.len(), head.bytes.len() - 1)
+        });
+        head.bytes.pop();
+        head.bytes.extend_from_slice(b"\r\n");
+        (head.headers, head.line) = (head.bytes.len() as u32, head.bytes.len() as u32);
+        head.read_headers(&mut lines);
+        head.read_headers(&mut &b"\r\n"[..]);
+        head
+    }
+
     pub(super) fn clear(&mut self) {
         self.bytes.clear();
         self.bytes.shrink_to(16 << 10);

@@ -1,4 +1,4 @@
-//! HTTP/0.9, 1.0 and 1.1.
+//! HTTP/0.9, 1.0 and 1.1, and in `v2` HTTP/2.
 
 mod codec;
 mod connection;
@@ -9,16 +9,18 @@ mod head;
 mod queue;
 mod start_line;
 mod state;
+mod v2;
 
 use std::fmt;
 
-use flowmill_engine::{Parse, Parser, Probe, Signature, Upcoming};
+use flowmill_engine::{Field, Parse, Parser, Probe, Sample, Signature, Upcoming};
 
 use connection::Connection;
 pub use exchange::{HttpExchange, HttpHalf};
 pub use head::Headers;
 use state::HeadPool;
 pub use state::HttpState;
+pub use v2::{Http2, Http2State};
 
 /// The HTTP/1 parser.
 #[derive(Default)]
@@ -45,6 +47,8 @@ impl fmt::Debug for Http {
 
 impl Parser for Http {
     const PROTOCOL: &'static str = "http";
+    const FIELDS: &'static [Field] = exchange::DECLARED;
+    const HANDS_OVER: bool = true;
     type Message = HttpExchange;
     type State = HttpState;
 
@@ -52,8 +56,8 @@ impl Parser for Http {
         start_line::signatures()
     }
 
-    fn probe(&self, bytes: &[u8]) -> Probe {
-        start_line::probe(bytes)
+    fn probe(&self, sample: &Sample<'_>) -> Probe {
+        start_line::probe(sample.bytes())
     }
 
     #[inline]

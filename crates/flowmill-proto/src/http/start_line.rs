@@ -18,8 +18,8 @@ pub(super) type Parts = [Span; 3];
 
 pub(super) fn signatures() -> Vec<Signature> {
     let in_stream = METHODS.iter().map(|method| format!("{method} ")).chain(["HTTP/1.".into()]);
-    let letters = (b'A'..=b'Z').chain(b'a'..=b'z');
-    in_stream.map(Signature::message).chain(letters.map(|letter| Signature::stream([letter]))).collect()
+    let token = Signature::stream([]).byte(0, |first| first.is_ascii_alphabetic());
+    in_stream.map(Signature::message).chain([token]).collect()
 }
 
 /// Only the whole line tells HTTP from RTSP, SIP and ICAP, which share its form and some methods.

@@ -1,0 +1,128 @@
+//! A filter in front of a module.
+
+use std::any::Any;
+
+use flowmill_flow::Slot;
+
+use super::{Filter, Outlook, Vocabulary};
+use crate::label::Label;
+use crate::stages::chain::{Event, Link, Shared};
+use crate::{Error, Flow, Interest, Verdict};
+
+#[derive(Clone, Copy, Default)]
+struct History {
+    /// Whether the module has been told of the flow.
+    is_started: bool,
+    /// Whether the flow has had a message with fields that the filter tests, and whether any message passed.
+    was_tested: bool,
+    has_passed: bool,
+    /// For each direction, whether the body under way passes.
+    bodies: [Option<bool>; 2],
+}
+
+/// The module hears of a flow's start just before the first thing that passes, and of its end if
+/// anything did. So a flow passes with any of its messages, or else on its own.
+pub(crate) struct Gate {
+    inner: Box<dyn Link>,
+    filter: Filter,
+    /// What the module asks for, and that with what the filter needs.
+    own: Interest,
+    joint: Interest,
+    flows: Vec<History>,
+}
+
+impl Gate {
+    /// Puts the module behind its own filters and the engine's, if there are any.
+    pub(crate) fn guard(
+        inner: Box<dyn Link>,
+        common: &[String],
+        vocabulary: &Vocabulary,
+    ) -> Result<Box<dyn Link>, Error> {
+        let (own, mut filter) = (inner.interest(), Filter::default());
+        common.iter().chain(&own.filters).try_for_each(|text| filter.add(text, vocabulary))?;
+        if filter.conditions.is_empty() {
+            return Ok(inner);
+        } else if filter.needs_payload
+            && (own.packets || own.streams || own.datagrams || own.patterns.is_some())
+        {
+            return Err(Error::Config(
+                "a filter on protocols or fields cannot select packets, streams or matches, which come before it \
+                 is decided; filter those by address and port"
+                    .into(),
+            ));
+        }
+        let tested = vocabulary.parsers.iter().filter(|parser| filter.reads(parser.event));
+        let mut joint = Interest { protocols: own.protocols || filter.needs_payload, ..own.clone() };
+        joint.messages.extend(tested.filter_map(|parser| parser.message));
+        Ok(Box::new(Self { inner, filter, own, joint, flows: Vec::new() }))
+    }
+}
+
+impl Link for Gate {
+    fn interest(&self) -> Interest {
+        self.joint.clone()
+    }
+
+    fn call(&mut self, event: Event<'_>, flow: &Flow, slot: Slot, shared: &mut Shared) -> Verdict {
+        self.flows.resize(self.flows.len().max(slot as usize + 1), History::default());
+        let (history, filter, kind) = (&mut self.flows[slot as usize], &mut self.filter, shared.event);
+        let passes = match event {
+            Event::FlowStart => {
+                *history = History::default();
+                filter
+                    .conditions
+                    .iter()
+                    .all(|part| filter.evaluate(part, flow, Some(Outlook::Open)) == Some(true))
+            }
+            Event::Message(message) => {
+                let passes = filter.holds(flow, Some((kind, message)));
+                history.was_tested |= filter.reads(kind);
+                history.has_passed |= passes;
+                passes
+                    && (self.own.all_messages || self.own.messages.contains(&(message as &dyn Any).type_id()))
+            }
+            Event::Body(body) => {
+                let decided = history.bodies[body.direction];
+                let passes = decided.unwrap_or_else(|| filter.holds(flow, Some((kind, body.message))));
+                history.bodies[body.direction] = (!body.is_last).then_some(passes);
+                passes
+            }
+            Event::FlowEnd => {
+                history.is_started || history.has_passed || !history.was_tested && filter.holds(flow, None)
+            }
+            _ => filter.holds(flow, None),
+        };
+        if !passes {
+            return Verdict::Pass;
+        }
+        if !std::mem::replace(&mut history.is_started, true) && !matches!(event, Event::FlowStart) {
+            let verdict = self.inner.call(Event::FlowStart, flow, slot, shared);
+            if verdict != Verdict::Pass && !matches!(event, Event::FlowEnd) {
+                return verdict;
+            }
+        }
+        self.inner.call(event, flow, slot, shared)
+    }
+
+    fn may_want(&self, flow: &Flow, slot: Slot, outlook: Outlook) -> bool {
+        let history = self.flows[slot as usize];
+        // Once a flow has passed, its end must be reported as without a filter.
+        history.is_started
+            || history.has_passed
+            || self.filter.may_hold(flow, outlook) && {
+                !history.was_tested || outlook != Outlook::Settled(Label::NONE)
+            }
+    }
+
+    fn tick(&mut self, shared: &mut Shared) {
+        self.inner.tick(shared);
+    }
+
+    fn module(&mut self) -> &mut dyn Any {
+        self.inner.module()
+    }
+
+    fn into_module(self: Box<Self>) -> Box<dyn Any + Send> {
+        self.inner.into_module()
+    }
+}

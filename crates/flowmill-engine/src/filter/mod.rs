@@ -1,0 +1,193 @@
+//! Filters: which of a module's events it is shown.
+
+mod gate;
+mod syntax;
+mod tokens;
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use flowmill_packet::Transport;
+use ipnet::IpNet;
+use regex::bytes::Regex;
+
+use crate::label::Label;
+use crate::{Direction, Fields, Flow, Message, Value};
+pub(crate) use gate::Gate;
+pub(crate) use syntax::Vocabulary;
+
+/// A filter that cannot be used.
+#[derive(Debug)]
+pub struct FilterError {
+    column: usize,
+    reason: String,
+}
+
+impl FilterError {
+    /// Where the fault is, in characters from 1.
+    pub fn column(&self) -> usize {
+        self.column
+    }
+}
+
+impl fmt::Display for FilterError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "filter, column {}: {}", self.column, self.reason)
+    }
+}
+
+impl std::error::Error for FilterError {}
+
+/// What may still become of a flow.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Outlook {
+    /// Anything.
+    Open,
+    /// It keeps its protocol, and yields at most messages of this event type.
+    Settled(Label),
+}
+
+enum Condition {
+    Not(Box<Self>),
+    All(Vec<Self>),
+    Any(Vec<Self>),
+    Transport(Transport),
+    Ipv6,
+    /// Of the end that sends in a direction, or of either.
+    Port(Option<Direction>, RangeInclusive<u16>),
+    Net(Option<Direction>, IpNet),
+    Protocol(Label),
+    /// The index of a field test.
+    Field(usize),
+}
+
+enum Comparison {
+    Exists,
+    /// The orderings against the operand that hold: less, equal, greater.
+    Number([bool; 3], u64),
+    Flag(bool),
+    /// With whether the expression is to match or not to.
+    Text(Regex, bool),
+}
+
+struct FieldTest {
+    event: Label,
+    path: Vec<&'static str>,
+    comparison: Comparison,
+}
+
+impl FieldTest {
+    fn holds(&self, value: Value<'_>) -> bool {
+        match (&self.comparison, value) {
+            (Comparison::Exists, value) => value != Value::Flag(false),
+            (Comparison::Number(orders, operand), Value::Number(number)) => {
+                orders[(number.cmp(operand) as i8 + 1) as usize]
+            }
+            (Comparison::Flag(wanted), Value::Flag(flag)) => flag == *wanted,
+            (Comparison::Text(regex, wanted), Value::Bytes(bytes)) => regex.is_match(bytes) == *wanted,
+            _ => false,
+        }
+    }
+}
+
+/// Conditions that must all hold.
+#[derive(Default)]
+pub(crate) struct Filter {
+    conditions: Vec<Condition>,
+    tests: Vec<FieldTest>,
+    /// Whether addresses, ports and the transport are not enough to decide.
+    needs_payload: bool,
+    /// Each test's result on the present message.
+    results: Vec<bool>,
+    /// The groups and lists that are open in that message, and whether each is a list.
+    open: Vec<(&'static str, bool)>,
+    event: Label,
+}
+
+impl Filter {
+    fn reads(&self, event: Label) -> bool {
+        self.tests.iter().any(|test| test.event == event)
+    }
+
+    /// Whether the filter holds for a message of the flow, or for the flow without any fields.
+    fn holds(&mut self, flow: &Flow, message: Option<(Label, &dyn Message)>) -> bool {
+        self.results.clear();
+        self.results.resize(self.tests.len(), false);
+        if let Some((event, message)) = message.filter(|message| self.reads(message.0)) {
+            self.event = event;
+            self.open.clear();
+            message.fields(self);
+        }
+        self.conditions.iter().all(|condition| self.evaluate(condition, flow, None) == Some(true))
+    }
+
+    fn may_hold(&self, flow: &Flow, outlook: Outlook) -> bool {
+        self.conditions.iter().all(|condition| self.evaluate(condition, flow, Some(outlook)) != Some(false))
+    }
+
+    /// The condition's truth now, or with an outlook for all time to come, where `None` is unknown.
+    fn evaluate(&self, condition: &Condition, flow: &Flow, outlook: Option<Outlook>) -> Option<bool> {
+        let join = |parts: &[Condition], decisive: bool| {
+            let mut result = Some(!decisive);
+            for part in parts {
+                match self.evaluate(part, flow, outlook) {
+                    Some(value) if value == decisive => return Some(decisive),
+                    value => result = result.and(value),
+                }
+            }
+            result
+        };
+        let of_end = |end: Option<Direction>, test: &dyn Fn(Direction) -> bool| match end {
+            None => Some(Direction::BOTH.into_iter().any(test)),
+            Some(end) if outlook.is_some() && flow.may_swap_roles() && test(end) != test(end.reverse()) => {
+                None
+            }
+            Some(end) => Some(test(end)),
+        };
+        match condition {
+            Condition::Not(inner) => self.evaluate(inner, flow, outlook).map(|value| !value),
+            Condition::All(parts) => join(parts, false),
+            Condition::Any(parts) => join(parts, true),
+            Condition::Transport(transport) => Some(flow.transport() == *transport),
+            Condition::Ipv6 => Some(flow.key.is_ipv6()),
+            Condition::Port(end, ports) => {
+                of_end(*end, &|end| flow.transport().has_ports() && ports.contains(&flow.sender(end).port()))
+            }
+            Condition::Net(end, net) => of_end(*end, &|end| net.contains(&flow.sender(end).ip())),
+            Condition::Protocol(label) if flow.original_protocol == *label => Some(true),
+            Condition::Protocol(label) => (outlook != Some(Outlook::Open)).then(|| flow.label() == *label),
+            Condition::Field(index) => match outlook {
+                None => Some(self.results[*index]),
+                Some(Outlook::Settled(event)) if event != self.tests[*index].event => Some(false),
+                Some(_) => None,
+            },
+        }
+    }
+}
+
+/// A test holds if it does for any value at its path.
+impl Fields for Filter {
+    fn value(&mut self, name: &'static str, value: Value<'_>) {
+        let in_lists = std::iter::once(false).chain(self.open.iter().map(|level| level.1));
+        let names = self.open.iter().map(|level| level.0).chain([name]);
+        let path = names.zip(in_lists).filter(|(_, in_list)| !in_list).map(|(name, _)| name);
+        for (test, result) in self.tests.iter().zip(&mut self.results) {
+            *result = *result
+                || test.event == self.event
+                    && path.clone().eq(test.path.iter().copied())
+                    && test.holds(value);
+        }
+    }
+
+    fn open_group(&mut self, name: &'static str) {
+        self.open.push((name, false));
+    }
+
+    fn open_list(&mut self, name: &'static str) {
+        self.open.push((name, true));
+    }
+
+    fn close(&mut self) {
+        self.open.pop();
+    }
+}

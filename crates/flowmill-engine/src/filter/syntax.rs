@@ -1,0 +1,203 @@
+//! Reading a filter, and checking its names against the engine's protocols.
+
+use std::net::IpAddr;
+
+use flowmill_packet::Transport;
+use regex::bytes::RegexBuilder;
+
+use super::tokens::{Kind, Token, split};
+use super::{Comparison, Condition, FieldTest, Filter, FilterError};
+use crate::api::message::FieldKind;
+use crate::label::Label;
+use crate::stages::parsers::Description;
+use crate::{Direction, Field};
+
+const MAX_DEPTH: usize = 100;
+
+/// The names that a filter may use.
+pub(crate) struct Vocabulary {
+    pub parsers: Vec<Description>,
+    pub patterns: Vec<Label>,
+}
+
+impl Filter {
+    /// Adds a condition that must hold too.
+    pub(crate) fn add(&mut self, text: &str, vocabulary: &Vocabulary) -> Result<(), FilterError> {
+        let mut reader = Reader { tokens: split(text)?, at: 0, depth: 0, vocabulary, filter: self };
+        let condition = reader.any()?;
+        match reader.next() {
+            Token { kind: Kind::End, .. } => {
+                self.conditions.push(condition);
+                Ok(())
+            }
+            token => Err(token.instead_of("`and` or `or`")),
+        }
+    }
+}
+
+struct Reader<'a> {
+    tokens: Vec<Token<'a>>,
+    at: usize,
+    depth: usize,
+    vocabulary: &'a Vocabulary,
+    filter: &'a mut Filter,
+}
+
+type Read<T> = Result<T, FilterError>;
+
+impl<'a> Reader<'a> {
+    fn next(&mut self) -> Token<'a> {
+        let token = self.tokens[self.at];
+        self.at += usize::from(token.kind != Kind::End);
+        token
+    }
+
+    fn take(&mut self, spellings: &[&str]) -> Option<Token<'a>> {
+        self.tokens[self.at].is(spellings).then(|| self.next())
+    }
+
+    fn series(&mut self, joints: &[&str], part: fn(&mut Self) -> Read<Condition>) -> Read<Vec<Condition>> {
+        let mut parts = vec![part(self)?];
+        while self.take(joints).is_some() {
+            parts.push(part(self)?);
+        }
+        Ok(parts)
+    }
+
+    fn any(&mut self) -> Read<Condition> {
+        let all = |this: &mut Self| this.series(&["and", "&&"], Self::nested).map(Condition::All);
+        self.series(&["or", "||"], all).map(Condition::Any)
+    }
+
+    fn nested(&mut self) -> Read<Condition> {
+        if self.depth == MAX_DEPTH {
+            return Err(self.next().fault(format!("is nested more than {MAX_DEPTH} deep")));
+        }
+        self.depth += 1;
+        let condition = self.single();
+        self.depth -= 1;
+        condition
+    }
+
+    fn single(&mut self) -> Read<Condition> {
+        let token = self.next();
+        let word = if token.kind == Kind::Quoted { String::new() } else { token.text.to_ascii_lowercase() };
+        Ok(match word.as_str() {
+            "not" | "!" => Condition::Not(self.nested()?.into()),
+            "(" => {
+                let inner = self.any()?;
+                self.take(&[")"]).ok_or_else(|| self.next().instead_of("`and`, `or` or `)`"))?;
+                inner
+            }
+            "tcp" | "udp" | "sctp" => {
+                let transport = Condition::Transport(match word.as_str() {
+                    "tcp" => Transport::TCP,
+                    "udp" => Transport::UDP,
+                    _ => Transport::SCTP,
+                });
+                // As in tcpdump, `tcp port 80` needs no `and`.
+                match self.tokens[self.at].is(&["port", "client", "server", "src", "dst"]) {
+                    true => Condition::All(vec![transport, self.nested()?]),
+                    false => transport,
+                }
+            }
+            "icmp" => Condition::Any([Transport::ICMP, Transport::ICMPV6].map(Condition::Transport).into()),
+            "ipv6" => Condition::Ipv6,
+            "ipv4" => Condition::Not(Condition::Ipv6.into()),
+            "port" | "host" | "net" => self.endpoint(None, token)?,
+            "client" | "src" | "server" | "dst" => {
+                let end =
+                    if token.is(&["client", "src"]) { Direction::ToServer } else { Direction::ToClient };
+                let what = self.take(&["port", "host", "net"]);
+                let what = what.ok_or_else(|| self.next().instead_of("`port`, `host` or `net`"))?;
+                self.endpoint(Some(end), what)?
+            }
+            _ if token.kind == Kind::Word && !token.is(&["and", "or"]) => self.named(token, &word)?,
+            _ => return Err(token.instead_of("a condition")),
+        })
+    }
+
+    fn endpoint(&mut self, end: Option<Direction>, what: Token<'_>) -> Read<Condition> {
+        self.take(&["=", "=="]);
+        let token = self.next();
+        if what.is(&["port"]) {
+            let (low, high) = token.text.split_once('-').unwrap_or((token.text, token.text));
+            let ports = low.parse().ok().zip(high.parse().ok()).filter(|(low, high)| low <= high);
+            let (low, high) =
+                ports.ok_or_else(|| token.instead_of("a port such as 443, or a range such as 6000-6063"))?;
+            return Ok(Condition::Port(end, low..=high));
+        }
+        let net = token.text.parse().ok().or(token.text.parse::<IpAddr>().ok().map(Into::into));
+        Ok(Condition::Net(
+            end,
+            net.ok_or_else(|| token.instead_of("an address, or a network such as 10.0.0.0/8"))?,
+        ))
+    }
+
+    /// A protocol, or a test of one of its fields.
+    fn named(&mut self, token: Token<'_>, word: &str) -> Read<Condition> {
+        let Vocabulary { parsers, patterns } = self.vocabulary;
+        self.filter.needs_payload = true;
+        let mut labels = parsers.iter().map(|parser| parser.protocol).chain(patterns.iter().copied());
+        if let Some(label) = labels.find(|label| label.name() == Some(word)) {
+            return Ok(Condition::Protocol(label));
+        }
+        let (protocol, path) = word.split_once('.').unwrap_or((word, ""));
+        let parser = parsers.iter().find(|parser| parser.name == protocol);
+        let parser = parser.ok_or_else(|| token.fault(format!("there is no protocol `{protocol}`")))?;
+        let at_path = Token { column: token.column + protocol.chars().count() + 1, ..token };
+        let Some(field) = parser.fields.iter().find(|field| field.path.eq_ignore_ascii_case(path)) else {
+            let known: Vec<&str> = parser.fields.iter().map(|field| field.path).collect();
+            let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+            return Err(at_path.fault(format!("{protocol} has no field `{path}`; it has {known}")));
+        };
+        let comparison = self.comparison(field)?;
+        self.filter.tests.push(FieldTest {
+            event: parser.event,
+            path: field.path.split('.').collect(),
+            comparison,
+        });
+        Ok(Condition::Field(self.filter.tests.len() - 1))
+    }
+
+    fn comparison(&mut self, field: &Field) -> Read<Comparison> {
+        let Some(operator) = self.take(&["=", "==", "!=", "<", "<=", ">", ">=", "~", "!~", "contains"])
+        else {
+            return Ok(Comparison::Exists);
+        };
+        let (value, is_negated) = (self.next(), operator.text.starts_with('!'));
+        if matches!(value.kind, Kind::Symbol | Kind::End) {
+            return Err(value.instead_of("a value"));
+        }
+        let (is_equality, is_textual) =
+            (operator.is(&["=", "==", "!="]), operator.is(&["~", "!~", "contains"]));
+        let unfit = |kind: &str| {
+            operator.fault(format!("`{}` does not apply to {}, which is {kind}", operator.text, field.path))
+        };
+        match field.kind {
+            FieldKind::Number if !is_textual => {
+                let orders = ['<', '=', '>'].map(|sign| operator.text.contains(sign) != is_negated);
+                Ok(Comparison::Number(orders, value.text.parse().map_err(|_| value.instead_of("a number"))?))
+            }
+            FieldKind::Flag if is_equality => {
+                let flag = value.text.to_ascii_lowercase().parse::<bool>();
+                Ok(Comparison::Flag(flag.map_err(|_| value.instead_of("`true` or `false`"))? != is_negated))
+            }
+            FieldKind::Text if is_equality || is_textual => {
+                let expression = match () {
+                    () if is_equality => format!(r"\A{}\z", regex::escape(value.text)),
+                    () if operator.is(&["contains"]) => regex::escape(value.text),
+                    () => value.text.into(),
+                };
+                let regex = RegexBuilder::new(&expression).unicode(false).build().map_err(|error| {
+                    let text = error.to_string();
+                    value.fault(text.lines().last().unwrap_or_default().trim_start_matches("error: "))
+                })?;
+                Ok(Comparison::Text(regex, !is_negated))
+            }
+            FieldKind::Number => Err(unfit("a number")),
+            FieldKind::Flag => Err(unfit("true or false")),
+            FieldKind::Text => Err(unfit("text")),
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! Finding the protocols whose signatures fit some bytes, and asking their probes.
+//!
+//! For each of the first bytes, a table gives the signatures that allow its value, as bits. Twelve loads
+//! thus test 128 signatures, and one multi-string search finds those that may stand further in a stream.
+
+use aho_corasick::{AhoCorasick, Input, MatchKind};
+
+use super::parsers::AnyParser;
+use crate::api::detector::Place;
+use crate::{Error, Probe, Sample, Signature};
+
+/// The most bytes of a stream that a probe sees.
+const WINDOW: usize = 2048;
+/// The bytes that the tables test.
+const DEPTH: usize = 12;
+
+struct Candidate {
+    parser: u8,
+    len: usize,
+    /// The signature, if it goes beyond the tables.
+    long: Option<Box<Signature>>,
+}
+
+/// Up to 128 signatures, in the order of their parsers.
+struct Table {
+    allowed: Vec<[u128; 256]>,
+    in_stream: u128,
+    candidates: Vec<Candidate>,
+}
+
+impl Table {
+    fn new(signatures: &[(u8, Signature)]) -> Self {
+        let all = u128::MAX >> (128 - signatures.len());
+        let mut table = Self { allowed: vec![[all; 256]; DEPTH], in_stream: 0, candidates: Vec::new() };
+        for (index, (parser, signature)) in signatures.iter().enumerate() {
+            let bit = 1 << index;
+            for (column, &byte) in table.allowed.iter_mut().zip(&signature.prefix) {
+                column.iter_mut().for_each(|bits| *bits &= !bit);
+                column[usize::from(byte)] |= bit;
+            }
+            for (offset, set) in &signature.conditions {
+                let column = table.allowed.get_mut(*offset).into_iter().flatten();
+                column.zip(set).for_each(|(bits, &fits)| *bits &= if fits { all } else { !bit });
+            }
+            table.in_stream |= if signature.place == Place::InStream { bit } else { 0 };
+            let ends = signature.conditions.iter().map(|condition| condition.0.saturating_add(1));
+            let len = ends.fold(signature.prefix.len(), usize::max);
+            table.candidates.push(Candidate {
+                parser: *parser,
+                len,
+                long: (len > DEPTH).then(|| signature.clone().into()),
+            });
+        }
+        table
+    }
+
+    /// The signatures that nothing in `bytes` contradicts.
+    #[inline]
+    fn fitting<'a>(&'a self, bytes: &'a [u8], in_stream: bool) -> impl Iterator<Item = &'a Candidate> {
+        let start = if in_stream { self.in_stream } else { u128::MAX };
+        let mut bits = self
+            .allowed
+            .iter()
+            .zip(bytes)
+            .fold(start, |bits, (column, &byte)| bits & column[usize::from(byte)]);
+        let candidates = std::iter::from_fn(move || {
+            let candidate = self.candidates.get(bits.trailing_zeros() as usize)?;
+            bits &= bits - 1;
+            Some(candidate)
+        });
+        candidates.filter(move |candidate| {
+            candidate.long.as_deref().is_none_or(|Signature { prefix, conditions, .. }| {
+                prefix.iter().zip(bytes).all(|(a, b)| a == b)
+                    && conditions
+                        .iter()
+                        .all(|(at, set)| bytes.get(*at).is_none_or(|&byte| set[usize::from(byte)]))
+            })
+        })
+    }
+}
+
+/// The parsers that may take a flow.
+#[derive(Clone, Copy)]
+pub(super) enum Scope {
+    All,
+    Only(u8),
+    AllBut(u8),
+}
+
+impl Scope {
+    #[inline]
+    fn has(self, parser: u8) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(only) => parser == only,
+            Self::AllBut(but) => parser != but,
+        }
+    }
+}
+
+/// Bytes to be judged, which are not empty.
+#[derive(Clone, Copy)]
+pub(super) struct Question<'a> {
+    pub sample: Sample<'a>,
+    pub scope: Scope,
+    pub parsers: &'a [Box<dyn AnyParser>],
+}
+
+/// What is known of the place where a stream's bytes start.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Start {
+    /// It is the start of the stream.
+    Opening,
+    /// It is where the stream was picked up.
+    PickUp,
+    /// It is the start of a later segment, which is judged as it stands.
+    Segment,
+    /// It is not worth a try.
+    Inside,
+}
+
+/// The result of a search through a stream's bytes.
+pub(super) enum Search {
+    /// A parser's message starts at this offset.
+    Found { at: usize, parser: u8, probe: Probe },
+    /// Nothing starts before this offset, and more bytes are needed to judge from there.
+    Undecided { at: usize },
+}
+
+pub(super) struct Signatures {
+    streams: Vec<Table>,
+    datagrams: Vec<Table>,
+    marks: AhoCorasick,
+}
+
+impl Signatures {
+    pub(super) fn new(parsers: &[Box<dyn AnyParser>]) -> Result<Self, Error> {
+        let all = (0..=u8::MAX)
+            .zip(parsers)
+            .flat_map(|(index, parser)| std::iter::repeat(index).zip(parser.signatures()));
+        let (datagrams, streams): (Vec<_>, Vec<_>) =
+            all.partition(|(_, signature)| signature.place == Place::Datagram);
+        let marks = streams.iter().filter(|(_, signature)| signature.place == Place::InStream);
+        let marks = marks.map(|(_, signature)| &signature.prefix).filter(|prefix| !prefix.is_empty());
+        let marks = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(marks);
+        let marks =
+            marks.map_err(|error| Error::Config(format!("the signatures cannot be compiled: {error}")))?;
+        let [streams, datagrams] = [streams, datagrams].map(|all| all.chunks(128).map(Table::new).collect());
+        Ok(Self { streams, datagrams, marks })
+    }
+
+    /// The opinion of each parser whose signature fits, other than no.
+    #[inline]
+    fn opinions<'a>(
+        tables: &'a [Table],
+        question: Question<'a>,
+        in_stream: bool,
+    ) -> impl Iterator<Item = (u8, Probe)> {
+        let (Question { sample, scope, parsers }, mut asked) = (question, None);
+        tables.iter().flat_map(move |table| table.fitting(sample.bytes, in_stream)).filter_map(
+            move |candidate| {
+                let parser = candidate.parser;
+                let probe = match () {
+                    () if !scope.has(parser) => Probe::No,
+                    () if sample.bytes.len() < candidate.len => Probe::NeedMore,
+                    () if asked.replace(parser) == Some(parser) => Probe::No,
+                    () => parsers[usize::from(parser)].probe(&sample),
+                };
+                (probe != Probe::No).then_some((parser, probe))
+            },
+        )
+    }
+
+    /// The first parser that says yes or repeats what it said as the `suspect`, or else the first that
+    /// finds itself likely.
+    pub(super) fn datagram(
+        &self,
+        question: Question<'_>,
+        suspect: Option<(u8, Probe)>,
+    ) -> Option<(u8, Probe)> {
+        let mut likely = None;
+        for (parser, probe) in Self::opinions(&self.datagrams, question, false) {
+            match probe {
+                Probe::NeedMore => {}
+                _ if suspect == Some((parser, probe)) => return Some((parser, Probe::Yes)),
+                Probe::Likely(_) => likely = likely.or(Some((parser, probe))),
+                _ => return Some((parser, probe)),
+            }
+        }
+        likely
+    }
+
+    /// Judges the bytes from `at` on. A yes counts even while another parser needs more.
+    #[inline]
+    fn judge(&self, mut question: Question<'_>, at: usize, in_stream: bool) -> Option<Search> {
+        let (bytes, mut search) = (&question.sample.bytes[at..], None);
+        question.sample.bytes = &bytes[..bytes.len().min(WINDOW)];
+        question.sample.is_opening &= at == 0;
+        for (parser, probe) in Self::opinions(&self.streams, question, in_stream) {
+            match probe {
+                Probe::NeedMore if bytes.len() < WINDOW => search = Some(Search::Undecided { at }),
+                Probe::NeedMore | Probe::Likely(_) => {}
+                _ => return Some(Search::Found { at, parser, probe }),
+            }
+        }
+        search
+    }
+
+    /// Looks for a message that starts within the first `reach` bytes.
+    #[inline]
+    pub(super) fn stream(&self, question: Question<'_>, start: Start, reach: usize) -> Search {
+        match (start != Start::Inside).then(|| self.judge(question, 0, false)).flatten() {
+            Some(found @ Search::Found { .. }) => found,
+            Some(waiting) if start == Start::Opening => waiting,
+            Some(waiting) if start == Start::PickUp => match self.hunt(question, reach) {
+                found @ Search::Found { .. } => found,
+                Search::Undecided { .. } => waiting,
+            },
+            _ => self.hunt(question, reach),
+        }
+    }
+
+    #[inline(never)]
+    fn hunt(&self, question: Question<'_>, reach: usize) -> Search {
+        // A mark that the end of the bytes cuts short is not found by the search, so the last few
+        // offsets are tried one by one.
+        let (bytes, longest) = (question.sample.bytes, self.marks.max_pattern_len().max(1));
+        let reach = reach.min(bytes.len());
+        let (tail, mut at) = (bytes.len().saturating_sub(longest - 1).min(reach), 0);
+        while at < reach {
+            if at < tail {
+                let found = self.marks.find(Input::new(bytes).range(at..tail + longest - 1));
+                at = found.map_or(tail, |mark| mark.start().min(tail));
+            }
+            let may_start = |table: &Table| table.allowed[0][usize::from(bytes[at])] & table.in_stream != 0;
+            if at < reach
+                && self.streams.iter().any(may_start)
+                && let Some(search) = self.judge(question, at, true)
+            {
+                return search;
+            }
+            at += 1;
+        }
+        Search::Undecided { at: bytes.len() }
+    }
+}

@@ -1,0 +1,194 @@
+//! File sharing and transfer.
+
+use flowmill_engine::Probe::{FromClient, FromServer, Likely, No, Yes};
+use flowmill_engine::{Detector, Sample, Signature};
+
+use super::{Judged, at, contains, detector, either, ends_at, is_text, only_if, require, role};
+use super::{starts_with_any, streams};
+use crate::wire::Reader;
+
+const BITTORRENT: &[u8] = b"\x13BitTorrent protocol";
+
+pub(super) fn detectors() -> Vec<Detector> {
+    let (stream, datagram) = (|| Signature::stream([]), || Signature::datagram([]));
+    let utp =
+        datagram().byte(0, |first| first & 0x0F == 1 && first >> 4 <= 4).byte(1, |extension| extension <= 2);
+    let tracker = [0, 0, 4, 0x17, 0x27, 0x10, 0x19, 0x80, 0, 0, 0, 0];
+    let torrents = [&b"d1:"[..], b"d2:", b"BT-SEARCH * HTTP/1.", &tracker].map(Signature::datagram);
+    let donkey = stream().byte(0, is_donkey).at(3, [0, 0]);
+    let rpc = |signature: Signature, at: usize| {
+        signature.at(at, [0, 0, 0]).byte(at + 3, |kind| kind <= 1).at(at + 4, [0, 0, 0])
+    };
+    let mut gnutellas = streams(["GNUTELLA CONNECT/0.", "GNUTELLA/0.", "GNUTELLA OK\n"]);
+    gnutellas.extend([Signature::datagram("GND"), datagram().at(21, [0, 0])]);
+    // The networks: main, test 3 and 4, regression and signet.
+    let networks = [0xF9BE_B4D9, 0x0B11_0907, 0x1C16_3F28, 0xFABF_B5DA, 0x0A03_CF40].map(u32::to_be_bytes);
+    vec![
+        detector!("gnutella", gnutellas, gnutella),
+        detector!("edonkey", [donkey, datagram().byte(0, |first| first == 0xE3 || first == 0xE4)], edonkey),
+        detector!("tftp", [Signature::datagram([0]).byte(1, |code| (1..=6).contains(&code))], tftp),
+        detector!("bittorrent", torrents.into_iter().chain([utp, Signature::stream(BITTORRENT)]), bittorrent),
+        detector!("nfs", [rpc(datagram(), 4), rpc(stream(), 8).byte(0, |last| last & 0x7F == 0)], nfs),
+        detector!("smb", [Signature::stream([0]).byte(4, |version| version >= 0xFC).at(5, "SMB")], smb),
+        detector!("rsync", streams(["@RSYNCD: "]), |_| Ok(Yes)),
+        detector!("git", [stream().at(4, "git-"), Signature::stream("000eversion 2\n")], git),
+        detector!("bitcoin", streams(networks), bitcoin),
+        detector!(
+            "dcerpc",
+            either([], |signature| signature
+                .byte(0, |version| version == 4 || version == 5)
+                .byte(1, |kind| kind <= 10)),
+            dcerpc
+        ),
+    ]
+}
+
+fn gnutella(sample: &Sample<'_>) -> Judged {
+    if !sample.is_datagram() {
+        return Ok(if sample.bytes().starts_with(b"GNUTELLA C") { FromClient } else { Yes });
+    } else if let [b'G', b'N', b'D', flags, _, _, part, count, ..] = *sample.bytes() {
+        return only_if(flags < 0x20 && part >= 1 && (part <= count || count == 0), Yes);
+    }
+    // A random id, the type, two hop counts and the length of what follows.
+    let [kind, ttl, hops] = at(sample, 16).array()?;
+    let len = at(sample, 19).len_le(4)?;
+    require(matches!(kind, 0 | 1 | 0x31 | 0x40 | 0x44 | 0x80 | 0x81) && (1..=8).contains(&ttl) && hops <= 8)?;
+    only_if(len > 0 && len + 23 == sample.bytes().len(), Yes)
+}
+
+/// The plain protocol, eMule's extensions, and those compressed.
+fn is_donkey(first: u8) -> bool {
+    matches!(first, 0xE3 | 0xC5 | 0xD4)
+}
+
+fn edonkey(sample: &Sample<'_>) -> Judged {
+    if sample.is_datagram() {
+        let len = sample.bytes().len();
+        let fits = match at(sample, 0).array()? {
+            [0xE3, 0x96] => len == 6,
+            [0xE4, 0x21] => len == 35,
+            [0xE4, 0x29] => len == 19 + 25 * at(sample, 18).len(1)?,
+            [0xE4, 0x11 | 0x19] => len == 22 && matches!(at(sample, 20).array()?, [..16, 0]),
+            _ => false,
+        };
+        return only_if(fits, Yes);
+    }
+    let len = at(sample, 1).len_le(4)?;
+    require(len > 0)?;
+    ends_at(sample, len + 5, |next| is_donkey(next[0]))?;
+    only_if(matches!(at(sample, 5).u8()?, 0x01 | 0x02 | 0x32..=0x61 | 0x81..=0xA8), Yes)
+}
+
+/// RFC 1350 and 2347. A transfer runs between other ports than its request.
+fn tftp(sample: &Sample<'_>) -> Judged {
+    let (mut packet, len) = (at(sample, 0), sample.bytes().len());
+    match packet.u16()? {
+        1 | 2 => {
+            let (name, mode) = (packet.until(0)?, packet.until(0)?);
+            only_if(!name.is_empty() && starts_with_any(mode, &["octet", "netascii", "mail"]), FromClient)
+        }
+        5 => only_if(
+            packet.u16()? <= 8
+                && packet.until(0).is_ok_and(|text| text.len() > 3 && is_text(text))
+                && packet.is_empty(),
+            Yes,
+        ),
+        6 => only_if(
+            starts_with_any(packet.0, &["blksize\0", "tsize\0", "timeout\0", "windowsize\0"]),
+            FromServer,
+        ),
+        kind => {
+            let block = packet.u16()?;
+            only_if(
+                if kind == 4 { len == 4 } else { len == 516 || block == 1 && len < 516 },
+                Likely((block / 4).into()),
+            )
+        }
+    }
+}
+
+/// The peer protocol, and over UDP the DHT, trackers, local discovery and uTP (BEP 3, 5, 15, 14 and 29).
+fn bittorrent(sample: &Sample<'_>) -> Judged {
+    let bytes = sample.bytes();
+    match bytes[0] {
+        0x13 | 0 | b'B' => Ok(Yes),
+        b'd' => {
+            only_if(bytes.ends_with(b"e") && (contains(bytes, "2:id20:") || contains(bytes, "1:y1:e")), Yes)
+        }
+        first => {
+            let (id, delay, window) = (at(sample, 2).u16()?, at(sample, 8).u32()?, at(sample, 12).u32()?);
+            let (mut rest, mut extension) = (at(sample, 16), bytes[1]);
+            require(rest.u32()? != 0 && at(sample, 4).u32()? != 0 && window < 1 << 27)?;
+            while extension != 0 {
+                extension = rest.u8()?;
+                rest.counted(1)?;
+            }
+            match first >> 4 {
+                0 => only_if(rest.0.starts_with(BITTORRENT), Yes),
+                4 => only_if(rest.is_empty() && delay == 0, FromClient),
+                _ => only_if(rest.is_empty(), Likely(id.into())),
+            }
+        }
+    }
+}
+
+/// ONC RPC (RFC 5531, 9) for NFS and the programs that go with it.
+fn nfs(sample: &Sample<'_>) -> Judged {
+    let mut message = at(sample, if sample.is_datagram() { 4 } else { 8 });
+    match [message.u32()?, message.u32()?, message.u32()?, message.u32()?] {
+        // Port mapper, NFS, mount, lock manager, status monitor and access lists.
+        [0, 2, 100_000 | 100_003 | 100_005 | 100_021 | 100_024 | 100_227, 1..=4] => Ok(FromClient),
+        // A reply does not name its program.
+        [1, 0, ..=6, ..=400] => only_if(matches!(sample.ports()[0], 111 | 2049 | 20_048), FromServer),
+        _ => Err(No),
+    }
+}
+
+fn smb(sample: &Sample<'_>) -> Judged {
+    Ok(match at(sample, 4).u8()? {
+        0xFF => role(at(sample, 13).u8()? & 0x80 == 0),
+        0xFE => role(at(sample, 20).u8()? & 1 == 0),
+        // Encrypted or compressed.
+        _ => Yes,
+    })
+}
+
+fn git(sample: &Sample<'_>) -> Judged {
+    let mut request = at(sample, 0);
+    require(request.take(4)?.iter().all(u8::is_ascii_hexdigit))?;
+    match request.until(b' ') {
+        _ if sample.bytes()[4] == b'v' => Ok(FromServer),
+        service => only_if(
+            matches!(service?, b"git-upload-pack" | b"git-receive-pack" | b"git-upload-archive"),
+            FromClient,
+        ),
+    }
+}
+
+fn bitcoin(sample: &Sample<'_>) -> Judged {
+    let command = at(sample, 4).take(12)?;
+    let (name, padding) =
+        command.split_at(command.iter().take_while(|byte| byte.is_ascii_alphanumeric()).count());
+    only_if(name.len() >= 2 && padding.iter().all(|&byte| byte == 0), Yes)
+}
+
+/// DCE 1.1: RPC, 12.5 and 12.6.
+fn dcerpc(sample: &Sample<'_>) -> Judged {
+    let [version, minor, kind, _, representation, float, reserved] = at(sample, 0).array()?;
+    require(representation & 0xEE == 0 && float <= 3 && reserved == 0)?;
+    let len = |mut field: Reader<'_>| if representation & 0x10 == 0 { field.len(2) } else { field.len_le(2) };
+    if sample.is_datagram() {
+        let (end, is_authenticated) = (80 + len(at(sample, 74))?, at(sample, 78).u8()? != 0);
+        return only_if(
+            version == 4 && (end == sample.bytes().len() || is_authenticated && end < sample.bytes().len()),
+            Yes,
+        );
+    }
+    let (fragment, credentials) = (len(at(sample, 8))?, len(at(sample, 10))?);
+    require(version == 5 && minor <= 1 && sample.bytes()[7] == 0 && fragment >= 16 + credentials)?;
+    match kind {
+        0 | 11 | 14 | 16 => Ok(FromClient),
+        2 | 3 | 12 | 13 | 15 => Ok(FromServer),
+        _ => Err(No),
+    }
+}

@@ -1,0 +1,92 @@
+//! An FTP command and its replies, as subscribers get them.
+
+use std::fmt;
+
+use flowmill_engine::{Field, Fields, Message};
+
+use crate::text::decimal;
+
+/// A command on an FTP control connection, and the replies to it. The greeting has no command.
+#[derive(Clone, Default)]
+pub struct FtpExchange {
+    /// The line without its ending, and with the verb in capitals.
+    pub(super) line: Vec<u8>,
+    pub(super) codes: Vec<u16>,
+    /// The replies' lines without their codes, each followed by a line feed.
+    pub(super) text: Vec<u8>,
+}
+
+impl FtpExchange {
+    fn parts(&self) -> impl Iterator<Item = &[u8]> {
+        self.line.splitn(2, |&byte| byte == b' ')
+    }
+
+    /// The command in capitals, such as `RETR`, or nothing if none was seen.
+    pub fn command(&self) -> &str {
+        self.parts().next().and_then(|verb| str::from_utf8(verb).ok()).unwrap_or_default()
+    }
+
+    /// What follows it, as the bytes that were sent. That of `PASS` is the password.
+    pub fn argument(&self) -> Option<&[u8]> {
+        self.parts().nth(1)
+    }
+
+    /// The replies' codes, such as 150 and 226.
+    pub fn codes(&self) -> &[u16] {
+        &self.codes
+    }
+
+    /// The replies' lines, without their codes.
+    pub fn replies(&self) -> impl Iterator<Item = &[u8]> {
+        self.text.split_inclusive(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end)
+    }
+
+    /// The port of the data connection that a `PORT`, `EPRT`, `PASV` or `EPSV` sets up (RFC 2428).
+    pub fn data_port(&self) -> Option<u16> {
+        let (text, is_extended) = match (self.command(), self.codes.last()) {
+            (_, Some(code @ (227 | 229))) => (self.replies().last()?, *code == 229),
+            (command @ ("PORT" | "EPRT"), _) => (self.argument()?, command == "EPRT"),
+            _ => return None,
+        };
+        let mut numbers = text.rsplit(|byte| !byte.is_ascii_digit()).filter_map(decimal);
+        let low = numbers.next()?;
+        (if is_extended { low } else { numbers.next()?.checked_mul(256)?.checked_add(low)? }).try_into().ok()
+    }
+}
+
+pub(super) const DECLARED: &[Field] = &[
+    Field::text("command"),
+    Field::text("command_data"),
+    Field::text("completion_code"),
+    Field::text("reply"),
+    Field::number("dynamic_port"),
+    Field::text("reply_received"),
+];
+
+/// The names are those of Suricata's EVE records.
+impl Message for FtpExchange {
+    fn fields(&self, out: &mut dyn Fields) {
+        if !self.line.is_empty() {
+            out.bytes("command", self.command().as_bytes());
+        }
+        self.argument().inspect(|argument| out.bytes("command_data", argument));
+        if !self.codes.is_empty() {
+            out.open_list("completion_code");
+            self.codes
+                .iter()
+                .for_each(|&code| out.bytes("code", itoa::Buffer::new().format(code).as_bytes()));
+            out.close();
+            out.open_list("reply");
+            self.replies().for_each(|line| out.bytes("line", line));
+            out.close();
+        }
+        self.data_port().inspect(|&port| out.number("dynamic_port", port.into()));
+        out.bytes("reply_received", if self.codes.is_empty() { b"no" } else { b"yes" });
+    }
+}
+
+impl fmt::Debug for FtpExchange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "FtpExchange({} {:?})", self.line.escape_ascii(), self.codes)
+    }
+}

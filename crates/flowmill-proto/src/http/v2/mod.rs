@@ -1,0 +1,210 @@
+//! HTTP/2 without TLS (RFC 9113): its frames. Its exchanges are those of HTTP/1, without bodies.
+
+mod streams;
+
+use flowmill_engine::{Direction, Field, Parse, Parser, Probe, Sample, Signature};
+use loona_hpack::Decoder;
+
+use super::HttpExchange;
+use crate::detect::{Judged, at, only_if, require, settle};
+use crate::wire::{Partial, Reader, Short, split_up_to};
+use streams::{Block, Streams};
+
+const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+
+const DATA: u8 = 0;
+const HEADERS: u8 = 1;
+const RST_STREAM: u8 = 3;
+const SETTINGS: u8 = 4;
+const PUSH_PROMISE: u8 = 5;
+const CONTINUATION: u8 = 9;
+
+const END_STREAM: u8 = 0x01;
+const END_HEADERS: u8 = 0x04;
+const PADDED: u8 = 0x08;
+const PRIORITY: u8 = 0x20;
+
+/// The most bytes of a compressed block of headers, and of a decoder's table.
+const MAX_BLOCK: usize = 256 << 10;
+const MAX_TABLE: usize = 256 << 10;
+
+/// The HTTP/2 parser.
+#[derive(Default)]
+pub struct Http2 {
+    block: Block,
+}
+
+/// What the HTTP/2 parser keeps for a flow.
+#[derive(Default)]
+pub struct Http2State {
+    halves: [Half; 2],
+    streams: Streams,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Frame {
+    kind: u8,
+    flags: u8,
+    stream: u32,
+    len: usize,
+}
+
+#[derive(Default)]
+struct Half {
+    /// The bytes of the preface so far.
+    greeted: usize,
+    header: Partial<9>,
+    frame: Frame,
+    left: usize,
+    /// The first byte of a padded DATA frame.
+    padding: u8,
+    /// The block under way: the frame that began it, the stream that it is about, and its bytes.
+    opener: Option<(Frame, u32)>,
+    block: Vec<u8>,
+    decoder: Option<Box<Decoder<'static>>>,
+    /// Without every block the decoder's table is unknown, so a direction does not recover.
+    is_lost: bool,
+}
+
+impl Http2 {
+    fn read(
+        &mut self,
+        state: &mut Http2State,
+        mut bytes: &[u8],
+        cx: &mut Parse<'_, Self>,
+    ) -> Result<(), Short> {
+        let direction = cx.direction();
+        let (half, streams) = (&mut state.halves[direction], &mut state.streams);
+        if direction == Direction::ToServer {
+            let piece = split_up_to(&mut bytes, PREFACE.len() - half.greeted);
+            PREFACE[half.greeted..].starts_with(piece).then_some(()).ok_or(Short)?;
+            half.greeted += piece.len();
+        }
+        while !bytes.is_empty() {
+            if half.left == 0 {
+                let Some(header) = half.header.fill(&mut bytes) else { break };
+                let mut header = Reader(&header);
+                let (len, [kind, flags], stream) =
+                    (header.len(3)?, header.array()?, header.u32()? & 0x7FFF_FFFF);
+                (half.frame, half.left, half.padding) = (Frame { kind, flags, stream, len }, len, 0);
+                (half.opener.is_some() == (kind == CONTINUATION)).then_some(()).ok_or(Short)?;
+            }
+            let is_first = half.left == half.frame.len;
+            let piece = split_up_to(&mut bytes, half.left);
+            half.left -= piece.len();
+            match half.frame.kind {
+                DATA if is_first && half.frame.flags & PADDED != 0 => {
+                    half.padding = piece.first().copied().unwrap_or(0)
+                }
+                HEADERS | PUSH_PROMISE | CONTINUATION if half.block.len() + piece.len() > MAX_BLOCK => {
+                    return Err(Short);
+                }
+                HEADERS | PUSH_PROMISE | CONTINUATION => half.block.extend_from_slice(piece),
+                _ => {}
+            }
+            if half.left == 0 {
+                self.end_frame(half, streams, cx)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn end_frame(
+        &mut self,
+        half: &mut Half,
+        streams: &mut Streams,
+        cx: &mut Parse<'_, Self>,
+    ) -> Result<(), Short> {
+        let Frame { kind, flags, stream, len } = half.frame;
+        match kind {
+            DATA => {
+                let overhead = if flags & PADDED != 0 { 1 + usize::from(half.padding) } else { 0 };
+                streams.add_data(stream, len.saturating_sub(overhead), flags & END_STREAM != 0, cx);
+            }
+            RST_STREAM => streams.reset(stream, cx),
+            HEADERS | PUSH_PROMISE => {
+                let mut payload = Reader(&half.block);
+                let padding = if flags & PADDED != 0 { payload.len(1)? } else { 0 };
+                let subject = if kind == PUSH_PROMISE { payload.u32()? & 0x7FFF_FFFF } else { stream };
+                payload.take(if kind == HEADERS && flags & PRIORITY != 0 { 5 } else { 0 })?;
+                let (start, len) =
+                    (len - payload.0.len(), payload.0.len().checked_sub(padding).ok_or(Short)?);
+                half.block.drain(..start);
+                half.block.truncate(len);
+                half.opener = Some((half.frame, subject));
+            }
+            _ => {}
+        }
+        if let Some((opener, subject)) = half.opener.take_if(|_| flags & END_HEADERS != 0) {
+            let decoder = half.decoder.get_or_insert_with(|| {
+                let mut decoder = Decoder::new();
+                decoder.set_max_allowed_table_size(MAX_TABLE);
+                decoder.into()
+            });
+            self.block.clear();
+            decoder
+                .decode_with_cb(&half.block, |name, value| self.block.add(&name, &value))
+                .or(Err(Short))?;
+            half.block.clear();
+            // A promise is a whole request that the server makes for the client.
+            let (direction, is_last) = match opener.kind {
+                PUSH_PROMISE => (Direction::ToServer, true),
+                _ => (cx.direction(), opener.flags & END_STREAM != 0),
+            };
+            streams.add_headers(subject, direction, &self.block, is_last, cx);
+        }
+        Ok(())
+    }
+}
+
+/// A server starts with its settings, each a small number and a value.
+fn judge_server(sample: &Sample<'_>) -> Judged {
+    let len = at(sample, 0).len(3)?;
+    require(sample.is_opening() && len > 0 && len % 6 == 0)?;
+    only_if(
+        at(sample, 9).take(len)?.chunks(6).any(|setting| matches!(setting, [0, 1..=9, ..])),
+        Probe::FromServer,
+    )
+}
+
+impl Parser for Http2 {
+    const PROTOCOL: &'static str = "http2";
+    const EVENT: &'static str = "http";
+    const FIELDS: &'static [Field] = super::exchange::DECLARED;
+    type Message = HttpExchange;
+    type State = Http2State;
+
+    fn signatures(&self) -> Vec<Signature> {
+        vec![Signature::message(&PREFACE[..16]), Signature::stream([0, 0]).at(3, [SETTINGS, 0, 0, 0, 0, 0])]
+    }
+
+    fn probe(&self, sample: &Sample<'_>) -> Probe {
+        if sample.bytes()[0] == b'P' { Probe::FromClient } else { settle(judge_server(sample)) }
+    }
+
+    fn parse(&mut self, state: &mut Http2State, bytes: &[u8], cx: &mut Parse<'_, Self>) {
+        if !state.halves[cx.direction()].is_lost && self.read(state, bytes, cx).is_err() {
+            cx.count("http2.malformed");
+            state.halves[cx.direction()] = Half { is_lost: true, ..Half::default() };
+        }
+        if state.halves.iter().all(|half| half.is_lost) {
+            cx.stop();
+        }
+    }
+
+    fn gap(&mut self, state: &mut Http2State, len: Option<u64>, cx: &mut Parse<'_, Self>) {
+        let (half, Some(len)) = (&mut state.halves[cx.direction()], len) else { return };
+        match (half.left as u64).checked_sub(len).filter(|_| half.frame.kind == DATA) {
+            Some(left) => {
+                half.left = left as usize;
+                state.streams.mark_damaged(half.frame.stream);
+                half.is_lost = left == 0 && self.end_frame(half, &mut state.streams, cx).is_err();
+            }
+            None => *half = Half { is_lost: true, ..Half::default() },
+        }
+    }
+
+    fn finish(&mut self, state: &mut Http2State, cx: &mut Parse<'_, Self>) {
+        state.streams.finish(cx);
+    }
+}

@@ -1,0 +1,143 @@
+//! The open streams of an HTTP/2 connection, each of which is an exchange.
+
+use std::collections::BTreeMap;
+
+use flowmill_engine::Direction::{self, ToClient, ToServer};
+use flowmill_engine::Parse;
+
+use super::Http2;
+use crate::http::HttpExchange;
+use crate::http::head::Head;
+
+/// The most that is kept of a block's headers. One byte can stand for a whole entry of the table.
+const MAX_LIST: usize = 128 << 10;
+/// Beyond either of these, the oldest stream is emitted as it stands.
+const MAX_STREAMS: usize = 1024;
+const MAX_HELD: usize = 4 << 20;
+
+/// A decoded block of headers.
+#[derive(Default)]
+pub(super) struct Block {
+    method: Vec<u8>,
+    path: Vec<u8>,
+    status: Vec<u8>,
+    /// The others as HTTP/1 would send them.
+    lines: Vec<u8>,
+}
+
+impl Block {
+    pub(super) fn clear(&mut self) {
+        [&mut self.method, &mut self.path, &mut self.status, &mut self.lines]
+            .into_iter()
+            .for_each(Vec::clear);
+    }
+
+    pub(super) fn add(&mut self, name: &[u8], value: &[u8]) {
+        // RFC 9113, 8.2.1 forbids line breaks, which would make further headers here.
+        let put = |out: &mut Vec<u8>, text: &[u8]| {
+            out.extend(text.iter().map(|&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }))
+        };
+        match name {
+            b":method" if self.method.is_empty() => put(&mut self.method, value),
+            b":path" if self.path.is_empty() => put(&mut self.path, value),
+            b":status" if self.status.is_empty() => put(&mut self.status, value),
+            _ if self.lines.len() + name.len() + value.len() > MAX_LIST => {}
+            [b':', ..] if name != b":authority" => {}
+            _ => {
+                put(&mut self.lines, if name == b":authority" { b"host" } else { name.trim_ascii() });
+                self.lines.extend_from_slice(b": ");
+                put(&mut self.lines, value);
+                self.lines.extend_from_slice(b"\r\n");
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Stream {
+    exchange: HttpExchange,
+    has_ended: [bool; 2],
+    cost: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Streams {
+    open: BTreeMap<u32, Stream>,
+    held: usize,
+}
+
+impl Streams {
+    pub(super) fn add_headers(
+        &mut self,
+        id: u32,
+        direction: Direction,
+        block: &Block,
+        is_last: bool,
+        cx: &mut Parse<'_, Http2>,
+    ) {
+        let parts: Option<[&[u8]; 3]> = match (direction, &block.status[..]) {
+            (ToServer, _) => (!block.method.is_empty()).then_some([&block.method, &block.path, b"HTTP/2"]),
+            (ToClient, [b'1', ..]) => return,
+            (ToClient, status) => {
+                matches!(status, [b'2'..=b'9', b'0'..=b'9', b'0'..=b'9']).then_some([b"HTTP/2", status, b""])
+            }
+        };
+        if parts.is_none() && !self.open.contains_key(&id) {
+            return;
+        }
+        let stream = self.open.entry(id).or_default();
+        match (&mut stream.exchange.heads[direction], parts) {
+            (Some(head), _) => head.add_trailers(&block.lines),
+            (head, parts) => *head = parts.map(|parts| Head::from_parts(parts, &block.lines).into()),
+        }
+        let cost = block.method.len() + block.path.len() + block.lines.len();
+        (stream.cost, self.held) = (stream.cost + cost, self.held + cost);
+        self.end_if(is_last, id, direction, cx);
+        while (self.open.len() > MAX_STREAMS || self.held > MAX_HELD)
+            && let Some(&oldest) = self.open.keys().next()
+        {
+            cx.count("http2.too_many_streams");
+            self.reset(oldest, cx);
+        }
+    }
+
+    pub(super) fn add_data(&mut self, id: u32, len: usize, is_last: bool, cx: &mut Parse<'_, Http2>) {
+        if let Some(stream) = self.open.get_mut(&id) {
+            stream.exchange.body_lens[cx.direction()] += len as u64;
+            self.end_if(is_last, id, cx.direction(), cx);
+        }
+    }
+
+    fn end_if(&mut self, is_last: bool, id: u32, direction: Direction, cx: &mut Parse<'_, Http2>) {
+        let Some(Stream { exchange, has_ended, .. }) = self.open.get_mut(&id).filter(|_| is_last) else {
+            return;
+        };
+        has_ended[direction] = true;
+        if has_ended[ToClient] && (has_ended[ToServer] || exchange.heads[ToServer].is_none()) {
+            self.emit(id, cx);
+        }
+    }
+
+    pub(super) fn mark_damaged(&mut self, id: u32) {
+        self.open.entry(id).and_modify(|stream| stream.exchange.is_damaged = true);
+    }
+
+    /// Emits a stream before its end.
+    pub(super) fn reset(&mut self, id: u32, cx: &mut Parse<'_, Http2>) {
+        self.mark_damaged(id);
+        self.emit(id, cx);
+    }
+
+    fn emit(&mut self, id: u32, cx: &mut Parse<'_, Http2>) {
+        if let Some(stream) = self.open.remove(&id) {
+            self.held -= stream.cost;
+            cx.emit(&stream.exchange);
+        }
+    }
+
+    pub(super) fn finish(&mut self, cx: &mut Parse<'_, Http2>) {
+        while let Some(&oldest) = self.open.keys().next() {
+            self.reset(oldest, cx);
+        }
+    }
+}

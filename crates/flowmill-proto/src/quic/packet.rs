@@ -1,0 +1,122 @@
+//! QUIC's versions and long headers, and taking the protection off an Initial packet (RFC 9000, 17.2 and
+//! RFC 9001, 5).
+
+use aes::Aes128;
+use aes::cipher::BlockCipherEncrypt;
+use aes_gcm::{AeadInOut, Aes128Gcm, KeyInit};
+use hex_literal::hex;
+use hkdf::Hkdf;
+use sha2::Sha256;
+
+use crate::wire::{Reader, Short};
+
+const VERSION_2: u32 = 0x6B33_43CF;
+const VERSION_2_DRAFT: u32 = 0x709A_50C4;
+const MAX_ID: usize = 20;
+
+/// `Q050`, `T051` and so on.
+pub(super) fn is_google(version: u32) -> bool {
+    matches!(version.to_be_bytes(), [b'Q' | b'T', b'0', b'0'..=b'9', b'0'..=b'9'])
+}
+
+pub(super) fn is_known(version: u32) -> bool {
+    // The drafts, Facebook's, Microsoft's, and those that are reserved to force a negotiation.
+    matches!(version, 1 | VERSION_2 | VERSION_2_DRAFT | 0xFF00_0001..=0xFF00_0022 | 0xFACE_B000..=0xFACE_B0FF | 0xABCD_0000..=0xABCD_000F)
+        || is_google(version)
+        || version & 0x0F0F_0F0F == 0x0A0A_0A0A && version >> 16 == version & 0xFFFF
+}
+
+fn salt(version: u32) -> Option<[u8; 20]> {
+    Some(match version {
+        1 | 0xFF00_0021 | 0xFF00_0022 => hex!("38762cf7f55934b34d179ae6a4c80cadccbb7f0a"),
+        VERSION_2 => hex!("0dede3def700a6db819381be6e269dcbf9bd2ed9"),
+        VERSION_2_DRAFT => hex!("a707c203a59b47184a1d62ca570406ea7ae3e5d3"),
+        0xFF00_001D..=0xFF00_0020 => hex!("afbfec289993d24c9e9786f19c6111e04390a899"),
+        0xFF00_0017..=0xFF00_001C | 0xFACE_B002..=0xFACE_B0FF => {
+            hex!("c3eef712c72ebb5a11a7d2432bb46365bef9f502")
+        }
+        0xFF00_0016 | 0xFACE_B001 => hex!("7fbcdb0e7c66bbe9193a96cd21519ebd7a02644a"),
+        0x5130_3530 => hex!("504574efd066fe2f9d945cfcdbd3a7f0d3b56b45"),
+        0x5430_3530 => hex!("7ff579e5acd072915580304c43a2367c60488310"),
+        0x5430_3531 => hex!("7a4edef4e7ccee5fa4506c19124fc8ccda6e033d"),
+        _ => return None,
+    })
+}
+
+/// RFC 9000, 16.
+pub(super) fn varint(reader: &mut Reader<'_>) -> Result<u64, Short> {
+    let first = reader.u8()?;
+    Ok(reader
+        .take((1 << (first >> 6)) - 1)?
+        .iter()
+        .fold((first & 0x3F).into(), |value, &byte| value << 8 | u64::from(byte)))
+}
+
+pub(super) fn counted<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], Short> {
+    let len = varint(reader)?.try_into().or(Err(Short))?;
+    reader.take(len)
+}
+
+/// A packet with a long header and a length, still protected.
+pub(super) struct Packet<'a> {
+    pub version: u32,
+    pub is_initial: bool,
+    pub destination: &'a [u8],
+    /// All before the packet number, and all from there on.
+    header: &'a [u8],
+    sealed: &'a [u8],
+}
+
+impl<'a> Packet<'a> {
+    /// Takes the next of a datagram's packets. A Retry, a negotiation or a short header is none.
+    pub(super) fn read(datagram: &mut Reader<'a>) -> Result<Self, Short> {
+        let start = datagram.0;
+        let (first, version) = (datagram.u8()?, datagram.u32()?);
+        // Version 2 numbers the types from 1.
+        let kind = ((first >> 4) + if matches!(version, VERSION_2 | VERSION_2_DRAFT) { 3 } else { 0 }) & 3;
+        let (destination, _) = (datagram.counted(1)?, datagram.counted(1)?);
+        if first < 0x80 || version == 0 || kind == 3 || destination.len() > MAX_ID {
+            return Err(Short);
+        } else if kind == 0 {
+            counted(datagram)?;
+        }
+        let sealed = counted(datagram)?;
+        let header = &start[..start.len() - datagram.0.len() - sealed.len()];
+        Ok(Self { version, is_initial: kind == 0, destination, header, sealed })
+    }
+
+    /// Decrypts a client's Initial into `buffer`, with the keys that come of the connection id `id`.
+    pub(super) fn open<'b>(&self, id: &[u8], buffer: &'b mut Vec<u8>) -> Option<&'b [u8]> {
+        let client: [u8; 32] = expand(&Hkdf::new(Some(&salt(self.version)?), id), "client", " in")?;
+        let client = Hkdf::from_prk(&client).ok()?;
+        let prefix = if matches!(self.version, VERSION_2 | VERSION_2_DRAFT) { "quicv2" } else { "quic" };
+
+        let mut mask = (*self.sealed.get(4..)?.first_chunk::<16>()?).into();
+        Aes128::new(&expand::<16>(&client, prefix, " hp")?.into()).encrypt_block(&mut mask);
+        let (sealed, tag) = self.sealed.split_last_chunk::<16>()?;
+        buffer.clear();
+        buffer.extend_from_slice(self.header);
+        buffer.extend_from_slice(sealed);
+        buffer[0] ^= mask[0] & 0x0F;
+        let (number_len, mut nonce) = (usize::from(buffer[0] & 3) + 1, expand::<12>(&client, prefix, " iv")?);
+        let (header, payload) = buffer.split_at_mut_checked(self.header.len() + number_len)?;
+        for ((byte, mask), nonce) in
+            header[self.header.len()..].iter_mut().zip(&mask[1..]).zip(&mut nonce[12 - number_len..])
+        {
+            *byte ^= mask;
+            *nonce ^= *byte;
+        }
+        let cipher = Aes128Gcm::new(&expand::<16>(&client, prefix, " key")?.into());
+        cipher.decrypt_inout_detached(&nonce.into(), header, payload.into(), tag.into()).ok()?;
+        Some(payload)
+    }
+}
+
+/// HKDF-Expand-Label of RFC 8446, 7.1, with the label in two parts.
+fn expand<const N: usize>(secret: &Hkdf<Sha256>, first: &str, second: &str) -> Option<[u8; N]> {
+    let (mut out, lengths) = ([0; N], [0, N as u8, (6 + first.len() + second.len()) as u8]);
+    secret
+        .expand_multi_info(&[&lengths, b"tls13 ", first.as_bytes(), second.as_bytes(), &[0]], &mut out)
+        .ok()?;
+    Some(out)
+}

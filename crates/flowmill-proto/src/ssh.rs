@@ -1,0 +1,134 @@
+//! The identification strings that open an SSH connection (RFC 4253, 4.2).
+
+use std::fmt;
+
+use flowmill_engine::{Direction, Field, Fields, Message, Parse, Parser, Probe, Sample, Signature};
+
+use crate::detect::{Judged, at, only_if, require, settle};
+
+const START: &[u8] = b"SSH-";
+/// The standard allows 255 bytes.
+const MAX_BANNER: usize = 1024;
+/// The most bytes of other lines before it.
+const MAX_PREAMBLE: usize = 16 << 10;
+
+/// What the two ends of an SSH connection say that they are.
+#[derive(Clone, Default)]
+pub struct SshBanners {
+    /// Each without its line ending, or while it is being read, the line so far.
+    lines: [Vec<u8>; 2],
+}
+
+/// One end's identification string.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SshBanner<'a> {
+    /// Such as `2.0`.
+    pub protocol: &'a [u8],
+    /// Such as `OpenSSH_9.2p1`.
+    pub software: &'a [u8],
+    /// What follows a space, such as `Debian-2`.
+    pub comment: &'a [u8],
+}
+
+impl SshBanners {
+    fn banner(&self, direction: Direction) -> Option<SshBanner<'_>> {
+        let mut parts = self.lines[direction].strip_prefix(START)?.splitn(2, |&byte| byte == b'-');
+        let (protocol, mut rest) = (parts.next()?, parts.next()?.splitn(2, |&byte| byte == b' '));
+        Some(SshBanner { protocol, software: rest.next()?, comment: rest.next().unwrap_or_default() })
+    }
+
+    /// The client's, if it was seen.
+    pub fn client(&self) -> Option<SshBanner<'_>> {
+        self.banner(Direction::ToServer)
+    }
+
+    /// The server's, if it was seen.
+    pub fn server(&self) -> Option<SshBanner<'_>> {
+        self.banner(Direction::ToClient)
+    }
+}
+
+impl Message for SshBanners {
+    fn fields(&self, out: &mut dyn Fields) {
+        for (name, banner) in [("client", self.client()), ("server", self.server())] {
+            if let Some(banner) = banner {
+                out.open_group(name);
+                out.bytes("proto_version", banner.protocol);
+                out.bytes("software_version", banner.software);
+                out.close();
+            }
+        }
+    }
+}
+
+impl fmt::Debug for SshBanners {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SshBanners({}, {})", self.lines[0].escape_ascii(), self.lines[1].escape_ascii())
+    }
+}
+
+/// The SSH parser.
+pub struct Ssh;
+
+/// What the SSH parser keeps for a flow.
+#[derive(Default)]
+pub struct SshState {
+    banners: SshBanners,
+    read: [usize; 2],
+    is_done: [bool; 2],
+}
+
+fn judge(sample: &Sample<'_>) -> Judged {
+    let mut rest = at(sample, START.len());
+    require(matches!(rest.array()?, [b'1' | b'2', b'.', b'0'..=b'9']))?;
+    only_if(matches!(rest.array()?, [b'-', _] | [b'0'..=b'9', b'-']), Probe::Yes)
+}
+
+impl Parser for Ssh {
+    const PROTOCOL: &'static str = "ssh";
+    const FIELDS: &'static [Field] = &[
+        Field::text("client.proto_version"),
+        Field::text("client.software_version"),
+        Field::text("server.proto_version"),
+        Field::text("server.software_version"),
+    ];
+    type Message = SshBanners;
+    type State = SshState;
+
+    fn signatures(&self) -> Vec<Signature> {
+        vec![Signature::message(START)]
+    }
+
+    fn probe(&self, sample: &Sample<'_>) -> Probe {
+        settle(judge(sample))
+    }
+
+    fn parse(&mut self, state: &mut SshState, bytes: &[u8], cx: &mut Parse<'_, Self>) {
+        let direction = cx.direction();
+        let (line, is_done) = (&mut state.banners.lines[direction], &mut state.is_done[direction]);
+        let mut pieces = bytes.split_inclusive(|&byte| byte == b'\n');
+        while !*is_done && let Some(piece) = pieces.next() {
+            line.extend_from_slice(&piece[..piece.len().min(MAX_BANNER - line.len())]);
+            state.read[direction] += piece.len();
+            if piece.ends_with(b"\n") {
+                line.truncate(if line.starts_with(START) { line.trim_ascii_end().len() } else { 0 });
+                *is_done = !line.is_empty();
+            }
+            *is_done |= state.read[direction] > MAX_PREAMBLE;
+        }
+        if state.is_done == [true; 2] {
+            cx.stop();
+        }
+    }
+
+    fn gap(&mut self, state: &mut SshState, len: Option<u64>, cx: &mut Parse<'_, Self>) {
+        state.is_done[cx.direction()] |= len.is_some();
+    }
+
+    fn finish(&mut self, state: &mut SshState, cx: &mut Parse<'_, Self>) {
+        if state.banners.client().or(state.banners.server()).is_some() {
+            cx.emit(&state.banners);
+        }
+    }
+}
