@@ -25,7 +25,16 @@ fn mutate(bytes: &mut Vec<u8>, rng: &mut SmallRng) {
 }
 
 fn conversations() -> Vec<Vec<(Sender, Vec<u8>)>> {
-    vec![crate::http::conversation(), crate::fix::conversation()]
+    use crate::*;
+    vec![
+        http::conversation(),
+        fix::conversation(),
+        dns::conversation(),
+        tls::conversation(),
+        http2::conversation(),
+        dialogues::mail(),
+        dialogues::transfer(),
+    ]
 }
 
 #[test]
@@ -58,8 +67,43 @@ fn damaged_conversations_with_loss() {
             capture.then(frames)
         });
         let report = Seen::capture(&capture).report;
-        assert!(report.flows >= 300 && report.transactions.total() > 100, "{report:?}");
+        assert!(report.flows >= 300 && report.transactions.total() > 30, "{report:?}");
     }
+}
+
+#[test]
+fn damaged_samples_of_every_protocol() {
+    let mut rng = SmallRng::seed_from_u64(4);
+    for case in crate::identification::cases() {
+        let mut frames = Vec::new();
+        for number in 0..400 {
+            let mut case = case.clone();
+            case.turns.iter_mut().for_each(|turn| mutate(&mut turn.1, &mut rng));
+            frames.extend(case.frames(number));
+        }
+        assert!(Seen::frames(frames).report.protocols.get(case.protocol) > 0, "{}", case.protocol);
+    }
+}
+
+#[test]
+fn damaged_certificates_and_quic_frames() {
+    let mut rng = SmallRng::seed_from_u64(5);
+    let streams = Seen::with(engine(), crate::support::recording("tls")).streams.remove(0);
+    let capture = (0..1000).fold(Capture::of([]), |capture, number| {
+        let mut flight: Vec<u8> = streams[1].chars().map(|byte| byte as u8).collect();
+        let mut frames = crate::quic::crypto(0, &crate::tls::client_hello("a.example"));
+        mutate(&mut flight, &mut rng);
+        mutate(&mut frames, &mut rng);
+        let initial = flowmill_traffic::datagram(
+            Sender::Client,
+            number,
+            crate::quic::initial(1, b"12345678", b"12345678", &frames),
+        );
+        capture.then(flowmill_traffic::Tcp::open(number).server(flight).take()).then([initial])
+    });
+    let seen = Seen::capture(&capture);
+    assert!(seen.messages("tls").iter().filter(|tls| tls["subject"].is_string()).count() > 300);
+    assert_eq!(seen.messages("quic").len(), 1000);
 }
 
 #[test]

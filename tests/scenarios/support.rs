@@ -193,6 +193,37 @@ pub fn mangled(port: u16, turns: &[(Sender, Vec<u8>)], seed: u64) -> Vec<Frame> 
     frames
 }
 
+/// What real programs said, as `cargo xtask record` captured it.
+pub fn recording(name: &str) -> PcapFile {
+    PcapFile::open(format!("{}/captures/{name}.pcap", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+/// Turns from text, where `>` starts the client's and `<` the server's.
+pub fn turns(turns: &[&[u8]]) -> Vec<(Sender, Vec<u8>)> {
+    turns
+        .iter()
+        .map(|turn| (if turn[0] == b'>' { Sender::Client } else { Sender::Server }, turn[1..].to_vec()))
+        .collect()
+}
+
+/// Asserts that a bad network does not change a conversation's messages, and returns the plain run.
+pub fn steady(port: u16, turns: &[(Sender, Vec<u8>)], event_type: &str) -> Seen {
+    let expected = Seen::frames(plain(port, turns));
+    for seed in 0..60 {
+        assert_eq!(
+            Seen::frames(mangled(port, turns, seed)).messages(event_type),
+            expected.messages(event_type),
+            "{seed}"
+        );
+    }
+    expected
+}
+
+/// `bytes` behind their length, which takes `width` bytes.
+pub fn counted(width: usize, bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    [&(bytes.as_ref().len() as u32).to_be_bytes()[4 - width..], bytes.as_ref()].concat()
+}
+
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes).unwrap();

@@ -12,6 +12,7 @@ const USAGE: &str = "usage: cargo xtask VERB
   ptx        compile kernels/*.cu with nvcc, or with the program that $NVCC names
   cuda-test  lint the CUDA backend and run the matching tests on it, through a stand-in driver
   sample     write examples/captures/sample.pcap
+  record     record tests/captures with Debian's clients and servers; see xtask/record.sh
   examples   run the command that each example's first lines give";
 
 fn main() -> Result<()> {
@@ -22,6 +23,7 @@ fn main() -> Result<()> {
         Some("ptx") => cuda::ptx(&shell),
         Some("cuda-test") => cuda::test(&shell),
         Some("sample") => Ok(shell.write_file("examples/captures/sample.pcap", sample::capture()?.pcap())?),
+        Some("record") => Ok(cmd!(shell, "bash xtask/record.sh").args(std::env::args().skip(2)).run()?),
         Some("examples") => examples(&shell),
         _ => bail!("{USAGE}"),
     }

@@ -69,6 +69,18 @@ fn a_wrong_command_line_gives_status_2() {
 }
 
 #[test]
+fn a_filter_may_name_a_patterns_protocol_and_a_wrong_one_is_pointed_at() {
+    let patterns = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/patterns");
+    let output =
+        analyze(".", &[SAMPLE, "--patterns", patterns, "--filter", "graphite", "-o", "-"]).output().unwrap();
+    assert!(matches!(&lines(&output.stdout)[..], [flow] if flow["app_proto"] == "graphite"), "{output:?}");
+    let output = analyze(".", &[SAMPLE, "--filter", "port 80 and http.status = ok"]).output().unwrap();
+    let expected =
+        "flowmill: filter, column 27: expected a number, not `ok`\n  port 80 and http.status = ok\n";
+    assert_eq!((output.status.code(), complaint(&output)), (Some(2), format!("{expected}{:>29}\n", "^")));
+}
+
+#[test]
 fn a_closed_pipe_ends_the_run_quietly() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("big"), workload::chatty(2000).pcap()).unwrap();

@@ -1,9 +1,11 @@
 //! Seeded mixes of many flows.
 
+use std::net::SocketAddr;
+
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::{Capture, Frame, Sender, Tcp, fix, interleave};
+use crate::{Capture, Frame, Sender, Tcp, fix, interleave, wire};
 
 /// The connection `number` to `port`, after its handshake.
 pub fn connection(number: u32, port: u16) -> Tcp {
@@ -66,4 +68,35 @@ pub fn fix(flows: u32) -> Capture {
             tcp.client(order).server(report);
         }
     })
+}
+
+/// Flows of random bytes, eight packets each: a third over UDP, a third over TCP, and a third picked up
+/// midstream. Half go to well-known ports.
+pub fn noise(flows: u32) -> Capture {
+    const PORTS: [u16; 24] = [
+        21, 23, 25, 53, 80, 110, 119, 123, 137, 443, 502, 547, 1080, 1194, 1433, 1812, 1883, 1935, 2404,
+        3389, 5353, 5683, 9092, 11_211,
+    ];
+    let mut rng = SmallRng::seed_from_u64(flows.into());
+    let flow = |number: u32| {
+        let port = if rng.random() { PORTS[rng.random_range(0..PORTS.len())] } else { rng.random() };
+        let ends: [SocketAddr; 2] =
+            [((0x0A00_0000 + number).to_be_bytes(), 40_000).into(), ([192, 0, 2, 1], port).into()];
+        let (mut tcp, mut datagrams) = (Tcp::between(ends[0], ends[1]), Vec::new());
+        if number % 3 == 1 {
+            tcp.handshake();
+        }
+        for _ in 0..8 {
+            let longest = [16, 100, 1400][rng.random_range(0..3)];
+            let (sender, mut payload) = (rng.random_range(0..2), vec![0; rng.random_range(1..=longest)]);
+            rng.fill(&mut payload[..]);
+            if number.is_multiple_of(3) {
+                datagrams.push(wire::ethernet(&wire::udp(ends[sender], ends[1 - sender], &payload)));
+            } else {
+                tcp.send([Sender::Client, Sender::Server][sender], payload);
+            }
+        }
+        [datagrams, tcp.take()].concat()
+    };
+    Capture::of((0..flows).flat_map(flow))
 }

@@ -111,23 +111,21 @@ impl Identifier {
         let start = match (app.is(sender, fact::PAST_START), app.is(sender, fact::ADRIFT)) {
             (false, false) => Start::Opening,
             (false, true) => Start::PickUp,
-            (true, _) if app.tries[side] > 0 => Start::Segment,
+            (true, _) if app.tries[side] > 0 && continued.is_none() => Start::Segment,
             (true, _) => Start::Inside,
         };
         let reach = app.budget[side].into();
-        let search = match start {
-            // What is held is then only what may become a mark, and the segment is judged without it.
-            Start::Segment if continued.is_some() => {
-                match self.signatures.stream(inquiry.about(text, peer, false), Start::Inside, reach) {
-                    Search::Undecided { at } if at >= text.len() - bytes.len() => {
-                        self.forget(app, sender);
-                        return self.stream(app, inquiry, bytes, replay);
-                    }
-                    search => search,
-                }
-            }
-            _ => self.signatures.stream(inquiry.about(text, peer, start == Start::Opening), start, reach),
-        };
+        let mut search =
+            self.signatures.stream(inquiry.about(text, peer, start == Start::Opening), start, reach);
+        // While what is held decides nothing, the new segment may still start a message of its own.
+        if matches!(search, Search::Undecided { .. })
+            && continued.is_some()
+            && app.tries[side] > 0
+            && let Search::Found { parser, probe, .. } =
+                self.signatures.stream(inquiry.about(bytes, peer, false), Start::Segment, 0)
+        {
+            search = Search::Found { at: text.len() - bytes.len(), parser, probe };
+        }
         app.tries[side] = app.tries[side].saturating_sub(1);
 
         let (Search::Found { at, .. } | Search::Undecided { at }) = search;

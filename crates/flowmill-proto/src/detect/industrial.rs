@@ -84,6 +84,8 @@ fn coap(sample: &Sample<'_>) -> Judged {
             3 | 8 | 11 | 15 | 20 | 35 | 39 if is_text(value) => path += value.len(),
             1 | 4 | 9 if value.len() <= 32 => {}
             5..=7 | 12 | 14 | 16 | 17 | 23 | 27 | 28 | 60 | 252 | 258 | 292 | 2048.. if value.len() <= 8 => {}
+            // The drafts numbered the options otherwise.
+            _ if is_at_home && value.len() >= 4 && is_text(value) => {}
             _ => return Err(No),
         }
     }

@@ -40,6 +40,10 @@ macro_rules! declared {
                 Field::number(concat!($section, ".ttl")), Field::text(concat!($section, ".rdata")),
                 Field::text(concat!($section, ".srv.name")), Field::number(concat!($section, ".srv.port")),
                 Field::text(concat!($section, ".soa.mname")), Field::text(concat!($section, ".soa.rname")),
+                Field::number(concat!($section, ".srv.priority")), Field::number(concat!($section, ".srv.weight")),
+                Field::number(concat!($section, ".soa.serial")), Field::number(concat!($section, ".soa.refresh")),
+                Field::number(concat!($section, ".soa.retry")), Field::number(concat!($section, ".soa.expire")),
+                Field::number(concat!($section, ".soa.minimum")),
             )*
         ]
     };

@@ -29,8 +29,30 @@ fn version(datagram: &[u8]) -> Option<u32> {
     }
 }
 
+/// A header without a version, as after the handshake.
+fn judge_short(sample: &Sample<'_>) -> Judged {
+    if sample.bytes()[0] < 0x40 {
+        // The first answer of one of Google's servers, a rejection, is not encrypted.
+        let start = &sample.bytes()[..sample.bytes().len().min(48)];
+        return only_if(
+            start.windows(8).any(|tag| matches!(tag, [b'R', b'E', b'J', 0, _, 0, 0, 0])),
+            Probe::FromServer,
+        );
+    }
+    // All that shows is a connection id, which servers choose at random and which stays.
+    let id: [u8; 8] = at(sample, 1).array()?;
+    require(
+        sample.ports()[1] == 443
+            && sample.bytes().len() >= 29
+            && id.iter().filter(|&&byte| byte == 0).count() <= 1,
+    )?;
+    Ok(Probe::Likely(at(sample, 1).u32()? ^ at(sample, 5).u32()?))
+}
+
 fn judge(sample: &Sample<'_>) -> Judged {
-    let (version, mut rest) = (version(sample.bytes()).ok_or(Probe::No)?, at(sample, 5));
+    let (Some(version), mut rest) = (version(sample.bytes()), at(sample, 5)) else {
+        return judge_short(sample);
+    };
     let probe = if sample.ports()[0] == 443 { Probe::FromServer } else { Probe::Yes };
     // Up to draft 21, the lengths of both ids shared a byte.
     if is_google(version) || matches!(version, 0xFF00_0001..=0xFF00_0015 | 0xFACE_B000) {
@@ -103,6 +125,7 @@ impl Parser for Quic {
         vec![
             Signature::datagram([]).byte(0, |first| first >= 0x80).byte(1, starts_version),
             Signature::datagram([]).byte(0, |flags| flags & 0x89 == 0x09).at(9, "Q0"),
+            Signature::datagram([]).byte(0, |first| first >> 6 == 1 || first & 0xF3 == 0),
         ]
     }
 
@@ -140,7 +163,9 @@ impl Parser for Quic {
     fn finish(&mut self, state: &mut QuicState, cx: &mut Parse<'_, Self>) {
         self.hello.version = state.version;
         state.stream.start().clone_into(&mut self.hello.bytes);
-        cx.emit(&self.hello);
+        if state.version != 0 {
+            cx.emit(&self.hello);
+        }
         state.stream.clear();
         (state.datagrams, state.version, state.keyed_by) = Default::default();
     }

@@ -75,21 +75,15 @@ fn digest(mut sorted: Values, more: &[u8], out: &mut ArrayString<36>) {
 pub(crate) fn ja4(hello: &Hello<'_>, transport: char) -> Option<ArrayString<36>> {
     let mut out = hello.is_whole.then(ArrayString::new)?;
     out.push(transport);
-    out.push_str(
-        match values(hello.list(extension::VERSIONS, 1))
-            .filter(|&version| version < 0x0400)
-            .max()
-            .unwrap_or(hello.version)
-        {
-            0x0304 => "13",
-            0x0303 => "12",
-            0x0302 => "11",
-            0x0301 => "10",
-            0x0300 => "s3",
-            0x0002 => "s2",
-            _ => "00",
-        },
-    );
+    out.push_str(match values(hello.list(extension::VERSIONS, 1)).max().unwrap_or(hello.version) {
+        0x0304 => "13",
+        0x0303 => "12",
+        0x0302 => "11",
+        0x0301 => "10",
+        0x0300 => "s3",
+        0x0002 => "s2",
+        _ => "00",
+    });
     let ciphers: Values = values(hello.ciphers).take(MAX_VALUES).collect();
     let numbers = hello.extensions().map(|extension| extension.0);
     let mut extensions: Values = numbers.filter(|&number| !is_grease(number)).take(MAX_VALUES).collect();

@@ -47,7 +47,7 @@ fn judge(sample: &Sample<'_>) -> Judged {
     let next = at(sample, 5 + len).array().map(record);
     if kind != HANDSHAKE {
         require(len > 0 && !matches!(next, Ok(None)))?;
-        return only_if(kind == APPLICATION_DATA && len >= 16 || kind != HEARTBEAT && len <= 64, Probe::Yes);
+        return only_if(kind == APPLICATION_DATA && len >= 16 || kind != HEARTBEAT && len <= 128, Probe::Yes);
     }
     // A handshake record is also searched for within other bytes, so it needs more evidence.
     let mut message = at(sample, 5);
