@@ -23,7 +23,7 @@ struct Candidate {
 
 /// Up to 128 signatures, in the order of their parsers.
 struct Table {
-    allowed: Vec<[u128; 256]>,
+    allowed: Box<[[u128; 256]; DEPTH]>,
     in_stream: u128,
     candidates: Vec<Candidate>,
 }
@@ -31,7 +31,7 @@ struct Table {
 impl Table {
     fn new(signatures: &[(u8, Signature)]) -> Self {
         let all = u128::MAX >> (128 - signatures.len());
-        let mut table = Self { allowed: vec![[all; 256]; DEPTH], in_stream: 0, candidates: Vec::new() };
+        let mut table = Self { allowed: Box::new([[all; 256]; DEPTH]), in_stream: 0, candidates: Vec::new() };
         for (index, (parser, signature)) in signatures.iter().enumerate() {
             let bit = 1 << index;
             for (column, &byte) in table.allowed.iter_mut().zip(&signature.prefix) {
@@ -54,27 +54,24 @@ impl Table {
         table
     }
 
-    /// The signatures that nothing in `bytes` contradicts.
+    /// The signatures that the first of `bytes` do not contradict, as bits.
+    #[inline(always)]
+    fn fitting(&self, bytes: &[u8]) -> u128 {
+        let narrow = |bits: u128, (column, &byte): (&[u128; 256], &u8)| bits & column[usize::from(byte)];
+        match bytes.first_chunk::<DEPTH>() {
+            Some(bytes) => self.allowed.iter().zip(bytes).fold(u128::MAX, narrow),
+            None => self.allowed.iter().zip(bytes).fold(u128::MAX, narrow),
+        }
+    }
+}
+
+impl Candidate {
+    /// Whether nothing beyond the tables contradicts it.
     #[inline]
-    fn fitting<'a>(&'a self, bytes: &'a [u8], in_stream: bool) -> impl Iterator<Item = &'a Candidate> {
-        let start = if in_stream { self.in_stream } else { u128::MAX };
-        let mut bits = self
-            .allowed
-            .iter()
-            .zip(bytes)
-            .fold(start, |bits, (column, &byte)| bits & column[usize::from(byte)]);
-        let candidates = std::iter::from_fn(move || {
-            let candidate = self.candidates.get(bits.trailing_zeros() as usize)?;
-            bits &= bits - 1;
-            Some(candidate)
-        });
-        candidates.filter(move |candidate| {
-            candidate.long.as_deref().is_none_or(|Signature { prefix, conditions, .. }| {
-                prefix.iter().zip(bytes).all(|(a, b)| a == b)
-                    && conditions
-                        .iter()
-                        .all(|(at, set)| bytes.get(*at).is_none_or(|&byte| set[usize::from(byte)]))
-            })
+    fn fits(&self, bytes: &[u8]) -> bool {
+        self.long.as_deref().is_none_or(|Signature { prefix, conditions, .. }| {
+            conditions.iter().rev().all(|(at, set)| bytes.get(*at).is_none_or(|&byte| set[usize::from(byte)]))
+                && prefix.iter().zip(bytes).all(|(a, b)| a == b)
         })
     }
 }
@@ -131,6 +128,7 @@ pub(super) struct Signatures {
     streams: Vec<Table>,
     datagrams: Vec<Table>,
     marks: AhoCorasick,
+    starts_mark: [bool; 256],
 }
 
 impl Signatures {
@@ -142,33 +140,44 @@ impl Signatures {
             all.partition(|(_, signature)| signature.place == Place::Datagram);
         let marks = streams.iter().filter(|(_, signature)| signature.place == Place::InStream);
         let marks = marks.map(|(_, signature)| &signature.prefix).filter(|prefix| !prefix.is_empty());
+        let mut starts_mark = [false; 256];
+        marks.clone().for_each(|prefix| starts_mark[usize::from(prefix[0])] = true);
         let marks = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(marks);
         let marks =
             marks.map_err(|error| Error::Config(format!("the signatures cannot be compiled: {error}")))?;
         let [streams, datagrams] = [streams, datagrams].map(|all| all.chunks(128).map(Table::new).collect());
-        Ok(Self { streams, datagrams, marks })
+        Ok(Self { streams, datagrams, marks, starts_mark })
     }
 
-    /// The opinion of each parser whose signature fits, other than no.
-    #[inline]
-    fn opinions<'a>(
-        tables: &'a [Table],
-        question: Question<'a>,
+    /// Asks each parser whose signature fits, until `hear` makes a result of an opinion other than no.
+    #[inline(always)]
+    fn poll<T>(
+        tables: &[Table],
+        question: &Question<'_>,
         in_stream: bool,
-    ) -> impl Iterator<Item = (u8, Probe)> {
+        mut hear: impl FnMut(u8, Probe) -> Option<T>,
+    ) -> Option<T> {
         let (Question { sample, scope, parsers }, mut asked) = (question, None);
-        tables.iter().flat_map(move |table| table.fitting(sample.bytes, in_stream)).filter_map(
-            move |candidate| {
-                let parser = candidate.parser;
+        for table in tables.iter().filter(|table| !in_stream || table.in_stream != 0) {
+            let mut bits = table.fitting(sample.bytes) & if in_stream { table.in_stream } else { u128::MAX };
+            while let Some(candidate @ &Candidate { parser, len, .. }) =
+                table.candidates.get(bits.trailing_zeros() as usize)
+            {
+                bits &= bits - 1;
                 let probe = match () {
-                    () if !scope.has(parser) => Probe::No,
-                    () if sample.bytes.len() < candidate.len => Probe::NeedMore,
+                    () if !scope.has(parser) || !candidate.fits(sample.bytes) => Probe::No,
+                    () if sample.bytes.len() < len => Probe::NeedMore,
                     () if asked.replace(parser) == Some(parser) => Probe::No,
-                    () => parsers[usize::from(parser)].probe(&sample),
+                    () => parsers[usize::from(parser)].probe(sample),
                 };
-                (probe != Probe::No).then_some((parser, probe))
-            },
-        )
+                if probe != Probe::No
+                    && let Some(result) = hear(parser, probe)
+                {
+                    return Some(result);
+                }
+            }
+        }
+        None
     }
 
     /// The first parser that says yes or repeats what it said as the `suspect`, or else the first that
@@ -179,31 +188,32 @@ impl Signatures {
         suspect: Option<(u8, Probe)>,
     ) -> Option<(u8, Probe)> {
         let mut likely = None;
-        for (parser, probe) in Self::opinions(&self.datagrams, question, false) {
-            match probe {
-                Probe::NeedMore => {}
-                _ if suspect == Some((parser, probe)) => return Some((parser, Probe::Yes)),
-                Probe::Likely(_) => likely = likely.or(Some((parser, probe))),
-                _ => return Some((parser, probe)),
+        let certain = Self::poll(&self.datagrams, &question, false, |parser, probe| match probe {
+            Probe::NeedMore => None,
+            _ if suspect == Some((parser, probe)) => Some((parser, Probe::Yes)),
+            Probe::Likely(_) => {
+                likely.get_or_insert((parser, probe));
+                None
             }
-        }
-        likely
+            _ => Some((parser, probe)),
+        });
+        certain.or(likely)
     }
 
     /// Judges the bytes from `at` on. A yes counts even while another parser needs more.
-    #[inline]
     fn judge(&self, mut question: Question<'_>, at: usize, in_stream: bool) -> Option<Search> {
-        let (bytes, mut search) = (&question.sample.bytes[at..], None);
+        let (bytes, mut waits) = (&question.sample.bytes[at..], false);
         question.sample.bytes = &bytes[..bytes.len().min(WINDOW)];
         question.sample.is_opening &= at == 0;
-        for (parser, probe) in Self::opinions(&self.streams, question, in_stream) {
-            match probe {
-                Probe::NeedMore if bytes.len() < WINDOW => search = Some(Search::Undecided { at }),
-                Probe::NeedMore | Probe::Likely(_) => {}
-                _ => return Some(Search::Found { at, parser, probe }),
-            }
-        }
-        search
+        let found = Self::poll(&self.streams, &question, in_stream, |parser, probe| {
+            waits |= probe == Probe::NeedMore && bytes.len() < WINDOW;
+            (!matches!(probe, Probe::NeedMore | Probe::Likely(_))).then_some(Search::Found {
+                at,
+                parser,
+                probe,
+            })
+        });
+        found.or(waits.then_some(Search::Undecided { at }))
     }
 
     /// Looks for a message that starts within the first `reach` bytes.
@@ -232,9 +242,8 @@ impl Signatures {
                 let found = self.marks.find(Input::new(bytes).range(at..tail + longest - 1));
                 at = found.map_or(tail, |mark| mark.start().min(tail));
             }
-            let may_start = |table: &Table| table.allowed[0][usize::from(bytes[at])] & table.in_stream != 0;
             if at < reach
-                && self.streams.iter().any(may_start)
+                && self.starts_mark[usize::from(bytes[at])]
                 && let Some(search) = self.judge(question, at, true)
             {
                 return search;

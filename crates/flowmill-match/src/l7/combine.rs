@@ -14,6 +14,7 @@ pub(super) const NO_MATCH: u16 = u16::MAX;
 const SINGLE_BYTES: usize = 32 << 20;
 /// How many tables of the other half each one tries to join, which keeps the work near linear.
 const PARTNERS: usize = 6;
+const MOST_ROUNDS: usize = 100;
 
 /// In state 0 nothing has matched or can.
 pub(super) struct Machine {
@@ -47,7 +48,50 @@ impl Machine {
             .collect();
         let ends = states.iter().map(|&state| plain.at_end[state].map_or(NO_MATCH, |_| id));
         let first = [NO_MATCH, id].into_iter().chain(ends).collect();
-        Some(Self { classes: plain.classes, stride: plain.stride, table, first, start: numbers[0] })
+        Some(Self { classes: plain.classes, stride: plain.stride, table, first, start: numbers[0] }.reduced())
+    }
+
+    /// The smallest table with the same results: states that nothing tells apart are joined, and so are
+    /// columns. What is saved here is saved many times over in a product.
+    fn reduced(self) -> Self {
+        fn number<K: std::hash::Hash + Eq>(keys: impl Iterator<Item = K>) -> (Vec<u16>, Vec<usize>) {
+            let (mut seen, mut examples) = (HashMap::new(), Vec::new());
+            let mut number = |(index, key): (usize, K)| {
+                *seen.entry(key).or_insert_with(|| {
+                    examples.push(index);
+                    examples.len() as u16 - 1
+                })
+            };
+            (keys.enumerate().map(&mut number).collect(), examples)
+        }
+        let rows = || self.table.chunks(self.stride);
+        let (classes, columns) =
+            number((0..self.stride).map(|column| rows().map(|row| row[column]).collect::<Vec<_>>()));
+        let (mut groups, mut states) = number(self.first.iter());
+        // Moore's algorithm. Stopping early would join too much, so a table that takes long stays as it is.
+        for _ in 0..MOST_ROUNDS {
+            let successors = |row: &[u16]| {
+                columns.iter().map(|&column| groups[usize::from(row[column])]).collect::<Vec<_>>()
+            };
+            let (finer, examples) = number(groups.iter().zip(rows().map(successors)));
+            if examples.len() == states.len() {
+                let table =
+                    states.iter().flat_map(|&state| successors(&self.table[state * self.stride..])).collect();
+                let (first, start) = (
+                    states.iter().map(|&state| self.first[state]).collect(),
+                    groups[usize::from(self.start)],
+                );
+                return Self {
+                    classes: self.classes.map(|class| classes[usize::from(class)] as u8),
+                    stride: columns.len(),
+                    table,
+                    first,
+                    start,
+                };
+            }
+            (groups, states) = (finer, examples);
+        }
+        self
     }
 
     pub(super) fn len(&self) -> usize {

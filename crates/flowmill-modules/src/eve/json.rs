@@ -4,6 +4,8 @@
 //! `\xNN`, as in Suricata. So that nothing is lost, a backslash that would read as the start of such an
 //! escape, or of `\x5c`, becomes `\x5c`.
 
+use std::io::Write;
+
 use flowmill_engine::{Fields, Value};
 
 const HEX: &[u8; 16] = b"0123456789abcdef";
@@ -33,13 +35,41 @@ impl<'a> Json<'a> {
         self.out.extend_from_slice(text);
     }
 
+    /// Appends the first `len` bytes. A copy of a fixed size is a few moves, and any other is a call.
+    #[inline(always)]
+    pub(super) fn raw_start<const N: usize>(&mut self, text: &[u8; N], len: usize) {
+        let end = self.out.len() + len;
+        self.out.extend_from_slice(text);
+        self.out.truncate(end);
+    }
+
+    #[inline(never)]
+    pub(super) fn raw_display(&mut self, text: impl std::fmt::Display) {
+        let _ = write!(self.out, "{text}");
+    }
+
+    /// Up to eight digits are made at once, in the bytes of a word.
     #[inline(always)]
     pub(super) fn raw_number(&mut self, number: u64) {
-        match number {
-            ..10 => self.out.push(b'0' + number as u8),
-            10..100 => self.raw(&[b'0' + number as u8 / 10, b'0' + number as u8 % 10]),
-            _ => self.raw(itoa::Buffer::new().format(number).as_bytes()),
+        if number >= 100_000_000 {
+            return self.raw(itoa::Buffer::new().format(number).as_bytes());
         }
+        let fours = (number / 10_000) | (number % 10_000) << 32;
+        let hundreds = ((fours * 10_486) >> 20) & 0x7F_0000_007F;
+        let pairs = hundreds | (fours - hundreds * 100) << 16;
+        let tens = ((pairs * 103) >> 10) & 0x000F_000F_000F_000F;
+        let digits = tens | (pairs - tens * 10) << 8;
+        let zeros = (digits | 1 << 56).trailing_zeros() / 8;
+        self.raw_start(&((digits | 0x3030_3030_3030_3030) >> (8 * zeros)).to_le_bytes(), 8 - zeros as usize);
+    }
+
+    /// A field whose text is the program's own, and needs no escaping.
+    #[inline(always)]
+    pub(super) fn word(&mut self, name: &str, text: &[u8]) {
+        self.name(name);
+        self.out.push(b'"');
+        self.raw(text);
+        self.raw(b"\",");
     }
 
     /// Names are the program's own, and need no escaping.
@@ -196,6 +226,16 @@ mod tests {
             };
         }
         bytes
+    }
+
+    #[test]
+    fn numbers_of_every_length() {
+        let edges = (0..20).flat_map(|power| [10u64.pow(power) - 1, 10u64.pow(power)]);
+        for number in (0..20_000).chain((0..100_000_000).step_by(9973)).chain(edges) {
+            let mut out = Vec::new();
+            Json::inside_object(&mut out).raw_number(number);
+            assert_eq!(out, number.to_string().as_bytes());
+        }
     }
 
     #[test]

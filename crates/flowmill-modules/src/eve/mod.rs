@@ -3,7 +3,6 @@
 mod json;
 mod time;
 
-use std::io::Write;
 use std::net::IpAddr;
 
 use flowmill_engine::Direction::{ToClient, ToServer};
@@ -96,25 +95,21 @@ impl EveLog {
 
 #[inline]
 fn address(json: &mut Json<'_>, address: IpAddr) {
-    let mut text = [b'.'; 48];
-    let len = match address {
+    match address {
         IpAddr::V4(address) => {
-            address.octets().iter().fold(0, |len, &octet| {
+            let mut text = [0; 16];
+            let len = address.octets().iter().fold(0, |len, &octet| {
                 // Leading zeros are shifted out, which takes no branch.
                 let digits = 1 + usize::from(octet >= 10) + usize::from(octet >= 100);
                 let padded =
                     u32::from_le_bytes([b'0' + octet / 100, b'0' + octet / 10 % 10, b'0' + octet % 10, b'.']);
                 text[len..len + 4].copy_from_slice(&(padded >> (8 * (3 - digits))).to_le_bytes());
                 len + digits + 1
-            }) - 1
+            });
+            json.raw_start(&text, len - 1);
         }
-        IpAddr::V6(address) => {
-            let mut room = &mut text[..];
-            let _ = write!(room, "{address}");
-            48 - room.len()
-        }
-    };
-    json.raw(&text[..len]);
+        IpAddr::V6(address) => json.raw_display(address),
+    }
 }
 
 fn flow_summary(flow: &Flow, times: [[u8; 31]; 2], json: &mut Json<'_>) {
@@ -128,8 +123,11 @@ fn flow_summary(flow: &Flow, times: [[u8; 31]; 2], json: &mut Json<'_>) {
     json.number("pkts_toclient", flow.packets(ToClient));
     json.number("bytes_toserver", flow.bytes(ToServer));
     json.number("bytes_toclient", flow.bytes(ToClient));
-    json.bytes("start", &times[0]);
-    json.bytes("end", &times[1]);
+    for (name, time) in [(&b"\"start\":\""[..], &times[0]), (b"\"end\":\"", &times[1])] {
+        json.raw(name);
+        json.raw(time);
+        json.raw(b"\",");
+    }
     json.number("age", flow.last_seen().as_secs() - flow.first_seen().as_secs());
     let state = match flow.phase() {
         _ if flow.is_bypassed() => "bypassed",
@@ -137,14 +135,14 @@ fn flow_summary(flow: &Flow, times: [[u8; 31]; 2], json: &mut Json<'_>) {
         FlowPhase::Established => "established",
         _ => "closed",
     };
-    json.bytes("state", state.as_bytes());
+    json.word("state", state.as_bytes());
     let reason = match flow.end_reason() {
         Some(EndReason::Timeout) => "timeout",
         Some(EndReason::PortReuse) => "tcp_reuse",
         Some(EndReason::Evicted) => "forced",
         _ => "shutdown",
     };
-    json.bytes("reason", reason.as_bytes());
+    json.word("reason", reason.as_bytes());
     if flow.is_dropped() {
         json.bytes("action", b"drop");
     }
@@ -152,9 +150,9 @@ fn flow_summary(flow: &Flow, times: [[u8; 31]; 2], json: &mut Json<'_>) {
     if flow.transport() == Transport::TCP {
         let (to_server, to_client) = (flow.tcp_flags(ToServer), flow.tcp_flags(ToClient));
         json.open_group("tcp");
-        json.bytes("tcp_flags", &json::hex(to_server | to_client));
-        json.bytes("tcp_flags_ts", &json::hex(to_server));
-        json.bytes("tcp_flags_tc", &json::hex(to_client));
+        json.word("tcp_flags", &json::hex(to_server | to_client));
+        json.word("tcp_flags_ts", &json::hex(to_server));
+        json.word("tcp_flags_tc", &json::hex(to_client));
     }
 }
 

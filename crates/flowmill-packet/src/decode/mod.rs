@@ -155,9 +155,41 @@ impl Decoder {
         })
     }
 
+    /// The same for whole UDP datagrams that can hold no tunnel.
+    #[inline(always)]
+    fn decode_udp(&self, link: LinkType, frame: &[u8]) -> Option<Headers> {
+        let head: &[u8; 42] = frame.first_chunk()?;
+        let (end, ports) = (14 + u32::from(be16(head, 16)), [be16(head, 34), be16(head, 36)]);
+        let plain = (link == LinkType::ETHERNET) & !self.verify_checksums & (be16(head, 12) == 0x0800);
+        let whole_udp = (head[14] == 0x45) & (be16(head, 20) & 0x3FFF == 0) & (head[23] == 17);
+        if !(plain & whole_udp & (34 + u32::from(be16(head, 38)) == end))
+            || tunnel::udp_tunnel(ports, frame.get(42..end as usize)?).is_some()
+        {
+            return None;
+        }
+        let (key, sender) = FlowKey::v4([be32(head, 26), be32(head, 30)], ports, Transport::UDP, 0);
+        let (missing, seq, ack, flags, source_routed) = Default::default();
+        Some(Headers {
+            key,
+            network: 14,
+            transport: 34,
+            payload: 42,
+            end,
+            missing,
+            seq,
+            ack,
+            flags,
+            sender,
+            source_routed,
+        })
+    }
+
     /// Decodes a frame of any kind, a layer at a time.
     #[inline(never)]
     pub fn decode_layers(&self, link: LinkType, frame: &[u8]) -> Decoded {
+        if let Some(headers) = self.decode_udp(link, frame) {
+            return Decoded::Packet(headers);
+        }
         match first_layer(link) {
             Some(layer) => Walk::new(self, frame, 0, 0).run(layer),
             None => Decoded::Skipped(Skip::UnknownLink),

@@ -46,8 +46,8 @@ pub(super) fn detectors() -> Vec<Detector> {
             .upgrades_to("smb"),
         detector!(
             "dhcp",
-            [datagram().byte(0, |op| op == 1 || op == 2).byte(2, |len| len <= 16).at(236, [99, 130, 83, 99])],
-            |sample| { Ok(role(sample.bytes()[0] == 1)) }
+            [datagram().byte(0, |op| op == 1 || op == 2).byte(2, |len| len <= 16).byte(3, |hops| hops <= 16)],
+            dhcp
         ),
         detector!("bgp", streams([[0xFF; 16]]), |sample| only_if(
             at(sample, 16).u16()? >= 19 && (1..=5).contains(&at(sample, 18).u8()?),
@@ -100,6 +100,13 @@ fn hsrp(sample: &Sample<'_>) -> Judged {
         }
         _ => Err(No),
     }
+}
+
+/// RFC 2131, 2. Plain BOOTP has no cookie, and a short snapshot length cuts it off.
+fn dhcp(sample: &Sample<'_>) -> Judged {
+    let is_bootp =
+        sample.has_port(67) && matches!(at(sample, 1).array()?, [1, 6, _, _, _, _, _, _, _, 0 | 0x80, 0]);
+    only_if(is_bootp || at(sample, 236).array()? == [99, 130, 83, 99], role(sample.bytes()[0] == 1))
 }
 
 /// RFC 8415, 8 and 9: options that fill the datagram.

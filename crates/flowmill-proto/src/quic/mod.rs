@@ -31,15 +31,13 @@ fn version(datagram: &[u8]) -> Option<u32> {
 
 /// A header without a version, as after the handshake.
 fn judge_short(sample: &Sample<'_>) -> Judged {
-    if sample.bytes()[0] < 0x40 {
-        // The first answer of one of Google's servers, a rejection, is not encrypted.
-        let start = &sample.bytes()[..sample.bytes().len().min(48)];
-        return only_if(
-            start.windows(8).any(|tag| matches!(tag, [b'R', b'E', b'J', 0, _, 0, 0, 0])),
-            Probe::FromServer,
-        );
+    let (first, start) = (sample.bytes()[0], &sample.bytes()[..sample.bytes().len().min(48)]);
+    // The first answer of one of Google's servers, a rejection, is not encrypted.
+    if first < 0x10 && start.windows(8).any(|tag| matches!(tag, [b'R', b'E', b'J', 0, _, 0, 0, 0])) {
+        return Ok(Probe::FromServer);
     }
-    // All that shows is a connection id, which servers choose at random and which stays.
+    require(first & 0x48 != 0)?;
+    // All that shows is a connection id, which is chosen at random and stays.
     let id: [u8; 8] = at(sample, 1).array()?;
     require(
         sample.ports()[1] == 443
