@@ -77,6 +77,7 @@ pub fn cases() -> Vec<Case> {
         tcp("dnp3", Client, &hex!("0564 05 c0 0100 0004 e921")),
         udp("dns", &query),
         tcp("dns", Client, &crate::support::counted(2, &query)),
+        case("dns", false, 53, Server, &hex!("1234 8105 0000 0000 0000 0000")),
         udp("dtls", &hex!("16 fefd 0000 000000000000 0004 01000000")),
         tcp("edonkey", Client, &padded(&hex!("e3 22000000 01 10"), 9, 39)),
         tcp("enip", Client, &hex!("6500 0400 00000000 00000000 0000000000000000 00000000 0100 0000")),
@@ -157,6 +158,7 @@ pub fn cases() -> Vec<Case> {
         tcp("websocket", Server, b"\x81\x0bwheel turns"),
         udp("wireguard", &padded(&hex!("01000000"), 0x5A, 148)),
         tcp("xmpp", Client, b"<?xml version='1.0'?><stream:stream to='mill.example' xmlns='jabber:client'>"),
+        tcp("xmpp", Client, b"<iq type='get'><ping xmlns='urn:xmpp:ping'/></iq>"),
         tcp("zabbix", Client, b"ZBXD\x01\x01\0\0\0\0\0\0\0x"),
     ]
 }

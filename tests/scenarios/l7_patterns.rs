@@ -87,12 +87,13 @@ fn a_folder_is_read_in_the_order_of_its_names_as_people_save_files() {
     for (name, text) in [
         ("b.PAT", "\u{feff}# Comment\r\n\r\nSecond \r\n# More\r\n^wheel\r\nuserspace pattern=^Wheel\r\n"),
         ("a.pat", "unknown\n.\n"),
-        ("c.pat", "third\n^w"),
+        ("c.pat", "third\n^w|x "),
         ("README", "no pattern"),
     ] {
         std::fs::write(folder.path().join(name), text).unwrap();
     }
     let patterns = L7Patterns::from_paths([&folder]).unwrap();
+    assert!(matches!(patterns.warnings(), [only] if only.contains("c.pat:2: the white space")));
     assert!(patterns.names().eq(["unknown", "second", "third"]));
     assert_eq!(
         run(&patterns, vec![datagram(Client, 7, "wheel")]).values("flow", &["/app_proto"]),

@@ -80,6 +80,18 @@ fn ja4_has_no_underscore_without_signature_algorithms_and_zeros_without_extensio
     assert_eq!(ja4(&[]), ["t12i010000_f06271c2b022_000000000000"]);
 }
 
+#[test]
+fn ja4_ranks_drafts_below_tls_1_3_and_ignores_private_versions() {
+    for (versions, expected) in
+        [(hex!("04 7f1c 0304"), "t13"), (hex!("04 7f12 0303"), "t00"), (hex!("04 7e01 0303"), "t12")]
+    {
+        let seen = Seen::tcp(
+            Tcp::open(443).client(record(22, &hello(1, &hex!("0002 c02f 01 00"), &[(43, &versions)]))),
+        );
+        assert_eq!(&seen.values("tls", &["/tls/ja4"])[0][..3], expected);
+    }
+}
+
 fn summary(tcp: &mut Tcp) -> Vec<String> {
     let seen = Seen::tcp(tcp);
     let lines = seen

@@ -81,7 +81,9 @@ fn warn(text: impl std::fmt::Display) {
 /// Adds the L7-filter patterns, and the filter, which may name them.
 fn select(mut builder: Builder, results: &Results) -> Result<Builder> {
     if !results.l7_patterns.is_empty() {
-        builder = builder.l7_patterns(&L7Patterns::from_paths(&results.l7_patterns)?);
+        let patterns = L7Patterns::from_paths(&results.l7_patterns)?;
+        patterns.warnings().iter().for_each(warn);
+        builder = builder.l7_patterns(&patterns);
     }
     let Some(filter) = &results.filter else { return Ok(builder) };
     builder = builder.filter(filter);

@@ -45,7 +45,9 @@ struct Inline {
 
 impl Outlet for Inline {
     fn send(&mut self, output: &mut Output, _: Key) {
-        if let Err(error) = self.sinks.write(output.records()) {
+        if output.len() > 0
+            && let Err(error) = self.sinks.write(output.records())
+        {
             self.failure.get_or_insert(error);
         }
         output.clear();

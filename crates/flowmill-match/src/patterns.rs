@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::compile::Compiler;
-use crate::source::{lines, read_text};
+use crate::source::{doubt, lines, read_text};
 use crate::{Dfa, PatternError};
 
 /// Literals and regular expressions, compiled once and shared by all pipelines.
@@ -49,12 +49,7 @@ impl Patterns {
     fn read(path: &Path) -> Result<Self, PatternError> {
         let (text, mut compiler, mut warnings) = (read_text(path)?, Compiler::default(), Vec::new());
         for (number, line) in lines(&text)? {
-            let mut warn = |text: &str| warnings.push(format!("{}:{number}: {text}", path.display()));
-            if line.trim() != line {
-                warn(r"the white space at the start or end is part of the pattern; remove it, or write \x20");
-            } else if line.contains(" # ") && !line.starts_with("(?x") {
-                warn(r"the text after # is part of the pattern; give a comment its own line, or write \#");
-            }
+            warnings.extend(doubt(path, number, line));
             compiler.add_expression(number, line)?;
         }
         let patterns = Self::finish(compiler, warnings)?;

@@ -31,3 +31,15 @@ pub(crate) fn all_lines(text: &str) -> Result<impl Iterator<Item = (u32, &str)>,
 pub(crate) fn lines(text: &str) -> Result<impl Iterator<Item = (u32, &str)>, PatternError> {
     Ok(all_lines(text)?.filter(|(_, line)| !line.trim().is_empty() && !line.trim_start().starts_with('#')))
 }
+
+/// A warning if the pattern on a line may hold more than its author thinks.
+pub(crate) fn doubt(path: &Path, number: u32, pattern: &str) -> Option<String> {
+    let text = if pattern.trim() != pattern {
+        r"the white space at the start or end is part of the pattern; remove it, or write \x20"
+    } else if pattern.contains(" # ") && !pattern.starts_with("(?x") {
+        r"the text after # is part of the pattern; give a comment its own line, or write \#"
+    } else {
+        return None;
+    };
+    Some(format!("{}:{number}: {text}", path.display()))
+}

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::PatternError;
-use crate::source::{lines, read_text};
+use crate::source::{doubt, lines, read_text};
 use combine::{Machine, NO_MATCH};
 
 /// The bytes of a flow that patterns see, not counting NULs.
@@ -26,6 +26,7 @@ const STATE_BUDGET: usize = 8192;
 pub struct L7Patterns {
     names: Arc<[String]>,
     machines: Arc<[Machine]>,
+    warnings: Arc<[String]>,
 }
 
 impl L7Patterns {
@@ -56,6 +57,11 @@ impl L7Patterns {
     /// The patterns' names, in the order in which they are tried.
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.names.iter().map(String::as_str)
+    }
+
+    /// Lines of the files that may not mean what their authors thought.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// The length of a flow's state.
@@ -122,6 +128,7 @@ fn checked_name(name: &str) -> Result<String, String> {
 struct Set {
     names: Vec<String>,
     machines: Vec<Machine>,
+    warnings: Vec<String>,
 }
 
 impl Set {
@@ -134,6 +141,7 @@ impl Set {
             [(first, name), (second, expression)] => {
                 let name = name.split('#').next().unwrap_or_default().trim();
                 let name = checked_name(name).map_err(|reason| PatternError::new(Some(first), reason))?;
+                self.warnings.extend(doubt(path, second, expression));
                 self.add(&name, expression).map_err(|reason| PatternError::new(Some(second), reason))
             }
             [_, _, (third, _), ..] => {
@@ -164,6 +172,7 @@ impl Set {
     fn finish(self) -> L7Patterns {
         L7Patterns {
             names: self.names.into(),
+            warnings: self.warnings.into(),
             machines: combine::combine(self.machines, STATE_BUDGET).into(),
         }
     }

@@ -160,11 +160,11 @@ impl Lexer {
         let mut carried = state.carried.take()?;
         let mut is_first = true;
         while !carried.is_empty() && !bytes.is_empty() && !state.is_stopping {
-            let window = &bytes[..bytes.len().min(self.max_token - carried.len())];
+            let window = &bytes[..bytes.len().min(self.max_token.saturating_sub(carried.len()))];
             let (needed, is_certain) = match self.walk(state.walk, window) {
                 Walk::Open(walk) => {
                     state.walk = walk;
-                    (window.len(), carried.len() + window.len() == self.max_token)
+                    (window.len(), carried.len() + window.len() >= self.max_token)
                 }
                 Walk::Over(len, _) => (window.len().min(len + 1), true),
             };

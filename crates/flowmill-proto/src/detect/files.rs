@@ -21,8 +21,9 @@ pub(super) fn detectors() -> Vec<Detector> {
     };
     let mut gnutellas = streams(["GNUTELLA CONNECT/0.", "GNUTELLA/0.", "GNUTELLA OK\n"]);
     gnutellas.extend([Signature::datagram("GND"), datagram().at(21, [0, 0])]);
-    // The networks: main, test 3 and 4, regression and signet.
-    let networks = [0xF9BE_B4D9, 0x0B11_0907, 0x1C16_3F28, 0xFABF_B5DA, 0x0A03_CF40].map(u32::to_be_bytes);
+    // The main network, whose blocks are long enough to be picked up inside, and the test networks.
+    let mut networks = streams([0x0B11_0907, 0x1C16_3F28, 0xFABF_B5DA, 0x0A03_CF40].map(u32::to_be_bytes));
+    networks.push(Signature::message([0xF9, 0xBE, 0xB4, 0xD9]));
     vec![
         detector!("gnutella", gnutellas, gnutella),
         detector!("edonkey", [donkey, datagram().byte(0, |first| first == 0xE3 || first == 0xE4)], edonkey),
@@ -32,7 +33,7 @@ pub(super) fn detectors() -> Vec<Detector> {
         detector!("smb", [Signature::stream([0]).byte(4, |version| version >= 0xFC).at(5, "SMB")], smb),
         detector!("rsync", streams(["@RSYNCD: "]), |_| Ok(Yes)),
         detector!("git", [stream().at(4, "git-"), Signature::stream("000eversion 2\n")], git),
-        detector!("bitcoin", streams(networks), bitcoin),
+        detector!("bitcoin", networks, bitcoin),
         detector!(
             "dcerpc",
             either([], |signature| signature

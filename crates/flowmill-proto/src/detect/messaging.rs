@@ -30,7 +30,8 @@ pub(super) fn detectors() -> Vec<Detector> {
         detector!("nntp", news, nntp).upgrades_to("tls"),
         detector!("imap", [tagged], imap).upgrades_to("tls"),
         detector!("pop3", mailbox, pop3).upgrades_to("tls"),
-        detector!("xmpp", streams(["<?xml ", "<stream:stream"]), xmpp).upgrades_to("tls"),
+        detector!("xmpp", streams(["<?xml ", "<stream:stream", "<iq ", "<presence", "<message "]), xmpp)
+            .upgrades_to("tls"),
         detector!("stomp", streams(["STOMP", "CONNECT", "SEND", "SUBSCRIBE", "MESSAGE"]), stomp),
         detector!("nats", streams(["INFO {", "CONNECT {"]), nats),
     ]
@@ -188,13 +189,10 @@ fn pop3(sample: &Sample<'_>) -> Judged {
     }
 }
 
-/// RFC 6120, 4.7.
+/// A stream's header (RFC 6120, 4.7), or a stanza with one of XMPP's namespaces.
 fn xmpp(sample: &Sample<'_>) -> Judged {
     let start = &sample.bytes()[..sample.bytes().len().min(512)];
-    match ["jabber:client", "jabber:server", "jabber:component", "etherx.jabber.org/streams"]
-        .iter()
-        .any(|space| contains(start, space))
-    {
+    match ["jabber:", "jabber.org/", "urn:xmpp:", "xml:ns:xmpp-"].iter().any(|space| contains(start, space)) {
         true => Ok(Yes),
         false => only_if(start.len() < 512 && is_text(start), NeedMore),
     }

@@ -46,9 +46,9 @@ fn judge(message: &[u8], len: usize, is_at_home: bool) -> Judged {
     let mut reader = Reader(message).at(2);
     let (flags, questions) = (reader.u16()?, reader.len(2)?);
     let records = reader.len(2)? + reader.len(2)? + reader.len(2)?;
-    require(
-        matches!(flags >> 11 & 15, 0..=2 | 4..=6) && questions + records > 0 && 12 + 5 * questions <= len,
-    )?;
+    require(matches!(flags >> 11 & 15, 0..=2 | 4..=6) && 12 + 5 * questions <= len)?;
+    // A bare header can only be a refusal.
+    require(questions + records > 0 || flags >= 0x8000 && flags & 15 != 0)?;
     let probe = role(flags < 0x8000);
     if questions == 1 || is_at_home && (1..=64).contains(&questions) {
         while let label @ 1.. = reader.len(1)? {

@@ -1,6 +1,6 @@
 //! JA3, JA3S and JA4: hashes of the choices in a hello, which tell programs apart.
 
-use arrayvec::{ArrayString, ArrayVec};
+use arrayvec::ArrayString;
 use flowmill_engine::Fields;
 use md5::{Digest, Md5};
 use sha2::Sha256;
@@ -8,17 +8,15 @@ use sha2::Sha256;
 use super::hello::{Hello, extension, is_grease, values};
 use crate::text::hex16;
 
-/// A list that is longer than any real hello's is cut here.
-const MAX_VALUES: usize = 512;
-
-type Text = ArrayVec<u8, { 6 * 4 * MAX_VALUES + 16 }>;
+/// Room for the text of a usual hello.
+const USUAL_TEXT: usize = 512;
 
 /// The text that JA3 or JA3S hashes.
-pub(crate) struct Ja3(Text);
+pub(crate) struct Ja3(Vec<u8>);
 
 impl Ja3 {
     pub(crate) fn new(hello: &Hello<'_>, is_client: bool) -> Option<Self> {
-        let mut this = hello.is_whole.then(|| Self(Text::new()))?;
+        let mut this = hello.is_whole.then(|| Self(Vec::with_capacity(USUAL_TEXT)))?;
         this.list([hello.version].into_iter());
         this.list(values(hello.ciphers));
         this.list(hello.extensions().map(|extension| extension.0).filter(|&number| !is_grease(number)));
@@ -33,8 +31,9 @@ impl Ja3 {
     #[inline]
     fn list(&mut self, values: impl Iterator<Item = u16>) {
         let start = self.0.len();
-        for value in values.take(MAX_VALUES) {
-            self.0.extend(itoa::Buffer::new().format(value).bytes().chain([b'-']));
+        for value in values {
+            self.0.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+            self.0.push(b'-');
         }
         self.0.truncate(start.max(self.0.len().saturating_sub(1)));
         self.0.push(b',');
@@ -53,29 +52,36 @@ impl Ja3 {
     }
 }
 
-type Values = ArrayVec<u16, MAX_VALUES>;
-
 /// The first twelve digits of the SHA-256 of `sorted`, and then of `more` after an underscore.
-fn digest(mut sorted: Values, more: &[u8], out: &mut ArrayString<36>) {
+fn digest(mut sorted: Vec<u16>, more: &[u8], out: &mut ArrayString<36>) {
     sorted.sort_unstable();
-    let mut text = Text::new();
+    let mut text = Vec::with_capacity(USUAL_TEXT);
     for value in &sorted {
-        text.extend(hex16(*value).into_iter().chain([b',']));
+        text.extend_from_slice(&hex16(*value));
+        text.push(b',');
     }
     text.pop();
-    for (index, value) in values(more).take(MAX_VALUES).enumerate() {
-        text.extend([if index == 0 { b'_' } else { b',' }].into_iter().chain(hex16(value)));
+    for (index, value) in values(more).enumerate() {
+        text.push(if index == 0 { b'_' } else { b',' });
+        text.extend_from_slice(&hex16(value));
     }
     let hash = if text.is_empty() { [0; 32] } else { Sha256::digest(&text).into() };
     out.push('_');
     out.push_str(const_hex::Buffer::<6>::new().format_slice(&hash[..6]));
 }
 
+/// The drafts of TLS 1.3 have larger numbers than it, and rank below it. Private numbers are no versions.
+fn highest_version(hello: &Hello<'_>) -> u16 {
+    let offered =
+        values(hello.list(extension::VERSIONS, 1)).filter(|version| matches!(version >> 8, 0x03 | 0x7F));
+    offered.max_by_key(|&version| (version == 0x0304, version)).unwrap_or(hello.version)
+}
+
 /// `transport` is `t` for TCP and `q` for QUIC.
 pub(crate) fn ja4(hello: &Hello<'_>, transport: char) -> Option<ArrayString<36>> {
     let mut out = hello.is_whole.then(ArrayString::new)?;
     out.push(transport);
-    out.push_str(match values(hello.list(extension::VERSIONS, 1)).max().unwrap_or(hello.version) {
+    out.push_str(match highest_version(hello) {
         0x0304 => "13",
         0x0303 => "12",
         0x0302 => "11",
@@ -84,9 +90,9 @@ pub(crate) fn ja4(hello: &Hello<'_>, transport: char) -> Option<ArrayString<36>>
         0x0002 => "s2",
         _ => "00",
     });
-    let ciphers: Values = values(hello.ciphers).take(MAX_VALUES).collect();
-    let numbers = hello.extensions().map(|extension| extension.0);
-    let mut extensions: Values = numbers.filter(|&number| !is_grease(number)).take(MAX_VALUES).collect();
+    let (mut ciphers, mut extensions) = (Vec::with_capacity(hello.ciphers.len() / 2), Vec::with_capacity(32));
+    ciphers.extend(values(hello.ciphers));
+    extensions.extend(hello.extensions().map(|extension| extension.0).filter(|&number| !is_grease(number)));
     out.push(if extensions.contains(&extension::SERVER_NAME) { 'd' } else { 'i' });
     for count in [ciphers.len(), extensions.len()].map(|count| count.min(99) as u8) {
         [count / 10, count % 10].into_iter().for_each(|digit| out.push((b'0' + digit).into()));
