@@ -1,5 +1,6 @@
 //! A lexer's rules as one table, laid out so that a step is a load and a comparison.
 
+use flowmill_packet::simd::positions;
 use regex_automata::Anchored;
 use regex_syntax::hir::{Class, ClassBytes, ClassBytesRange, Hir};
 
@@ -9,15 +10,10 @@ use crate::compile::plain::Plain;
 
 const MAX_BYTES: usize = 64 << 20;
 
-/// The index of a row.
-pub(super) type State = u32;
+/// The number of a state.
+pub(super) type State = u16;
 
-/// What a row holds before its successors.
-const RULE: usize = 0;
-const EXITS: usize = 1;
-const HEADER: usize = 2;
-
-/// The kinds of state, in the order of their rows.
+/// The kinds of state, in the order of their numbers.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
     /// No rule matches, or can.
@@ -30,9 +26,12 @@ enum Kind {
 }
 
 pub(super) struct Table {
-    /// For each byte, its column in a row.
-    columns: [u16; 256],
-    rows: Vec<u32>,
+    /// For each byte, where its column starts in `successors`. The column is found while the step before
+    /// is still under way, so only one load waits for the state.
+    columns: [u32; 256],
+    successors: Vec<State>,
+    /// For each state, its rule plus one, and the bytes that end its loop.
+    facts: Vec<(u32, [u8; 3])>,
     pub first_looping: State,
     pub first_ordinary: State,
     /// For each condition, the state within a line and at the start of one.
@@ -58,7 +57,14 @@ impl Table {
         let hirs: Vec<Hir> = rules.iter().map(guarded).collect();
         let leads: Vec<Vec<u8>> = (0..2 * conditions.len()).map(|lead| vec![lead as u8]).collect();
         let too_large = || {
-            PatternError::new(None, format!("the rules need a table of more than {} MiB", MAX_BYTES >> 20))
+            PatternError::new(
+                None,
+                format!(
+                    "the rules need a table of more than {} MiB or {} states",
+                    MAX_BYTES >> 20,
+                    State::MAX
+                ),
+            )
         };
         let (plain, starts) = Plain::new(&hirs.iter().collect::<Vec<_>>(), Anchored::Yes, &leads, MAX_BYTES)
             .ok_or_else(too_large)?;
@@ -80,20 +86,23 @@ impl Table {
         order.retain(|(kind, _)| *kind != Kind::Dead);
         order.sort_unstable();
 
-        let stride = HEADER + plain.stride;
+        let count = usize::from(State::try_from(order.len() + 1).map_err(|_| too_large())?);
         let mut places = vec![Self::DEAD; goes_on.len()];
-        (1..).zip(&order).for_each(|(row, &(_, state))| places[state] = (row * stride) as State);
-        let mut rows = vec![0; stride];
-        for &(_, state) in &order {
+        (1..).zip(&order).for_each(|(number, &(_, state))| places[state] = number);
+        let (mut successors, mut facts) = (vec![Self::DEAD; count * plain.stride], vec![Default::default()]);
+        for (number, &(_, state)) in (1..).zip(&order) {
             let exits = exits(state);
             let exits = std::array::from_fn(|index| *exits.get(index).or(exits.first()).unwrap_or(&0));
-            rows.extend([plain.at_end[state].map_or(0, |rule| rule as u32 + 1), u32::from_ne_bytes(exits)]);
-            rows.extend(plain.row(state).iter().map(|&next| places[next as usize]));
+            facts.push((plain.at_end[state].map_or(0, |rule| rule as u32 + 1), exits));
+            for (class, &next) in plain.row(state).iter().enumerate() {
+                successors[class * count + number] = places[next as usize];
+            }
         }
-        let first = |kind: Kind| ((1 + order.partition_point(|entry| entry.0 < kind)) * stride) as State;
+        let first = |kind: Kind| 1 + order.partition_point(|entry| entry.0 < kind) as State;
         Ok(Self {
-            columns: plain.classes.map(|class| HEADER as u16 + u16::from(class)),
-            rows,
+            columns: plain.classes.map(|class| u32::from(class) * count as u32),
+            successors,
+            facts,
             first_looping: first(Kind::Looping),
             first_ordinary: first(Kind::Ordinary),
             starts: starts
@@ -109,19 +118,27 @@ impl Table {
 
     #[inline(always)]
     pub(super) fn step(&self, state: State, byte: u8) -> State {
-        self.rows[state as usize + usize::from(self.columns[usize::from(byte)])]
+        self.successors[self.columns[usize::from(byte)] as usize..][usize::from(state)]
     }
 
     /// The action of the first rule that matches in `state`.
     #[inline(always)]
     pub(super) fn action(&self, state: State) -> Option<&Action> {
-        self.actions.get((self.rows[state as usize + RULE] as usize).wrapping_sub(1))
+        self.actions.get((self.facts[usize::from(state)].0 as usize).wrapping_sub(1))
     }
 
     /// How many of `bytes` leave a looping state as it is.
     #[inline(always)]
     pub(super) fn loops(&self, state: State, bytes: &[u8]) -> usize {
-        let [a, b, c, _] = self.rows[state as usize + EXITS].to_ne_bytes();
-        memchr::memchr3(a, b, c, bytes).unwrap_or(bytes.len())
+        let [a, b, c] = self.facts[usize::from(state)].1;
+        // Most runs are short, and a call of a general search would cost more than they do.
+        let (blocks, rest) = bytes.as_chunks::<16>();
+        for (index, block) in blocks.iter().enumerate() {
+            let exits = positions(block, a) | positions(block, b) | positions(block, c);
+            if exits != 0 {
+                return 16 * index + exits.trailing_zeros() as usize;
+            }
+        }
+        16 * blocks.len() + rest.iter().take_while(|byte| ![a, b, c].contains(byte)).count()
     }
 }
