@@ -81,6 +81,35 @@ proptest! {
     }
 }
 
+proptest! {
+    #![proptest_config(seeded(400))]
+
+    /// Few letters make strings overlap, and text of only `a` makes the matcher leave its prefilter.
+    #[test]
+    fn literals_match_as_in_the_aho_corasick_crate_however_the_stream_is_cut(
+        literals in vec(vec(prop::sample::select(&b"aaaaaabA!\x01"[..]), 1..14), 1..30),
+        runs in vec((any::<prop::sample::Index>(), 0..16usize, 1..4usize, 0..40usize), 1..200),
+        mss in prop::sample::select(&[1, 2, 3, 5, 11, 40, 1460, 9000][..]),
+        is_caseless: bool,
+    ) {
+        let piece = |(index, len, times, filler): &(prop::sample::Index, usize, usize, usize)| {
+            let literal = index.get(&literals);
+            [literal[..literal.len().min(*len)].repeat(*times), vec![b"aA-"[len % 3]; *filler * (times - 1)]].concat()
+        };
+        let text: Vec<u8> = runs.iter().flat_map(piece).collect();
+        let oracle = aho_corasick::AhoCorasick::builder().ascii_case_insensitive(is_caseless).build(&literals).unwrap();
+        let mut expected: Vec<Hit> =
+            oracle.find_overlapping_iter(&text).map(|found| (Direction::ToServer, found.pattern().as_usize(), found.end() as u64)).collect();
+        expected.sort();
+        expected.dedup();
+        let patterns = match is_caseless {
+            true => Patterns::new(literals.iter().map(|literal| format!("(?i){}", literal.escape_ascii()))),
+            false => Patterns::literals(&literals),
+        };
+        prop_assert_eq!(hits(&patterns.unwrap(), &Capture::of(Tcp::open(7).mss(mss).client(text).take())), expected);
+    }
+}
+
 #[test]
 fn no_match_spans_a_gap_a_datagrams_end_or_two_connections() {
     let gap = Tcp::open(7).client("sec").unseen(Client, 4).client("ret secret").take();

@@ -3,22 +3,45 @@
 //! Each step of a DFA waits for the load before it. Walking several streams side by side lets those
 //! loads overlap.
 
-use std::sync::Arc;
+use flowmill_packet::simd::Places;
 
+use crate::compile::Automaton;
+use crate::strings::{ROOT, Strings};
 use crate::{Backend, BackendError, Batch, Dfa, Found, Start, State};
 
 /// Matches batches on the calling thread.
-pub struct CpuBackend {
-    automata: Vec<Arc<Dfa>>,
+pub(crate) struct CpuBackend {
+    automata: Vec<Automaton>,
+    places: Box<Places>,
     states: Vec<State>,
     /// The automaton and index of each chunk that starts a chain.
     heads: Vec<(u32, u32)>,
 }
 
 impl CpuBackend {
-    /// A backend for these automata.
-    pub fn new(automata: &[Arc<Dfa>]) -> Self {
-        Self { automata: automata.to_vec(), states: Vec::new(), heads: Vec::new() }
+    pub(crate) fn new(automata: Vec<Automaton>) -> Self {
+        Self { automata, places: Box::new([0; _]), states: Vec::new(), heads: Vec::new() }
+    }
+}
+
+/// Scans the chain of chunks that starts with `head`.
+fn scan(
+    strings: &Strings,
+    batch: &Batch,
+    head: u32,
+    state: &mut State,
+    places: &mut Places,
+    found: &mut Vec<Found>,
+) {
+    for index in std::iter::successors(Some(head), |&index| batch.chunks[index as usize].next) {
+        let chunk = &batch.chunks[index as usize];
+        let report = |pattern: u32, end: usize| found.push(Found { chunk: index, end: end as u32, pattern });
+        *state = strings.scan(
+            if chunk.start == Start::Continue { *state } else { ROOT },
+            batch.bytes_of(chunk),
+            places,
+            report,
+        );
     }
 }
 
@@ -47,8 +70,15 @@ impl Backend for CpuBackend {
         );
         self.heads.sort_unstable();
         for heads in self.heads.chunk_by(|a, b| a.0 == b.0) {
-            let dfa = &*self.automata[heads[0].0 as usize];
-            Walk { dfa, batch, states: &mut self.states, found }.run(heads);
+            match &self.automata[heads[0].0 as usize] {
+                Automaton::Table(dfa) => Walk { dfa, batch, states: &mut self.states, found }.run(heads),
+                Automaton::Strings(strings) => {
+                    for &(_, head) in heads {
+                        let state = &mut self.states[batch.chunks[head as usize].stream as usize];
+                        scan(strings, batch, head, state, &mut self.places, found);
+                    }
+                }
+            }
         }
         Ok(())
     }

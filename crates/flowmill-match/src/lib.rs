@@ -13,9 +13,9 @@ mod lexer;
 mod matcher;
 mod patterns;
 mod source;
+mod strings;
 
 pub use backend::{Backend, Batch, Chunk, Found, Start};
-pub use cpu::CpuBackend;
 pub use dfa::{Dfa, State};
 pub use error::{BackendError, PatternError};
 pub use l7::L7Patterns;

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::cpu::CpuBackend;
 use crate::{Backend, BackendError, Batch, Chunk, Dfa, Found, Patterns, Start};
 
 /// A batch is also full at this many chunks, however short they are.
@@ -53,30 +54,44 @@ pub struct Matcher<T> {
 }
 
 impl<T> Matcher<T> {
-    /// A matcher for `sets`, on the backend that `open` makes for their automata.
-    pub fn new(
+    /// A matcher for `sets` on the calling thread.
+    pub fn on_cpu(sets: &[Patterns]) -> Self {
+        let automata = sets.iter().flat_map(|set| set.compiled.automata.iter().cloned()).collect();
+        Self::new(
+            sets,
+            sets.iter().map(|set| set.compiled.automata.len()),
+            Box::new(CpuBackend::new(automata)),
+        )
+    }
+
+    /// A matcher on the backend that `open` makes for the sets' tables.
+    pub fn on_tables(
         sets: &[Patterns],
         open: impl FnOnce(&[Arc<Dfa>]) -> Result<Box<dyn Backend>, BackendError>,
     ) -> Result<Self, BackendError> {
-        let mut automata = Vec::new();
-        let mut add = |set: &Patterns| {
-            let first = automata.len() as u32;
-            automata.extend_from_slice(set.dfas());
-            (first..automata.len() as u32, set.dfas().iter().any(|dfa| dfa.looks_ahead()))
+        let tables: Result<Vec<_>, _> = sets.iter().map(|set| set.compiled.as_tables()).collect();
+        let tables = tables.map_err(|reason| BackendError(reason.into()))?;
+        Ok(Self::new(sets, tables.iter().map(|tables| tables.len()), open(&tables.concat())?))
+    }
+
+    /// The backend has `counts` automata for each of the sets.
+    fn new(sets: &[Patterns], counts: impl Iterator<Item = usize>, backend: Box<dyn Backend>) -> Self {
+        let mut automata = 0;
+        let mut add = |(set, count): (&Patterns, usize)| {
+            automata += count as u32;
+            (automata - count as u32..automata, set.compiled.looks_ahead())
         };
-        let sets = sets.iter().map(&mut add).collect();
-        let backend = open(&automata)?;
-        Ok(Self {
+        Self {
+            sets: sets.iter().zip(counts).map(&mut add).collect(),
             batch_bytes: backend.batch_bytes(),
             backend,
-            sets,
-            automata: automata.len() as u32,
+            automata,
             open: Work::default(),
             submitted: VecDeque::new(),
             spare: Vec::new(),
             latest: Vec::new(),
             found: Vec::new(),
-        })
+        }
     }
 
     /// Whether the end of a stream can make a pattern of this set match.

@@ -4,9 +4,9 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::compile::Compiler;
+use crate::PatternError;
+use crate::compile::{Automaton, Compiled, Compiler};
 use crate::source::{doubt, lines, read_text};
-use crate::{Dfa, PatternError};
 
 /// Literals and regular expressions, compiled once and shared by all pipelines.
 ///
@@ -15,7 +15,7 @@ use crate::{Dfa, PatternError};
 /// A pattern matches at every offset at which it can end.
 #[derive(Clone)]
 pub struct Patterns {
-    dfas: Vec<Arc<Dfa>>,
+    pub(crate) compiled: Arc<Compiled>,
     warnings: Vec<String>,
 }
 
@@ -53,21 +53,22 @@ impl Patterns {
             compiler.add_expression(number, line)?;
         }
         let patterns = Self::finish(compiler, warnings)?;
-        if patterns.dfas.is_empty() { Err(PatternError::new(None, "holds no pattern")) } else { Ok(patterns) }
+        if patterns.compiled.automata.is_empty() {
+            Err(PatternError::new(None, "holds no pattern"))
+        } else {
+            Ok(patterns)
+        }
     }
 
     fn finish(compiler: Compiler, warnings: Vec<String>) -> Result<Self, PatternError> {
-        Ok(Self { dfas: compiler.finish()?.into_iter().map(Arc::new).collect(), warnings })
-    }
-
-    pub(crate) fn dfas(&self) -> &[Arc<Dfa>] {
-        &self.dfas
+        Ok(Self { compiled: compiler.finish()?.into(), warnings })
     }
 }
 
 impl fmt::Debug for Patterns {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let bytes: usize = self.dfas.iter().map(|dfa| dfa.bytes()).sum();
-        f.debug_struct("Patterns").field("tables", &self.dfas.len()).field("bytes", &bytes).finish()
+        let automata = &self.compiled.automata;
+        let bytes: usize = automata.iter().map(Automaton::bytes).sum();
+        f.debug_struct("Patterns").field("passes", &automata.len()).field("bytes", &bytes).finish()
     }
 }

@@ -1,9 +1,7 @@
 //! The modules' patterns on a matching backend.
 
-use std::sync::Arc;
-
 use flowmill_flow::Slot;
-use flowmill_match::{Backend, BackendError, CpuBackend, Dfa, Input, Matcher, Patterns, Start};
+use flowmill_match::{BackendError, Input, Matcher, Patterns, Start};
 use flowmill_packet::{Side, Timestamp};
 
 use super::output::{Key, Step};
@@ -63,8 +61,11 @@ impl Matching {
         if sets.is_empty() {
             return Ok(None);
         }
-        let matcher = Matcher::new(&sets, |automata| open(match_on, automata))
-            .map_err(|error| Error::Matcher(error.0))?;
+        let matcher = match match_on {
+            MatchOn::Cpu => Matcher::on_cpu(&sets),
+            MatchOn::Cuda => on_cuda(&sets).map_err(|error| Error::Matcher(error.0))?,
+            MatchOn::Auto => on_cuda(&sets).unwrap_or_else(|_| Matcher::on_cpu(&sets)),
+        };
         Ok(Some(Self { matcher, decides: owners.iter().any(|owner| owner.1), owners, epoch: 1, matches: 0 }))
     }
 
@@ -124,21 +125,12 @@ impl Matching {
     }
 }
 
-fn open(match_on: MatchOn, automata: &[Arc<Dfa>]) -> Result<Box<dyn Backend>, BackendError> {
-    let cpu = || Box::new(CpuBackend::new(automata)) as Box<dyn Backend>;
-    match match_on {
-        MatchOn::Cpu => Ok(cpu()),
-        MatchOn::Cuda => open_cuda(automata),
-        MatchOn::Auto => Ok(open_cuda(automata).unwrap_or_else(|_| cpu())),
-    }
-}
-
 #[cfg(feature = "cuda")]
-fn open_cuda(automata: &[Arc<Dfa>]) -> Result<Box<dyn Backend>, BackendError> {
-    Ok(Box::new(flowmill_cuda::CudaBackend::new(automata)?))
+fn on_cuda(sets: &[Patterns]) -> Result<Matcher<Tag>, BackendError> {
+    Matcher::on_tables(sets, |tables| Ok(Box::new(flowmill_cuda::CudaBackend::new(tables)?)))
 }
 
 #[cfg(not(feature = "cuda"))]
-fn open_cuda(_: &[Arc<Dfa>]) -> Result<Box<dyn Backend>, BackendError> {
+fn on_cuda(_: &[Patterns]) -> Result<Matcher<Tag>, BackendError> {
     Err(BackendError("this build cannot match on CUDA; build with `--features cuda`".into()))
 }

@@ -1,4 +1,4 @@
-//! Plain strings, through Aho-Corasick, whose states never outnumber the strings' bytes.
+//! Plain strings as tables, through Aho-Corasick, whose states never outnumber the strings' bytes.
 
 use aho_corasick::Anchored;
 use aho_corasick::automaton::Automaton;
@@ -13,7 +13,8 @@ use crate::{Dfa, PatternError};
 /// The most bytes of strings in one table, which keeps it under 256 MiB whatever the alphabet.
 const TABLE_TEXT: usize = 256 << 10;
 
-pub(super) struct Literal {
+#[derive(Clone)]
+pub(crate) struct Literal {
     pub id: u32,
     pub bytes: Vec<u8>,
 }
@@ -44,22 +45,20 @@ pub(super) fn of(hir: &Hir) -> Option<(Vec<u8>, bool)> {
     (!(exact && caseless)).then_some((bytes, caseless))
 }
 
-pub(super) fn compile(
-    mut literals: &[Literal],
-    caseless: bool,
-    tables: &mut Tables,
-) -> Result<(), PatternError> {
-    while !literals.is_empty() {
+/// Runs of `literals` with at most `most` bytes each.
+pub(super) fn groups(mut literals: &[Literal], most: usize) -> impl Iterator<Item = &[Literal]> {
+    std::iter::from_fn(move || {
         let mut text = 0;
         let fits = |literal: &&Literal| {
             text += literal.bytes.len();
-            text <= TABLE_TEXT
+            text <= most
         };
-        let group;
-        (group, literals) = literals.split_at(literals.iter().take_while(fits).count());
-        tables.push(table(group, caseless)?)?;
-    }
-    Ok(())
+        literals.split_off(..literals.iter().take_while(fits).count()).filter(|group| !group.is_empty())
+    })
+}
+
+pub(super) fn compile(literals: &[Literal], caseless: bool, tables: &mut Tables) -> Result<(), PatternError> {
+    groups(literals, TABLE_TEXT).try_for_each(|group| tables.push(table(group, caseless)?))
 }
 
 fn table(literals: &[Literal], caseless: bool) -> Result<Dfa, PatternError> {

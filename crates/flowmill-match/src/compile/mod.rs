@@ -1,12 +1,15 @@
-//! From patterns to as few tables as fit the size budgets.
+//! From patterns to sets of strings, and to as few tables as fit the size budgets.
 
 mod flatten;
-mod literal;
+pub(crate) mod literal;
 pub(crate) mod plain;
 mod regex;
 
+use std::sync::{Arc, OnceLock};
+
 use regex_syntax::hir::Hir;
 
+use crate::strings::{self, Strings};
 use crate::{Dfa, PatternError};
 use literal::Literal;
 
@@ -42,13 +45,70 @@ impl Compiler {
         Ok(())
     }
 
-    pub(crate) fn finish(self) -> Result<Vec<Dfa>, PatternError> {
-        let mut tables = Tables::default();
-        let [exact, caseless] = self.literals;
-        literal::compile(&exact, false, &mut tables)?;
-        literal::compile(&caseless, true, &mut tables)?;
+    pub(crate) fn finish(mut self) -> Result<Compiled, PatternError> {
+        // Strings without letters fit either kind, and should not cost a pass of their own.
+        let [exact, caseless] = &mut self.literals;
+        if !caseless.is_empty() {
+            caseless
+                .extend(exact.extract_if(.., |literal| !literal.bytes.iter().any(u8::is_ascii_alphabetic)));
+        }
+        let (mut tables, mut automata, mut sieved) =
+            (Tables::default(), Vec::new(), <[Vec<Literal>; 2]>::default());
+        for (literals, caseless) in self.literals.into_iter().zip([false, true]) {
+            let (long, short): (Vec<_>, Vec<_>) =
+                literals.into_iter().partition(|literal| literal.bytes.len() >= strings::SHORTEST);
+            literal::compile(&short, caseless, &mut tables)?;
+            automata.extend(
+                literal::groups(&long, strings::MAX_TEXT)
+                    .map(|group| Automaton::Strings(Strings::new(group, caseless).into())),
+            );
+            sieved[usize::from(caseless)] = long;
+        }
         regex::compile(&self.expressions, &mut tables)?;
-        Ok(tables.dfas)
+        automata.extend(tables.dfas.iter().cloned().map(Automaton::Table));
+        Ok(Compiled { automata, tables, sieved, all_tables: OnceLock::new() })
+    }
+}
+
+/// One pass of the CPU over a chunk.
+#[derive(Clone)]
+pub(crate) enum Automaton {
+    Table(Arc<Dfa>),
+    Strings(Arc<Strings>),
+}
+
+impl Automaton {
+    pub(crate) fn bytes(&self) -> usize {
+        match self {
+            Self::Table(dfa) => dfa.bytes(),
+            Self::Strings(strings) => strings.bytes(),
+        }
+    }
+}
+
+pub(crate) struct Compiled {
+    pub automata: Vec<Automaton>,
+    /// The tables among those, and the strings that the others hold.
+    tables: Tables,
+    sieved: [Vec<Literal>; 2],
+    all_tables: OnceLock<Result<Tables, String>>,
+}
+
+impl Compiled {
+    /// Everything as tables, for a device. Those of many strings are large, so they are made on demand.
+    pub(crate) fn as_tables(&self) -> Result<&[Arc<Dfa>], &str> {
+        let compile = || {
+            let mut tables = self.tables.clone();
+            literal::compile(&self.sieved[0], false, &mut tables)?;
+            literal::compile(&self.sieved[1], true, &mut tables).map(|()| tables)
+        };
+        let tables = self.all_tables.get_or_init(|| compile().map_err(|error| error.to_string()));
+        tables.as_ref().map(|tables| &tables.dfas[..]).map_err(String::as_str)
+    }
+
+    /// Whether the end of a stream can make a pattern match.
+    pub(crate) fn looks_ahead(&self) -> bool {
+        self.tables.dfas.iter().any(|dfa| dfa.looks_ahead())
     }
 }
 
@@ -60,16 +120,16 @@ fn check_len(id: u32, len: usize) -> Result<(), PatternError> {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Tables {
-    dfas: Vec<Dfa>,
+    dfas: Vec<Arc<Dfa>>,
     bytes: usize,
 }
 
 impl Tables {
     fn push(&mut self, dfa: Dfa) -> Result<(), PatternError> {
         self.bytes += dfa.bytes();
-        self.dfas.push(dfa);
+        self.dfas.push(dfa.into());
         if self.bytes > MAX_BYTES || self.dfas.len() > MAX_TABLES {
             let reason =
                 format!("the patterns need more than {MAX_TABLES} tables or {} MiB", MAX_BYTES >> 20);

@@ -1,6 +1,10 @@
 //! Vector instructions behind safe functions, each with a portable form.
 
+mod sieve;
+
 use std::ops::Range;
+
+pub use sieve::{Places, Sieve};
 
 /// Starts loading all of `value`, given that it begins a cache line.
 #[inline(always)]
