@@ -11,6 +11,7 @@ mod error;
 mod l7;
 mod lexer;
 mod matcher;
+mod ordered;
 mod patterns;
 mod source;
 mod strings;

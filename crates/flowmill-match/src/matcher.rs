@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::cpu::CpuBackend;
+use crate::ordered::Ordered;
 use crate::{Backend, BackendError, Batch, Chunk, Dfa, Found, Patterns, Start};
 
 /// A batch is also full at this many chunks, however short they are.
@@ -51,6 +52,7 @@ pub struct Matcher<T> {
     /// For each backend stream, its latest chunk, which may be one of an earlier batch.
     latest: Vec<u32>,
     found: Vec<Found>,
+    ordered: Ordered,
 }
 
 impl<T> Matcher<T> {
@@ -91,6 +93,7 @@ impl<T> Matcher<T> {
             spare: Vec::new(),
             latest: Vec::new(),
             found: Vec::new(),
+            ordered: Ordered::default(),
         }
     }
 
@@ -152,11 +155,10 @@ impl<T> Matcher<T> {
         {
             self.found.clear();
             self.backend.collect(&work.batch, &mut self.found)?;
-            let input = |found: &Found| work.inputs[found.chunk as usize];
-            self.found.sort_unstable_by_key(|found| (input(found), found.end, found.pattern));
-            self.found
-                .iter()
-                .for_each(|found| deliver(&work.tags[input(found) as usize], found.pattern, found.end));
+            self.ordered.fill(&self.found, |found| work.inputs[found.chunk as usize], work.tags.len());
+            for (tag, matches) in work.tags.iter().zip(self.ordered.by_input()) {
+                matches.for_each(|(pattern, end)| deliver(tag, pattern, end));
+            }
             work.clear();
             self.spare.push(work);
         }

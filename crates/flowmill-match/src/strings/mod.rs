@@ -1,6 +1,6 @@
 //! Many plain strings, matched behind a vector prefilter.
 //!
-//! A sieve finds the places where a string may start, a second filter tests eight bytes there, and a walk
+//! A sieve finds the places where a string may start, a second filter tests up to eight bytes, and a walk
 //! down a trie decides. The trie has Aho-Corasick's failure links too. They serve for strings that began
 //! in an earlier chunk, so a stream's state is one node, and for text so full of near-matches that the
 //! walks would cost more than one pass.
@@ -20,14 +20,15 @@ pub(crate) const SHORTEST: usize = 4;
 pub(crate) const MAX_TEXT: usize = (1 << 24) - 1;
 /// The bytes that the second filter tests, of strings that have as many.
 const LONG: usize = 8;
+/// It knows each string by as many of its first bytes as the last of these that it has.
+const STARTS: [usize; 3] = [SHORTEST, 5, LONG];
 /// The steps down the trie that a chunk may take for each of its bytes, before it is walked once instead.
 const STEPS_PER_BYTE: usize = 2;
 
 /// A set of strings of at least four bytes, which all mind letter case or all ignore it.
 pub(crate) struct Strings {
     sieve: Sieve,
-    /// A Bloom filter of the long strings' first eight bytes and the others' first four. Its length is a
-    /// power of two.
+    /// The second filter, a Bloom filter of the strings' starts. Its length is a power of two.
     starts: Vec<u64>,
     trie: Trie,
 }
@@ -38,7 +39,8 @@ impl Strings {
         let starts = vec![0; (literals.len() / 2).next_power_of_two()];
         let mut this = Self { sieve, starts, trie: Trie::new(literals, is_caseless) };
         for Literal { bytes, .. } in literals {
-            let (mut start, len) = ([0; LONG], if bytes.len() < LONG { SHORTEST } else { LONG });
+            let (mut start, len) =
+                ([0; LONG], STARTS.into_iter().rfind(|&len| len <= bytes.len()).unwrap_or(0));
             start[..len].copy_from_slice(&bytes[..len]);
             let (word, bits) = this.word_and_bits(u64::from_le_bytes(start), len);
             this.starts[word] |= bits;
@@ -62,7 +64,7 @@ impl Strings {
             let (word, bits) = self.word_and_bits(u64::from_le_bytes(start), len);
             self.starts[word] & bits == bits
         };
-        has(SHORTEST) | has(LONG)
+        STARTS.into_iter().fold(false, |found, len| found | has(len))
     }
 
     /// Reports each string that ends in `bytes`, with the offset after it, and returns the stream's next
@@ -70,7 +72,7 @@ impl Strings {
     pub(crate) fn scan(
         &self,
         state: State,
-        bytes: &[u8],
+        (bytes, is_last): (&[u8], bool),
         places: &mut Places,
         mut report: impl FnMut(u32, usize),
     ) -> State {
@@ -97,7 +99,8 @@ impl Strings {
                 steps = left;
             }
         }
-        // No whole string fits in what the sieve could not look at.
+        // No whole string fits in what the sieve could not look at, so only the state needs it.
+        let open = open.or(is_last.then_some(ROOT));
         open.unwrap_or_else(|| self.trie.walk(bytes, bytes.len().saturating_sub(SHORTEST - 1), &mut report))
     }
 
