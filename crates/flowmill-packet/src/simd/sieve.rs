@@ -11,6 +11,10 @@ const MULTIPLIER: u32 = 0x9E37_79B1;
 /// Where in a hash the numbers of the two bits lie.
 const SHIFTS: [u32; 2] = [27 - INDEX_BITS, 22 - INDEX_BITS];
 
+/// The vectors that go through each step together.
+#[cfg(target_arch = "x86_64")]
+const ROUND: usize = 16;
+
 /// A set of four-byte strings that may seem to hold others too.
 pub struct Sieve(Box<[u32; WORDS]>);
 
@@ -91,32 +95,57 @@ impl Sieve {
             splat(0x0302_0100),
             _mm256_mullo_epi32(splat(0x0101_0101), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)),
         );
+        let load = |values: &[u32; 8]| {
+            // SAFETY: the load reads exactly the eight values.
+            unsafe { _mm256_loadu_si256(values.as_ptr().cast()) }
+        };
         let (mut at, mut count, mut base) = (0, 0, _mm_setzero_si128());
-        while let Some(block) = bytes[at..].first_chunk::<16>() {
-            // SAFETY: the load reads exactly the block.
-            let block = _mm256_broadcastsi128_si256(unsafe { _mm_loadu_si128(block.as_ptr().cast()) });
-            let hashes = _mm256_mullo_epi32(
-                _mm256_or_si256(_mm256_shuffle_epi8(block, windows), splat(FOLD)),
-                splat(MULTIPLIER),
-            );
-            let indices = _mm256_srlv_epi32(hashes, splat(32 - INDEX_BITS));
-            // SAFETY: an index has `INDEX_BITS` bits, so it lies within the words.
-            let words = unsafe { _mm256_i32gather_epi32::<4>(self.0.as_ptr().cast(), indices) };
-            let bit = |shift: u32| {
-                _mm256_srlv_epi32(words, _mm256_and_si256(_mm256_srlv_epi32(hashes, splat(shift)), splat(31)))
-            };
-            let both = _mm256_slli_epi32::<31>(_mm256_and_si256(bit(SHIFTS[0]), bit(SHIFTS[1])));
-            let mask = _mm256_movemask_ps(_mm256_castsi256_ps(both)) as u8;
-            let room = &mut places[count % Self::STRETCH..][..8];
-            // SAFETY: the load reads a row of eight values, and the store writes the eight of `room`.
-            unsafe {
-                let numbers = _mm_loadu_si128(SET_BITS[usize::from(mask)].as_ptr().cast());
-                _mm_storeu_si128(room.as_mut_ptr().cast(), _mm_add_epi16(numbers, base));
+        let (mut hashes, mut words) = ([[0u32; 8]; ROUND], [[0u32; 8]; ROUND]);
+        while let rows @ 1.. = ((bytes.len() - at).saturating_sub(8) / 8).min(ROUND) {
+            for (row, block) in hashes[..rows].iter_mut().zip(bytes[at..].array_windows::<16>().step_by(8)) {
+                // SAFETY: the load reads exactly the block, and the store writes exactly the row.
+                unsafe {
+                    let block = _mm256_broadcastsi128_si256(_mm_loadu_si128(block.as_ptr().cast()));
+                    let grams = _mm256_or_si256(_mm256_shuffle_epi8(block, windows), splat(FOLD));
+                    _mm256_storeu_si256(
+                        row.as_mut_ptr().cast(),
+                        _mm256_mullo_epi32(grams, splat(MULTIPLIER)),
+                    );
+                }
             }
-            (at, count, base) =
-                (at + 8, count + mask.count_ones() as usize, _mm_add_epi16(base, _mm_set1_epi16(8)));
+            self.look_up(&hashes[..rows], &mut words);
+            for (hashes, words) in hashes[..rows].iter().map(load).zip(words.iter().map(load)) {
+                let bit = |shift: u32| {
+                    _mm256_srlv_epi32(
+                        words,
+                        _mm256_and_si256(_mm256_srlv_epi32(hashes, splat(shift)), splat(31)),
+                    )
+                };
+                let both = _mm256_slli_epi32::<31>(_mm256_and_si256(bit(SHIFTS[0]), bit(SHIFTS[1])));
+                let mask = _mm256_movemask_ps(_mm256_castsi256_ps(both)) as u8;
+                let room = &mut places[count % Self::STRETCH..][..8];
+                // SAFETY: the load reads a row of eight values, and the store writes the eight of `room`.
+                unsafe {
+                    let numbers = _mm_loadu_si128(SET_BITS[usize::from(mask)].as_ptr().cast());
+                    _mm_storeu_si128(room.as_mut_ptr().cast(), _mm_add_epi16(numbers, base));
+                }
+                (count, base) = (count + mask.count_ones() as usize, _mm_add_epi16(base, _mm_set1_epi16(8)));
+            }
+            at += 8 * rows;
         }
         (at, count)
+    }
+
+    /// On Zen 3, where a vector's gather is microcode, plain loads are faster. Out of line, the compiler
+    /// leaves them so.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(never)]
+    fn look_up(&self, hashes: &[[u32; 8]], words: &mut [[u32; 8]; ROUND]) {
+        for (words, hashes) in words.iter_mut().zip(hashes) {
+            for (word, hash) in words.iter_mut().zip(hashes) {
+                *word = self.0[(hash >> (32 - INDEX_BITS)) as usize];
+            }
+        }
     }
 }
 
