@@ -1,6 +1,6 @@
 //! How a protocol is recognised.
 
-use flowmill_packet::{Side, Transport};
+use flowmill_packet::Side;
 
 use crate::Flow;
 
@@ -84,7 +84,7 @@ impl<'a> Sample<'a> {
     /// Whether the bytes are a datagram.
     #[inline]
     pub fn is_datagram(&self) -> bool {
-        self.flow.transport() != Transport::TCP
+        !self.flow.is_tcp()
     }
 
     /// Whether the bytes are known to be the first of their stream.

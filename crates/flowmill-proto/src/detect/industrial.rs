@@ -4,7 +4,6 @@ use flowmill_engine::Probe::{FromClient, FromServer, NeedMore, No, Yes};
 use flowmill_engine::{Detector, Sample, Signature};
 
 use super::{Judged, at, detector, either, ends_at, fills, is_text, only_if, require, role, streams};
-use crate::wire::Reader;
 
 pub(super) fn detectors() -> Vec<Detector> {
     let coap_datagram =
@@ -149,7 +148,7 @@ fn dnp3(sample: &Sample<'_>) -> Judged {
 
 /// Behind TPKT and COTP, whose own handshake is that of other protocols too.
 fn s7comm(sample: &Sample<'_>) -> Judged {
-    match Reader(sample.bytes()).at(7).array()? {
+    match at(sample, 7).array()? {
         [0x32, 1, 0, 0] => Ok(FromClient),
         [0x32, 2 | 3, 0, 0] => Ok(FromServer),
         [0x32, 7, 0, 0] | [0x72, 1..=3 | 0xFF, ..] => Ok(Yes),

@@ -370,7 +370,7 @@ impl Connection<'_, '_> {
     fn hold(&mut self, bytes: &mut &[u8]) {
         let held =
             &mut self.state.halves[ToServer].head.get_or_insert_with(|| self.heads.take(ToServer)).bytes;
-        held.extend_from_slice(bytes.split_off(..bytes.len().min(MAX_HEAD - held.len())).unwrap_or_default());
+        held.extend_from_slice(crate::wire::split_up_to(bytes, MAX_HEAD - held.len()));
         if !bytes.is_empty() {
             self.resume_for_good();
         }
