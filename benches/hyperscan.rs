@@ -53,7 +53,7 @@ fn main() -> Result<()> {
     let Payloads(payloads, bytes) = report.take_modules().remove(0);
 
     let patterns = Patterns::new(expressions.iter().map(|text| format!("(?i){text}")))?;
-    let mut matcher = Matcher::on_cpu(std::slice::from_ref(&patterns));
+    let mut matcher = Matcher::on_cpu(std::slice::from_ref(&patterns), 1);
     let numbered = expressions
         .iter()
         .enumerate()
@@ -75,7 +75,13 @@ fn main() -> Result<()> {
                             number,
                         );
                         if matcher.is_full() || number + 1 == payloads.len() {
-                            matcher.settle(|&number, id, end| found.push((number, id, u64::from(end))))?;
+                            matcher.settle(|results| {
+                                for (input, &number) in results.tags().iter().enumerate() {
+                                    found.extend(
+                                        results.hits(input).map(|(id, end)| (number, id, u64::from(end))),
+                                    );
+                                }
+                            })?;
                         }
                     } else {
                         database.scan(bytes, &scratch, |id, _, end, _| {

@@ -8,11 +8,12 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use flowmill::modules::{BodySaver, EveLog, StreamSaver};
+use flowmill::rules::{Ids, Rules};
 use flowmill::{Builder, Error, Interest, L7Patterns, Module, Patterns, PcapFile};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::args::{Analyze, Results};
-use crate::{BadFilter, outputs, progress, summary, tell};
+use crate::{BadFilter, outputs, progress, rules, summary, tell, warn};
 
 /// Asks for what the summary counts: every protocol parsed, and the matches that no log is making.
 struct Census(Option<Patterns>);
@@ -33,11 +34,20 @@ pub fn run(options: &Analyze) -> Result<()> {
         warn("--events has no effect without --output");
     }
     let builder = select(options.engine.builder(), results)?;
+    let rules =
+        (!results.rules.is_empty()).then(|| rules::load(&results.rules, &options.rules)).transpose()?;
     // The inputs come first, so that a mistyped capture does not cost an earlier run's results.
     let source = PcapFile::open_all(&options.captures)?;
-    let inputs =
-        || options.captures.iter().chain(&results.patterns).chain(&results.l7_patterns).map(AsRef::as_ref);
-    let mut builder = add_modules(builder, results, patterns.as_ref())?;
+    let inputs = || {
+        options
+            .captures
+            .iter()
+            .chain(&results.patterns)
+            .chain(&results.l7_patterns)
+            .chain(&results.rules)
+            .map(AsRef::as_ref)
+    };
+    let mut builder = add_modules(builder, options, patterns.as_ref(), rules.as_ref())?;
     if let Some(path) = &results.output {
         builder = builder.output(outputs::create(path, inputs())?);
     }
@@ -64,18 +74,15 @@ pub fn run(options: &Analyze) -> Result<()> {
 
     let elapsed = started.elapsed();
     if let Some((mut file, path)) = stats {
-        file.write_all(format!("{}\n", summary::json(&report)).as_bytes()).context(outputs::name(path))?;
+        file.write_all(format!("{}\n", summary::json(&report, rules.as_ref())).as_bytes())
+            .context(outputs::name(path))?;
     }
     report.warnings.iter().for_each(warn);
     if stop.load(Relaxed) {
         warn("stopped by a signal; the results cover what was read");
     }
-    summary::lines(&report, elapsed, patterns.is_some()).iter().for_each(tell);
+    summary::lines(&report, elapsed, patterns.is_some(), rules.as_ref()).iter().for_each(tell);
     Ok(())
-}
-
-fn warn(text: impl std::fmt::Display) {
-    tell(format_args!("flowmill: warning: {text}"));
 }
 
 /// Adds the L7-filter patterns, and the filter, which may name them.
@@ -93,13 +100,27 @@ fn select(mut builder: Builder, results: &Results) -> Result<Builder> {
     }
 }
 
-fn add_modules(mut builder: Builder, results: &Results, patterns: Option<&Patterns>) -> Result<Builder> {
+fn add_modules(
+    mut builder: Builder,
+    options: &Analyze,
+    patterns: Option<&Patterns>,
+    rules: Option<&Rules>,
+) -> Result<Builder> {
+    let results = &options.results;
     let unlogged = patterns.filter(|_| results.output.is_none()).cloned();
     builder = builder.module(move |_| Census(unlogged.clone()));
     if results.output.is_some() {
         let log = patterns.into_iter().fold(EveLog::new(), EveLog::matches);
         let log = results.events.iter().fold(log, EveLog::only);
         builder = builder.module(move |_| log.clone());
+    }
+    if let Some(ids) = rules.map(Ids::new) {
+        let ids = if results.logs("alert") { ids } else { ids.on_alert(|_| {}) };
+        builder = builder.module(move |_| ids.clone());
+    }
+    if results.logs("scan") {
+        let detector = options.scans.detector();
+        builder = builder.module(move |_| detector.clone());
     }
     if let Some(folder) = &results.save_streams {
         let saver = StreamSaver::new(folder).context(outputs::name(folder))?;

@@ -1,12 +1,14 @@
 //! The command line.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use flowmill::modules::ScanDetector;
 use flowmill::{Builder, Engine};
 
-/// Stateful packet processing: flows, reassembled streams, parsed messages and pattern matches.
+/// Stateful packet processing: flows, reassembled streams, parsed messages, pattern matches and alerts.
 #[derive(Parser)]
 #[command(name = "flowmill", version, max_term_width = 110)]
 pub struct Arguments {
@@ -17,7 +19,64 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Read captures, and summarise or log what is in them
-    Analyze(Analyze),
+    Analyze(Box<Analyze>),
+    /// Work with Suricata and Snort 2 rules
+    #[command(subcommand)]
+    Rules(RulesCommand),
+}
+
+#[derive(Subcommand)]
+pub enum RulesCommand {
+    /// List the rules that would be skipped, each with its file, line and reason
+    Check(Check),
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// Rule files, or folders of them
+    #[arg(required = true, value_name = "FILE")]
+    pub paths: Vec<PathBuf>,
+    #[command(flatten)]
+    pub rules: RuleOptions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Rules")]
+pub struct RuleOptions {
+    /// Set a variable of the rules, such as HOME_NET=192.0.2.0/24; the option may be repeated
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = variable)]
+    pub variables: Vec<(String, String)>,
+    /// Fail if any rule has to be skipped
+    #[arg(long)]
+    pub strict: bool,
+    /// The most states in the DFA of a rule's expression; larger ones run on slower engines
+    #[arg(long, value_name = "N", default_value_t = 5000, value_parser = value_parser!(u32).range(..=1_000_000))]
+    pub dfa_states: u32,
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("it must be NAME=VALUE")
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Scan events")]
+pub struct ScanOptions {
+    /// How many ports of one host, tried in vain, make a port scan
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u16).range(2..=1024))]
+    scan_ports: u16,
+    /// How many hosts, tried in vain on one port, make a sweep
+    #[arg(long, value_name = "N", default_value_t = 25, value_parser = value_parser!(u16).range(2..=1024))]
+    scan_hosts: u16,
+    /// The time within which they must have been tried
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    scan_window: u32,
+}
+
+impl ScanOptions {
+    pub fn detector(&self) -> ScanDetector {
+        let window = Duration::from_secs(self.scan_window.into());
+        ScanDetector::new().ports(self.scan_ports.into()).hosts(self.scan_hosts.into()).window(window)
+    }
 }
 
 #[derive(Args)]
@@ -27,6 +86,10 @@ pub struct Analyze {
     pub captures: Vec<PathBuf>,
     #[command(flatten)]
     pub results: Results,
+    #[command(flatten)]
+    pub rules: RuleOptions,
+    #[command(flatten)]
+    pub scans: ScanOptions,
     #[command(flatten)]
     pub engine: EngineOptions,
 }
@@ -58,10 +121,22 @@ pub struct Results {
     /// Also label flows by L7-filter .pat files, or folders of them; the option may be repeated
     #[arg(long = "patterns", value_name = "PATH")]
     pub l7_patterns: Vec<PathBuf>,
+    /// Run Suricata or Snort 2 rules from a file, or a folder of them; the option may be repeated
+    #[arg(long, value_name = "PATH")]
+    pub rules: Vec<PathBuf>,
+}
+
+impl Results {
+    /// Whether events of this type are written.
+    pub fn logs(&self, event_type: &str) -> bool {
+        self.output.is_some()
+            && self.events.as_ref().is_none_or(|types| types.iter().any(|wanted| wanted == event_type))
+    }
 }
 
 fn event_types() -> impl TypedValueParser<Value = String> {
-    let types: Vec<&str> = ["flow", "match"].into_iter().chain(Engine::builder().event_types()).collect();
+    let types: Vec<&str> =
+        ["flow", "match", "alert", "scan"].into_iter().chain(Engine::builder().event_types()).collect();
     PossibleValuesParser::new(types).map(|name| name.to_ascii_lowercase())
 }
 

@@ -5,6 +5,7 @@ mod analyze;
 mod args;
 mod outputs;
 mod progress;
+mod rules;
 mod summary;
 
 use std::io::{self, Write};
@@ -12,7 +13,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use args::{Arguments, Command};
+use args::{Arguments, Command, RulesCommand};
 
 /// A fault in `--filter`, which makes the command line wrong.
 #[derive(Debug, thiserror::Error)]
@@ -25,12 +26,16 @@ struct BadFilter {
 fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Analyze(options) => analyze::run(&options),
+        Command::Rules(RulesCommand::Check(options)) => rules::check(&options),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             tell(format_args!("flowmill: {error:#}"));
+            if let Some(flowmill::rules::RuleError::Variable { .. }) = error.downcast_ref() {
+                return ExitCode::from(2);
+            }
             let Some(BadFilter { filter, error }) = error.downcast_ref() else { return ExitCode::FAILURE };
             tell(format_args!("  {}", filter.replace(char::is_whitespace, " ")));
             tell(format_args!("  {}^", " ".repeat(error.column() - 1)));
@@ -44,9 +49,17 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// Writes a line to standard error, which may be closed. File names can hold anything, so control
-/// characters are escaped.
-fn tell(line: impl ToString) {
+/// File names and rules can hold anything, so control characters are escaped.
+fn printable(text: impl ToString) -> String {
     let safe = |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
-    let _ = writeln!(io::stderr(), "{}", line.to_string().chars().map(safe).collect::<String>());
+    text.to_string().chars().map(safe).collect()
+}
+
+/// Writes a line to standard error, which may be closed.
+fn tell(line: impl ToString) {
+    let _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+fn warn(text: impl std::fmt::Display) {
+    tell(format_args!("flowmill: warning: {text}"));
 }

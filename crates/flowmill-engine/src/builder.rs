@@ -12,12 +12,13 @@ use crate::api::detector::Sequel;
 use crate::api::subscription::{Callback, OnFlowEnd, OnMatch, OnMessage};
 use crate::filter::{Filter, Gate, Vocabulary};
 use crate::label::Label;
+use crate::staged::Setup;
 use crate::stages::app::AppLayer;
 use crate::stages::chain::{Chain, Link, Linked};
 use crate::stages::classify::Classifier;
 use crate::stages::front::{Front, Share};
-use crate::stages::output::Sinks;
 use crate::stages::parsers::{AnyParser, Description, Pooled};
+use crate::stages::sinks::Sinks;
 use crate::stages::worker::{Outlet, Worker};
 use crate::{
     Detector, Dispatch, Error, Flow, Interest, Limits, Match, MatchOn, Message, Module, Parser, Pipeline,
@@ -29,7 +30,8 @@ const MAX_FLOWS: usize = 1 << 28;
 /// Modules and parsers are numbered with a byte each.
 const MAX_PLUGINS: usize = 255;
 
-type Factory<T> = Box<dyn FnMut(usize) -> Box<T>>;
+type ParserFactory = Box<dyn FnMut() -> Box<dyn AnyParser>>;
+type ModuleFactory = Box<dyn FnMut(usize, &mut Setup<'_>) -> Box<dyn Link>>;
 
 /// What an engine is to do. It ends in [`run`](Self::run) or [`into_pipeline`](Self::into_pipeline).
 #[must_use]
@@ -44,9 +46,9 @@ pub struct Builder {
     decoder: Decoder,
     limits: Limits,
     match_on: MatchOn,
-    modules: Vec<Factory<dyn Link>>,
+    modules: Vec<ModuleFactory>,
     /// In the order in which they are tried.
-    parsers: Vec<(Description, Factory<dyn AnyParser>)>,
+    parsers: Vec<(Description, ParserFactory)>,
     l7_patterns: Option<L7Patterns>,
     filters: Vec<String>,
 }
@@ -122,14 +124,15 @@ impl Builder {
 
     /// Adds a module after the earlier ones. `make` is called for each pipeline, with its index.
     pub fn module<M: Module>(mut self, mut make: impl FnMut(usize) -> M + 'static) -> Self {
-        self.modules.push(Box::new(move |pipeline| Box::new(Linked::new(make(pipeline)))));
+        self.modules.push(Box::new(move |pipeline, setup| Box::new(Linked::new(make(pipeline), setup))));
+        self.sinks.modules.push(Default::default());
         self
     }
 
     /// Adds a parser, which is tried before the earlier ones and replaces any with the same name.
     /// `make` is called for each pipeline.
     pub fn parser<P: Parser>(self, mut make: impl FnMut() -> P + 'static) -> Self {
-        self.protocol(Description::of_parser::<P>(), Box::new(move |_| Box::new(Pooled::new(make()))))
+        self.protocol(Description::of_parser::<P>(), Box::new(move || Box::new(Pooled::new(make()))))
     }
 
     /// Adds a protocol that is only recognised, in the same way.
@@ -137,11 +140,11 @@ impl Builder {
         let detector = Arc::new(detector);
         self.protocol(
             Description::of_detector(detector.protocol, detector.sequel),
-            Box::new(move |_| Box::new(detector.clone())),
+            Box::new(move || Box::new(detector.clone())),
         )
     }
 
-    fn protocol(mut self, description: Description, make: Factory<dyn AnyParser>) -> Self {
+    fn protocol(mut self, description: Description, make: ParserFactory) -> Self {
         self.parsers.retain(|(earlier, _)| earlier.name != description.name);
         self.parsers.insert(0, (description, make));
         self
@@ -288,25 +291,27 @@ impl Builder {
 
     /// Makes one pipeline's modules and parsers here, and returns what builds the rest on its own thread,
     /// where its memory is then local.
-    pub(crate) fn worker<O: Outlet + Send>(
+    pub(crate) fn worker<O: Outlet>(
         &mut self,
         share: Share,
-        outlet: O,
-    ) -> Result<impl FnOnce() -> Result<Worker<O>, Error> + Send + use<O>, Error> {
+    ) -> Result<impl FnOnce(O) -> Result<Worker<O>, Error> + Send + use<O>, Error> {
         let vocabulary = self.vocabulary()?;
-        let modules =
-            self.modules.iter_mut().map(|make| Gate::guard(make(share.index), &self.filters, &vocabulary));
-        let modules: Vec<Box<dyn Link>> = modules.collect::<Result<_, _>>()?;
-        let classifier = self.l7_patterns.as_ref().map(Classifier::new).transpose()?;
-        let parsers: Vec<Box<dyn AnyParser>> =
-            self.parsers.iter_mut().map(|(_, make)| make(share.index)).collect();
         let limits = Limits {
             flows: self.limits.flows.div_ceil(share.count),
             reorder_bytes: self.limits.reorder_bytes / share.count,
+            look_back_bytes: self.limits.look_back_bytes / share.count,
             ..self.limits.clone()
         };
+        let mut modules: Vec<Box<dyn Link>> = Vec::new();
+        for ((link, make), common) in (0..=u8::MAX).zip(&mut self.modules).zip(&mut self.sinks.modules) {
+            let module = make(share.index, &mut Setup { limits: &limits, link, common });
+            modules.push(Gate::guard(module, &self.filters, &vocabulary)?);
+        }
+        let classifier =
+            self.l7_patterns.as_ref().map(|patterns| Classifier::new(patterns, vocabulary.patterns));
+        let parsers: Vec<Box<dyn AnyParser>> = self.parsers.iter_mut().map(|(_, make)| make()).collect();
         let (seed, match_on, dumps) = (self.seed, self.match_on, self.sinks.has_dump());
-        Ok(move || {
+        Ok(move |outlet| {
             let chain = Chain::new(modules, &vocabulary.parsers, match_on)?;
             let app = AppLayer::new(parsers, vocabulary.parsers, classifier)?;
             Ok(Worker::new(chain, app, &limits, seed, dumps, outlet))

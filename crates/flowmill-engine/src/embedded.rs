@@ -5,7 +5,8 @@ use flowmill_flow::{DatagramId, Tick};
 use flowmill_packet::{LinkType, Timestamp};
 
 use crate::stages::front::{Admitted, Front, Intake, Job, Share};
-use crate::stages::output::{Key, Output, Sinks};
+use crate::stages::output::{Key, Output};
+use crate::stages::sinks::Sinks;
 use crate::stages::worker::{Outlet, Worker};
 use crate::{Builder, Error, Module, Report};
 
@@ -57,10 +58,8 @@ impl Outlet for Inline {
 impl Pipeline {
     pub(crate) fn new(mut builder: Builder) -> Result<Self, Error> {
         builder.check()?;
-        let outlet = Inline { sinks: Sinks::default(), failure: None };
-        let mut worker = builder.worker(Share::ALL, outlet)?()?;
-        let front = builder.front(Share::ALL);
-        worker.outlet.sinks = builder.sinks;
+        let (front, worker) = (builder.front(Share::ALL), builder.worker(Share::ALL)?);
+        let worker = worker(Inline { sinks: builder.sinks, failure: None })?;
         Ok(Self { front, inner: Inner { worker, released: Vec::new() }, link: builder.link })
     }
 
@@ -117,6 +116,7 @@ impl Pipeline {
     pub fn finish(self) -> Result<Report, Error> {
         let (mut report, mut outlet) = self.inner.worker.finish()?;
         report.absorb(self.front.finish());
+        outlet.sinks.report(&mut report);
         outlet.failure.map_or_else(|| outlet.sinks.finish(), Err)?;
         Ok(report)
     }

@@ -23,6 +23,8 @@ pub use api::interest::Interest;
 pub use api::message::{Field, Fields, Message, Value};
 pub use api::module::{Context, Module, Verdict};
 pub use api::parser::{Parse, Parser, Upcoming};
+#[doc(hidden)]
+pub use api::staged;
 pub use builder::Builder;
 pub use embedded::{Outcome, Pipeline, Ticket};
 pub use error::Error;

@@ -40,6 +40,9 @@ pub struct Limits {
     pub flow_reorder_bytes: usize,
     /// The same for all flows. Default: 512 MiB.
     pub reorder_bytes: usize,
+    /// Memory for the earlier bytes of streams and bodies that rules look back on.
+    /// Beyond it, rules see each piece alone. Default: 1 GiB.
+    pub look_back_bytes: usize,
     /// Memory for incomplete datagrams, for each thread that reads the source.
     /// Beyond it, the oldest are given up. Default: 32 MiB.
     pub fragment_bytes: usize,
@@ -59,6 +62,7 @@ impl Default for Limits {
             flows: 1 << 21,
             flow_reorder_bytes: 32 << 20,
             reorder_bytes: 512 << 20,
+            look_back_bytes: 1 << 30,
             fragment_bytes: 32 << 20,
             transient_timeout: Duration::from_secs(60),
             tcp_timeout: Duration::from_secs(3600),

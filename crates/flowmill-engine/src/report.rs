@@ -20,7 +20,8 @@ impl Counts {
     }
 
     /// Adds a count unless it is zero.
-    pub(crate) fn note(&mut self, name: &'static str, count: u64) {
+    #[doc(hidden)]
+    pub fn note(&mut self, name: &'static str, count: u64) {
         if count > 0 {
             self.add(name, count);
         }
@@ -59,6 +60,8 @@ pub struct Report {
     pub stream_bytes: u64,
     /// Pattern matches.
     pub matches: u64,
+    /// Alerts of rules, after their thresholds.
+    pub alerts: u64,
     /// Packets that modules dropped.
     pub dropped: u64,
     /// Messages by protocol.

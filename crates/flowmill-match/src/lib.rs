@@ -21,5 +21,6 @@ pub use dfa::{Dfa, State};
 pub use error::{BackendError, PatternError};
 pub use l7::L7Patterns;
 pub use lexer::{Condition, LexState, Lexer, Token};
-pub use matcher::{Input, Matcher};
+pub use matcher::{Input, Matcher, Results};
+pub use ordered::Hits;
 pub use patterns::Patterns;

@@ -5,11 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::cpu::CpuBackend;
-use crate::ordered::Ordered;
+use crate::ordered::{Hits, Ordered};
 use crate::{Backend, BackendError, Batch, Chunk, Dfa, Found, Patterns, Start};
 
 /// A batch is also full at this many chunks, however short they are.
 const BYTES_PER_CHUNK: usize = 32;
+/// Where the backend leaves the states that no chunk goes on from.
+const NO_STREAM: u32 = 0;
 
 /// The next bytes of a stream.
 #[derive(Clone, Copy, Debug)]
@@ -28,14 +30,49 @@ pub struct Input<'a> {
 
 struct Work<T> {
     batch: Batch,
-    /// For each chunk, the index of its input's tag.
+    /// For each chunk, the index of its input.
     inputs: Vec<u32>,
+    /// For each input, its tag and where its bytes end.
     tags: Vec<T>,
+    ends: Vec<u32>,
 }
 
 impl<T> Default for Work<T> {
     fn default() -> Self {
-        Self { batch: Batch::default(), inputs: Vec::new(), tags: Vec::new() }
+        Self { batch: Batch::default(), inputs: Vec::new(), tags: Vec::new(), ends: Vec::new() }
+    }
+}
+
+/// The inputs of a finished batch, by their index in it.
+pub struct Results<'a, T> {
+    work: &'a Work<T>,
+    ordered: &'a Ordered,
+}
+
+impl<T> Clone for Results<'_, T> {
+    fn clone(&self) -> Self {
+        Self { ..*self }
+    }
+}
+
+impl<'a, T> Results<'a, T> {
+    /// Each input's tag.
+    #[inline]
+    pub fn tags(&self) -> &'a [T] {
+        &self.work.tags
+    }
+
+    /// An input's bytes.
+    #[inline]
+    pub fn bytes(&self, input: usize) -> &'a [u8] {
+        let start = input.checked_sub(1).map_or(0, |before| self.work.ends[before]);
+        &self.work.batch.bytes[start as usize..self.work.ends[input] as usize]
+    }
+
+    /// An input's matches.
+    #[inline]
+    pub fn hits(&self, input: usize) -> Hits<'a> {
+        self.ordered.of(input)
     }
 }
 
@@ -44,6 +81,7 @@ pub struct Matcher<T> {
     backend: Box<dyn Backend>,
     /// For each set, its automata and whether the end of a stream can make it match.
     sets: Vec<(Range<u32>, bool)>,
+    /// The automata of the sets that are matched over streams.
     automata: u32,
     batch_bytes: usize,
     open: Work<T>,
@@ -56,38 +94,42 @@ pub struct Matcher<T> {
 }
 
 impl<T> Matcher<T> {
-    /// A matcher for `sets` on the calling thread.
-    pub fn on_cpu(sets: &[Patterns]) -> Self {
+    /// A matcher for `sets` on the calling thread. The first `streamed` of them can be matched over streams.
+    pub fn on_cpu(sets: &[Patterns], streamed: usize) -> Self {
         let automata = sets.iter().flat_map(|set| set.compiled.automata.iter().cloned()).collect();
-        Self::new(
-            sets,
-            sets.iter().map(|set| set.compiled.automata.len()),
-            Box::new(CpuBackend::new(automata)),
-        )
+        let counts = sets.iter().map(|set| set.compiled.automata.len());
+        Self::new(sets, streamed, counts, Box::new(CpuBackend::new(automata)))
     }
 
-    /// A matcher on the backend that `open` makes for the sets' tables.
+    /// The same on the backend that `open` makes for the sets' tables.
     pub fn on_tables(
         sets: &[Patterns],
+        streamed: usize,
         open: impl FnOnce(&[Arc<Dfa>]) -> Result<Box<dyn Backend>, BackendError>,
     ) -> Result<Self, BackendError> {
         let tables: Result<Vec<_>, _> = sets.iter().map(|set| set.compiled.as_tables()).collect();
         let tables = tables.map_err(|reason| BackendError(reason.into()))?;
-        Ok(Self::new(sets, tables.iter().map(|tables| tables.len()), open(&tables.concat())?))
+        Ok(Self::new(sets, streamed, tables.iter().map(|tables| tables.len()), open(&tables.concat())?))
     }
 
     /// The backend has `counts` automata for each of the sets.
-    fn new(sets: &[Patterns], counts: impl Iterator<Item = usize>, backend: Box<dyn Backend>) -> Self {
+    fn new(
+        sets: &[Patterns],
+        streamed: usize,
+        counts: impl Iterator<Item = usize>,
+        backend: Box<dyn Backend>,
+    ) -> Self {
         let mut automata = 0;
-        let mut add = |(set, count): (&Patterns, usize)| {
+        let add = |(set, count): (&Patterns, usize)| {
             automata += count as u32;
             (automata - count as u32..automata, set.compiled.looks_ahead())
         };
+        let sets: Vec<(Range<u32>, bool)> = sets.iter().zip(counts).map(add).collect();
         Self {
-            sets: sets.iter().zip(counts).map(&mut add).collect(),
+            automata: sets[..streamed].last().map_or(0, |set| set.0.end),
+            sets,
             batch_bytes: backend.batch_bytes(),
             backend,
-            automata,
             open: Work::default(),
             submitted: VecDeque::new(),
             spare: Vec::new(),
@@ -104,13 +146,13 @@ impl<T> Matcher<T> {
 
     /// Adds an input to the open batch.
     pub fn push(&mut self, input: Input<'_>, tag: T) {
-        let Work { batch, inputs, tags } = &mut self.open;
+        let Work { batch, inputs, tags, ends } = &mut self.open;
         let (offset, len) = (batch.bytes.len() as u32, input.bytes.len() as u32);
         batch.bytes.extend_from_slice(input.bytes);
-        batch.streams = batch.streams.max((input.stream as usize + 1) * self.automata as usize);
+        batch.streams = batch.streams.max(1 + (input.stream as usize + 1) * self.automata as usize);
         self.latest.resize(self.latest.len().max(batch.streams), 0);
         for automaton in self.sets[input.set].0.clone() {
-            let (stream, index) = (input.stream * self.automata + automaton, batch.chunks.len() as u32);
+            let (stream, index) = (1 + input.stream * self.automata + automaton, batch.chunks.len() as u32);
             let latest = std::mem::replace(&mut self.latest[stream as usize], index);
             let previous = batch.chunks.get_mut(latest as usize).filter(|chunk| chunk.stream == stream);
             let is_head = previous.map(|previous| previous.next = Some(index)).is_none();
@@ -119,46 +161,81 @@ impl<T> Matcher<T> {
             inputs.push(tags.len() as u32);
         }
         tags.push(tag);
+        ends.push(offset + len);
+    }
+
+    /// Adds an input that is no part of a stream: `parts`, joined, for any number of sets.
+    #[inline]
+    pub fn push_alone(&mut self, sets: impl Iterator<Item = usize>, parts: [&[u8]; 2], tag: T) {
+        let Work { batch, inputs, tags, ends } = &mut self.open;
+        let offset = batch.bytes.len() as u32;
+        parts
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .for_each(|part| batch.bytes.extend_from_slice(part));
+        let (len, stream, start) = (batch.bytes.len() as u32 - offset, NO_STREAM, Start::Fresh);
+        for automaton in sets.flat_map(|set| self.sets[set].0.clone()) {
+            batch.chunks.push(Chunk {
+                automaton,
+                stream,
+                offset,
+                len,
+                next: None,
+                is_head: true,
+                start,
+                is_last: true,
+            });
+            inputs.push(tags.len() as u32);
+        }
+        batch.streams = batch.streams.max(1);
+        tags.push(tag);
+        ends.push(offset + len);
+    }
+
+    /// The inputs in the open batch.
+    #[inline]
+    pub fn open_inputs(&self) -> usize {
+        self.open.tags.len()
     }
 
     /// Whether the open batch should be submitted.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.open.batch.bytes.len().max(self.open.batch.chunks.len() * BYTES_PER_CHUNK) >= self.batch_bytes
+        let Work { batch, tags, .. } = &self.open;
+        batch.bytes.len().max(batch.chunks.len().max(tags.len()) * BYTES_PER_CHUNK) >= self.batch_bytes
     }
 
-    /// Submits the open batch, and collects as many earlier ones as it takes to make room for the next.
-    /// `deliver` gets the tag, the pattern's id and the offset after the match in the input.
-    pub fn submit(&mut self, deliver: impl FnMut(&T, u32, u32)) -> Result<(), BackendError> {
+    /// Submits the open batch, and delivers as many earlier ones as it takes to make room for the next.
+    pub fn submit(&mut self, deliver: impl FnMut(Results<'_, T>)) -> Result<(), BackendError> {
         self.advance(self.backend.depth() - 1, deliver)
     }
 
-    /// Delivers the matches of every input so far.
-    pub fn settle(&mut self, deliver: impl FnMut(&T, u32, u32)) -> Result<(), BackendError> {
+    /// Delivers every input so far.
+    pub fn settle(&mut self, deliver: impl FnMut(Results<'_, T>)) -> Result<(), BackendError> {
         self.advance(0, deliver)
     }
 
     fn advance(
         &mut self,
         in_flight: usize,
-        mut deliver: impl FnMut(&T, u32, u32),
+        mut deliver: impl FnMut(Results<'_, T>),
     ) -> Result<(), BackendError> {
-        if !self.open.batch.chunks.is_empty() {
+        if !self.open.tags.is_empty() {
             let work = std::mem::replace(&mut self.open, self.spare.pop().unwrap_or_default());
-            self.backend.submit(&work.batch)?;
+            if !work.batch.chunks.is_empty() {
+                self.backend.submit(&work.batch)?;
+            }
             self.submitted.push_back(work);
-        } else {
-            self.open.clear();
         }
         while self.submitted.len() > in_flight
             && let Some(mut work) = self.submitted.pop_front()
         {
             self.found.clear();
-            self.backend.collect(&work.batch, &mut self.found)?;
-            self.ordered.fill(&self.found, |found| work.inputs[found.chunk as usize], work.tags.len());
-            for (tag, matches) in work.tags.iter().zip(self.ordered.by_input()) {
-                matches.for_each(|(pattern, end)| deliver(tag, pattern, end));
+            if !work.batch.chunks.is_empty() {
+                self.backend.collect(&work.batch, &mut self.found)?;
             }
+            self.ordered.fill(&self.found, |found| work.inputs[found.chunk as usize], work.tags.len());
+            deliver(Results { work: &work, ordered: &self.ordered });
             work.clear();
             self.spare.push(work);
         }
@@ -172,5 +249,6 @@ impl<T> Work<T> {
         self.batch.bytes.clear();
         self.inputs.clear();
         self.tags.clear();
+        self.ends.clear();
     }
 }

@@ -36,12 +36,23 @@ impl Ordered {
         });
     }
 
-    /// For each input, or for none if nothing matched, the patterns and their offsets.
-    pub(crate) fn by_input(&self) -> impl Iterator<Item = impl Iterator<Item = (u32, u32)>> {
-        let starts = std::iter::once(&0).chain(&self.ends);
-        starts
-            .zip(&self.ends)
-            .map(|(&start, &end)| self.keys[start..end].iter().map(|&key| (key as u32, (key >> 32) as u32)))
+    #[inline]
+    pub(crate) fn of(&self, input: usize) -> Hits<'_> {
+        let end = |input: usize| self.ends.get(input).copied().unwrap_or(0);
+        Hits(self.keys[end(input.wrapping_sub(1))..end(input)].iter())
+    }
+}
+
+/// The matches in one input, in order: each pattern's id, and the offset after it.
+#[derive(Clone, Default)]
+pub struct Hits<'a>(std::slice::Iter<'a, u64>);
+
+impl Iterator for Hits<'_> {
+    type Item = (u32, u32);
+
+    #[inline]
+    fn next(&mut self) -> Option<(u32, u32)> {
+        self.0.next().map(|&key| (key as u32, (key >> 32) as u32))
     }
 }
 

@@ -30,7 +30,15 @@ impl Patterns {
     /// Compiles plain byte strings. The id of each is its index.
     pub fn literals(literals: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Self, PatternError> {
         let mut compiler = Compiler::default();
-        (0..).zip(literals).try_for_each(|(id, bytes)| compiler.add_literal(id, bytes.as_ref()))?;
+        (0..).zip(literals).try_for_each(|(id, bytes)| compiler.add_literal(id, bytes.as_ref(), false))?;
+        Self::finish(compiler, Vec::new())
+    }
+
+    /// Compiles byte strings that match in any letter case, each with its id.
+    #[doc(hidden)]
+    pub fn caseless<'a>(literals: impl IntoIterator<Item = (u32, &'a [u8])>) -> Result<Self, PatternError> {
+        let mut compiler = Compiler::default();
+        literals.into_iter().try_for_each(|(id, bytes)| compiler.add_literal(id, bytes, true))?;
         Self::finish(compiler, Vec::new())
     }
 

@@ -5,8 +5,13 @@
 
 mod community_id;
 mod eve;
+mod recent;
 mod save;
+mod scan;
 
 pub use community_id::CommunityId;
 pub use eve::EveLog;
 pub use save::{BodySaver, StreamSaver};
+pub use scan::{Scan, ScanDetector, ScanKind};
+#[doc(hidden)]
+pub use {eve::Json, eve::Recorder, recent::Recent};

@@ -37,6 +37,11 @@ impl Timestamp {
         (self.0 % 1_000_000_000) as u32
     }
 
+    /// The time `duration` later, or the last that there is.
+    pub fn after(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
+
     /// The time from `earlier` to this one, or zero if `earlier` is later.
     pub const fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))

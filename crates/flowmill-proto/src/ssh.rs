@@ -108,6 +108,7 @@ impl Parser for Ssh {
         let direction = cx.direction();
         let (line, is_done) = (&mut state.banners.lines[direction], &mut state.is_done[direction]);
         let mut pieces = bytes.split_inclusive(|&byte| byte == b'\n');
+        let was_done = *is_done;
         while !*is_done && let Some(piece) = pieces.next() {
             line.extend_from_slice(&piece[..piece.len().min(MAX_BANNER - line.len())]);
             state.read[direction] += piece.len();
@@ -116,6 +117,9 @@ impl Parser for Ssh {
                 *is_done = !line.is_empty();
             }
             *is_done |= state.read[direction] > MAX_PREAMBLE;
+        }
+        if *is_done && !was_done {
+            cx.preview(&state.banners, direction, || false);
         }
         if state.is_done == [true; 2] {
             cx.stop();

@@ -57,7 +57,22 @@ pub mod fix {
 
 /// Ready-made modules.
 pub mod modules {
-    pub use flowmill_modules::{BodySaver, CommunityId, EveLog, StreamSaver};
+    pub use flowmill_modules::{BodySaver, CommunityId, EveLog, Scan, ScanDetector, ScanKind, StreamSaver};
+}
+
+/// Intrusion detection with Suricata and Snort 2 rules.
+///
+/// ```
+/// use flowmill::Engine;
+/// use flowmill::rules::{Ids, Rules};
+///
+/// let rules = Rules::parse(r#"alert http any any -> any any (msg:"Admin page"; http.uri; content:"/admin"; sid:1;)"#)?;
+/// let ids = Ids::new(&rules).on_alert(|alert| println!("{} {}", alert.flow, alert.rule.message()));
+/// let builder = Engine::builder().module(move |_| ids.clone());
+/// # Ok::<(), flowmill::rules::RuleError>(())
+/// ```
+pub mod rules {
+    pub use flowmill_rules::{Action, Alert, Ids, Rule, RuleError, RuleLoader, Rules, SkippedRule};
 }
 
 /// Where every program starts.

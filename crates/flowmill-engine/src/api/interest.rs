@@ -20,7 +20,9 @@ pub struct Interest {
     pub(crate) all_bodies: bool,
     pub(crate) messages: Vec<TypeId>,
     pub(crate) bodies: Vec<TypeId>,
+    pub(crate) previews: Vec<TypeId>,
     pub(crate) patterns: Option<Patterns>,
+    pub(crate) scans: Option<Vec<Patterns>>,
     pub(crate) decides_on_matches: bool,
     pub(crate) filters: Vec<String>,
 }
@@ -90,5 +92,18 @@ impl Interest {
     /// packets of its flow, though always before the flow's end.
     pub fn matches_passively(self, patterns: &Patterns) -> Self {
         Self { decides_on_matches: false, ..self.matches(patterns) }
+    }
+
+    /// Each direction's part of messages of type `M`, as soon as it is known.
+    #[doc(hidden)]
+    pub fn previews<M: Message>(mut self) -> Self {
+        self.previews.push(TypeId::of::<M>());
+        self.protocols()
+    }
+
+    /// A scanner for `sets`, and the end of every packet. If the module `decides`, packets wait for it.
+    #[doc(hidden)]
+    pub fn scans(self, sets: &[Patterns], decides: bool) -> Self {
+        Self { scans: Some(sets.to_vec()), decides_on_matches: decides, ..self }
     }
 }

@@ -7,4 +7,5 @@ pub(crate) mod interest;
 pub(crate) mod message;
 pub(crate) mod module;
 pub(crate) mod parser;
+pub mod staged;
 pub(crate) mod subscription;

@@ -3,7 +3,8 @@
 use flowmill_packet::Timestamp;
 
 use crate::label::Label;
-use crate::{Body, Data, Direction, Error, Flow, Gap, Interest, Match, Message, Output, Packet};
+use crate::staged::{Note, Preview, Scanned, Scanner, Setup};
+use crate::{Body, Counts, Data, Direction, Error, Flow, Gap, Interest, Match, Message, Output, Packet};
 
 /// What a module decides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,6 +38,9 @@ pub struct Context<'a, M: Module + ?Sized> {
     pub time: Timestamp,
     /// [The run's output](crate::Builder::output), in which all pipelines' writes appear in packet order.
     pub output: &'a mut Output,
+    #[doc(hidden)]
+    pub scanner: Scanner<'a>,
+    pub(crate) counters: &'a mut Counts,
     pub(crate) failure: &'a mut Option<Error>,
     pub(crate) event: Label,
 }
@@ -46,6 +50,18 @@ impl<M: Module + ?Sized> Context<'_, M> {
     #[inline]
     pub fn event_type(&self) -> &'static str {
         self.event.name().unwrap_or_default()
+    }
+
+    /// Counts something unusual among [the report's counters](crate::Report::counters).
+    pub fn count(&mut self, name: &'static str) {
+        self.counters.add(name, 1);
+    }
+
+    /// Leaves a note for the module's collector.
+    #[doc(hidden)]
+    pub fn note(&mut self, code: u64, detail: &[u8]) {
+        self.output
+            .note(Note { link: self.scanner.link, flow: self.flow.clone(), time: self.time, code }, detail);
     }
 
     /// Ends the run with [`Error::Module`].
@@ -116,4 +132,22 @@ pub trait Module: Send + 'static {
 
     /// Packet time has entered a new second. Seconds without packets are left out.
     fn on_tick(&mut self, now: Timestamp, output: &mut Output) {}
+
+    /// The first call of all.
+    #[doc(hidden)]
+    fn prepare(&mut self, setup: &mut Setup<'_>) {}
+
+    /// One direction's part of a message, before its body.
+    #[doc(hidden)]
+    fn on_preview(&mut self, cx: &mut Context<'_, Self>, preview: &Preview<'_>) {}
+
+    /// A packet, after all that it has yielded.
+    #[doc(hidden)]
+    fn on_packet_end(&mut self, cx: &mut Context<'_, Self>, packet: &Packet<'_>) {}
+
+    /// What the module gave its scanner in one step.
+    #[doc(hidden)]
+    fn on_scanned(&mut self, cx: &mut Context<'_, Self>, scanned: Scanned<'_>) -> Verdict {
+        Verdict::Pass
+    }
 }

@@ -100,6 +100,15 @@ impl<P: Parser + ?Sized> Parse<'_, P> {
         self.session.emit(message);
     }
 
+    /// Shows the modules that want it the part of `message` that goes in `direction`.
+    #[doc(hidden)]
+    #[inline]
+    pub fn preview(&mut self, message: &P::Message, direction: Direction, has_body: impl FnOnce() -> bool) {
+        if self.session.wants_previews() {
+            self.session.preview(message, direction, has_body());
+        }
+    }
+
     /// Whether any module reads bodies. If none does, skip them by their length.
     #[inline]
     pub fn wants_bodies(&self) -> bool {
@@ -120,7 +129,7 @@ impl<P: Parser + ?Sized> Parse<'_, P> {
 
     /// Counts something unusual, under a name such as `http.head_too_long`.
     pub fn count(&mut self, name: &'static str) {
-        self.session.chain.counters.add(name, 1);
+        self.session.chain.shared.counters.add(name, 1);
     }
 
     /// Gives up on the flow after this call. It keeps its label.

@@ -43,7 +43,7 @@ impl Gate {
         if filter.conditions.is_empty() {
             return Ok(inner);
         } else if filter.needs_payload
-            && (own.packets || own.streams || own.datagrams || own.patterns.is_some())
+            && (own.packets || own.streams || own.datagrams || own.patterns.is_some() || own.scans.is_some())
         {
             return Err(Error::Config(
                 "a filter on protocols or fields cannot select packets, streams or matches, which come before it \
@@ -90,6 +90,8 @@ impl Link for Gate {
             Event::FlowEnd => {
                 history.is_started || history.has_passed || !history.was_tested && filter.holds(flow, None)
             }
+            // What was scanned has passed already.
+            Event::Scanned(_) => true,
             _ => filter.holds(flow, None),
         };
         if !passes {

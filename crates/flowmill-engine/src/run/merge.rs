@@ -7,7 +7,8 @@ use flowmill_ring::{Consumer, Idle, Producer, ring};
 
 use super::Control;
 use crate::Error;
-use crate::stages::output::{Key, Output, Sinks};
+use crate::stages::output::{Key, Output};
+use crate::stages::sinks::Sinks;
 use crate::stages::worker::Outlet;
 
 /// How many parcels a pipeline may be ahead of the output, and so of the slowest pipeline.
@@ -23,7 +24,7 @@ struct Parcel {
 
 /// A pipeline's end of the output stage.
 pub(super) struct RingOutlet<'a> {
-    /// Absent if the run has no writer.
+    /// Absent if the run has no writer or collector.
     rings: Option<(Producer<Parcel>, Consumer<Output>)>,
     merger: Thread,
     control: &'a Control,
@@ -70,18 +71,17 @@ impl Lane {
 
 pub(super) struct Merger<'a> {
     lanes: Vec<Lane>,
-    has_writer: bool,
     control: &'a Control,
 }
 
 impl<'a> Merger<'a> {
     /// It must be run on the thread that makes it.
-    pub(super) fn new(has_writer: bool, control: &'a Control) -> Self {
-        Self { lanes: Vec::new(), has_writer, control }
+    pub(super) fn new(control: &'a Control) -> Self {
+        Self { lanes: Vec::new(), control }
     }
 
-    pub(super) fn outlet(&mut self) -> RingOutlet<'a> {
-        let rings = self.has_writer.then(|| {
+    pub(super) fn outlet(&mut self, sinks: &Sinks) -> RingOutlet<'a> {
+        let rings = (!sinks.is_empty()).then(|| {
             let ((sender, parcels), (emptied, receiver)) = (ring(PARCELS), ring(2 * PARCELS));
             self.lanes.push(Lane { parcels, emptied, parcel: Parcel::default() });
             (sender, receiver)
@@ -101,15 +101,15 @@ impl<'a> Merger<'a> {
             sinks.write(std::iter::from_fn(|| {
                 let heads = self.lanes.iter().zip(&mut places).map(|(lane, next)| {
                     match lane.parcel.output.record(*next) {
-                        Some((key, bytes)) => (key, Some(bytes), next),
+                        Some(record) => (record.key, Some(record), next),
                         None => (lane.parcel.watermark, None, next),
                     }
                 });
-                let (key, bytes, next) = heads.min_by_key(|head| head.0)?;
+                let (key, record, next) = heads.min_by_key(|head| head.0)?;
                 lowest = key;
-                let bytes = bytes?;
+                let record = record?;
                 (*next, moved) = (*next + 1, true);
-                Some((key, bytes))
+                Some(record)
             }))?;
             if lowest == Key::LAST {
                 break;

@@ -86,15 +86,16 @@ pub(crate) fn run<S: Source>(mut builder: Builder, source: S) -> Result<Report, 
         let cores = Cores::new(builder.pin, count + usize::from(has_dispatcher));
         let mut threads = Threads { scope, control, cores, handles: Vec::new() };
         let written = control.guard(|| {
-            let mut merger = Merger::new(!builder.sinks.is_empty(), control);
+            let mut merger = Merger::new(control);
             if has_dispatcher {
                 start_dispatched(&mut builder, source, count, &mut merger, &mut threads)?;
             } else {
                 for (index, source) in replicas.unwrap_or_else(|| vec![source]).into_iter().enumerate() {
                     let share = Share { index, count };
-                    let (front, worker) = (builder.front(share), builder.worker(share, merger.outlet())?);
+                    let (front, worker) = (builder.front(share), builder.worker(share)?);
+                    let outlet = merger.outlet(&builder.sinks);
                     threads.spawn(format!("flowmill-{index}"), move || {
-                        read(source, front, worker()?, share, control)
+                        read(source, front, worker(outlet)?, share, control)
                     })?;
                 }
             }
@@ -110,6 +111,7 @@ pub(crate) fn run<S: Source>(mut builder: Builder, source: S) -> Result<Report, 
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
+        builder.sinks.report(&mut total);
         failure.map_or(Ok(total), Err)
     })
 }
@@ -135,9 +137,10 @@ fn start_dispatched<'scope, 'env>(
     let control = threads.control;
     let mut dispatcher = Dispatcher::new(builder.dispatch, builder.seed, control);
     for index in 0..count {
-        let (inbox, outlet) = dispatcher.add_pipeline(merger.outlet());
-        let worker = builder.worker(Share { index, count }, outlet)?;
-        threads.spawn(format!("flowmill-{index}"), move || dispatch::serve(inbox, worker()?, control))?;
+        let worker = builder.worker(Share { index, count })?;
+        let (inbox, outlet) = dispatcher.add_pipeline(merger.outlet(&builder.sinks));
+        threads
+            .spawn(format!("flowmill-{index}"), move || dispatch::serve(inbox, worker(outlet)?, control))?;
     }
     let front = builder.front(Share::ALL);
     threads.spawn("flowmill-dispatch".into(), move || Ok(dispatcher.run(source, front)))

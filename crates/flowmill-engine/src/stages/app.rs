@@ -355,7 +355,7 @@ impl AppLayer {
 /// Takes the label off a flow that goes on in another protocol, unless it has done so too often.
 fn leave_protocol(Subject { flow, app, chain, .. }: &mut Subject<'_>) -> bool {
     if app.history / 2 == MAX_HANDOVERS {
-        chain.counters.add("flow.too_many_handovers", 1);
+        chain.shared.counters.add("flow.too_many_handovers", 1);
         app.mode = Mode::Done;
         return false;
     }

@@ -6,12 +6,13 @@ use std::ops::Range;
 use flowmill_flow::Slot;
 use flowmill_packet::{Timestamp, Transport};
 
-use super::matching::Matching;
+use super::matching::{Delivery, Matching};
 use super::output::Output;
 use super::parsers::Description;
 use crate::api::flow::mark;
 use crate::filter::Outlook;
 use crate::label::Label;
+use crate::staged::{Preview, Scanned, Scanner, Setup};
 use crate::{
     Body, Context, Counts, Data, Direction, Error, Flow, Gap, Interest, Match, MatchOn, Message, Module,
 };
@@ -29,6 +30,9 @@ pub(crate) enum Event<'a> {
     Message(&'a dyn Message),
     Body(&'a Body<'a>),
     Match(&'a Match),
+    Preview(&'a Preview<'a>),
+    PacketEnd(&'a Packet<'a>),
+    Scanned(&'a Scanned<'a>),
     FlowEnd,
 }
 
@@ -38,6 +42,9 @@ pub(crate) struct Shared {
     pub time: Timestamp,
     pub output: Output,
     pub failure: Option<Error>,
+    pub counters: Counts,
+    /// Absent without patterns, and while matches are delivered.
+    pub matching: Option<Box<Matching>>,
     /// The type of the present message.
     pub event: Label,
 }
@@ -58,12 +65,14 @@ pub(crate) trait Link: Send {
 /// A module and its state for each slot of the flow table.
 pub(crate) struct Linked<M: Module> {
     module: M,
+    link: u8,
     states: Vec<M::FlowState>,
 }
 
 impl<M: Module> Linked<M> {
-    pub(crate) fn new(module: M) -> Self {
-        Self { module, states: Vec::new() }
+    pub(crate) fn new(mut module: M, setup: &mut Setup<'_>) -> Self {
+        module.prepare(setup);
+        Self { module, link: setup.link, states: Vec::new() }
     }
 }
 
@@ -76,12 +85,14 @@ impl<M: Module> Link for Linked<M> {
         if self.states.len() <= slot as usize {
             self.states.resize_with(slot as usize + 1, Default::default);
         }
-        let Shared { time, output, failure, event: kind } = shared;
+        let Shared { time, output, failure, counters, matching, event: kind } = shared;
         let cx = &mut Context {
             flow,
             state: &mut self.states[slot as usize],
             time: *time,
             output,
+            scanner: Scanner { matching: matching.as_deref_mut(), link: self.link },
+            counters,
             failure,
             event: *kind,
         };
@@ -95,6 +106,15 @@ impl<M: Module> Link for Linked<M> {
             Event::Message(message) => self.module.on_message(cx, message),
             Event::Body(body) => self.module.on_body(cx, body),
             Event::Match(found) => self.module.on_match(cx, found),
+            Event::Scanned(scanned) => self.module.on_scanned(cx, scanned.clone()),
+            Event::Preview(preview) => {
+                self.module.on_preview(cx, preview);
+                Verdict::Pass
+            }
+            Event::PacketEnd(packet) => {
+                self.module.on_packet_end(cx, packet);
+                Verdict::Pass
+            }
             Event::FlowEnd => {
                 self.module.on_flow_end(cx);
                 *cx.state = Default::default();
@@ -138,6 +158,7 @@ impl Audience {
 #[derive(Clone, Copy)]
 pub(crate) struct Readers {
     pub messages: Audience,
+    pub previews: Audience,
     pub bodies: Audience,
     pub transactions: u64,
     pub event: Label,
@@ -145,7 +166,7 @@ pub(crate) struct Readers {
 
 impl Readers {
     pub(crate) fn is_empty(&self) -> bool {
-        self.messages.is_empty() && self.bodies.is_empty()
+        self.messages.is_empty() && self.previews.is_empty() && self.bodies.is_empty()
     }
 }
 
@@ -154,16 +175,15 @@ pub(crate) struct Chain {
     /// Indices of `links`.
     listeners: Vec<u8>,
     pub packets: Audience,
+    pub packet_ends: Audience,
     pub streams: Audience,
     pub datagrams: Audience,
     /// By parser.
     pub readers: Vec<Readers>,
     pub identifies: bool,
-    pub matching: Option<Matching>,
     /// The last module that may see the present packet.
     pub last_link: u8,
     pub shared: Shared,
-    pub counters: Counts,
 }
 
 impl Chain {
@@ -195,6 +215,7 @@ impl Chain {
             Readers {
                 messages: audience(&|interest| is_among(interest.all_messages, &interest.messages)),
                 bodies: audience(&|interest| is_among(interest.all_bodies, &interest.bodies)),
+                previews: audience(&|interest| is_among(false, &interest.previews)),
                 transactions: 0,
                 event: parser.event,
             }
@@ -202,20 +223,25 @@ impl Chain {
         Ok(Self {
             readers: readers.collect(),
             packets: audience(&|interest| interest.packets),
+            packet_ends: audience(&|interest| interest.scans.is_some()),
             streams: audience(&|interest| interest.streams),
             datagrams: audience(&|interest| interest.datagrams),
             identifies: interests.iter().any(|interest| interest.protocols),
-            matching: Matching::new(&interests, match_on)?,
             last_link: u8::MAX,
-            shared: Shared::default(),
-            counters: Counts::default(),
+            shared: Shared {
+                matching: Matching::new(&interests, match_on)?.map(Box::new),
+                ..Shared::default()
+            },
             links,
             listeners,
         })
     }
 
     pub(crate) fn needs_payload(&self) -> bool {
-        self.identifies || self.matching.is_some() || !self.streams.is_empty() || !self.datagrams.is_empty()
+        self.identifies
+            || self.shared.matching.is_some()
+            || !self.streams.is_empty()
+            || !self.datagrams.is_empty()
     }
 
     /// Ends the inspection of a flow that no module's filter can pass any more.
@@ -230,7 +256,8 @@ impl Chain {
     #[inline]
     pub(crate) fn is_read(&self, parser: u8, flow: &Flow, slot: Slot, outlook: Outlook) -> bool {
         let readers = &self.readers[usize::from(parser)];
-        let mut listeners = readers.messages.range().chain(readers.bodies.range());
+        let mut listeners =
+            readers.messages.range().chain(readers.previews.range()).chain(readers.bodies.range());
         listeners
             .any(|listener| self.links[usize::from(self.listeners[listener])].may_want(flow, slot, outlook))
     }
@@ -280,16 +307,18 @@ impl Chain {
         flows: &mut impl std::ops::IndexMut<Slot, Output = F>,
         wait: bool,
     ) {
-        let Self { matching: Some(matching), links, shared, .. } = self else { return };
-        let result = matching.collect(wait, |tag, found, decides| {
-            let flow = flows[tag.slot].as_mut();
-            shared.time = tag.time;
-            let verdict = links[usize::from(tag.link)].call(Event::Match(found), flow, tag.slot, shared);
-            shared.output.cut(tag.key);
-            if decides {
+        let Self { links, shared, .. } = self;
+        let Some(mut matching) = shared.matching.take() else { return };
+        let result = matching.collect(wait, |Delivery { to, event, then }| {
+            let flow = flows[to.slot].as_mut();
+            shared.time = to.time;
+            let verdict = links[usize::from(to.link)].call(event, then.unwrap_or(flow), to.slot, shared);
+            shared.output.cut(to.key);
+            if to.decides {
                 apply(verdict, flow, false);
             }
         });
+        shared.matching = Some(matching);
         if let Err(error) = result {
             shared.failure.get_or_insert(error);
         }
@@ -300,8 +329,8 @@ impl Chain {
     }
 
     pub(crate) fn finish(self, report: &mut Report) -> Result<(), Error> {
-        report.counters = self.counters;
-        report.matches = self.matching.map_or(0, |matching| matching.matches);
+        report.counters = self.shared.counters;
+        report.matches = self.shared.matching.map_or(0, |matching| matching.matches);
         report.modules.0.extend(self.links.into_iter().map(Link::into_module));
         self.shared.failure.map_or(Ok(()), Err)
     }

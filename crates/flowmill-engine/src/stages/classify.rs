@@ -3,8 +3,8 @@
 use flowmill_flow::Slot;
 use flowmill_match::L7Patterns;
 
+use crate::Flow;
 use crate::label::Label;
-use crate::{Error, Flow};
 
 /// The patterns see a flow's first packets, handshake included.
 const PACKETS: u64 = 10;
@@ -17,9 +17,8 @@ pub(crate) struct Classifier {
 }
 
 impl Classifier {
-    pub(crate) fn new(patterns: &L7Patterns) -> Result<Self, Error> {
-        let labels = patterns.names().map(Label::new).collect::<Result<_, _>>()?;
-        Ok(Self { patterns: patterns.clone(), labels, states: Vec::new() })
+    pub(crate) fn new(patterns: &L7Patterns, labels: Vec<Label>) -> Self {
+        Self { patterns: patterns.clone(), labels, states: Vec::new() }
     }
 
     /// Takes a flow's next payload, before the flow is marked as having some.

@@ -5,10 +5,11 @@ use flowmill_packet::Side;
 
 use super::app::{AppLayer, Subject};
 use super::chain::{Audience, Event};
+use super::front::Job;
 use super::matching::{Origin, Piece};
 use super::output::Key;
 use crate::api::flow::mark;
-use crate::{Data, Gap};
+use crate::{Data, Gap, Packet};
 
 pub(super) struct Inspector<'a> {
     pub subject: Subject<'a>,
@@ -24,16 +25,36 @@ impl Inspector<'_> {
         self.subject.chain.call(audience, event, self.subject.flow, self.subject.slot);
     }
 
-    /// Makes a record of what the modules have written.
+    /// Shows the scanning modules the packet of this step.
     #[inline(always)]
-    pub(super) fn cut_output(&mut self) {
-        self.subject.chain.shared.output.cut(self.key);
+    pub(super) fn end_packet(&mut self, job: &Job, block: &[u8]) {
+        if !self.subject.chain.packet_ends.is_empty() {
+            self.call(self.subject.chain.packet_ends, Event::PacketEnd(&self.packet(job, block)));
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn packet<'b>(&self, job: &'b Job, block: &'b [u8]) -> Packet<'b> {
+        let (headers, direction) = (&job.headers, self.subject.flow.direction(job.headers.sender));
+        Packet { frame: job.frame(block), headers, direction, link: job.link, wire_len: job.wire_len }
+    }
+
+    /// Makes a record of what the modules have written, and closes what they gave the matcher.
+    #[inline(always)]
+    pub(super) fn end_step(&mut self) {
+        let Subject { flow, slot, chain, .. } = &mut self.subject;
+        chain.shared.output.cut(self.key);
+        if let Some(matching) = &mut chain.shared.matching
+            && matching.end_step(flow, *slot, chain.shared.time, self.key)
+        {
+            *self.epoch = matching.epoch;
+        }
     }
 
     #[inline(always)]
     pub(super) fn push_to_matcher(&mut self, sender: Side, offset: u64, piece: Piece<'_>) {
         let Subject { flow, slot, chain, .. } = &mut self.subject;
-        if let Some(matching) = &mut chain.matching
+        if let Some(matching) = &mut chain.shared.matching
             && flow.is_inspected()
         {
             let (time, last_link) = (chain.shared.time, chain.last_link);

@@ -1,23 +1,54 @@
 //! The modules' patterns on a matching backend.
 
+use std::collections::VecDeque;
+
 use flowmill_flow::Slot;
-use flowmill_match::{BackendError, Input, Matcher, Patterns, Start};
+use flowmill_match::{BackendError, Input, Matcher, Patterns, Results, Start};
 use flowmill_packet::{Side, Timestamp};
 
+use super::chain::Event;
 use super::output::{Key, Step};
 use crate::api::flow::mark;
+use crate::staged::Scanned;
 use crate::{Direction, Error, Flow, Interest, Match, MatchOn};
 
-/// Where matched bytes came from.
+/// The module that gets some results, and the flow and moment that they belong to.
 #[derive(Clone, Copy)]
-pub(crate) struct Tag {
+pub(crate) struct Address {
     pub slot: Slot,
     pub link: u8,
-    direction: Direction,
-    decides: bool,
-    offset: u64,
+    /// Whether the module's verdict counts.
+    pub decides: bool,
     pub time: Timestamp,
     pub key: Key,
+}
+
+/// What an input of the matcher is.
+#[derive(Clone, Copy)]
+pub(crate) enum Tag {
+    /// Bytes of a stream or datagram, and their offset in it.
+    Piece(Address, Direction, u64),
+    /// Bytes that this module gave its scanner.
+    Scan(u8),
+    /// The end of a step, whose first scan is the input with this index.
+    StepEnd(Address, u32),
+}
+
+/// A call that results lead to.
+pub(crate) struct Delivery<'a> {
+    pub to: &'a Address,
+    pub event: Event<'a>,
+    /// The flow as it was, for a module that must not see how far it has come since.
+    pub then: Option<&'a Flow>,
+}
+
+/// A module with a scanner.
+struct Scanning {
+    link: u8,
+    decides: bool,
+    first_set: usize,
+    /// Its first input in the present step.
+    first_input: Option<u32>,
 }
 
 /// What a flow has next for the matcher.
@@ -42,8 +73,11 @@ pub(crate) struct Origin {
 
 pub(crate) struct Matching {
     matcher: Matcher<Tag>,
-    /// For each pattern set, its module and whether that module's verdicts count.
+    /// For each pattern set that is matched over streams, its module and whether that module's verdicts count.
     owners: Vec<(u8, bool)>,
+    scanning: Vec<Scanning>,
+    /// The flow at the end of each step that is not yet delivered.
+    snapshots: VecDeque<Flow>,
     /// Whether packets wait for their matches.
     pub decides: bool,
     /// Goes up whenever no work is outstanding. A flow that keeps the value at its last push can tell
@@ -57,16 +91,68 @@ impl Matching {
         let with_patterns = (0..=u8::MAX).zip(interests).filter_map(|(link, interest)| {
             Some((interest.patterns.clone()?, (link, interest.decides_on_matches)))
         });
-        let (sets, owners): (Vec<Patterns>, Vec<(u8, bool)>) = with_patterns.unzip();
-        if sets.is_empty() {
+        let (mut sets, owners): (Vec<Patterns>, Vec<(u8, bool)>) = with_patterns.unzip();
+        let mut scanning = Vec::new();
+        for (link, interest) in (0..=u8::MAX).zip(interests) {
+            let Some(own) = &interest.scans else { continue };
+            scanning.push(Scanning {
+                link,
+                decides: interest.decides_on_matches,
+                first_set: sets.len(),
+                first_input: None,
+            });
+            sets.extend_from_slice(own);
+        }
+        if owners.is_empty() && scanning.is_empty() {
             return Ok(None);
         }
+        let on_cpu = || Matcher::on_cpu(&sets, owners.len());
         let matcher = match match_on {
-            MatchOn::Cpu => Matcher::on_cpu(&sets),
-            MatchOn::Cuda => on_cuda(&sets).map_err(|error| Error::Matcher(error.0))?,
-            MatchOn::Auto => on_cuda(&sets).unwrap_or_else(|_| Matcher::on_cpu(&sets)),
+            _ if sets.is_empty() => on_cpu(),
+            MatchOn::Cpu => on_cpu(),
+            MatchOn::Cuda => on_cuda(&sets, owners.len()).map_err(|error| Error::Matcher(error.0))?,
+            MatchOn::Auto => on_cuda(&sets, owners.len()).unwrap_or_else(|_| on_cpu()),
         };
-        Ok(Some(Self { matcher, decides: owners.iter().any(|owner| owner.1), owners, epoch: 1, matches: 0 }))
+        let decides = interests.iter().any(|interest| interest.decides_on_matches);
+        Ok(Some(Self {
+            matcher,
+            owners,
+            scanning,
+            snapshots: VecDeque::new(),
+            decides,
+            epoch: 1,
+            matches: 0,
+        }))
+    }
+
+    #[inline]
+    pub(crate) fn scan(&mut self, link: u8, sets: &[u32], parts: [&[u8]; 2]) {
+        if let Some(owner) = self.scanning.iter_mut().find(|owner| owner.link == link) {
+            owner.first_input.get_or_insert(self.matcher.open_inputs() as u32);
+            self.matcher.push_alone(
+                sets.iter().map(|&set| owner.first_set + set as usize),
+                parts,
+                Tag::Scan(link),
+            );
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_begun(&self, link: u8) -> bool {
+        self.scanning.iter().any(|owner| owner.link == link && owner.first_input.is_some())
+    }
+
+    /// Ends a step, and returns whether it made any work. A batch is never submitted within a step.
+    #[inline]
+    pub(crate) fn end_step(&mut self, flow: &Flow, slot: Slot, time: Timestamp, key: Key) -> bool {
+        let queued = self.snapshots.len();
+        for Scanning { link, decides, first_input, .. } in &mut self.scanning {
+            let Some(first) = first_input.take() else { continue };
+            let to = Address { slot, link: *link, decides: *decides, time, key: key.step(Step::Match) };
+            self.matcher.push_alone(std::iter::empty(), [&[]; 2], Tag::StepEnd(to, first));
+            self.snapshots.push_back(flow.clone());
+        }
+        self.snapshots.len() > queued
     }
 
     /// Queues a piece for every pattern set, and returns whether that made any work.
@@ -93,7 +179,8 @@ impl Matching {
                 }
                 _ => Input { set, stream, start, bytes, is_last },
             };
-            self.matcher.push(input, Tag { slot, link, direction, decides, offset, time, key });
+            self.matcher
+                .push(input, Tag::Piece(Address { slot, link, decides, time, key }, direction, offset));
             pushed = true;
         }
         pushed
@@ -104,20 +191,34 @@ impl Matching {
         self.matcher.is_full()
     }
 
-    /// `deliver` is also told whether the module's verdict counts.
-    pub(crate) fn collect(
-        &mut self,
-        wait: bool,
-        mut deliver: impl FnMut(&Tag, &Match, bool),
-    ) -> Result<(), Error> {
-        let deliver = |tag: &Tag, pattern: u32, end: u32| {
-            self.matches += 1;
-            let found = Match {
-                pattern: pattern as usize,
-                direction: tag.direction,
-                end: tag.offset + u64::from(end),
-            };
-            deliver(tag, &found, tag.decides);
+    pub(crate) fn collect(&mut self, wait: bool, mut deliver: impl FnMut(Delivery<'_>)) -> Result<(), Error> {
+        let deliver = |results: Results<'_, Tag>| {
+            for (input, tag) in results.tags().iter().enumerate() {
+                match tag {
+                    &Tag::Piece(ref to, direction, offset) => {
+                        for (pattern, end) in results.hits(input) {
+                            self.matches += 1;
+                            let found =
+                                Match { pattern: pattern as usize, direction, end: offset + u64::from(end) };
+                            deliver(Delivery { to, event: Event::Match(&found), then: None });
+                        }
+                    }
+                    Tag::Scan(_) => {}
+                    Tag::StepEnd(to, first) => {
+                        let scanned = Scanned {
+                            results: results.clone(),
+                            inputs: *first as usize..input,
+                            link: to.link,
+                        };
+                        deliver(Delivery {
+                            to,
+                            event: Event::Scanned(&scanned),
+                            then: self.snapshots.front(),
+                        });
+                        self.snapshots.pop_front();
+                    }
+                }
+            }
         };
         let result = if wait { self.matcher.settle(deliver) } else { self.matcher.submit(deliver) };
         self.epoch = self.epoch.wrapping_add(wait.into());
@@ -126,11 +227,11 @@ impl Matching {
 }
 
 #[cfg(feature = "cuda")]
-fn on_cuda(sets: &[Patterns]) -> Result<Matcher<Tag>, BackendError> {
-    Matcher::on_tables(sets, |tables| Ok(Box::new(flowmill_cuda::CudaBackend::new(tables)?)))
+fn on_cuda(sets: &[Patterns], streamed: usize) -> Result<Matcher<Tag>, BackendError> {
+    Matcher::on_tables(sets, streamed, |tables| Ok(Box::new(flowmill_cuda::CudaBackend::new(tables)?)))
 }
 
 #[cfg(not(feature = "cuda"))]
-fn on_cuda(_: &[Patterns]) -> Result<Matcher<Tag>, BackendError> {
+fn on_cuda(_: &[Patterns], _: usize) -> Result<Matcher<Tag>, BackendError> {
     Err(BackendError("this build cannot match on CUDA; build with `--features cuda`".into()))
 }

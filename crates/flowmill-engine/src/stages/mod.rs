@@ -1,7 +1,8 @@
 //! The way of a packet through one pipeline. Nothing here starts a thread.
 //!
 //! `front` decodes it and `worker` finds its flow. `inspect` takes what reassembly delivers to `chain`,
-//! which calls the modules, and to `app`, which identifies and parses. `output` gathers what they write.
+//! which calls the modules, and to `app`, which identifies and parses. `output` gathers what they write,
+//! and `sinks` writes it out.
 
 pub(crate) mod app;
 pub(crate) mod chain;
@@ -10,8 +11,9 @@ pub(crate) mod front;
 mod identify;
 mod inspect;
 mod lookahead;
-mod matching;
+pub(crate) mod matching;
 pub(crate) mod output;
 pub(crate) mod parsers;
 mod signatures;
+pub(crate) mod sinks;
 pub(crate) mod worker;

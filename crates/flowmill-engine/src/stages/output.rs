@@ -1,12 +1,9 @@
-//! What a pipeline writes, cut into records that can be merged with other pipelines', and where it ends up.
+//! What a pipeline writes, cut into records that can be merged with other pipelines'.
 
-use std::io::{self, BufWriter, IoSlice, Write};
-
-use flowmill_capture::PcapWriter;
-use flowmill_packet::{LinkType, Timestamp};
+use std::io::{self, Write};
 
 use super::front::Job;
-use crate::Error;
+use crate::staged::Note;
 
 /// A record's place in the output. It depends only on the packets, so any number of pipelines agree on it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +53,7 @@ impl Key {
         Self { flow: self.flow & !3 | step as u64, ..self }
     }
 
-    fn is_dump(self) -> bool {
+    pub(crate) fn is_dump(self) -> bool {
         self.flow & 3 == Step::Dump as u64
     }
 }
@@ -66,6 +63,16 @@ struct Span {
     key: Key,
     start: usize,
     end: usize,
+    /// The index of the note whose detail this is.
+    note: Option<u32>,
+}
+
+/// Bytes for the output or the dump, or else the detail of a note.
+#[derive(Clone, Copy)]
+pub(crate) struct Record<'a> {
+    pub key: Key,
+    pub bytes: &'a [u8],
+    pub note: Option<&'a Note>,
 }
 
 /// Where a module writes. What is written during one hook stays together.
@@ -73,8 +80,10 @@ struct Span {
 pub struct Output {
     bytes: Vec<u8>,
     spans: Vec<Span>,
-    /// The bytes that belong to a record.
+    notes: Vec<Note>,
+    /// The bytes that belong to a span, and the spans that have their key.
     cut: usize,
+    keyed: usize,
 }
 
 impl Output {
@@ -97,13 +106,29 @@ impl Output {
         &mut self.bytes
     }
 
-    /// Makes a record of what was written since the last.
     #[inline(always)]
-    pub(crate) fn cut(&mut self, key: Key) {
-        if self.bytes.len() > self.cut {
-            self.spans.push(Span { key, start: self.cut, end: self.bytes.len() });
+    fn end_span(&mut self, note: Option<u32>) {
+        if self.bytes.len() > self.cut || note.is_some() {
+            self.spans.push(Span { key: Key::LAST, start: self.cut, end: self.bytes.len(), note });
             self.cut = self.bytes.len();
         }
+    }
+
+    /// Makes records of what was written and noted since the last.
+    #[inline(always)]
+    pub(crate) fn cut(&mut self, key: Key) {
+        self.end_span(None);
+        if self.spans.len() > self.keyed {
+            self.spans[self.keyed..].iter_mut().for_each(|span| span.key = key);
+            self.keyed = self.spans.len();
+        }
+    }
+
+    pub(crate) fn note(&mut self, note: Note, detail: &[u8]) {
+        self.end_span(None);
+        self.push(detail);
+        self.end_span(Some(self.notes.len() as u32));
+        self.notes.push(note);
     }
 
     /// Makes a record of a packet for the dump.
@@ -115,29 +140,37 @@ impl Output {
         self.cut(key.step(Step::Dump));
     }
 
+    /// The memory that the records take.
+    #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.bytes.len()
+        self.bytes.len() + size_of_val(&self.notes[..])
     }
 
     pub(crate) fn sort(&mut self) {
         if !self.spans.is_sorted_by_key(|span| span.key) {
-            self.spans.sort_unstable_by_key(|span| (span.key, span.start));
+            self.spans.sort_unstable_by_key(|span| (span.key, span.start, span.end, span.note));
         }
     }
 
     #[inline]
-    pub(crate) fn record(&self, index: usize) -> Option<(Key, &[u8])> {
-        self.spans.get(index).map(|span| (span.key, &self.bytes[span.start..span.end]))
+    pub(crate) fn record(&self, index: usize) -> Option<Record<'_>> {
+        let &Span { key, start, end, note } = self.spans.get(index)?;
+        Some(Record {
+            key,
+            bytes: &self.bytes[start..end],
+            note: note.map(|note| &self.notes[note as usize]),
+        })
     }
 
-    pub(crate) fn records(&self) -> impl Iterator<Item = (Key, &[u8])> {
+    pub(crate) fn records(&self) -> impl Iterator<Item = Record<'_>> {
         (0..).map_while(|index| self.record(index))
     }
 
     pub(crate) fn clear(&mut self) {
         self.bytes.clear();
         self.spans.clear();
-        self.cut = 0;
+        self.notes.clear();
+        (self.cut, self.keyed) = (0, 0);
     }
 }
 
@@ -151,106 +184,5 @@ impl Write for Output {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-type Writer = Box<dyn Write + Send>;
-type DumpWriter = PcapWriter<BufWriter<Writer>>;
-
-/// The writers of a run.
-#[derive(Default)]
-pub(crate) struct Sinks {
-    output: Option<Writer>,
-    dump: Option<Dump>,
-}
-
-/// A pcap file has one link type, which the first packet decides.
-struct Dump {
-    unstarted: Option<BufWriter<Writer>>,
-    started: Option<(DumpWriter, LinkType)>,
-}
-
-impl Dump {
-    fn writer(&mut self, link: LinkType) -> io::Result<Option<&mut (DumpWriter, LinkType)>> {
-        if let Some(out) = self.unstarted.take() {
-            self.started = Some((PcapWriter::new(out, link)?, link));
-        }
-        Ok(self.started.as_mut())
-    }
-
-    fn write(&mut self, record: &[u8]) -> io::Result<()> {
-        let field = |at: usize| move |i: usize| record[at + i];
-        let time = Timestamp::from_nanos(u64::from_ne_bytes(std::array::from_fn(field(0))));
-        let wire_len = u32::from_ne_bytes(std::array::from_fn(field(8)));
-        let link = LinkType::new(u16::from_ne_bytes(std::array::from_fn(field(12))));
-        match self.writer(link)? {
-            Some((writer, first)) if *first == link => {
-                writer.write_cut(time, &record[14..], wire_len as usize)
-            }
-            _ => Err(io::Error::other("the packets have more than one link type, and a pcap file holds one")),
-        }
-    }
-}
-
-impl Sinks {
-    pub(crate) fn set_output(&mut self, writer: Writer) {
-        self.output = Some(writer);
-    }
-
-    pub(crate) fn set_dump(&mut self, writer: Writer) {
-        self.dump = Some(Dump { unstarted: Some(BufWriter::new(writer)), started: None });
-    }
-
-    pub(crate) fn has_dump(&self) -> bool {
-        self.dump.is_some()
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.output.is_none() && self.dump.is_none()
-    }
-
-    /// Writes records from where they lie, without gathering them in a buffer first.
-    pub(crate) fn write<'a>(&mut self, records: impl Iterator<Item = (Key, &'a [u8])>) -> Result<(), Error> {
-        const MOST_SLICES: usize = 1024;
-        let mut slices = [IoSlice::new(&[]); MOST_SLICES];
-        let mut count = 0;
-        for (key, bytes) in records {
-            match &mut self.dump {
-                Some(dump) if key.is_dump() => dump.write(bytes).map_err(Error::Dump)?,
-                _ => {
-                    slices[count] = IoSlice::new(bytes);
-                    count += 1;
-                }
-            }
-            if count == MOST_SLICES {
-                self.write_slices(&mut slices).map_err(Error::Output)?;
-                count = 0;
-            }
-        }
-        self.write_slices(&mut slices[..count]).map_err(Error::Output)
-    }
-
-    fn write_slices(&mut self, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
-        while let Some(output) = self.output.as_mut().filter(|_| !slices.is_empty()) {
-            match output.write_vectored(slices) {
-                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(written) => IoSlice::advance_slices(&mut slices, written),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
-    }
-
-    pub(crate) fn flush(&mut self) -> Result<(), Error> {
-        self.output.as_mut().map_or(Ok(()), Write::flush).map_err(Error::Output)?;
-        let dump = self.dump.as_mut().and_then(|dump| dump.started.as_mut());
-        dump.map_or(Ok(()), |(writer, _)| writer.flush()).map_err(Error::Dump)
-    }
-
-    /// Flushes everything. A dump without packets still gets its header.
-    pub(crate) fn finish(&mut self) -> Result<(), Error> {
-        self.dump.as_mut().map(|dump| dump.writer(LinkType::ETHERNET)).transpose().map_err(Error::Dump)?;
-        self.flush()
     }
 }

@@ -12,6 +12,7 @@ use flowmill_packet::simd::prefetch;
 use super::chain::{Chain, Event};
 use crate::api::detector::Sequel;
 use crate::label::Label;
+use crate::staged::Preview;
 use crate::{
     Body, Detector, Direction, Field, Flow, Message, Parse, Parser, Probe, Sample, Signature, Upcoming,
 };
@@ -67,6 +68,18 @@ impl Session<'_> {
     #[inline]
     pub(crate) fn wants_bodies(&self) -> bool {
         !self.chain.readers[usize::from(self.parser)].bodies.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn wants_previews(&self) -> bool {
+        !self.chain.readers[usize::from(self.parser)].previews.is_empty()
+    }
+
+    #[inline(never)]
+    pub(crate) fn preview(&mut self, message: &dyn Message, role: Direction, has_body: bool) {
+        let preview = Preview { message, direction: self.on_the_wire(role), role, has_body };
+        let audience = self.chain.readers[usize::from(self.parser)].previews;
+        self.chain.call(audience, Event::Preview(&preview), self.flow, self.slot);
     }
 
     pub(crate) fn body(&mut self, message: &dyn Message, direction: Direction, bytes: &[u8]) {

@@ -15,7 +15,7 @@ use super::lookahead::{self, Lookahead, Staged};
 use super::matching::Piece;
 use super::output::{Key, Output, Step};
 use crate::api::flow::mark;
-use crate::{EndReason, Error, Flow, FlowPhase, Limits, Module, Packet, Report};
+use crate::{EndReason, Error, Flow, FlowPhase, Limits, Module, Report};
 
 /// Output is sent on when there is this much of it.
 const OUTPUT_BYTES: usize = 512 << 10;
@@ -117,7 +117,7 @@ impl<O: Outlet> Worker<O> {
             needs_payload: chain.needs_payload(),
             reads_only_payload: chain.needs_payload()
                 && chain.packets.is_empty()
-                && chain.matching.as_ref().is_none_or(|matching| !matching.decides),
+                && chain.shared.matching.as_ref().is_none_or(|matching| !matching.decides),
             chain,
             dumps,
             staged: Vec::new(),
@@ -167,7 +167,7 @@ impl<O: Outlet> Worker<O> {
         {
             tracked.flow.count(job);
             (tracked.expires, *deadline) = (self.steady_until, self.steady_until);
-            if !segment.payload.is_empty() {
+            if !segment.payload.is_empty() || !self.chain.packet_ends.is_empty() {
                 self.inspect_steady(staged, offset, segment.payload, block);
             }
         } else {
@@ -179,8 +179,11 @@ impl<O: Outlet> Worker<O> {
     fn inspect_steady(&mut self, staged: &Staged, offset: u64, bytes: &[u8], block: &[u8]) {
         let (job, slot) = (&staged.job, staged.guess);
         let (_, _, mut inspector) = self.open(slot, Key::packet(job.number), Some(job.time));
-        inspector.data(job.headers.sender, offset, bytes);
-        inspector.cut_output();
+        if !bytes.is_empty() {
+            inspector.data(job.headers.sender, offset, bytes);
+        }
+        inspector.end_packet(job, block);
+        inspector.end_step();
         self.release(job, slot, block);
         self.submit_if_full();
     }
@@ -205,14 +208,7 @@ impl<O: Outlet> Worker<O> {
             inspector.subject.chain.start_flow(flow, slot);
         }
         if !inspector.subject.chain.packets.is_empty() {
-            let direction = inspector.subject.flow.direction(sender);
-            let packet = Packet {
-                frame: job.frame(block),
-                headers,
-                direction,
-                link: job.link,
-                wire_len: job.wire_len,
-            };
+            let packet = inspector.packet(job, block);
             inspector.call(inspector.subject.chain.packets, Event::Packet(&packet));
         }
         let marks = inspector.subject.flow.marks;
@@ -230,10 +226,11 @@ impl<O: Outlet> Worker<O> {
             }
             _ => {}
         }
-        inspector.cut_output();
+        inspector.end_packet(job, block);
+        inspector.end_step();
         self.renew(slot);
 
-        match &self.chain.matching {
+        match &self.chain.shared.matching {
             Some(matching) if matching.decides && self.awaits_matches(slot) => self.held.push((*job, slot)),
             _ => self.release(job, slot, block),
         }
@@ -242,7 +239,7 @@ impl<O: Outlet> Worker<O> {
 
     #[inline(always)]
     fn submit_if_full(&mut self) {
-        if self.chain.matching.as_ref().is_some_and(|matching| matching.is_full()) {
+        if self.chain.shared.matching.as_ref().is_some_and(|matching| matching.is_full()) {
             self.chain.collect_matches(&mut self.table, false);
         }
     }
@@ -312,7 +309,11 @@ impl<O: Outlet> Worker<O> {
     /// It may say yes wrongly, once in 65,536 epochs, which only costs a wait.
     #[inline(always)]
     fn awaits_matches(&self, slot: Slot) -> bool {
-        self.chain.matching.as_ref().is_some_and(|matching| matching.epoch == self.table[slot].match_epoch)
+        self.chain
+            .shared
+            .matching
+            .as_ref()
+            .is_some_and(|matching| matching.epoch == self.table[slot].match_epoch)
     }
 
     /// Waits for all matches, and releases the packets that were held for them.
@@ -354,8 +355,9 @@ impl<O: Outlet> Worker<O> {
     fn wake(&mut self, slot: Slot, now: Tick, moment: Key) {
         let (tcp, reassembler, mut inspector) = self.open(slot, moment, None);
         reassembler.resume(tcp, now, &mut inspector);
-        inspector.cut_output();
+        inspector.end_step();
         self.schedule(slot);
+        self.submit_if_full();
     }
 
     fn end_flow(&mut self, slot: Slot, reason: EndReason, moment: Key, block: &[u8]) {
@@ -369,8 +371,8 @@ impl<O: Outlet> Worker<O> {
             inspector.push_to_matcher(side, tcp.position(side), Piece::End);
         }
         inspector.layer.finish(&mut inspector.subject);
+        inspector.end_step();
         let key = inspector.key;
-        self.chain.shared.output.cut(key);
         if self.awaits_matches(slot) {
             self.settle(block);
         }
@@ -405,7 +407,7 @@ impl<O: Outlet> Worker<O> {
         }
         self.due = due;
         // Woken flows may have given the matcher work that decides on them.
-        if self.chain.matching.as_ref().is_some_and(|matching| matching.decides) {
+        if self.chain.shared.matching.as_ref().is_some_and(|matching| matching.decides) {
             self.settle(&[]);
         }
     }

@@ -29,9 +29,10 @@ pub(crate) struct Compiler {
 }
 
 impl Compiler {
-    pub(crate) fn add_literal(&mut self, id: u32, bytes: &[u8]) -> Result<(), PatternError> {
+    pub(crate) fn add_literal(&mut self, id: u32, bytes: &[u8], caseless: bool) -> Result<(), PatternError> {
         check_len(id, bytes.len())?;
-        self.literals[0].push(Literal { id, bytes: bytes.to_vec() });
+        let bytes = if caseless { bytes.to_ascii_lowercase() } else { bytes.to_vec() };
+        self.literals[usize::from(caseless)].push(Literal { id, bytes });
         Ok(())
     }
 

@@ -15,7 +15,7 @@ pub(super) fn hex(byte: u8) -> [u8; 2] {
 }
 
 /// Every value is followed by a comma, and closing takes the last one back.
-pub(super) struct Json<'a> {
+pub struct Json<'a> {
     out: &'a mut Vec<u8>,
     /// A bit for each open level, the innermost lowest, set for a list.
     lists: u64,
@@ -96,9 +96,17 @@ impl<'a> Json<'a> {
         (self.lists, self.depth) = (self.lists >> 1, self.depth - 1);
     }
 
+    /// Starts a list whose name is not the program's own.
+    pub fn open_named_list(&mut self, name: &[u8]) {
+        self.string(name);
+        self.out.pop();
+        self.raw(b":[");
+        (self.lists, self.depth) = (self.lists << 1 | 1, self.depth + 1);
+    }
+
     /// Closes all that is open and ends the line.
     #[inline]
-    pub(super) fn finish(mut self) {
+    pub fn finish(mut self) {
         while self.depth > 0 {
             self.close_level();
         }

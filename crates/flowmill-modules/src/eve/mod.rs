@@ -1,20 +1,18 @@
 //! Events as JSON lines in Suricata's EVE format.
 
 mod json;
+mod record;
 mod time;
-
-use std::net::IpAddr;
 
 use flowmill_engine::Direction::{ToClient, ToServer};
 use flowmill_engine::{
     Context, EndReason, Fields, Flow, FlowPhase, Interest, Match, Message, Module, Verdict,
 };
 use flowmill_match::Patterns;
-use flowmill_packet::{Transport, icmp_counterpart};
+use flowmill_packet::Transport;
 
-use crate::CommunityId;
-use json::Json;
-use time::Clock;
+pub use json::Json;
+pub use record::Recorder;
 
 /// Writes events to [the run's output](flowmill_engine::Builder::output), as EVE JSON lines.
 ///
@@ -24,7 +22,7 @@ use time::Clock;
 pub struct EveLog {
     types: Option<Vec<String>>,
     patterns: Option<Patterns>,
-    clock: Clock,
+    recorder: Recorder,
 }
 
 impl EveLog {
@@ -50,65 +48,8 @@ impl EveLog {
         self.types.as_ref().is_none_or(|types| types.iter().any(|wanted| wanted == event_type))
     }
 
-    /// Starts a record with the fields that all have.
     fn record<'a>(&mut self, cx: &'a mut Context<'_, Self>, event_type: &'static str) -> Json<'a> {
-        let (flow, out) = (cx.flow, cx.output.buffer());
-        let (transport, client, server) = (flow.transport(), flow.client(), flow.server());
-        out.extend_from_slice(b"{\"timestamp\":\"");
-        let mut json = Json::inside_object(out);
-        json.raw(&self.clock.format(cx.time));
-        json.raw(b"\",\"flow_id\":");
-        json.raw_number(flow.id());
-        json.raw(b",\"event_type\":\"");
-        json.raw(event_type.as_bytes());
-        json.raw(b"\",\"src_ip\":\"");
-        address(&mut json, client.ip());
-        if transport.has_ports() {
-            json.raw(b"\",\"src_port\":");
-            json.raw_number(client.port().into());
-            json.raw(b",\"dest_ip\":\"");
-            address(&mut json, server.ip());
-            json.raw(b"\",\"dest_port\":");
-            json.raw_number(server.port().into());
-            json.raw(b",\"proto\":\"");
-        } else {
-            json.raw(b"\",\"dest_ip\":\"");
-            address(&mut json, server.ip());
-            json.raw(b"\",\"proto\":\"");
-        }
-        match transport.name() {
-            Some(name) => json.raw(name.as_bytes()),
-            None => json.raw_number(transport.number().into()),
-        }
-        json.raw(b"\",\"community_id\":\"");
-        json.raw(CommunityId::of(flow).as_bytes());
-        json.raw(b"\",");
-        if transport.is_icmp() {
-            // A type that has an answer keeps that in place of its code, which is then 0.
-            let has_answer = icmp_counterpart(transport, client.port() as u8).is_some();
-            json.number("icmp_type", client.port().into());
-            json.number("icmp_code", if has_answer { 0 } else { server.port().into() });
-        }
-        json
-    }
-}
-
-#[inline]
-fn address(json: &mut Json<'_>, address: IpAddr) {
-    match address {
-        IpAddr::V4(address) => {
-            let mut text = [0; 16];
-            let len = address.octets().iter().fold(0, |len, &octet| {
-                // Leading zeros are shifted out, which takes no branch.
-                let digits = 1 + usize::from(octet >= 10) + usize::from(octet >= 100);
-                let padded =
-                    u32::from_le_bytes([b'0' + octet / 100, b'0' + octet / 10 % 10, b'0' + octet % 10, b'.']);
-                text[len..len + 4].copy_from_slice(&(padded >> (8 * (3 - digits))).to_le_bytes());
-                len + digits + 1
-            });
-            json.raw_start(&text, len - 1);
-        }
-        IpAddr::V6(address) => json.raw_display(address),
+        self.recorder.start((cx.flow, ToServer), cx.time, event_type, cx.output.buffer())
     }
 }
 
@@ -160,8 +101,9 @@ impl Module for EveLog {
     type FlowState = ();
 
     fn interest(&self) -> Interest {
-        let of_messages =
-            |types: &Vec<String>| types.iter().any(|wanted| wanted != "flow" && wanted != "match");
+        let of_messages = |types: &Vec<String>| {
+            types.iter().any(|wanted| !["flow", "match", "alert", "scan"].contains(&&**wanted))
+        };
         let interest = match self.types.as_ref().is_none_or(of_messages) {
             true => Interest::flows().all_messages(),
             false => Interest::flows().protocols(),
@@ -195,7 +137,7 @@ impl Module for EveLog {
     fn on_flow_end(&mut self, cx: &mut Context<'_, Self>) {
         if self.wants("flow") {
             let flow = cx.flow;
-            let times = [flow.first_seen(), flow.last_seen()].map(|time| self.clock.format(time));
+            let times = [flow.first_seen(), flow.last_seen()].map(|time| self.recorder.clock.format(time));
             let mut json = self.record(cx, "flow");
             flow_summary(flow, times, &mut json);
             json.finish();

@@ -76,6 +76,7 @@ impl<const FLAVOUR: usize> Dns<FLAVOUR> {
             cx.count("dns.malformed");
         }
         if is_whole || self.message.questions().len() > 0 {
+            cx.preview(&self.message, cx.direction(), || false);
             cx.emit(&self.message);
         }
     }

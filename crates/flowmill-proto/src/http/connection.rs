@@ -145,6 +145,9 @@ impl Connection<'_, '_> {
         }
         if let Some(exchange) = self.state.exchanges.current(direction) {
             exchange.heads[direction] = head;
+            let has_body =
+                || exchange.head(direction).is_some_and(|head| Framing::of(head, direction) != Framing::DONE);
+            self.cx.preview(exchange, direction, has_body);
         }
     }
 

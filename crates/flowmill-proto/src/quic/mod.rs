@@ -5,7 +5,7 @@ mod hello;
 mod packet;
 
 use arrayvec::ArrayVec;
-use flowmill_engine::{Field, Parse, Parser, Probe, Sample, Signature};
+use flowmill_engine::{Direction, Field, Parse, Parser, Probe, Sample, Signature};
 
 use crate::detect::{Judged, at, only_if, require, settle};
 use crate::wire::Reader;
@@ -95,6 +95,11 @@ pub struct QuicState {
 }
 
 impl Quic {
+    fn emit(&self, cx: &mut Parse<'_, Self>) {
+        cx.preview(&self.hello, Direction::ToServer, || false);
+        cx.emit(&self.hello);
+    }
+
     fn read_initial(&mut self, state: &mut QuicState, packet: &Packet<'_>, cx: &mut Parse<'_, Self>) {
         let known = state.keyed_by.clone().filter(|_| packet.version == state.version);
         let mut frames = known.as_ref().and_then(|id| packet.open(id, &mut self.plain));
@@ -141,7 +146,7 @@ impl Parser for Quic {
             if let Some(start) = memchr::memmem::find(bytes, b"CHLO") {
                 self.hello.version = state.version;
                 bytes[start..].clone_into(&mut self.hello.bytes);
-                cx.emit(&self.hello);
+                self.emit(cx);
                 *state = QuicState::default();
                 return cx.stop();
             }
@@ -162,7 +167,7 @@ impl Parser for Quic {
         self.hello.version = state.version;
         state.stream.start().clone_into(&mut self.hello.bytes);
         if state.version != 0 {
-            cx.emit(&self.hello);
+            self.emit(cx);
         }
         state.stream.clear();
         (state.datagrams, state.version, state.keyed_by) = Default::default();

@@ -43,6 +43,11 @@ impl TlsHandshake {
         self.server().map(|hello| hello.chosen_version())
     }
 
+    /// The version at the start of the client's hello. TLS 1.3 poses as 1.2 there.
+    pub fn client_version(&self) -> Option<u16> {
+        self.client().map(|hello| hello.version)
+    }
+
     /// The cipher suite that the server chose.
     pub fn cipher(&self) -> Option<u16> {
         Reader(self.server()?.ciphers).u16().ok()

@@ -74,6 +74,7 @@ pub struct Tls;
 pub struct TlsState {
     halves: [Half; 2],
     handshake: TlsHandshake,
+    was_previewed: [bool; 2],
 }
 
 #[derive(Clone, Copy, Default)]
@@ -92,6 +93,14 @@ struct Half {
 }
 
 impl TlsState {
+    fn preview(&mut self, direction: Direction, cx: &mut Parse<'_, Tls>) {
+        let hello = [&self.handshake.client_hello, &self.handshake.server_hello][direction];
+        let has_chain = direction == ToClient && !self.handshake.chain.is_empty();
+        if (!hello.is_empty() || has_chain) && !std::mem::replace(&mut self.was_previewed[direction], true) {
+            cx.preview(&self.handshake, direction, || false);
+        }
+    }
+
     fn read(&mut self, direction: Direction, mut bytes: &[u8]) {
         while !bytes.is_empty() && !self.halves[direction].is_over {
             let half = &mut self.halves[direction];
@@ -193,6 +202,9 @@ impl Parser for Tls {
 
     fn parse(&mut self, state: &mut TlsState, bytes: &[u8], cx: &mut Parse<'_, Self>) {
         state.read(cx.direction(), bytes);
+        if state.halves[cx.direction()].is_over {
+            state.preview(cx.direction(), cx);
+        }
         let [client, server] = &state.halves;
         if server.is_over && (client.is_over || client.message_left == 0) {
             cx.stop();
@@ -217,11 +229,12 @@ impl Parser for Tls {
     }
 
     fn finish(&mut self, state: &mut TlsState, cx: &mut Parse<'_, Self>) {
+        Direction::BOTH.into_iter().for_each(|direction| state.preview(direction, cx));
         if !state.handshake.is_empty() {
             cx.emit(&state.handshake);
         }
         state.handshake.clear();
-        state.halves = Default::default();
+        (state.halves, state.was_previewed) = Default::default();
     }
 
     fn is_idle(&self, state: &TlsState) -> bool {

@@ -88,7 +88,11 @@ impl Streams {
         let stream = self.open.entry(id).or_default();
         match (&mut stream.exchange.heads[direction], parts) {
             (Some(head), _) => head.add_trailers(&block.lines),
-            (head, parts) => *head = parts.map(|parts| Head::from_parts(parts, &block.lines).into()),
+            (head, Some(parts)) => {
+                *head = Some(Head::from_parts(parts, &block.lines).into());
+                cx.preview(&stream.exchange, direction, || false);
+            }
+            (None, None) => {}
         }
         let cost = block.method.len() + block.path.len() + block.lines.len();
         (stream.cost, self.held) = (stream.cost + cost, self.held + cost);

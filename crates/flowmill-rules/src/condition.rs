@@ -1,0 +1,256 @@
+//! What a rule may ask of a packet and its flow, besides their bytes, and what it may remember.
+
+use std::time::Duration;
+
+use flowmill_engine::{Direction, Flow};
+use flowmill_packet::Transport;
+use flowmill_packet::tcp_flags::ACK;
+
+use crate::buffer::Buffer;
+
+/// The numbers in a range, or all others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Compare {
+    pub least: u64,
+    pub most: u64,
+    pub is_negated: bool,
+}
+
+impl Compare {
+    pub(crate) fn equal(number: u64) -> Self {
+        Self { least: number, most: number, is_negated: false }
+    }
+
+    #[inline]
+    pub(crate) fn holds(&self, number: u64) -> bool {
+        (self.least..=self.most).contains(&number) != self.is_negated
+    }
+}
+
+/// How two numbers may stand: a bit each for less, equal and greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Relation(u8);
+
+impl Relation {
+    pub(crate) fn named(sign: &str) -> Option<Self> {
+        let signs = [("<", 1), ("=", 2), ("==", 2), ("<=", 3), (">", 4), ("!=", 5), (">=", 6)];
+        signs.into_iter().find(|known| known.0 == sign).map(|known| Self(known.1))
+    }
+
+    #[inline]
+    pub(crate) fn holds(self, left: u64, right: u64) -> bool {
+        self.0 >> (left.cmp(&right) as i8 + 1) & 1 != 0
+    }
+}
+
+/// A number in a packet's headers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Field {
+    PayloadLen,
+    Ttl,
+    Id,
+    Tos,
+    Seq,
+    Ack,
+    Window,
+    Mss,
+    IcmpType,
+    IcmpCode,
+    IcmpId,
+    IcmpSeq,
+    Mtu,
+}
+
+/// A test of some flags.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Flags {
+    pub listed: u8,
+    pub ignored: u8,
+    /// `=` for just those listed, `+` for all of them, `*` for any, `!` for not all.
+    pub mode: char,
+}
+
+impl Flags {
+    #[inline]
+    fn hold(&self, flags: u8) -> bool {
+        let flags = flags & !self.ignored;
+        match self.mode {
+            '+' => flags & self.listed == self.listed,
+            '*' => flags & self.listed != 0,
+            '!' => flags & self.listed != self.listed,
+            _ => flags == self.listed,
+        }
+    }
+}
+
+/// A test that needs no memory of earlier packets, beyond what the engine keeps of a flow.
+#[derive(Clone, Debug)]
+pub(crate) enum Condition {
+    Established(bool),
+    Ipv6(bool),
+    SameIp,
+    Transport(Compare),
+    /// Whether the flow's protocol is one of these. None stands for `failed`.
+    Protocol(Vec<&'static str>, bool),
+    Field(Field, Compare),
+    TcpFlags(Flags),
+    FragmentBits(Flags),
+    /// An IPv4 option of this type, or any.
+    IpOption(Option<u8>),
+}
+
+/// What rules see of a packet besides its payload.
+#[derive(Clone, Copy)]
+pub(crate) struct PacketHeaders<'a> {
+    pub ip: &'a [u8],
+    pub upper: &'a [u8],
+    pub transport: Transport,
+    pub payload_len: usize,
+}
+
+pub(crate) fn big_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
+}
+
+/// The type and value of each option of IPv4 or TCP.
+fn options(header: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+    let mut rest = header.get(20..).unwrap_or_default();
+    std::iter::from_fn(move || {
+        let len = match *rest {
+            [0, ..] => rest.len(),
+            [1, ..] => 1,
+            [_, len @ 2..=255, ..] => len.into(),
+            _ => return None,
+        };
+        rest.split_off(..len).map(|option| (option[0], option.get(2..).unwrap_or_default()))
+    })
+}
+
+impl<'a> PacketHeaders<'a> {
+    /// The header that is this buffer, if the packet has it.
+    #[inline]
+    pub(crate) fn header(&self, buffer: Buffer) -> Option<&'a [u8]> {
+        match (buffer, self.transport) {
+            (Buffer::Ipv4Header, _) => Some(self.ip).filter(|ip| matches!(ip, [0x40..0x50, ..])),
+            (Buffer::Ipv6Header, _) => Some(self.ip).filter(|ip| matches!(ip, [0x60..0x70, ..])),
+            (Buffer::TcpHeader, Transport::TCP)
+            | (Buffer::UdpHeader, Transport::UDP)
+            | (Buffer::Icmpv4Header, Transport::ICMP)
+            | (Buffer::Icmpv6Header, Transport::ICMPV6) => Some(self.upper),
+            _ => None,
+        }
+    }
+
+    fn field(&self, field: Field) -> Option<u64> {
+        let (ipv4, tcp) = (self.header(Buffer::Ipv4Header), self.header(Buffer::TcpHeader));
+        let icmp = Some(self.upper).filter(|_| self.transport.is_icmp());
+        // Echoes, and the other requests and replies of RFC 792 and RFC 950.
+        let numbered = icmp.filter(|icmp| {
+            matches!(
+                (self.transport, icmp),
+                (Transport::ICMP, [0 | 8 | 13..=18, ..]) | (Transport::ICMPV6, [128 | 129, ..])
+            )
+        });
+        let (header, range) = match field {
+            Field::PayloadLen => return Some(self.payload_len as u64),
+            Field::Mss => {
+                return options(tcp?).find(|option| option.0 == 2).map(|option| big_endian(option.1));
+            }
+            Field::Ttl if ipv4.is_none() => (Some(self.ip), 7..8),
+            Field::Ttl => (ipv4, 8..9),
+            Field::Id => (ipv4, 4..6),
+            Field::Tos => (ipv4, 1..2),
+            Field::Seq => (tcp, 4..8),
+            Field::Ack => (tcp, 8..12),
+            Field::Window => (tcp, 14..16),
+            Field::IcmpType => (icmp, 0..1),
+            Field::IcmpCode => (icmp, 1..2),
+            Field::IcmpId => (numbered, 4..6),
+            Field::IcmpSeq => (numbered, 6..8),
+            Field::Mtu => (self.header(Buffer::Icmpv6Header).filter(|icmp| icmp.starts_with(&[2])), 4..8),
+        };
+        header?.get(range).map(big_endian)
+    }
+}
+
+/// As Suricata has it: from the handshake's last ACK on, or for other transports from the first reply.
+#[inline]
+fn is_established(flow: &Flow) -> bool {
+    let [client, server] = Direction::BOTH;
+    match flow.transport() {
+        Transport::TCP => flow.has_payload() || flow.is_midstream() || flow.tcp_flags(client) & ACK != 0,
+        _ => flow.packets(client) > 0 && flow.packets(server) > 0,
+    }
+}
+
+impl Condition {
+    pub(crate) fn needs_packet(&self) -> bool {
+        matches!(self, Self::Field(..) | Self::TcpFlags(_) | Self::FragmentBits(_) | Self::IpOption(_))
+    }
+
+    #[inline]
+    pub(crate) fn holds(&self, flow: &Flow, packet: Option<&PacketHeaders<'_>>) -> bool {
+        let header = |buffer: Buffer| packet.and_then(|packet| packet.header(buffer)).unwrap_or_default();
+        match self {
+            Self::Established(wanted) => is_established(flow) == *wanted,
+            Self::Ipv6(wanted) => flow.client().is_ipv6() == *wanted,
+            Self::SameIp => flow.client().ip() == flow.server().ip(),
+            Self::Transport(compare) => compare.holds(flow.transport().number().into()),
+            Self::Protocol(names, wanted) => match flow.protocol() {
+                Some(name) => names.contains(&name) == *wanted,
+                None => names.is_empty() && *wanted && flow.has_payload(),
+            },
+            Self::Field(field, compare) => {
+                packet.and_then(|packet| packet.field(*field)).is_some_and(|value| compare.holds(value))
+            }
+            Self::TcpFlags(flags) => header(Buffer::TcpHeader).get(13).is_some_and(|&seen| flags.hold(seen)),
+            Self::FragmentBits(flags) => {
+                header(Buffer::Ipv4Header).get(6).is_some_and(|&seen| flags.hold(seen & 0xC0))
+            }
+            Self::IpOption(wanted) => options(header(Buffer::Ipv4Header))
+                .any(|option| wanted.is_none_or(|wanted| option.0 == wanted)),
+        }
+    }
+}
+
+/// The number that stands for the name of a bit or an integer.
+pub(crate) type Name = u32;
+
+/// Whom a bit belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Holder {
+    Flow,
+    Source,
+    Destination,
+    Pair,
+}
+
+/// The right side of a `flowint`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Amount {
+    Number(u32),
+    Integer(Name),
+}
+
+/// A test of what the module remembers.
+#[derive(Clone, Debug)]
+pub(crate) enum Bit {
+    /// Whether any of these is set, or with `false`, whether any is not.
+    Is(Holder, Vec<Name>, bool),
+    Integer(Name, Relation, Amount),
+    /// The bytes sent in a direction, counting the SYN.
+    StreamSize {
+        directions: [bool; 2],
+        needs_both: bool,
+        compare: Compare,
+    },
+}
+
+/// What a match changes.
+#[derive(Clone, Debug)]
+pub(crate) enum Effect {
+    /// Sets a bit to a value, or else toggles it. A host's bit lasts for the given time.
+    Bit(Holder, Name, Option<bool>, Duration),
+    /// `=`, `+` or `-`.
+    Integer(Name, char, Amount),
+}

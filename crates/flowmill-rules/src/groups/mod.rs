@@ -1,0 +1,142 @@
+//! Rules sorted into groups, so that any bytes are searched only for the rules that can apply to them.
+//!
+//! Payload has groups by transport, direction and application protocol, and by ports. Messages have one
+//! for each direction of each buffer with its transforms.
+
+mod build;
+mod fast_pattern;
+
+use flowmill_engine::{Direction, Flow};
+use flowmill_match::Patterns;
+use flowmill_packet::Transport;
+use memchr::memmem::Finder;
+
+use crate::buffer::{Buffer, BufferSet};
+use crate::ranges::RangeIndex;
+use crate::rule::{Route, Rule};
+use crate::transform::Transform;
+pub(crate) use fast_pattern::LONGEST;
+
+pub(crate) type RuleId = u32;
+pub(crate) type GroupId = u32;
+/// What is done to a buffer, and the group that looks at the result.
+type View = (Vec<Transform>, GroupId);
+
+/// A fast pattern of one group, and the rules that have it.
+pub(crate) struct Entry {
+    /// The offset by which it must have ended.
+    pub depth: u32,
+    pub rules: Box<[RuleId]>,
+}
+
+/// Rules that look at the same bytes.
+#[derive(Default)]
+pub(crate) struct Group {
+    /// The pattern set for the matcher, whose ids are those of entries.
+    pub set: Option<u32>,
+    /// Entries that are too short or too few to be worth a pass of the matcher, in lower case.
+    pub probes: Vec<(Finder<'static>, u32)>,
+    /// The rules without a fast pattern.
+    pub always: Vec<RuleId>,
+}
+
+/// The groups for the payload of one transport in one direction.
+#[derive(Default)]
+pub(crate) struct PayloadGroups {
+    /// The rules for any application protocol, and those with the rules for each one added.
+    general: GroupId,
+    by_protocol: Vec<(&'static str, GroupId)>,
+    /// The same with those of all protocols, for a flow that may yet be identified.
+    undecided: GroupId,
+    /// By source and by destination port, the rules whose patterns would be found too often on others.
+    by_port: [RangeIndex; 2],
+}
+
+impl PayloadGroups {
+    #[inline]
+    pub(crate) fn main(&self, flow: &Flow, may_be_identified: bool) -> GroupId {
+        match flow.protocol() {
+            Some(protocol) => self
+                .by_protocol
+                .iter()
+                .find(|known| known.0 == protocol)
+                .map_or(self.general, |known| known.1),
+            None if may_be_identified => self.undecided,
+            None => self.general,
+        }
+    }
+
+    /// The group `main`, and those of the route's ports.
+    #[inline]
+    pub(crate) fn with_ports(&self, main: GroupId, route: &Route) -> impl Iterator<Item = GroupId> + use<'_> {
+        let ports = route.ports.into_iter().flatten();
+        [main]
+            .into_iter()
+            .chain(self.by_port.iter().zip(ports).flat_map(|(index, port)| index.find(port.into())))
+    }
+}
+
+/// The rules that are tried once for each direction of a flow.
+#[derive(Default)]
+pub(crate) struct FlowRules {
+    /// By source and by destination address, those that name few.
+    by_address: [RangeIndex; 2],
+    others: Vec<RuleId>,
+}
+
+impl FlowRules {
+    #[inline]
+    pub(crate) fn of(&self, route: &Route) -> impl Iterator<Item = RuleId> {
+        let listed =
+            self.by_address.iter().zip(route.addresses).flat_map(|(index, address)| index.find(address));
+        listed.chain(self.others.iter().copied())
+    }
+}
+
+/// A set of rules, ready to run.
+#[derive(Default)]
+pub(crate) struct Index {
+    pub rules: Vec<Rule>,
+    pub entries: Vec<Entry>,
+    pub groups: Vec<Group>,
+    pub sets: Vec<Patterns>,
+    /// For TCP, UDP and the rest, by direction.
+    payload: [[PayloadGroups; 2]; 3],
+    /// By direction and by buffer.
+    fields: [Vec<Vec<View>>; 2],
+    /// By direction, and only where rules read the body.
+    pub bodies: [Option<GroupId>; 2],
+    pub flows: FlowRules,
+    /// By direction, the buffers that rules use, and those that they need until the end of the body.
+    pub wanted: [BufferSet; 2],
+    pub kept: [BufferSet; 2],
+    /// Whether any rule reads payload, or counts it.
+    pub reads_streams: bool,
+}
+
+impl Index {
+    #[inline]
+    pub(crate) fn payload(&self, transport: Transport, direction: Direction) -> &PayloadGroups {
+        let class = match transport {
+            Transport::TCP => 0,
+            Transport::UDP => 1,
+            _ => 2,
+        };
+        &self.payload[class][direction]
+    }
+
+    #[inline]
+    pub(crate) fn field(&self, buffer: Buffer, role: Direction) -> &[View] {
+        &self.fields[role][buffer as usize]
+    }
+
+    #[inline]
+    pub(crate) fn group(&self, id: GroupId) -> &Group {
+        &self.groups[id as usize]
+    }
+
+    #[inline]
+    pub(crate) fn rule(&self, id: RuleId) -> &Rule {
+        &self.rules[id as usize]
+    }
+}

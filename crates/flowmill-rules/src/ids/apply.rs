@@ -1,0 +1,277 @@
+//! The second stage: going through a step's parts, now that their fast patterns are known.
+
+use flowmill_engine::staged::{Scanned, Setup};
+use flowmill_engine::{Context, Direction, Verdict};
+use flowmill_match::Hits;
+use flowmill_packet::Transport;
+
+use super::Ids;
+use super::bits::FlowBits;
+use super::body::BodyProgress;
+use super::judge::{Judge, Room, Scene};
+use super::stream::StreamProgress;
+use super::submit::{PacketPart, Part};
+use super::window::Blocks;
+use crate::buffer::Packed;
+use crate::condition::PacketHeaders;
+use crate::groups::{GroupId, Index, RuleId};
+use crate::rule::{Route, Scope};
+
+/// What the second stage keeps for a flow.
+#[derive(Default)]
+pub(super) struct Progress {
+    streams: [StreamProgress; 2],
+    bodies: [BodyProgress; 2],
+    bits: FlowBits,
+    /// Who sent the latest piece of a stream.
+    speaker: Option<Direction>,
+}
+
+/// The rules that are worth trying on some bytes.
+#[derive(Default)]
+pub(super) struct Candidates {
+    pub rules: Vec<RuleId>,
+    /// For each entry, the last round in which its rules were added.
+    rounds: Vec<u64>,
+    round: u64,
+    lowered: Vec<u8>,
+}
+
+/// An input of the matcher, whose first `overlap` bytes are old.
+#[derive(Clone)]
+pub(super) struct Scan<'a> {
+    pub bytes: &'a [u8],
+    pub hits: Hits<'a>,
+    pub overlap: usize,
+}
+
+impl<'a> Scan<'a> {
+    pub(super) fn new((bytes, hits): (&'a [u8], Hits<'a>), overlap: u8) -> Self {
+        Self { bytes, hits, overlap: overlap.into() }
+    }
+
+    pub(super) fn fresh(&self) -> &'a [u8] {
+        &self.bytes[self.overlap..]
+    }
+}
+
+impl Candidates {
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        self.rules.clear();
+        self.round += 1;
+    }
+
+    /// Adds the rules whose fast patterns end in the new bytes, which have `before` others before them,
+    /// and those of the groups that have none.
+    #[inline]
+    pub(super) fn gather(
+        &mut self,
+        index: &Index,
+        groups: impl Iterator<Item = GroupId>,
+        scan: &Scan<'_>,
+        before: u64,
+    ) {
+        let reach = |entry: u32| match index.entries[entry as usize].depth {
+            u32::MAX => usize::MAX,
+            depth => scan.overlap + u64::from(depth).saturating_sub(before) as usize,
+        };
+        for (entry, end) in scan.hits.clone() {
+            if self.rounds[entry as usize] != self.round
+                && (scan.overlap + 1..=reach(entry)).contains(&(end as usize))
+            {
+                self.rounds[entry as usize] = self.round;
+                self.rules.extend_from_slice(&index.entries[entry as usize].rules);
+            }
+        }
+        self.lowered.clear();
+        for group in groups.map(|group| index.group(group)) {
+            self.rules.extend_from_slice(&group.always);
+            for (finder, entry) in &group.probes {
+                let range = (scan.overlap + 1).saturating_sub(finder.needle().len())
+                    ..reach(*entry).min(scan.bytes.len());
+                if range.len() >= finder.needle().len() {
+                    let unlowered = scan.bytes.get(self.lowered.len()..range.end).unwrap_or_default();
+                    self.lowered.extend(unlowered.iter().map(u8::to_ascii_lowercase));
+                    if finder.find(&self.lowered[range]).is_some() {
+                        self.rules.extend_from_slice(&index.entries[*entry as usize].rules);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Puts them in the order in which they are to be tried.
+    #[inline]
+    pub(super) fn sort(&mut self) {
+        self.rules.sort_unstable();
+        self.rules.dedup();
+    }
+}
+
+/// The packet of a step.
+#[derive(Clone, Copy)]
+pub(super) struct Carrier<'a> {
+    pub part: PacketPart,
+    pub headers: PacketHeaders<'a>,
+}
+
+impl Carrier<'_> {
+    /// Adds the rules that are tried once for a flow, if this is the packet for them.
+    #[inline]
+    pub(super) fn add_flow_rules(&self, index: &Index, route: &Route, candidates: &mut Candidates) {
+        if self.part.is_first != [false; 2] {
+            let is_due = |&id: &RuleId| self.part.is_first[usize::from(!index.rule(id).protocols.is_empty())];
+            candidates.rules.extend(index.flows.of(route).filter(is_due));
+        }
+    }
+}
+
+/// What the parts of a step are worked on with.
+pub(super) struct Step<'a> {
+    pub judge: Judge<'a>,
+    pub candidates: &'a mut Candidates,
+    pub blocks: &'a mut Blocks,
+    /// Room for a window in one piece.
+    pub joined: &'a mut [Vec<u8>; 3],
+    pub streams: &'a mut [StreamProgress; 2],
+    pub bodies: &'a mut [BodyProgress; 2],
+    pub speaker: &'a mut Option<Direction>,
+}
+
+#[derive(Default)]
+pub(super) struct Applier {
+    room: Room,
+    candidates: Candidates,
+    blocks: Blocks,
+    joined: [Vec<u8>; 3],
+}
+
+impl Applier {
+    pub(super) fn new(index: &Index, is_enforcing: bool, setup: &mut Setup<'_>) -> Self {
+        Self {
+            room: Room::new(is_enforcing, setup.shared()),
+            candidates: Candidates { rounds: vec![0; index.entries.len()], ..Candidates::default() },
+            blocks: Blocks::new(setup.limits.look_back_bytes),
+            joined: Default::default(),
+        }
+    }
+
+    #[inline]
+    fn open<'a>(&'a mut self, index: &'a Index, cx: &'a mut Context<'_, Ids>) -> Step<'a> {
+        let Progress { streams, bodies, bits, speaker } = &mut cx.state.progress;
+        let judge = Judge { index, flow: cx.flow, time: cx.time, bits, room: &mut self.room };
+        Step {
+            judge,
+            candidates: &mut self.candidates,
+            blocks: &mut self.blocks,
+            joined: &mut self.joined,
+            streams,
+            bodies,
+            speaker,
+        }
+    }
+
+    #[inline]
+    pub(super) fn step(
+        &mut self,
+        index: &Index,
+        cx: &mut Context<'_, Ids>,
+        mut parts: impl DoubleEndedIterator<Item = Part> + Clone,
+        scanned: Scanned<'_>,
+    ) -> Verdict {
+        let mut step = self.open(index, cx);
+        let mut backwards = parts.clone().rev().zip(scanned.clone().rev());
+        let carrier = match backwards.next() {
+            Some((Part::Packet(part), (headers, _))) => {
+                let ((ip, upper), payload_len) =
+                    (headers.split_at(part.ip_len as usize), part.payload_len as usize);
+                Some(Carrier {
+                    part,
+                    headers: PacketHeaders { ip, upper, transport: step.judge.flow.transport(), payload_len },
+                })
+            }
+            _ => None,
+        };
+        if let Some(carrier) = carrier.filter(|carrier| carrier.part.piece.is_none()) {
+            let payload =
+                backwards.next().filter(|(part, _)| matches!(part, Part::Payload)).map(|(_, input)| input);
+            step.packet(&carrier, Scan::new(payload.unwrap_or_default(), 0));
+        }
+        step.candidates.clear();
+        for input in scanned {
+            match parts.next() {
+                Some(Part::Stream(piece)) => {
+                    step.stream(piece, Scan::new(input, piece.overlap), carrier.as_ref())
+                }
+                Some(Part::Break(direction)) => step.break_stream(direction),
+                Some(Part::Field(group)) => {
+                    step.candidates.gather(index, [group].into_iter(), &Scan::new(input, 0), 0);
+                    continue;
+                }
+                Some(Part::Message { direction, role, has_body }) => {
+                    let packet = carrier
+                        .as_ref()
+                        .filter(|carrier| carrier.part.direction == direction)
+                        .map(|carrier| &carrier.headers);
+                    step.message(
+                        Scene { packet, role, buffers: Packed(input.0), ..step.judge.scene(direction) },
+                        has_body,
+                    );
+                }
+                Some(Part::Body { direction, role, overlap }) => {
+                    let is_last =
+                        matches!(parts.clone().next(), Some(Part::BodyEnd(ended)) if ended == direction);
+                    step.body(direction, role, Scan::new(input, overlap), is_last);
+                }
+                Some(Part::BodyEnd(direction)) => step.end_body(direction),
+                Some(Part::Payload | Part::Packet(_)) | None => {}
+            }
+            step.candidates.clear();
+        }
+        self.close(index, cx)
+    }
+
+    pub(super) fn end_flow(&mut self, index: &Index, cx: &mut Context<'_, Ids>) {
+        let mut step = self.open(index, cx);
+        for direction in Direction::BOTH {
+            step.end_body(direction);
+            step.break_stream(direction);
+        }
+        self.close(index, cx);
+    }
+
+    #[inline]
+    fn close(&mut self, index: &Index, cx: &mut Context<'_, Ids>) -> Verdict {
+        if std::mem::take(&mut self.blocks.was_full) {
+            cx.count("rules.look_back_limit");
+        }
+        self.room.conclude(index, cx)
+    }
+}
+
+impl Step<'_> {
+    /// Tries a packet whose payload, if it has any, is no piece of a stream.
+    fn packet(&mut self, carrier: &Carrier<'_>, scan: Scan<'_>) {
+        let (index, direction, transport) =
+            (self.judge.index, carrier.part.direction, self.judge.flow.transport());
+        let scene =
+            Scene { packet: Some(&carrier.headers), payload: scan.bytes, ..self.judge.scene(direction) };
+        self.candidates.clear();
+        self.candidates.gather(
+            index,
+            index.payload(transport, direction).with_ports(carrier.part.group, &scene.route),
+            &scan,
+            0,
+        );
+        carrier.add_flow_rules(index, &scene.route, self.candidates);
+        self.candidates.sort();
+        // The stream's rules see a segment's bytes once, when their turn comes.
+        let is_for_streams = transport != Transport::TCP && !scan.bytes.is_empty();
+        for &id in &self.candidates.rules {
+            if is_for_streams || index.rule(id).scope != Scope::Stream {
+                self.judge.try_rule(id, &scene);
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The module that runs rules.
+//!
+//! It works in two stages. As traffic comes, `submit` hands the matcher all that rules may look at. When a
+//! batch is done, `apply` goes through it in the same order, and has `judge` try the rules whose fast
+//! patterns were found. Only the second stage knows bits and windows, so the results do not depend on how
+//! long a batch takes. Matches then go to `alert` in the output stage, where thresholds span all pipelines.
+
+mod alert;
+mod apply;
+mod bits;
+mod body;
+mod judge;
+mod stream;
+mod submit;
+mod threshold;
+mod window;
+
+use std::fmt;
+use std::sync::Arc;
+
+use flowmill_engine::staged::{Preview, Scanned, Setup};
+use flowmill_engine::{Body, Context, Data, Direction, Gap, Interest, Module, Packet, Verdict};
+
+use crate::groups::Index;
+use crate::{Action, Rules, extract};
+pub use alert::Alert;
+pub(crate) use alert::LOGGED;
+use alert::{Callback, Reporter};
+use apply::{Applier, Progress};
+use submit::{Submitted, Submitter};
+
+/// Runs [`Rules`] on every flow.
+///
+/// Alerts are `alert` events in [the run's output](flowmill_engine::Builder::output), and the
+/// [`Report`](flowmill_engine::Report) counts them. Thresholds span all pipelines.
+#[must_use]
+pub struct Ids {
+    index: Arc<Index>,
+    is_enforcing: bool,
+    callback: Option<Callback>,
+    submitter: Submitter,
+    applier: Applier,
+}
+
+/// What [`Ids`] keeps for each flow.
+#[derive(Default)]
+pub struct FlowState {
+    submitted: Submitted,
+    progress: Progress,
+}
+
+impl Ids {
+    /// A module that only watches: `drop` rules raise alerts.
+    pub fn new(rules: &Rules) -> Self {
+        Self::on(rules.index.clone())
+    }
+
+    fn on(index: Arc<Index>) -> Self {
+        Self {
+            index,
+            is_enforcing: false,
+            callback: None,
+            submitter: Submitter::default(),
+            applier: Applier::default(),
+        }
+    }
+
+    /// Whether `drop` rules drop. A packet then gets its verdict after its rules, which makes batches smaller.
+    pub fn enforce(self, is_enforcing: bool) -> Self {
+        Self { is_enforcing, ..self }
+    }
+
+    /// Gives each alert to `callback` in place of writing an event. The calls come in packet order, on
+    /// the thread that started the run or feeds the pipeline.
+    pub fn on_alert(self, callback: impl Fn(&Alert<'_>) + Send + Sync + 'static) -> Self {
+        Self { callback: Some(Arc::new(callback)), ..self }
+    }
+}
+
+impl Clone for Ids {
+    fn clone(&self) -> Self {
+        Self {
+            is_enforcing: self.is_enforcing,
+            callback: self.callback.clone(),
+            ..Self::on(self.index.clone())
+        }
+    }
+}
+
+impl fmt::Debug for Ids {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Ids({} rules)", self.index.rules.len())
+    }
+}
+
+impl Module for Ids {
+    type FlowState = FlowState;
+
+    fn interest(&self) -> Interest {
+        let decides = self.is_enforcing && self.index.rules.iter().any(|rule| rule.action == Action::Drop);
+        let interest =
+            extract::ask_for(&self.index, Interest::flows().protocols().scans(&self.index.sets, decides));
+        if self.index.reads_streams { interest.streams() } else { interest }
+    }
+
+    fn prepare(&mut self, setup: &mut Setup<'_>) {
+        setup.collect(|| Reporter::new(self.index.clone(), self.callback.clone()));
+        self.applier = Applier::new(&self.index, self.is_enforcing, setup);
+    }
+
+    fn on_stream(&mut self, cx: &mut Context<'_, Self>, data: &Data<'_>) -> Verdict {
+        self.submitter.stream(&self.index, cx, data);
+        Verdict::Pass
+    }
+
+    fn on_gap(&mut self, cx: &mut Context<'_, Self>, gap: &Gap) -> Verdict {
+        self.submitter.break_stream(cx, gap.direction);
+        Verdict::Pass
+    }
+
+    fn on_stream_end(&mut self, cx: &mut Context<'_, Self>, direction: Direction) -> Verdict {
+        self.submitter.break_stream(cx, direction);
+        Verdict::Pass
+    }
+
+    fn on_preview(&mut self, cx: &mut Context<'_, Self>, preview: &Preview<'_>) {
+        self.submitter.message(&self.index, cx, preview);
+    }
+
+    fn on_body(&mut self, cx: &mut Context<'_, Self>, body: &Body<'_>) -> Verdict {
+        self.submitter.body(&self.index, cx, body);
+        Verdict::Pass
+    }
+
+    fn on_packet_end(&mut self, cx: &mut Context<'_, Self>, packet: &Packet<'_>) {
+        self.submitter.packet(&self.index, cx, packet);
+    }
+
+    fn on_scanned(&mut self, cx: &mut Context<'_, Self>, scanned: Scanned<'_>) -> Verdict {
+        let (parts, count) = (&mut self.submitter.parts, scanned.clone().count());
+        let verdict = self.applier.step(&self.index, cx, parts.range(..count).copied(), scanned);
+        parts.drain(..count);
+        verdict
+    }
+
+    fn on_flow_end(&mut self, cx: &mut Context<'_, Self>) {
+        self.applier.end_flow(&self.index, cx);
+    }
+}

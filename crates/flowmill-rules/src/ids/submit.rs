@@ -1,0 +1,271 @@
+//! The first stage: handing the matcher what rules may look at.
+//!
+//! Each piece of a stream or body is scanned behind the last bytes of the one before. So a pattern is
+//! found across a cut, the matcher keeps nothing for a flow, and a stream can change its group.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use flowmill_engine::staged::{Preview, Scanner};
+use flowmill_engine::{Body, Context, Data, Direction, Packet};
+use flowmill_packet::Transport;
+use flowmill_packet::simd::prefetch;
+
+use super::Ids;
+use crate::condition::PacketHeaders;
+use crate::extract::Extractor;
+use crate::groups::{GroupId, Index, LONGEST, RuleId};
+use crate::rule::{Route, Scope};
+use crate::transform::Transformer;
+
+/// How far into an unidentified stream the patterns of all protocols are looked for.
+const UNDECIDED_BYTES: u64 = 1024;
+/// The most bytes of bodies that are scanned for one packet, which only decompression can reach.
+const MAX_STEP_BODY: usize = 64 << 20;
+
+/// What one input of the matcher is.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    Stream(Piece),
+    /// A stream has a gap, or has ended.
+    Break(Direction),
+    /// A buffer of the message that follows, after the group's transforms.
+    Field(GroupId),
+    /// All of a message's buffers, packed.
+    Message {
+        direction: Direction,
+        role: Direction,
+        has_body: bool,
+    },
+    Body {
+        direction: Direction,
+        role: Direction,
+        overlap: u8,
+    },
+    BodyEnd(Direction),
+    /// The payload of the packet that follows, unless that was a piece of a stream.
+    Payload,
+    /// The packet's headers, which come last in a step.
+    Packet(PacketPart),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Piece {
+    pub direction: Direction,
+    pub group: GroupId,
+    pub offset: u64,
+    /// The bytes before it that were scanned again.
+    pub overlap: u8,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct PacketPart {
+    pub direction: Direction,
+    pub group: GroupId,
+    pub ip_len: u32,
+    pub payload_len: u32,
+    /// The offset of the piece of its stream that is its payload.
+    pub piece: Option<u64>,
+    /// Whether it is the first in its direction, and the first since the protocol is known.
+    pub is_first: [bool; 2],
+}
+
+/// The last bytes of a stream or body, at the end of the array.
+#[derive(Clone, Copy, Default)]
+struct Tail {
+    bytes: [u8; LONGEST - 1],
+    len: u8,
+}
+
+impl Tail {
+    #[inline]
+    fn as_slice(&self) -> &[u8] {
+        &self.bytes[self.bytes.len() - usize::from(self.len)..]
+    }
+
+    #[inline]
+    fn push(&mut self, bytes: &[u8]) {
+        match bytes.last_chunk() {
+            Some(last) => self.bytes = *last,
+            None => {
+                self.bytes.copy_within(bytes.len().., 0);
+                self.bytes[LONGEST - 1 - bytes.len()..].copy_from_slice(bytes);
+            }
+        }
+        self.len = (usize::from(self.len) + bytes.len()).min(LONGEST - 1) as u8;
+    }
+}
+
+#[derive(Default)]
+struct Half {
+    stream: Tail,
+    body: Tail,
+    /// Whether the protocol's roles are the opposite of the flow's.
+    is_reversed: bool,
+    has_sent: [bool; 2],
+}
+
+/// What the first stage keeps for a flow.
+#[derive(Default)]
+pub(super) struct Submitted([Half; 2]);
+
+#[derive(Default)]
+pub(super) struct Submitter {
+    /// What the matcher has and has not yet given back.
+    pub parts: VecDeque<Part>,
+    extractor: Extractor,
+    transformer: Transformer,
+    sets: Vec<u32>,
+    /// In the present step, the addresses and offsets of the pieces of streams, and the bytes of bodies.
+    lent: Vec<(Range<usize>, u64)>,
+    body_bytes: usize,
+}
+
+fn addresses(bytes: &[u8]) -> Range<usize> {
+    bytes.as_ptr().addr()..bytes.as_ptr().addr() + bytes.len()
+}
+
+impl Submitter {
+    #[inline]
+    fn begin(&mut self, scanner: &Scanner<'_>) {
+        if !scanner.has_begun() {
+            self.lent.clear();
+            self.body_bytes = 0;
+        }
+    }
+
+    #[inline]
+    fn queue(&mut self, scanner: &mut Scanner<'_>, part: Part, set: Option<u32>, bytes: [&[u8]; 2]) {
+        self.begin(scanner);
+        self.parts.push_back(part);
+        scanner.scan(set.as_slice(), bytes);
+    }
+
+    #[inline]
+    fn queue_payload(
+        &mut self,
+        index: &Index,
+        scanner: &mut Scanner<'_>,
+        part: Part,
+        groups: impl Iterator<Item = GroupId>,
+        bytes: [&[u8]; 2],
+    ) {
+        self.begin(scanner);
+        self.sets.clear();
+        groups.for_each(|group| self.sets.extend(index.group(group).set));
+        self.parts.push_back(part);
+        scanner.scan(&self.sets, bytes);
+    }
+
+    #[inline]
+    pub(super) fn stream(&mut self, index: &Index, cx: &mut Context<'_, Ids>, data: &Data<'_>) {
+        prefetch(&*cx.state);
+        let (&Data { direction, offset, bytes, .. }, route) = (data, Route::of(cx.flow, data.direction));
+        let (groups, tail) =
+            (index.payload(Transport::TCP, direction), &mut cx.state.submitted.0[direction].stream);
+        let group = groups.main(cx.flow, offset < UNDECIDED_BYTES);
+        let part = Part::Stream(Piece { direction, group, offset, overlap: tail.len });
+        self.queue_payload(
+            index,
+            &mut cx.scanner,
+            part,
+            groups.with_ports(group, &route),
+            [tail.as_slice(), bytes],
+        );
+        self.lent.push((addresses(bytes), offset));
+        tail.push(bytes);
+    }
+
+    pub(super) fn break_stream(&mut self, cx: &mut Context<'_, Ids>, direction: Direction) {
+        cx.state.submitted.0[direction].stream.len = 0;
+        self.queue(&mut cx.scanner, Part::Break(direction), None, [&[]; 2]);
+    }
+
+    pub(super) fn message(&mut self, index: &Index, cx: &mut Context<'_, Ids>, preview: &Preview<'_>) {
+        self.begin(&cx.scanner);
+        let (role, buffers) = self.extractor.extract(preview, &index.wanted);
+        let (direction, half) = (preview.direction, &mut cx.state.submitted.0[preview.direction]);
+        (half.is_reversed, half.body.len) = (role != direction, 0);
+        for (buffer, text) in buffers {
+            for (transforms, group) in index.field(buffer, role) {
+                let set = index.group(*group).set;
+                self.parts.push_back(Part::Field(*group));
+                cx.scanner.scan(
+                    set.as_slice(),
+                    [&[], set.map_or(&[], |_| self.transformer.apply(transforms, text))],
+                );
+            }
+        }
+        self.parts.push_back(Part::Message { direction, role, has_body: preview.has_body });
+        cx.scanner.scan(&[], [&[], buffers.0]);
+    }
+
+    #[inline]
+    pub(super) fn body(&mut self, index: &Index, cx: &mut Context<'_, Ids>, body: &Body<'_>) {
+        let (direction, half) = (body.direction, &mut cx.state.submitted.0[body.direction]);
+        let role = if half.is_reversed { direction.reverse() } else { direction };
+        let Some(group) = index.bodies[role] else { return };
+        self.begin(&cx.scanner);
+        self.body_bytes += body.bytes.len();
+        if body.is_last {
+            half.body.len = 0;
+            self.queue(&mut cx.scanner, Part::BodyEnd(direction), None, [&[]; 2]);
+        } else if self.body_bytes <= MAX_STEP_BODY {
+            let part = Part::Body { direction, role, overlap: half.body.len };
+            self.queue(&mut cx.scanner, part, index.group(group).set, [half.body.as_slice(), body.bytes]);
+            half.body.push(body.bytes);
+        } else {
+            cx.count("rules.body_limit");
+        }
+    }
+
+    #[inline]
+    pub(super) fn packet(&mut self, index: &Index, cx: &mut Context<'_, Ids>, packet: &Packet<'_>) {
+        let (flow, direction, payload) = (cx.flow, packet.direction(), packet.payload());
+        let (groups, route) = (index.payload(flow.transport(), direction), Route::of(flow, direction));
+        let group = groups.main(flow, false);
+
+        let has_sent = &mut cx.state.submitted.0[direction].has_sent;
+
+        let is_first = [0, 1].map(|kind| {
+            [true, flow.protocol().is_some()][kind] && !std::mem::replace(&mut has_sent[kind], true)
+        });
+        let (ip, upper) = (packet.ip_header(), packet.transport_header());
+        if payload.is_empty() {
+            // Half of all packets are bare acknowledgements, and hardly any rule can match one.
+            let headers = PacketHeaders { ip, upper, transport: flow.transport(), payload_len: 0 };
+            let may_match = |id: RuleId| {
+                let rule = index.rule(id);
+                rule.scope != Scope::Stream
+                    && rule.conditions.iter().all(|condition| condition.holds(flow, Some(&headers)))
+                    && rule.ends.allow(&route)
+            };
+            let mut groups = groups.with_ports(group, &route);
+            let is_needed = groups.any(|group| index.group(group).always.iter().any(|&id| may_match(id)))
+                || is_first != [false; 2] && index.flows.of(&route).any(may_match);
+            if !is_needed {
+                return;
+            }
+        }
+        self.begin(&cx.scanner);
+        let piece = self.lent.iter().find(|lent| lent.0 == addresses(payload)).map(|lent| lent.1);
+        if piece.is_none() && !payload.is_empty() {
+            self.queue_payload(
+                index,
+                &mut cx.scanner,
+                Part::Payload,
+                groups.with_ports(group, &route),
+                [&[], payload],
+            );
+        }
+        let part = PacketPart {
+            direction,
+            group,
+            ip_len: ip.len() as u32,
+            payload_len: payload.len() as u32,
+            piece,
+            is_first,
+        };
+        self.queue(&mut cx.scanner, Part::Packet(part), None, [ip, upper]);
+    }
+}

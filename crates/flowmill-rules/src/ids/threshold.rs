@@ -1,0 +1,58 @@
+//! Counting matches for `threshold` and `detection_filter`.
+
+use flowmill_engine::Flow;
+use flowmill_modules::Recent;
+use flowmill_packet::Timestamp;
+
+use crate::groups::RuleId;
+use crate::rule::{Rate, Route, Threshold, Track};
+
+const MOST_COUNTS: usize = 1 << 20;
+
+/// For each rule and what it tracks, the matches since its time began.
+pub(super) struct Thresholds(Recent<(RuleId, [u128; 2]), Option<u32>>);
+
+impl Default for Thresholds {
+    fn default() -> Self {
+        Self(Recent::new(MOST_COUNTS))
+    }
+}
+
+impl Thresholds {
+    /// Counts a match, and returns whether it gets through.
+    pub(super) fn admit(
+        &mut self,
+        (rule, threshold): (RuleId, &Threshold),
+        flow: &Flow,
+        route: &Route,
+        time: Timestamp,
+    ) -> bool {
+        let [source, target] = route.addresses;
+        let tracked = match threshold.track {
+            Track::Source => [source, 0],
+            Track::Destination => [target, 0],
+            Track::Pair => [source.min(target), source.max(target)],
+            Track::Rule => [0; 2],
+            Track::Flow => [flow.id().into(), 0],
+        };
+        let (until, count) = self.0.entry((rule, tracked), time);
+        if count.is_none() {
+            *until = time.after(threshold.time);
+        }
+        let count = count.insert(count.unwrap_or(0).saturating_add(1));
+        match threshold.rate {
+            Rate::First => *count <= threshold.count,
+            Rate::Every => count.is_multiple_of(threshold.count.max(1)),
+            Rate::Once => *count == threshold.count,
+            Rate::Beyond => *count > threshold.count,
+        }
+    }
+
+    pub(super) fn lost(&self) -> u64 {
+        self.0.lost
+    }
+
+    pub(super) fn take_lost(&mut self) -> u64 {
+        std::mem::take(&mut self.0.lost)
+    }
+}

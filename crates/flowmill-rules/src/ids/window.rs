@@ -1,0 +1,129 @@
+//! Bytes that are kept for rules to look back on, as chains of small blocks from one pool.
+//!
+//! Most are never read again, so a window grows and slides without moving any, and is put in one piece
+//! only when a rule needs it.
+
+use flowmill_packet::simd::prefetch;
+
+const BLOCK: usize = 512;
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Block([u8; BLOCK]);
+
+/// A chain of blocks, of which all but the last are full.
+#[derive(Default)]
+pub(super) struct Window {
+    first: u32,
+    last: u32,
+    len: u32,
+}
+
+impl Window {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.len as usize
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Blocks {
+    blocks: Vec<Block>,
+    /// For each block, the one after it.
+    next: Vec<u32>,
+    free: Vec<u32>,
+    /// The most memory for blocks, and for the lists that go with them.
+    limit: usize,
+    listed: usize,
+    /// Whether bytes have been refused.
+    pub was_full: bool,
+}
+
+impl Blocks {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { limit: limit.min(BLOCK << 31), ..Self::default() }
+    }
+
+    /// Notes that a flow's list has changed its size.
+    #[inline]
+    pub(super) fn recount(&mut self, before: usize, after: usize) {
+        self.listed = self.listed + after - before;
+    }
+
+    #[inline]
+    pub(super) fn has_room(&self, len: usize) -> bool {
+        (self.blocks.len() - self.free.len() + 1) * BLOCK + len + self.listed <= self.limit
+    }
+
+    #[inline]
+    fn take(&mut self) -> u32 {
+        self.free.pop().unwrap_or_else(|| {
+            self.blocks.push(Block([0; BLOCK]));
+            self.next.push(0);
+            self.next.len() as u32 - 1
+        })
+    }
+
+    /// Without room for `bytes`, it empties the window and returns false.
+    #[inline]
+    pub(super) fn append(&mut self, window: &mut Window, mut bytes: &[u8]) -> bool {
+        if !self.has_room(bytes.len()) {
+            self.clear(window);
+            self.was_full = true;
+            return false;
+        }
+        while !bytes.is_empty() {
+            let used = window.len() % BLOCK;
+            if used == 0 {
+                let block = self.take();
+                *(if window.len == 0 { &mut window.first } else { &mut self.next[window.last as usize] }) =
+                    block;
+                window.last = block;
+            }
+            let piece = bytes.split_off(..bytes.len().min(BLOCK - used)).unwrap_or_default();
+            self.blocks[window.last as usize].0[used..][..piece.len()].copy_from_slice(piece);
+            window.len += piece.len() as u32;
+        }
+        true
+    }
+
+    /// Frees the blocks before the last `len` bytes.
+    #[inline]
+    pub(super) fn keep_last(&mut self, window: &mut Window, len: usize) {
+        while window.len() >= len + BLOCK {
+            self.free.push(window.first);
+            (window.first, window.len) = (self.next[window.first as usize], window.len - BLOCK as u32);
+        }
+    }
+
+    #[inline]
+    pub(super) fn clear(&mut self, window: &mut Window) {
+        self.keep_last(window, 0);
+        if std::mem::take(&mut window.len) > 0 {
+            self.free.push(window.first);
+        }
+    }
+
+    /// Appends the window's bytes to `out`.
+    pub(super) fn copy(&self, window: &Window, out: &mut Vec<u8>) {
+        let chain = std::iter::successors(Some(window.first as usize), |&block| {
+            self.next.get(block).map(|&next| next as usize)
+        });
+        let blocks = chain.take(window.len().div_ceil(BLOCK)).map(|block| &self.blocks[block]);
+        let end = out.len() + window.len();
+        blocks.clone().for_each(prefetch);
+        blocks.for_each(|block| out.extend_from_slice(&block.0));
+        out.truncate(end);
+    }
+
+    /// The window's bytes and then `bytes`, in one piece.
+    pub(super) fn join<'a>(&self, window: &Window, bytes: &'a [u8], room: &'a mut Vec<u8>) -> &'a [u8] {
+        if window.len == 0 {
+            return bytes;
+        }
+        room.clear();
+        self.copy(window, room);
+        room.extend_from_slice(bytes);
+        room
+    }
+}

@@ -1,0 +1,64 @@
+//! Rule files, as people save them.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+const MAX_FILE: u64 = 512 << 20;
+
+/// The files that `path` stands for: itself, or a folder's classes and rules.
+pub(super) fn list(path: &Path) -> io::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut files: Vec<PathBuf> =
+        path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
+    files.retain(|file| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        (name.ends_with(".rules") || name == "classification.config") && !name.starts_with('.')
+    });
+    files.sort();
+    if files.is_empty() { Err(io::Error::other("the folder has no .rules file")) } else { Ok(files) }
+}
+
+pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let (file, mut bytes) = (File::open(path)?, Vec::new());
+    if file.metadata()?.len() > MAX_FILE || file.take(MAX_FILE + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE
+    {
+        return Err(io::Error::other(format!("is larger than {} MiB", MAX_FILE >> 20)));
+    }
+    Ok(bytes)
+}
+
+/// Refuses what would be misread as a whole.
+pub(super) fn check(bytes: &[u8]) -> Result<(), &'static str> {
+    if memchr::memchr(0, bytes).is_some() {
+        Err("is not UTF-8 text; unpack it, or save it as UTF-8")
+    } else if memchr::memchr_iter(b'\r', bytes)
+        .any(|at| !matches!(bytes.get(at + 1), None | Some(b'\n' | b'\r')))
+    {
+        Err("has a lone carriage return; end lines with LF or CRLF")
+    } else {
+        Ok(())
+    }
+}
+
+/// What is neither blank nor a comment, with the number of its first line. A `\` joins the next line on.
+pub(super) fn statements(bytes: &[u8]) -> impl Iterator<Item = (usize, Cow<'_, [u8]>)> {
+    // Files that were joined with `cat` have byte-order marks in the middle.
+    let lines = bytes
+        .split(|&byte| byte == b'\n')
+        .map(|line| line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(line));
+    let mut lines = (1..).zip(lines.map(<[u8]>::trim_ascii_end));
+    std::iter::from_fn(move || {
+        let (number, line) = lines.find(|(_, line)| !matches!(line.trim_ascii_start(), [] | [b'#', ..]))?;
+        let mut statement = Cow::Borrowed(line);
+        while statement.ends_with(b"\\") {
+            statement.to_mut().pop();
+            let Some((_, next)) = lines.next() else { break };
+            statement.to_mut().extend_from_slice(next);
+        }
+        Some((number, statement))
+    })
+}

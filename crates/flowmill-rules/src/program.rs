@@ -1,0 +1,171 @@
+//! The steps of a search through one buffer. Each may move the cursor, which relative ones count from.
+
+use std::sync::Arc;
+
+use crate::condition::{Compare, Relation};
+use crate::regex::Regex;
+
+/// The most variables in a rule.
+pub(crate) const VARIABLES: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operand {
+    Number(i64),
+    /// What `byte_extract` or `byte_math` made.
+    Variable(u8),
+}
+
+impl Default for Operand {
+    fn default() -> Self {
+        Self::Number(0)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Content {
+    /// In lower case if it is caseless.
+    pub bytes: Vec<u8>,
+    pub is_caseless: bool,
+    pub is_negated: bool,
+    pub is_relative: bool,
+    pub is_at_end: bool,
+    /// Whether the rule names it as its fast pattern.
+    pub is_preferred: bool,
+    /// `offset` or `distance`.
+    pub skip: Option<Operand>,
+    /// `depth` or `within`, which count from the end of the skip.
+    pub reach: Option<Operand>,
+}
+
+impl Content {
+    /// The offset by which a match must have ended, if that is fixed.
+    pub(crate) fn depth(&self) -> Option<u32> {
+        match (self.is_relative, self.skip.unwrap_or_default(), self.reach?) {
+            (false, Operand::Number(skip), Operand::Number(reach)) => (skip + reach).try_into().ok(),
+            _ => None,
+        }
+    }
+}
+
+/// How a number is taken from a buffer.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Read {
+    pub len: Operand,
+    pub offset: Operand,
+    pub is_relative: bool,
+    pub is_little_endian: bool,
+    /// For digits. With 0, their prefix decides.
+    pub radix: Option<u32>,
+    /// What is left under the mask is shifted down, multiplied, and rounded up to the alignment.
+    pub mask: Option<u64>,
+    pub multiplier: Option<u64>,
+    pub alignment: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Test {
+    Is(Relation),
+    And,
+    Xor,
+}
+
+/// What a jump counts from.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Origin {
+    Number,
+    Beginning,
+    End,
+}
+
+pub(crate) type Arithmetic = fn(u64, u64) -> Option<u64>;
+
+pub(crate) enum Op {
+    Content(Content),
+    Regex {
+        regex: Arc<Regex>,
+        is_negated: bool,
+        is_relative: bool,
+    },
+    DataAt {
+        offset: Operand,
+        is_negated: bool,
+        is_relative: bool,
+    },
+    /// The length of the buffer.
+    Size(Compare),
+    /// The whole buffer as a number.
+    Number(Compare),
+    Test {
+        read: Read,
+        test: Test,
+        is_negated: bool,
+        value: Operand,
+    },
+    Jump {
+        read: Read,
+        origin: Origin,
+        further: i64,
+    },
+    Extract {
+        read: Read,
+        then: Option<(Arithmetic, Operand)>,
+        variable: u8,
+    },
+    /// Decodes up to `len` bytes, and searches the result with `ops`.
+    Base64 {
+        len: usize,
+        offset: i64,
+        is_relative: bool,
+        ops: Vec<Op>,
+    },
+}
+
+impl Op {
+    #[inline]
+    pub(crate) fn is_relative(&self) -> bool {
+        match self {
+            Self::Content(Content { is_relative, .. })
+            | Self::Regex { is_relative, .. }
+            | Self::DataAt { is_relative, .. }
+            | Self::Base64 { is_relative, .. } => *is_relative,
+            Self::Test { read, .. } | Self::Jump { read, .. } | Self::Extract { read, .. } => {
+                read.is_relative
+            }
+            Self::Size(_) | Self::Number(_) => false,
+        }
+    }
+
+    /// Whether it sets the cursor.
+    #[inline]
+    pub(crate) fn moves(&self) -> bool {
+        match self {
+            Self::Content(Content { is_negated, .. }) | Self::Regex { is_negated, .. } => !is_negated,
+            _ => matches!(self, Self::Jump { .. } | Self::Extract { .. }),
+        }
+    }
+
+    /// Whether it depends on where the buffer starts. The first relative step of a search does.
+    pub(crate) fn is_anchored(&self, is_first: bool) -> bool {
+        match self {
+            Self::Jump { origin: Origin::Beginning, .. } => true,
+            _ if self.is_relative() && !is_first => false,
+            Self::Content(content) => {
+                content.reach.is_some() || content.skip.unwrap_or_default() != Operand::Number(0)
+            }
+            Self::Regex { regex, .. } => regex.is_anchored,
+            _ => true,
+        }
+    }
+
+    /// Whether it still holds when the buffer has grown.
+    pub(crate) fn is_monotone(&self) -> bool {
+        match self {
+            Self::Content(content) => !content.is_negated && !content.is_at_end,
+            Self::Regex { regex, is_negated, .. } => !is_negated && !regex.looks_ahead,
+            Self::DataAt { is_negated, .. } => !is_negated,
+            Self::Size(_) | Self::Number(_) | Self::Jump { origin: Origin::End, .. } => false,
+            Self::Test { .. } | Self::Jump { .. } | Self::Extract { .. } => true,
+            Self::Base64 { ops, .. } => ops.iter().all(Self::is_monotone),
+        }
+    }
+}

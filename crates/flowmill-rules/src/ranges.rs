@@ -1,0 +1,131 @@
+//! Sets of addresses or ports as sorted ranges, and an index over many of them.
+
+use std::net::IpAddr;
+
+/// An address as a number, with IPv4 in its IPv6-mapped place.
+#[inline]
+pub(crate) fn number_of(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped().into(),
+        IpAddr::V6(address) => address.into(),
+    }
+}
+
+/// Inclusive ranges in order, which neither overlap nor touch.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Ranges(Vec<(u128, u128)>);
+
+impl Ranges {
+    pub(crate) fn new(mut ranges: Vec<(u128, u128)>) -> Self {
+        ranges.sort_unstable();
+        ranges.dedup_by(|next, kept| {
+            let joins = next.0 <= kept.1.saturating_add(1);
+            kept.1 = if joins { kept.1.max(next.1) } else { kept.1 };
+            joins
+        });
+        Self(ranges)
+    }
+
+    pub(crate) fn as_slice(&self) -> &[(u128, u128)] {
+        &self.0
+    }
+
+    /// The other numbers up to `most`.
+    pub(crate) fn complement(&self, most: u128) -> Self {
+        let starts = [Some(0)].into_iter().chain(self.0.iter().map(|range| range.1.checked_add(1)));
+        let ends = self.0.iter().map(|range| range.0.checked_sub(1)).chain([Some(most)]);
+        Self(
+            starts
+                .zip(ends)
+                .filter_map(|(start, end)| start.zip(end))
+                .filter(|(start, end)| start <= end)
+                .collect(),
+        )
+    }
+
+    /// How many numbers it has, or nearly so for all.
+    pub(crate) fn size(&self) -> u128 {
+        self.0.iter().fold(0, |size, range| (size + (range.1 - range.0)).saturating_add(1))
+    }
+
+    #[inline]
+    pub(crate) fn contains(&self, number: u128) -> bool {
+        self.0.get(self.0.partition_point(|range| range.1 < number)).is_some_and(|range| range.0 <= number)
+    }
+}
+
+/// Finds the sets that have a number. It is a segment tree, so nested ranges take no quadratic room.
+#[derive(Default)]
+pub(crate) struct RangeIndex {
+    /// Where the stretches start within which no range starts or ends.
+    starts: Vec<u128>,
+    /// Whether any set has each stretch.
+    is_covered: Vec<bool>,
+    /// The leaves are the stretches. A node lists the sets that have all that is below it.
+    nodes: Vec<Vec<u32>>,
+}
+
+impl RangeIndex {
+    pub(crate) fn new(sets: &[(u32, &Ranges)]) -> Self {
+        let ranges = || sets.iter().flat_map(|&(id, ranges)| ranges.0.iter().map(move |&range| (id, range)));
+        let mut starts: Vec<u128> =
+            ranges().flat_map(|(_, (low, high))| [Some(low), high.checked_add(1)]).flatten().collect();
+        starts.sort_unstable();
+        starts.dedup();
+        let (leaves, mut nodes) = (starts.len(), vec![Vec::new(); 2 * starts.len()]);
+        for (id, (low, high)) in ranges() {
+            let mut left = leaves + starts.partition_point(|&start| start < low);
+            let mut right = leaves + starts.partition_point(|&start| start <= high);
+            while left < right {
+                if left % 2 == 1 {
+                    nodes[left].push(id);
+                }
+                if right % 2 == 1 {
+                    nodes[right - 1].push(id);
+                }
+                (left, right) = (left.div_ceil(2), right / 2);
+            }
+        }
+        let is_covered =
+            (leaves..2 * leaves).map(|leaf| ancestors(leaf).any(|node| !nodes[node].is_empty())).collect();
+        Self { starts, is_covered, nodes }
+    }
+
+    #[inline]
+    pub(crate) fn find(&self, number: u128) -> impl Iterator<Item = u32> {
+        let stretch = self.starts.partition_point(|&start| start <= number).checked_sub(1);
+        let leaf = stretch
+            .filter(|&stretch| self.is_covered[stretch])
+            .map_or(0, |stretch| self.starts.len() + stretch);
+        ancestors(leaf).flat_map(|node| self.nodes[node].iter().copied())
+    }
+}
+
+#[inline]
+fn ancestors(leaf: usize) -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(leaf), |node| Some(node / 2)).take_while(|&node| node > 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #[test]
+        fn sets_and_their_index_hold_what_was_listed(lists in prop::collection::vec(prop::collection::vec((0..30u128, 0..10u128), 0..4), 0..7)) {
+            let sets: Vec<Ranges> = lists.iter().map(|list| Ranges::new(list.iter().map(|&(low, len)| (low, low + len)).collect())).collect();
+            let index = RangeIndex::new(&(0..).zip(&sets).collect::<Vec<_>>());
+            for number in 0..=40 {
+                let has = |id: &u32| lists[*id as usize].iter().any(|&(low, len)| (low..=low + len).contains(&number));
+                let mut found: Vec<u32> = index.find(number).collect();
+                found.sort();
+                prop_assert_eq!(found, (0..sets.len() as u32).filter(has).collect::<Vec<_>>());
+                for (id, set) in (0..).zip(&sets) {
+                    prop_assert_eq!((set.contains(number), set.complement(40).contains(number)), (has(&id), !has(&id)));
+                }
+            }
+        }
+    }
+}

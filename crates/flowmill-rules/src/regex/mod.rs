@@ -1,0 +1,228 @@
+//! A rule's regular expression, on the fastest engine that can run it.
+//!
+//! Few of a rule set's expressions are ever reached, so each automaton is built when it is first needed.
+
+mod translate;
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use regex_automata::dfa::{Automaton, StartKind, dense};
+use regex_automata::nfa::thompson::{self, WhichCaptures};
+use regex_automata::{Input, meta};
+use regex_syntax::hir::{Hir, HirKind};
+
+pub(crate) use translate::Options;
+
+/// The most states in an expression's NFA.
+const MAX_SIZE: u64 = 200_000;
+/// The steps back that a search may take, besides one for each place where it may start.
+const BACKTRACKS: usize = 100_000;
+
+/// Which limit a search has reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exhausted {
+    Search,
+    Backtracking,
+}
+
+struct Linear {
+    /// In the syntax of `regex-syntax`.
+    pattern: String,
+    most_states: usize,
+    /// Absent where it would have too many states.
+    dfa: OnceLock<Option<dense::DFA<Vec<u32>>>>,
+    other: OnceLock<Option<meta::Regex>>,
+}
+
+enum Engine {
+    Linear(Box<Linear>),
+    Backtracking(Box<fancy_regex::Regex>),
+}
+
+pub(crate) struct Regex {
+    engine: Engine,
+    /// Whether it has a `^` that is not for every line.
+    pub is_anchored: bool,
+    /// Whether it may depend on what comes before a match, or after it.
+    pub looks_behind: bool,
+    pub looks_ahead: bool,
+}
+
+fn parse(pattern: &str) -> Result<Hir, String> {
+    let parsed = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse(pattern);
+    parsed.map_err(|error| match error {
+        regex_syntax::Error::Parse(error) => error.kind().to_string(),
+        regex_syntax::Error::Translate(error) => error.kind().to_string(),
+        error => error.to_string(),
+    })
+}
+
+/// About how many states an NFA needs.
+fn size(hir: &Hir) -> u64 {
+    match hir.kind() {
+        HirKind::Literal(literal) => literal.0.len() as u64,
+        HirKind::Repetition(repetition) => (size(&repetition.sub) + 1)
+            .saturating_mul(repetition.max.unwrap_or(repetition.min).max(1).into())
+            .min(u32::MAX.into()),
+        kind => kind.subs().iter().map(size).sum::<u64>() + 1,
+    }
+}
+
+fn spend(budget: &mut usize, work: usize) -> Result<(), Exhausted> {
+    *budget = budget.checked_sub(work).ok_or(Exhausted::Search)?;
+    Ok(())
+}
+
+impl Linear {
+    fn dfa(&self) -> Option<&dense::DFA<Vec<u32>>> {
+        let build = || {
+            let config = thompson::Config::new().utf8(false).which_captures(WhichCaptures::None);
+            let nfa = thompson::Compiler::new()
+                .configure(config)
+                .build_from_hir(&parse(&self.pattern).ok()?)
+                .ok()?;
+            let bytes = self.most_states.saturating_mul(size_of::<u32>() << nfa.byte_classes().stride2());
+            let config = dense::Config::new().start_kind(StartKind::Unanchored).accelerate(false);
+            let config = config
+                .dfa_size_limit(Some(bytes))
+                .determinize_size_limit(Some(self.most_states.saturating_mul(256)));
+            dense::Builder::new().configure(config).build_from_nfa(&nfa).ok()
+        };
+        self.dfa.get_or_init(build).as_ref()
+    }
+
+    fn other(&self) -> Option<&meta::Regex> {
+        let config = || {
+            meta::Config::new()
+                .utf8_empty(false)
+                .dfa(false)
+                .nfa_size_limit(None)
+                .which_captures(WhichCaptures::Implicit)
+        };
+        self.other
+            .get_or_init(|| {
+                meta::Builder::new().configure(config()).build_from_hir(&parse(&self.pattern).ok()?).ok()
+            })
+            .as_ref()
+    }
+}
+
+/// Where the leftmost match ends, and how many bytes it took to know.
+fn walk(dfa: &dense::DFA<Vec<u32>>, input: &Input<'_>) -> (Option<usize>, usize) {
+    let (Ok(mut state), mut end) = (dfa.start_state_forward(input), None) else { return (None, 0) };
+    for (at, &byte) in (input.start()..).zip(&input.haystack()[input.start()..]) {
+        state = dfa.next_state(state, byte);
+        if dfa.is_special_state(state) {
+            end = if dfa.is_match_state(state) { Some(at) } else { end };
+            if dfa.is_dead_state(state) || end.is_some() && input.get_earliest() {
+                return (end, at - input.start());
+            }
+        }
+    }
+    (dfa.is_match_state(dfa.next_eoi_state(state)).then_some(input.end()).or(end), input.get_span().len())
+}
+
+impl Regex {
+    /// Takes an expression in PCRE's syntax, whose DFA may have `most_states`.
+    pub(crate) fn new(source: &str, options: Options, most_states: usize) -> Result<Self, String> {
+        let translated = translate::translate(source, options)?;
+        let is_anchored = translated.pattern.contains(r"\A");
+        let engine = if translated.backtracks {
+            let mut builder = fancy_regex::RegexBuilder::new(&translated.pattern);
+            let builder =
+                builder.bytes_mode(fancy_regex::BytesMode::Ascii).backtrack_limit(BACKTRACKS).seek(true);
+            Engine::Backtracking(builder.build().map_err(|error| error.to_string())?.into())
+        } else if size(&parse(&translated.pattern)?) > MAX_SIZE {
+            return Err(format!("its repetitions need more than {MAX_SIZE} states"));
+        } else {
+            Engine::Linear(
+                Linear {
+                    pattern: translated.pattern,
+                    most_states,
+                    dfa: OnceLock::new(),
+                    other: OnceLock::new(),
+                }
+                .into(),
+            )
+        };
+        Ok(Self {
+            engine,
+            is_anchored,
+            looks_behind: translated.looks_behind,
+            looks_ahead: translated.looks_ahead,
+        })
+    }
+
+    /// Where the leftmost match from `from` on ends. With `is_any_end`, an earlier end of a match will do.
+    pub(crate) fn end(
+        &self,
+        subject: &[u8],
+        from: usize,
+        is_any_end: bool,
+        budget: &mut usize,
+    ) -> Result<Option<usize>, Exhausted> {
+        if from > subject.len() {
+            return Ok(None);
+        }
+        let input = Input::new(subject).range(from..).earliest(is_any_end);
+        let (end, work) = match &self.engine {
+            Engine::Linear(linear) => match linear.dfa() {
+                Some(dfa) => walk(dfa, &input),
+                None => {
+                    let end = linear
+                        .other()
+                        .and_then(|regex| regex.search_half(&input))
+                        .map(|found| found.offset());
+                    // It does not say how far it read. One that starts with `^` mostly stops at once.
+                    (end, (end.unwrap_or(subject.len()) - from) / if self.is_anchored { 16 } else { 1 })
+                }
+            },
+            Engine::Backtracking(regex) => {
+                let end = regex
+                    .find_from_pos(subject, from)
+                    .or(Err(Exhausted::Backtracking))?
+                    .map(|found| found.end());
+                (end, 128 + (end.unwrap_or(subject.len()) - from) / if self.is_anchored { 16 } else { 1 })
+            }
+        };
+        spend(budget, 8 + work).map(|()| end)
+    }
+
+    /// Where the match starts that [`end`](Self::end) has found within `range`.
+    pub(crate) fn start(
+        &self,
+        subject: &[u8],
+        range: Range<usize>,
+        budget: &mut usize,
+    ) -> Result<usize, Exhausted> {
+        spend(budget, 8 + range.len())?;
+        let start = match &self.engine {
+            Engine::Linear(linear) => linear
+                .other()
+                .and_then(|regex| regex.find(Input::new(subject).range(range.clone())))
+                .map(|found| found.start()),
+            Engine::Backtracking(regex) => {
+                regex.find_from_pos(subject, range.start).ok().flatten().map(|found| found.start())
+            }
+        };
+        Ok(start.unwrap_or(range.end))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_expression_gets_the_engine_that_it_needs() {
+        let engine = |source: &str| match Regex::new(source, Options::default(), 5000).unwrap().engine {
+            Engine::Linear(linear) if linear.dfa().is_some() => "dfa",
+            Engine::Linear(_) => "linear",
+            Engine::Backtracking(_) => "backtracking",
+        };
+        assert_eq!([r"^\w+\.php$", r"\b(?P<name>a|b)", "a.{8}b"].map(engine), ["dfa"; 3]);
+        assert_eq!(["a.{16}b", "^.{6000}"].map(engine), ["linear"; 2]);
+        assert_eq!([r"(a)\1", "a(?!b)", "(?<=a)b"].map(engine), ["backtracking"; 3]);
+    }
+}

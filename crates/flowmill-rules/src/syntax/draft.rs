@@ -1,0 +1,183 @@
+//! A rule while its options are read, and what follows from all of them together.
+
+use flowmill_engine::Direction;
+
+use super::values::{self, number, text, unknown};
+use super::{Fault, Parsed, Syntax};
+use crate::buffer::Buffer;
+use crate::condition::Condition;
+use crate::program::Op;
+use crate::rule::{Rule, Scope, Section};
+
+/// A section's index, and that of a step in it.
+pub(super) type Place = (usize, usize);
+
+pub(super) struct Draft<'a> {
+    pub syntax: &'a mut Syntax,
+    pub rule: Rule,
+    /// Set by `tcp-pkt`, `only_stream` and their like.
+    pub scope: Option<Scope>,
+    /// The section of the last sticky keyword, or else the payload's, which is the first.
+    pub sticky: usize,
+    /// The section with the last step that moves the cursor.
+    pub latest: usize,
+    /// Where the last content and the last `base64_decode` are.
+    pub content: Option<Place>,
+    pub decoder: Option<Place>,
+    /// Each section that follows `base64_data`, and its decoder.
+    pub decoded: Vec<(usize, Place)>,
+    /// The name of each variable, and the section that sets it.
+    pub variables: Vec<(String, usize)>,
+    /// Whether a section uses another's variable, so that they must keep their order.
+    pub is_ordered: bool,
+    has_sid: bool,
+}
+
+impl<'a> Draft<'a> {
+    pub(super) fn new(syntax: &'a mut Syntax) -> Self {
+        let payload = Section { buffer: Buffer::Payload, transforms: Vec::new(), ops: Vec::new() };
+        let mut rule = Rule { directions: [true; 2], sections: vec![payload], ..Rule::default() };
+        rule.about.gid = 1;
+        Self {
+            syntax,
+            rule,
+            scope: None,
+            sticky: 0,
+            latest: 0,
+            content: None,
+            decoder: None,
+            decoded: Vec::new(),
+            variables: Vec::new(),
+            is_ordered: false,
+            has_sid: false,
+        }
+    }
+
+    pub(super) fn option(&mut self, keyword: &str, value: &str) -> Parsed {
+        let about = &mut self.rule.about;
+        match keyword {
+            "" if value.is_empty() => {}
+            "msg" => about.message = text(value)?,
+            "sid" => (about.sid, self.has_sid) = (number(value.trim_matches('"'))?, true),
+            "gid" => about.gid = number(value)?,
+            "rev" => about.rev = number(value.trim_matches('"'))?,
+            "classtype" => about.class = Some(value.to_ascii_lowercase()),
+            "priority" => about.priority = Some(number(value)?),
+            "reference" => about.references.push(value.into()),
+            "metadata" if about.metadata.is_empty() => about.metadata = value.into(),
+            "metadata" => about.metadata.extend([",", value]),
+            "target" => {
+                about.is_source_target = Some(match &*value.to_ascii_lowercase() {
+                    "src_ip" => true,
+                    "dest_ip" => false,
+                    _ => return unknown(value),
+                })
+            }
+            _ if self.payload_option(keyword, value)? || self.condition(keyword, value)? => {}
+            _ => return Err("this keyword is not supported".into()),
+        }
+        Ok(())
+    }
+
+    /// Puts the sections of `base64_data` in their decoders, and drops the empty ones.
+    fn close_sections(&mut self) {
+        let sections = &mut self.rule.sections;
+        for &(inner, (section, op)) in self.decoded.iter().rev() {
+            let inner = std::mem::take(&mut sections[inner].ops);
+            if let Op::Base64 { ops, .. } = &mut sections[section].ops[op] {
+                ops.splice(..0, inner);
+            }
+        }
+        sections.retain(|section| !section.ops.is_empty());
+        sections.iter_mut().for_each(|section| section.ops.shrink_to_fit());
+        sections.shrink_to_fit();
+        if !self.is_ordered {
+            sections.sort_by_key(|section| section.buffer.is_body() || section.buffer == Buffer::Payload);
+        }
+    }
+
+    /// Keeps the protocols and directions in which all of the rule's buffers are to be had.
+    fn narrow(&mut self) -> Result<(), Fault> {
+        let Rule { sections, protocols, directions, .. } = &mut self.rule;
+        for buffer in
+            sections.iter().map(|section| section.buffer).filter(|buffer| !buffer.protocols().is_empty())
+        {
+            let fault = |reason: String| {
+                Fault::new(buffer.keywords().next().map_or("syntax", |keyword| keyword.0), reason)
+            };
+            let wanted = std::mem::replace(protocols, buffer.protocols().to_vec());
+            protocols.retain(|protocol| wanted.is_empty() || wanted.contains(protocol));
+            if protocols.is_empty() {
+                return Err(fault(format!("this buffer is not supported for {}", wanted.join(" or "))));
+            }
+            *directions = Direction::BOTH.map(|direction| directions[direction] && buffer.goes(direction));
+            if *directions == [false; 2] {
+                return Err(fault("this buffer does not go in the direction of the rest of the rule".into()));
+            }
+        }
+        Ok(())
+    }
+
+    fn scope(&self) -> Scope {
+        let rule = &self.rule;
+        let has = |is_meant: fn(Buffer) -> bool| rule.sections.iter().any(|section| is_meant(section.buffer));
+        let needs_packet =
+            rule.conditions.iter().any(Condition::needs_packet) || has(|buffer| buffer != Buffer::Payload);
+        let is_of_flow = rule
+            .conditions
+            .iter()
+            .all(|condition| matches!(condition, Condition::Ipv6(_) | Condition::Transport(_)));
+        match self.scope {
+            _ if has(Buffer::is_body) => Scope::Body,
+            // What it looks for in the stream may come after the head.
+            _ if has(|buffer| buffer == Buffer::Payload)
+                && has(|buffer| buffer.protocols().contains(&"http")) =>
+            {
+                Scope::Body
+            }
+            _ if has(|buffer| !buffer.protocols().is_empty()) => Scope::Message,
+            _ if needs_packet => Scope::Packet,
+            scope if !rule.sections.is_empty() => scope.unwrap_or(Scope::Stream),
+            None if is_of_flow && rule.bits.is_empty() && rule.directions == [true; 2] => Scope::Flow,
+            _ => Scope::Packet,
+        }
+    }
+
+    pub(super) fn finish(mut self) -> Result<Rule, Fault> {
+        if !self.has_sid {
+            return Err(Fault::new("sid", "every rule needs one"));
+        } else if self.sticky != 0 && self.rule.sections[self.sticky].ops.is_empty() {
+            return Err(Fault::new(
+                "syntax",
+                "nothing follows the last buffer's keyword; put it before its content",
+            ));
+        }
+        self.close_sections();
+        self.narrow()?;
+        let (scope, rule) = (self.scope(), &mut self.rule);
+        let payload = rule
+            .sections
+            .iter()
+            .find(|section| section.buffer == Buffer::Payload)
+            .map_or(&[][..], |section| &section.ops);
+        let first_move = payload.iter().position(Op::moves).unwrap_or(payload.len());
+        let is_anchored = payload.iter().enumerate().any(|(index, op)| op.is_anchored(index <= first_move));
+        rule.is_anchored = is_anchored;
+        rule.is_monotone = (rule
+            .sections
+            .iter()
+            .filter(|section| section.buffer.is_body() || section.buffer == Buffer::Payload))
+        .all(|section| section.ops.iter().all(Op::is_monotone));
+        rule.scope = scope;
+        Ok(self.rule)
+    }
+
+    /// Refuses a value for a keyword that takes none.
+    pub(super) fn bare(value: &str) -> Parsed {
+        if value.is_empty() {
+            Ok(())
+        } else {
+            Err(format!("it takes no value, and has `{}`", values::excerpt(value)))
+        }
+    }
+}

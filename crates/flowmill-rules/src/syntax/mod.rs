@@ -1,0 +1,132 @@
+//! From the text of a rule to a [`Rule`].
+
+mod conditions;
+mod draft;
+mod header;
+mod payload;
+mod values;
+
+use std::sync::Arc;
+
+use flowmill_engine::Builder;
+use foldhash::HashMap;
+
+use crate::buffer::Buffer;
+use crate::condition::Name;
+use crate::regex::{Options, Regex};
+use crate::rule::Rule;
+use draft::Draft;
+pub(crate) use header::Variables;
+
+/// The most options in a rule, which bounds the depth of its search. Real rules have under a hundred.
+const MAX_OPTIONS: usize = 1000;
+
+/// Why a rule cannot be used.
+pub(crate) struct Fault {
+    /// The keyword at fault, or else `header` or `syntax`.
+    pub keyword: String,
+    pub reason: String,
+}
+
+impl Fault {
+    pub(crate) fn new(keyword: &str, reason: impl Into<String>) -> Self {
+        Self { keyword: keyword.into(), reason: reason.into() }
+    }
+}
+
+/// What is wrong with a value, if anything.
+type Parsed<T = ()> = Result<T, String>;
+
+/// What the rules of a set have in common.
+pub(crate) struct Syntax {
+    pub variables: Variables,
+    dfa_states: usize,
+    protocols: Vec<&'static str>,
+    /// Each keyword that names a buffer, and whether it is sticky.
+    buffers: HashMap<&'static str, (Buffer, bool)>,
+    regexes: HashMap<(String, Options), Arc<Regex>>,
+    names: HashMap<String, Name>,
+}
+
+impl Syntax {
+    pub(crate) fn new(variables: Variables, dfa_states: usize) -> Self {
+        let keywords = Buffer::all()
+            .flat_map(|buffer| buffer.keywords().map(move |(name, is_sticky)| (name, (buffer, is_sticky))));
+        Self {
+            variables,
+            dfa_states,
+            protocols: flowmill_proto::add_protocols(Builder::without_parsers()).protocols().collect(),
+            buffers: keywords.collect(),
+            regexes: HashMap::default(),
+            names: HashMap::default(),
+        }
+    }
+
+    pub(crate) fn rule(&mut self, text: &str) -> Result<Rule, Fault> {
+        let (header, mut rest) =
+            text.split_once('(').ok_or_else(|| Fault::new("syntax", "this is no rule: it has no `(`"))?;
+        let mut draft = Draft::new(self);
+        draft.header(header).map_err(|reason| Fault::new("header", reason))?;
+        for _ in 0..=MAX_OPTIONS {
+            rest = rest.trim_start();
+            if let Some(after) = rest.strip_prefix(')').map(str::trim_start) {
+                return match after.is_empty() || after.starts_with('#') {
+                    true => draft.finish(),
+                    false => Err(Fault::new("syntax", "there is more after the closing `)`")),
+                };
+            }
+            let option = next_option(&mut rest).ok_or_else(|| {
+                Fault::new("syntax", "the closing `)` is missing; end a line with `\\` to go on in the next")
+            })?;
+            let (keyword, value) = option.split_once(':').unwrap_or((option, ""));
+            let keyword = keyword.trim().to_ascii_lowercase();
+            if !keyword.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
+                return Err(Fault::new("syntax", format!("`{}` is no keyword", values::excerpt(&keyword))));
+            }
+            draft.option(&keyword, value.trim()).map_err(|reason| Fault { keyword, reason })?;
+        }
+        Err(Fault::new("syntax", format!("it has more than {MAX_OPTIONS} options")))
+    }
+
+    /// The number for a name. Each `kind` has names of its own.
+    fn name(&mut self, kind: char, name: &str) -> Parsed<Name> {
+        if name.trim().is_empty() {
+            return Err("a name is missing".into());
+        }
+        let next = self.names.len() as Name;
+        Ok(*self.names.entry(format!("{kind}{}", name.trim())).or_insert(next))
+    }
+
+    /// The protocols that Suricata means by `name`.
+    fn protocols(&self, name: &str) -> Parsed<Vec<&'static str>> {
+        Ok(match name {
+            "http" => vec!["http", "http2"],
+            "http1" => vec!["http"],
+            "dcerpc" => vec!["dcerpc", "smb"],
+            "ssl" => vec!["tls"],
+            "bittorrent-dht" => vec!["bittorrent"],
+            _ => match self.protocols.iter().find(|&&known| known == name) {
+                Some(&known) => vec![known],
+                None => {
+                    return Err(format!(
+                        "`{}` is no protocol that flowmill identifies",
+                        values::excerpt(name)
+                    ));
+                }
+            },
+        })
+    }
+}
+
+/// Takes the text up to the next `;` that has no backslash. The last option may do without.
+fn next_option<'a>(rest: &mut &'a str) -> Option<&'a str> {
+    let is_escaped =
+        |at: usize| rest.as_bytes()[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+    let end = memchr::memchr_iter(b';', rest.as_bytes()).find(|&at| !is_escaped(at));
+    let (option, after) = match end {
+        Some(end) => (&rest[..end], &rest[end + 1..]),
+        None => rest.split_at(rest.trim_end().strip_suffix(')')?.len()),
+    };
+    *rest = after;
+    Some(option)
+}

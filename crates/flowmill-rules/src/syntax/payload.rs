@@ -1,0 +1,446 @@
+//! The keywords that choose a buffer and search it.
+
+use std::sync::Arc;
+
+use super::Parsed;
+use super::draft::Draft;
+use super::values::{self, compare, excerpt, in_quotes, items, negation, number, unknown, word_and_rest};
+use crate::buffer::Buffer;
+use crate::condition::{Compare, Relation};
+use crate::program::{Arithmetic, Content, Op, Operand, Origin, Read, Test, VARIABLES};
+use crate::regex::{Options, Regex};
+use crate::rule::Section;
+use crate::transform::Transform;
+
+/// The longest expression, in bytes.
+const MAX_REGEX: usize = 64 << 10;
+
+fn transform(keyword: &str, value: &str) -> Parsed<Option<Transform>> {
+    Ok(Some(match keyword {
+        "dotprefix" => Transform::DotPrefix,
+        "strip_whitespace" => Transform::StripWhitespace,
+        "compress_whitespace" => Transform::CompressWhitespace,
+        "to_lowercase" => Transform::Lowercase,
+        "to_uppercase" => Transform::Uppercase,
+        "header_lowercase" => Transform::HeaderLowercase,
+        "strip_pseudo_headers" => Transform::StripPseudoHeaders,
+        "url_decode" => Transform::UrlDecode,
+        "to_md5" => Transform::Md5,
+        "to_sha1" => Transform::Sha1,
+        "to_sha256" => Transform::Sha256,
+        "xor" => Transform::Xor(
+            Some(values::hex_bytes(in_quotes(value)?)?)
+                .filter(|key| !key.is_empty())
+                .ok_or("the key is empty")?,
+        ),
+        _ => return Ok(None),
+    }))
+}
+
+/// The buffer that a letter after an expression names.
+fn flagged_buffer(flag: char) -> Option<Buffer> {
+    use Buffer::*;
+    let buffers = [
+        Uri,
+        RawUri,
+        RequestBody,
+        ResponseBody,
+        Headers,
+        RawHeaders,
+        Method,
+        Cookie,
+        Cookie,
+        Status,
+        Reason,
+        UserAgent,
+        Host,
+        RawHost,
+    ];
+    "UIPQHDMCKSYVWZ".find(flag).map(|index| buffers[index])
+}
+
+fn arithmetic(sign: &str) -> Parsed<Arithmetic> {
+    Ok(match sign {
+        "+" => |left, right| Some(left.wrapping_add(right)),
+        "-" => |left, right| Some(left.wrapping_sub(right)),
+        "*" => |left, right| Some(left.wrapping_mul(right)),
+        "/" => u64::checked_div,
+        "<<" => |left, right| Some(left.unbounded_shl(right.min(64) as u32)),
+        ">>" => |left, right| Some(left.unbounded_shr(right.min(64) as u32)),
+        _ => return unknown(sign),
+    })
+}
+
+/// Takes an option that all the `byte_` keywords have.
+fn read_option(read: &mut Read, word: &str, rest: &str) -> Parsed {
+    match (word, &*rest.to_ascii_lowercase()) {
+        ("relative", "") => read.is_relative = true,
+        ("big" | "little", "") => read.is_little_endian = word == "little",
+        ("endian", order @ ("big" | "little")) => read.is_little_endian = order == "little",
+        ("string", "") => read.radix = read.radix.or(Some(0)),
+        ("string", radix) => read_option(read, radix, "")?,
+        ("dec", "") => read.radix = Some(10),
+        ("hex", "") => read.radix = Some(16),
+        ("oct", "") => read.radix = Some(8),
+        ("bitmask", _) => read.mask = Some(number(rest)?),
+        ("multiplier", _) => read.multiplier = Some(number(rest)?),
+        ("align", "" | "4") => read.alignment = Some(4),
+        ("align", "2") => read.alignment = Some(2),
+        _ => return unknown(word),
+    }
+    Ok(())
+}
+
+impl Draft<'_> {
+    /// Returns whether the keyword is one of these.
+    pub(super) fn payload_option(&mut self, keyword: &str, value: &str) -> Parsed<bool> {
+        match keyword {
+            "content" => self.add_content(self.sticky, value)?,
+            "uricontent" => {
+                let section = self.section(Buffer::Uri);
+                self.add_content(section, value)?
+            }
+            "nocase" | "offset" | "depth" | "distance" | "within" | "startswith" | "endswith"
+            | "fast_pattern" => self.modify(keyword, value)?,
+            // The payload is never normalised, and every rule gets a prefilter.
+            "rawbytes" | "prefilter" => Self::bare(value)?,
+            "pcre" => self.add_regex(value)?,
+            "isdataat" => self.add_data_at(value)?,
+            "bsize" => self.push(self.sticky, Op::Size(compare(value)?)),
+            "urilen" => {
+                let (len, form) = value.split_once(',').unwrap_or((value, "norm"));
+                let buffer = match &*form.trim().to_ascii_lowercase() {
+                    "norm" => Buffer::Uri,
+                    "raw" => Buffer::RawUri,
+                    other => return unknown(other),
+                };
+                self.add_to(buffer, Op::Size(compare(len)?));
+            }
+            "tls.version" => {
+                let minor =
+                    ["1.0", "1.1", "1.2", "1.3"].iter().position(|known| *known == value.trim_matches('"'));
+                let version = minor.map_or_else(|| number(value), |minor| Ok(0x0301 + minor as u64))?;
+                self.add_to(Buffer::TlsVersion, Op::Number(Compare::equal(version)));
+            }
+            "dns.opcode" => self.add_to(Buffer::Opcode, Op::Number(compare(value)?)),
+            "dns.rcode" => self.add_to(Buffer::Rcode, Op::Number(compare(value)?)),
+            "dns.rrtype" => self.add_to(Buffer::QuestionType, Op::Number(compare(value)?)),
+            "byte_test" => self.add_test(value)?,
+            "byte_jump" => self.add_jump(value)?,
+            "byte_extract" => self.add_extract(value)?,
+            "byte_math" => self.add_math(value)?,
+            "base64_decode" => self.add_decoder(value)?,
+            "base64_data" => {
+                let decoder = self.decoder.ok_or("no `base64_decode` comes before it")?;
+                self.sticky = self.new_section(self.rule.sections[decoder.0].buffer, Vec::new());
+                self.decoded.push((self.sticky, decoder));
+            }
+            _ => match (self.syntax.buffers.get(keyword), transform(keyword, value)?) {
+                (Some(&(buffer, true)), _) => {
+                    Self::bare(value).map(|()| self.sticky = self.section(buffer))?
+                }
+                (Some(&(buffer, false)), _) => Self::bare(value).and_then(|()| self.move_content(buffer))?,
+                (_, Some(transform)) => self.add_transform(transform)?,
+                _ => return Ok(false),
+            },
+        }
+        Ok(true)
+    }
+
+    fn new_section(&mut self, buffer: Buffer, transforms: Vec<Transform>) -> usize {
+        self.rule.sections.push(Section { buffer, transforms, ops: Vec::new() });
+        self.rule.sections.len() - 1
+    }
+
+    fn is_decoded(&self, section: usize) -> bool {
+        self.decoded.iter().any(|decoded| decoded.0 == section)
+    }
+
+    /// A buffer that is named again goes on where it left off, unless a message may have several.
+    fn section(&mut self, buffer: Buffer) -> usize {
+        let is_same = |section: &Section| {
+            section.buffer == buffer && section.transforms.is_empty() && !buffer.is_multiple()
+        };
+        let known = (0..self.rule.sections.len())
+            .find(|&index| is_same(&self.rule.sections[index]) && !self.is_decoded(index));
+        known.unwrap_or_else(|| self.new_section(buffer, Vec::new()))
+    }
+
+    fn push(&mut self, section: usize, op: Op) {
+        if op.moves() || matches!(op, Op::Content(_) | Op::Regex { .. }) {
+            self.latest = section;
+        }
+        self.rule.sections[section].ops.push(op);
+    }
+
+    fn add_to(&mut self, buffer: Buffer, op: Op) {
+        let section = self.section(buffer);
+        self.push(section, op);
+    }
+
+    /// The section for a step. Without a sticky buffer, a relative one follows the last content's modifier.
+    fn home(&self, is_relative: bool) -> usize {
+        if is_relative && self.sticky == 0 { self.latest } else { self.sticky }
+    }
+
+    fn add_transform(&mut self, transform: Transform) -> Parsed {
+        if self.sticky == 0 || self.is_decoded(self.sticky) {
+            return Err("it must follow a sticky buffer".into());
+        }
+        let Section { buffer, transforms, ops } = &self.rule.sections[self.sticky];
+        if !ops.is_empty() {
+            self.sticky = self.new_section(*buffer, transforms.clone());
+        }
+        self.rule.sections[self.sticky].transforms.push(transform);
+        Ok(())
+    }
+
+    /// A number, or a variable for use in `section`.
+    fn operand(&mut self, text: &str, section: usize) -> Parsed<Operand> {
+        match self.variables.iter().rposition(|variable| variable.0 == text) {
+            Some(index) => {
+                self.is_ordered |= self.variables[index].1 != section;
+                Ok(Operand::Variable(index as u8))
+            }
+            None if text.starts_with(char::is_alphabetic) => {
+                Err(format!("`{}` is neither a number nor a variable", excerpt(text)))
+            }
+            None => number::<i32>(text).map(|number| Operand::Number(number.into())),
+        }
+    }
+
+    fn add_content(&mut self, section: usize, value: &str) -> Parsed {
+        let (is_negated, value) = negation(value);
+        self.content = Some((section, self.rule.sections[section].ops.len()));
+        self.push(
+            section,
+            Op::Content(Content { bytes: values::content(value)?, is_negated, ..Content::default() }),
+        );
+        Ok(())
+    }
+
+    fn move_content(&mut self, buffer: Buffer) -> Parsed {
+        let (from, index) = self.content.ok_or("no content comes before it")?;
+        if index + 1 != self.rule.sections[from].ops.len() {
+            return Err("it must follow its content directly".into());
+        }
+        let (op, to) = (self.rule.sections[from].ops.remove(index), self.section(buffer));
+        self.content = Some((to, self.rule.sections[to].ops.len()));
+        self.is_ordered |= !self.variables.is_empty();
+        self.push(to, op);
+        Ok(())
+    }
+
+    fn modify(&mut self, keyword: &str, value: &str) -> Parsed {
+        let (section, index) = self.content.ok_or("no content comes before it")?;
+        let operand = match keyword {
+            "offset" | "depth" | "distance" | "within" => {
+                Some(self.operand(value.trim_matches('"'), section)?)
+            }
+            "fast_pattern" => None,
+            _ => Self::bare(value).map(|()| None)?,
+        };
+        let Op::Content(content) = &mut self.rule.sections[section].ops[index] else { return Ok(()) };
+        let (len, is_relative) = (content.bytes.len() as i64, matches!(keyword, "distance" | "within"));
+        if operand.is_some() || keyword == "startswith" {
+            if content.skip.or(content.reach).is_some() && content.is_relative != is_relative {
+                return Err("a content is either relative or placed from the start, not both".into());
+            }
+            content.is_relative = is_relative;
+        }
+        match (keyword, operand) {
+            ("nocase", _) => {
+                (content.is_caseless, content.bytes) = (true, content.bytes.to_ascii_lowercase())
+            }
+            ("endswith", _) => content.is_at_end = true,
+            ("fast_pattern", _) => content.is_preferred = true,
+            ("startswith", _) => content.reach = Some(Operand::Number(len)),
+            ("offset", Some(Operand::Number(..0))) => return Err("it is negative".into()),
+            ("offset" | "distance", _) => content.skip = operand,
+            (_, Some(Operand::Number(reach))) if reach < len => {
+                return Err(format!("{reach} is less than the content's {len} bytes"));
+            }
+            _ => content.reach = operand,
+        }
+        Ok(())
+    }
+
+    fn add_regex(&mut self, value: &str) -> Parsed {
+        let (is_negated, value) = negation(value);
+        let value = if value.starts_with('/') { value } else { in_quotes(value)? };
+        let (source, flags) = value
+            .strip_prefix('/')
+            .and_then(|value| value.rsplit_once('/'))
+            .ok_or("it must be `\"/EXPRESSION/FLAGS\"`")?;
+        if source.len() > MAX_REGEX {
+            return Err(format!("it is longer than {MAX_REGEX} bytes"));
+        }
+        let (mut options, mut is_relative, mut section) = (Options::default(), false, self.sticky);
+        for flag in flags.trim_end().chars() {
+            match (flag, flagged_buffer(flag)) {
+                ('i', _) => options.is_caseless = true,
+                ('s', _) => options.is_dot_all = true,
+                ('m', _) => options.is_multiline = true,
+                ('x', _) => options.is_extended = true,
+                ('A', _) => options.is_anchored = true,
+                ('E', _) => options.is_dollar_strict = true,
+                ('G', _) => options.is_ungreedy = true,
+                ('R', _) => is_relative = true,
+                // Raw bytes are what the payload is, and the limits are the same for all expressions.
+                ('B' | 'O', _) => {}
+                (_, Some(buffer)) => {
+                    let own = self.rule.sections[self.sticky].buffer;
+                    let is_own = own == buffer || own == Buffer::File && buffer.is_body();
+                    section = if is_own { self.sticky } else { self.section(buffer) };
+                }
+                _ => return Err(format!("the flag `{flag}` is not supported")),
+            }
+        }
+        let key = (source.to_owned(), options);
+        let regex = match self.syntax.regexes.get(&key) {
+            Some(known) => known.clone(),
+            None => {
+                let regex = Arc::new(Regex::new(source, options, self.syntax.dfa_states)?);
+                self.syntax.regexes.entry(key).or_insert(regex).clone()
+            }
+        };
+        self.push(section, Op::Regex { regex, is_negated, is_relative });
+        Ok(())
+    }
+
+    fn add_data_at(&mut self, value: &str) -> Parsed {
+        let (is_negated, value) = negation(value);
+        let (mut items, mut is_relative) = (items(value), false);
+        let offset = items.next().unwrap_or_default();
+        for item in items {
+            match &*item.to_ascii_lowercase() {
+                "relative" => is_relative = true,
+                "rawbytes" => {}
+                _ => return unknown(item),
+            }
+        }
+        let section = self.home(is_relative);
+        let offset = self.operand(offset, section)?;
+        self.push(section, Op::DataAt { offset, is_negated, is_relative });
+        Ok(())
+    }
+
+    /// Completes `read` with its length and offset, and returns its section.
+    fn place(&mut self, read: &mut Read, len: &str, offset: &str) -> Parsed<usize> {
+        let section = self.home(read.is_relative);
+        (read.len, read.offset) = (self.operand(len, section)?, self.operand(offset, section)?);
+        let most = if read.radix.is_some() { 23 } else { 8 };
+        match read.len {
+            Operand::Number(len) if !(0..=most).contains(&len) => {
+                Err(format!("it can read from 0 to {most} bytes, not {len}"))
+            }
+            _ => Ok(section),
+        }
+    }
+
+    /// A value of up to 64 bits, or a variable.
+    fn wide_operand(&mut self, text: &str, section: usize) -> Parsed<Operand> {
+        number::<u64>(text)
+            .map(|number| Operand::Number(number as i64))
+            .or_else(|_| self.operand(text, section))
+    }
+
+    fn add_test(&mut self, value: &str) -> Parsed {
+        let (items, mut read) = (items(value).collect::<Vec<&str>>(), Read::default());
+        let [len, sign, value, offset, options @ ..] = &items[..] else {
+            return Err("it must be `BYTES, OPERATOR, VALUE, OFFSET`".into());
+        };
+        options
+            .iter()
+            .map(|option| word_and_rest(option))
+            .try_for_each(|(word, rest)| read_option(&mut read, &word, rest))?;
+        let (section, (is_negated, sign)) = (self.place(&mut read, len, offset)?, negation(sign));
+        let test = match sign {
+            "&" => Test::And,
+            "^" => Test::Xor,
+            _ => Relation::named(if sign.is_empty() { "=" } else { sign })
+                .map_or_else(|| unknown(sign), |relation| Ok(Test::Is(relation)))?,
+        };
+        let value = self.wide_operand(value, section)?;
+        self.push(section, Op::Test { read, test, is_negated, value });
+        Ok(())
+    }
+
+    fn add_jump(&mut self, value: &str) -> Parsed {
+        let (items, mut read) = (items(value).collect::<Vec<&str>>(), Read::default());
+        let [len, offset, options @ ..] = &items[..] else { return Err("it must be `BYTES, OFFSET`".into()) };
+        let (mut origin, mut further) = (Origin::Number, 0);
+        for (word, rest) in options.iter().map(|option| word_and_rest(option)) {
+            match &*word {
+                "from_beginning" => origin = Origin::Beginning,
+                "from_end" => origin = Origin::End,
+                "post_offset" => further = number::<i32>(rest)?.into(),
+                _ => read_option(&mut read, &word, rest)?,
+            }
+        }
+        let section = self.place(&mut read, len, offset)?;
+        self.push(section, Op::Jump { read, origin, further });
+        Ok(())
+    }
+
+    fn add_variable(
+        &mut self,
+        section: usize,
+        name: &str,
+        read: Read,
+        then: Option<(Arithmetic, Operand)>,
+    ) -> Parsed {
+        if self.variables.len() == VARIABLES {
+            return Err(format!("a rule can have {VARIABLES} variables"));
+        }
+        self.push(section, Op::Extract { read, then, variable: self.variables.len() as u8 });
+        self.variables.push((name.into(), section));
+        Ok(())
+    }
+
+    fn add_extract(&mut self, value: &str) -> Parsed {
+        let (items, mut read) = (items(value).collect::<Vec<&str>>(), Read::default());
+        let [len, offset, name, options @ ..] = &items[..] else {
+            return Err("it must be `BYTES, OFFSET, NAME`".into());
+        };
+        options
+            .iter()
+            .map(|option| word_and_rest(option))
+            .try_for_each(|(word, rest)| read_option(&mut read, &word, rest))?;
+        let section = self.place(&mut read, len, offset)?;
+        self.add_variable(section, name, read, None)
+    }
+
+    fn add_math(&mut self, value: &str) -> Parsed {
+        const NEEDED: [&str; 5] = ["bytes", "offset", "oper", "rvalue", "result"];
+        let (mut read, mut parts) = (Read::default(), [None; 5]);
+        for (word, rest) in items(value).map(word_and_rest) {
+            match NEEDED.iter().position(|needed| *needed == word) {
+                Some(index) => parts[index] = Some(rest),
+                None => read_option(&mut read, &word, rest)?,
+            }
+        }
+        let [Some(len), Some(offset), Some(sign), Some(right), Some(name)] = parts else {
+            return Err(format!("it needs {}", NEEDED.join(", ")));
+        };
+        let section = self.place(&mut read, len, offset)?;
+        let then = (arithmetic(sign)?, self.wide_operand(right, section)?);
+        self.add_variable(section, name, read, Some(then))
+    }
+
+    fn add_decoder(&mut self, value: &str) -> Parsed {
+        let (mut len, mut offset, mut is_relative) = (0, 0, false);
+        for (word, rest) in items(value).filter(|item| !item.is_empty()).map(word_and_rest) {
+            match &*word {
+                "bytes" => len = number(rest)?,
+                "offset" => offset = number::<u32>(rest)?.into(),
+                "relative" => is_relative = true,
+                _ => return unknown(&word),
+            }
+        }
+        let (section, len) = (self.home(true), if len == 0 { u16::MAX.into() } else { len });
+        self.decoder = Some((section, self.rule.sections[section].ops.len()));
+        self.push(section, Op::Base64 { len, offset, is_relative, ops: Vec::new() });
+        Ok(())
+    }
+}

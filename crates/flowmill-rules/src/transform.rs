@@ -1,0 +1,112 @@
+//! What may be done to a buffer before it is searched.
+
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use md5::{Digest, Md5};
+use memchr::memchr;
+use sha1::Sha1;
+use sha2::Sha256;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Transform {
+    DotPrefix,
+    StripWhitespace,
+    CompressWhitespace,
+    Lowercase,
+    Uppercase,
+    /// Only the names of the headers.
+    HeaderLowercase,
+    StripPseudoHeaders,
+    UrlDecode,
+    Md5,
+    Sha1,
+    Sha256,
+    /// The key is not empty.
+    Xor(Vec<u8>),
+}
+
+/// As C's `isspace`.
+pub(crate) fn is_space(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t'..=b'\r')
+}
+
+/// The number that all of `digits` make in hexadecimal.
+#[inline]
+pub(crate) fn hex(digits: &[u8]) -> Option<u32> {
+    digits
+        .iter()
+        .try_fold(0u32, |value, &digit| Some(value.checked_mul(16)? | char::from(digit).to_digit(16)?))
+}
+
+impl Transform {
+    /// Appends what becomes of `text`.
+    fn apply(&self, mut text: &[u8], out: &mut Vec<u8>) {
+        let lines = text.split_inclusive(|&byte| byte == b'\n');
+        match self {
+            Self::DotPrefix => {
+                out.push(b'.');
+                out.extend_from_slice(text);
+            }
+            Self::StripWhitespace => out.extend(text.iter().filter(|&&byte| !is_space(byte))),
+            Self::CompressWhitespace => {
+                out.extend(text.chunk_by(|&a, &b| is_space(a) && is_space(b)).map(|run| run[0]))
+            }
+            Self::Lowercase => out.extend(text.iter().map(u8::to_ascii_lowercase)),
+            Self::Uppercase => out.extend(text.iter().map(u8::to_ascii_uppercase)),
+            Self::HeaderLowercase => {
+                for (name, rest) in lines.map(|line| line.split_at(memchr(b':', line).unwrap_or(line.len())))
+                {
+                    out.extend(name.iter().map(u8::to_ascii_lowercase));
+                    out.extend_from_slice(rest);
+                }
+            }
+            Self::StripPseudoHeaders => out.extend(lines.filter(|line| !line.starts_with(b":")).flatten()),
+            Self::UrlDecode => {
+                while let [first, rest @ ..] = text {
+                    let escaped = rest.get(..2).filter(|_| *first == b'%').and_then(hex);
+                    out.push(escaped.map_or(if *first == b'+' { b' ' } else { *first }, |byte| byte as u8));
+                    text = if escaped.is_some() { &rest[2..] } else { rest };
+                }
+            }
+            Self::Md5 => out.extend_from_slice(&Md5::digest(text)),
+            Self::Sha1 => out.extend_from_slice(&Sha1::digest(text)),
+            Self::Sha256 => out.extend_from_slice(&Sha256::digest(text)),
+            Self::Xor(key) => out.extend(text.iter().zip(key.iter().cycle()).map(|(byte, key)| byte ^ key)),
+        }
+    }
+}
+
+/// Room for applying transforms.
+#[derive(Default)]
+pub(crate) struct Transformer([Vec<u8>; 2]);
+
+impl Transformer {
+    #[inline]
+    pub(crate) fn apply<'a>(&'a mut self, transforms: &[Transform], text: &'a [u8]) -> &'a [u8] {
+        let ([first, rest @ ..], [done, next]) = (transforms, &mut self.0) else { return text };
+        done.clear();
+        first.apply(text, done);
+        for transform in rest {
+            next.clear();
+            transform.apply(done, next);
+            std::mem::swap(done, next);
+        }
+        done
+    }
+}
+
+/// Decodes the base64 at the start of `text`. Line breaks are passed over, and any other byte ends it.
+pub(crate) fn base64_prefix(text: &[u8]) -> Vec<u8> {
+    const LENIENT: GeneralPurpose = GeneralPurpose::new(
+        &base64::alphabet::STANDARD,
+        GeneralPurposeConfig::new()
+            .with_decode_allow_trailing_bits(true)
+            .with_decode_padding_mode(DecodePaddingMode::Indifferent),
+    );
+    let unbroken = text.iter().copied().filter(|byte| !matches!(byte, b'\r' | b'\n'));
+    let mut digits: Vec<u8> =
+        unbroken.take_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/')).collect();
+    // A last digit on its own makes no byte.
+    digits.truncate(digits.len() - usize::from(digits.len() % 4 == 1));
+    LENIENT.decode(digits).unwrap_or_default()
+}
