@@ -3,16 +3,14 @@
 //! Each step of a DFA waits for the load before it. Walking several streams side by side lets those
 //! loads overlap.
 
-use flowmill_packet::simd::Places;
-
 use crate::compile::Automaton;
-use crate::strings::{ROOT, Strings};
+use crate::strings::{ROOT, Room, Strings};
 use crate::{Backend, BackendError, Batch, Dfa, Found, Start, State};
 
 /// Matches batches on the calling thread.
 pub(crate) struct CpuBackend {
     automata: Vec<Automaton>,
-    places: Box<Places>,
+    room: Box<Room>,
     states: Vec<State>,
     /// The automaton and index of each chunk that starts a chain.
     heads: Vec<(u32, u32)>,
@@ -20,7 +18,7 @@ pub(crate) struct CpuBackend {
 
 impl CpuBackend {
     pub(crate) fn new(automata: Vec<Automaton>) -> Self {
-        Self { automata, places: Box::new([0; _]), states: Vec::new(), heads: Vec::new() }
+        Self { automata, room: Box::default(), states: Vec::new(), heads: Vec::new() }
     }
 }
 
@@ -30,7 +28,7 @@ fn scan(
     batch: &Batch,
     head: u32,
     state: &mut State,
-    places: &mut Places,
+    room: &mut Room,
     found: &mut Vec<Found>,
 ) {
     for index in std::iter::successors(Some(head), |&index| batch.chunks[index as usize].next) {
@@ -39,7 +37,7 @@ fn scan(
         *state = strings.scan(
             if chunk.start == Start::Continue { *state } else { ROOT },
             (batch.bytes_of(chunk), chunk.is_last),
-            places,
+            room,
             report,
         );
     }
@@ -75,7 +73,7 @@ impl Backend for CpuBackend {
                 Automaton::Strings(strings) => {
                     for &(_, head) in heads {
                         let state = &mut self.states[batch.chunks[head as usize].stream as usize];
-                        scan(strings, batch, head, state, &mut self.places, found);
+                        scan(strings, batch, head, state, &mut self.room, found);
                     }
                 }
             }

@@ -38,10 +38,12 @@ pub(crate) struct Content {
 }
 
 impl Content {
-    /// The offset by which a match must have ended, if that is fixed.
-    pub(crate) fn depth(&self) -> Option<u32> {
+    /// The offsets between which it must lie, if they are fixed.
+    pub(crate) fn span(&self) -> Option<(u32, u32)> {
         match (self.is_relative, self.skip.unwrap_or_default(), self.reach?) {
-            (false, Operand::Number(skip), Operand::Number(reach)) => (skip + reach).try_into().ok(),
+            (false, Operand::Number(skip), Operand::Number(reach)) => {
+                Some((skip as u32, (skip + reach) as u32))
+            }
             _ => None,
         }
     }

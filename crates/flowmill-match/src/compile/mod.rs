@@ -7,6 +7,7 @@ mod regex;
 
 use std::sync::{Arc, OnceLock};
 
+use flowmill_packet::simd::Sieve;
 use regex_syntax::hir::Hir;
 
 use crate::strings::{self, Strings};
@@ -56,8 +57,11 @@ impl Compiler {
         let (mut tables, mut automata, mut sieved) =
             (Tables::default(), Vec::new(), <[Vec<Literal>; 2]>::default());
         for (literals, caseless) in self.literals.into_iter().zip([false, true]) {
+            let is_long = |literal: &Literal| literal.bytes.len() >= strings::SHORTEST;
+            let has_few_short =
+                literals.iter().filter(|literal| !is_long(literal)).count() <= Sieve::MOST_SHORT;
             let (long, short): (Vec<_>, Vec<_>) =
-                literals.into_iter().partition(|literal| literal.bytes.len() >= strings::SHORTEST);
+                literals.into_iter().partition(|literal| has_few_short || is_long(literal));
             literal::compile(&short, caseless, &mut tables)?;
             automata.extend(
                 literal::groups(&long, strings::MAX_TEXT)

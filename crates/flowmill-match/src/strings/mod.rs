@@ -7,40 +7,75 @@
 
 mod trie;
 
-use flowmill_packet::simd::{Places, Sieve};
+use flowmill_packet::simd::{Marks, Path, Sieve};
 
 use crate::State;
 use crate::compile::literal::Literal;
 pub(crate) use trie::ROOT;
 use trie::Trie;
 
-/// The shortest string that the sieve can find.
-pub(crate) const SHORTEST: usize = 4;
+/// Only a few strings in a set can have fewer bytes than this.
+pub(crate) const SHORTEST: usize = Sieve::shortest(1);
 /// The most bytes of strings in a set, so that the trie's keys have room for a node's number and a byte.
 pub(crate) const MAX_TEXT: usize = (1 << 24) - 1;
-/// The bytes that the second filter tests, of strings that have as many.
-const LONG: usize = 8;
-/// It knows each string by as many of its first bytes as the last of these that it has.
-const STARTS: [usize; 3] = [SHORTEST, 5, LONG];
+/// The most grams that a stride may put in the sieve. With more, too many places would pass.
+const MOST_GRAMS: usize = 16 << 10;
 /// The steps down the trie that a chunk may take for each of its bytes, before it is walked once instead.
 const STEPS_PER_BYTE: usize = 2;
+/// Set in a place where a short string may start.
+const SHORT: u16 = 1 << 15;
 
-/// A set of strings of at least four bytes, which all mind letter case or all ignore it.
+/// The second filter knows each long string by as many of its first bytes as the last of these that it has.
+const fn starts(stride: usize) -> &'static [usize] {
+    match stride {
+        1 => &[4, 5, 8],
+        2 => &[5, 8],
+        _ => &[7],
+    }
+}
+
+/// Room for one stretch of a scan.
+pub(crate) struct Room {
+    marks: [Marks; 2],
+    places: [u16; Sieve::STRETCH],
+}
+
+impl Default for Room {
+    fn default() -> Self {
+        Self { marks: [[0; _]; 2], places: [0; _] }
+    }
+}
+
+/// A set of strings that all mind letter case or all ignore it.
 pub(crate) struct Strings {
     sieve: Sieve,
-    /// The second filter, a Bloom filter of the strings' starts. Its length is a power of two.
+    stride: usize,
+    /// The second filter, a Bloom filter of the long strings' starts. Its length is a power of two.
     starts: Vec<u64>,
     trie: Trie,
 }
 
 impl Strings {
     pub(crate) fn new(literals: &[Literal], is_caseless: bool) -> Self {
-        let sieve = Sieve::new(literals.iter().filter_map(|literal| literal.bytes.first_chunk().copied()));
-        let starts = vec![0; (literals.len() / 2).next_power_of_two()];
-        let mut this = Self { sieve, starts, trie: Trie::new(literals, is_caseless) };
+        let short = |stride: usize| {
+            literals
+                .iter()
+                .map(|literal| &literal.bytes)
+                .filter(move |bytes| bytes.len() < Sieve::shortest(stride))
+        };
+        let suits = |&stride: &usize| {
+            stride * literals.len() <= MOST_GRAMS && short(stride).count() <= Sieve::MOST_SHORT
+        };
+        Self::with(literals, is_caseless, [4, 2].into_iter().find(suits).unwrap_or(1), Path::best())
+    }
+
+    fn with(literals: &[Literal], is_caseless: bool, stride: usize, path: Path) -> Self {
+        let sieve = Sieve::new(literals.iter().map(|literal| &literal.bytes[..]), stride, path);
+        let filter = vec![0; (literals.len() / 2).next_power_of_two()];
+        let mut this = Self { sieve, stride, starts: filter, trie: Trie::new(literals, is_caseless) };
         for Literal { bytes, .. } in literals {
-            let (mut start, len) =
-                ([0; LONG], STARTS.into_iter().rfind(|&len| len <= bytes.len()).unwrap_or(0));
+            let Some(&len) = starts(stride).iter().rfind(|&&len| len <= bytes.len()) else { continue };
+            let mut start = [0; 8];
             start[..len].copy_from_slice(&bytes[..len]);
             let (word, bits) = this.word_and_bits(u64::from_le_bytes(start), len);
             this.starts[word] |= bits;
@@ -56,15 +91,42 @@ impl Strings {
         ((hash >> 32) as usize & (self.starts.len() - 1), 1 << (hash & 63) | 1 << (hash >> 6 & 63))
     }
 
-    /// Whether a string, or as much of one as there is room for, may start `text`.
+    /// Whether a long string, or as much of one as there is room for, may start `text`.
     #[inline(always)]
-    fn may_start(&self, text: &[u8]) -> bool {
-        let Some(&start) = text.first_chunk::<LONG>() else { return true };
+    fn may_start<const STRIDE: usize>(&self, text: &[u8]) -> bool {
+        let Some(&start) = text.first_chunk() else { return true };
         let has = |len: usize| {
             let (word, bits) = self.word_and_bits(u64::from_le_bytes(start), len);
             self.starts[word] & bits == bits
         };
-        STARTS.into_iter().fold(false, |found, len| found | has(len))
+        starts(STRIDE).iter().fold(false, |found, &len| found | has(len))
+    }
+
+    /// The places in the first stretch of `bytes` that pass both filters, in order.
+    #[inline(always)]
+    fn places<'a, const STRIDE: usize>(
+        &self,
+        bytes: &[u8],
+        Room { marks, places }: &'a mut Room,
+    ) -> &'a [u16] {
+        let (words, mut marked, mut count) = (self.sieve.sift(bytes, marks), 0, 0);
+        for (first, (long, short)) in (0..).step_by(64).zip(marks[0][..words].iter().zip(&marks[1])) {
+            let mut rest = long | short;
+            while rest != 0 {
+                let bit = rest.trailing_zeros() as u16;
+                places[marked % Sieve::STRETCH] = (first + bit) | ((short >> bit & 1) as u16 * SHORT);
+                (rest, marked) = (rest & (rest - 1), marked + 1);
+            }
+        }
+        // Without a branch for each place, their loads overlap.
+        for index in 0..marked.min(Sieve::STRETCH) {
+            let place = places[index];
+            places[count % Sieve::STRETCH] = place;
+            count += usize::from(
+                (place >= SHORT) | self.may_start::<STRIDE>(&bytes[usize::from(place & !SHORT)..]),
+            );
+        }
+        &places[..count]
     }
 
     /// Reports each string that ends in `bytes`, with the offset after it, and returns the stream's next
@@ -73,38 +135,96 @@ impl Strings {
         &self,
         state: State,
         (bytes, is_last): (&[u8], bool),
-        places: &mut Places,
+        room: &mut Room,
         mut report: impl FnMut(u32, usize),
     ) -> State {
         // Of the strings under way at the end, the one that began first is the state.
         let mut open = self.trie.finish(state, bytes, &mut report);
         let mut steps = STEPS_PER_BYTE * bytes.len() + 64;
-        for (first, stretch) in (0..bytes.len()).step_by(Sieve::STRETCH).map(|first| (first, &bytes[first..]))
-        {
-            let (places, mut count) = (self.sieve.sift(stretch, places), 0);
-            // Without a branch for each place, their loads overlap.
-            for index in 0..places.len() {
-                places[count] = places[index];
-                count += usize::from(self.may_start(&stretch[places[index].into()..]));
-            }
-            for start in places[..count].iter().map(|&place| first + usize::from(place)) {
-                let (node, end) = self.trie.descend(bytes, start, &mut report);
-                if end == bytes.len() {
+        // From here on, the sieve may miss a string that is not whole.
+        let unsure = bytes.len().saturating_sub(Sieve::shortest(self.stride) - 1);
+        'stretches: for first in (0..bytes.len()).step_by(Sieve::STRETCH) {
+            let places = match self.stride {
+                1 => self.places::<1>(&bytes[first..], room),
+                2 => self.places::<2>(&bytes[first..], room),
+                _ => self.places::<4>(&bytes[first..], room),
+            };
+            for &place in places {
+                let start = first + usize::from(place & !SHORT);
+                let (node, end) = self.trie.descend(bytes, start, place >= SHORT, &mut report);
+                if end == bytes.len() && start < unsure {
                     open = open.or(Some(node));
                 }
                 let Some(left) = steps.checked_sub(end - start) else {
                     let last = self.trie.walk(bytes, start + 1, &mut report);
-                    return open.unwrap_or(last);
+                    open = open.or((start < unsure).then_some(last));
+                    break 'stretches;
                 };
                 steps = left;
             }
         }
-        // No whole string fits in what the sieve could not look at, so only the state needs it.
-        let open = open.or(is_last.then_some(ROOT));
-        open.unwrap_or_else(|| self.trie.walk(bytes, bytes.len().saturating_sub(SHORTEST - 1), &mut report))
+        open.or(is_last.then_some(ROOT)).unwrap_or_else(|| self.trie.state_after(&bytes[unsure..]))
     }
 
     pub(crate) fn bytes(&self) -> usize {
         size_of_val(&self.starts[..]) + self.trie.bytes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn says_which_paths_this_processor_cannot_test() {
+        let paths: Vec<Path> = Path::available().collect();
+        assert_eq!(paths.last(), Some(&Path::best()));
+        if paths.len() < Path::MOST {
+            // Past the harness, which hides what a passing test prints.
+            let _ = writeln!(
+                std::io::stderr(),
+                "\n*** NOT RUN: the sieve's paths beyond {paths:?}; see `cargo xtask avx512-test` ***"
+            );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: if cfg!(miri) { 6 } else { 300 },
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
+        #[test]
+        fn every_path_and_stride_matches_as_the_aho_corasick_crate_does(
+            strings in vec(vec(prop::sample::select(&b"aaaaaabA!\x01\0"[..]), 1..14), 1..30),
+            runs in vec((any::<prop::sample::Index>(), 0..16usize, 1..4usize, 0..40usize), 1..if cfg!(miri) { 12 } else { 150 }),
+            cut in prop::sample::select(&[1, 2, 3, 5, 11, 40, 100, 1460, 9000][..]),
+            is_caseless: bool,
+        ) {
+            let text: Vec<u8> = runs.iter().flat_map(|(index, len, times, filler)| {
+                let string = index.get(&strings);
+                [string[..string.len().min(*len)].repeat(*times), vec![b"aA-"[len % 3]; filler * (times - 1)]].concat()
+            }).collect();
+            let oracle = aho_corasick::AhoCorasick::builder().ascii_case_insensitive(is_caseless).prefilter(false).build(&strings).unwrap();
+            let mut expected: Vec<(u32, usize)> = oracle.find_overlapping_iter(&text).map(|found| (found.pattern().as_u32(), found.end())).collect();
+            expected.sort();
+            expected.dedup();
+            let fold = |bytes: &Vec<u8>| if is_caseless { bytes.to_ascii_lowercase() } else { bytes.clone() };
+            let literals: Vec<Literal> = (0..).zip(&strings).map(|(id, bytes)| Literal { id, bytes: fold(bytes) }).collect();
+            for (path, stride) in Path::available().flat_map(|path| [1, 2, 4].map(|stride| (path, stride))) {
+                let (set, mut room, mut state, mut found) = (Strings::with(&literals, is_caseless, stride, path), Room::default(), ROOT, Vec::new());
+                for (index, chunk) in text.chunks(cut).enumerate() {
+                    state = set.scan(state, (chunk, false), &mut room, |id, end| found.push((id, index * cut + end)));
+                }
+                found.sort();
+                prop_assert_eq!(&found, &expected, "{:?} at a stride of {}", path, stride);
+            }
+        }
     }
 }

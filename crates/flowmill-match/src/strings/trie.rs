@@ -175,20 +175,25 @@ impl Trie {
     }
 
     /// Reports the strings that start at `start`, and returns the last node and the offset after it.
+    /// Unless one `may_be_short`, the first four bytes are taken at once.
     #[inline(always)]
     pub(super) fn descend(
         &self,
         bytes: &[u8],
         start: usize,
+        may_be_short: bool,
         report: &mut impl FnMut(u32, usize),
     ) -> (State, usize) {
-        let gram = bytes[start..]
-            .first_chunk()
-            .map(|gram: &[u8; SHORTEST]| gram.map(|byte| self.fold[usize::from(byte)]));
-        let Some(mut node) = gram.and_then(|gram| self.entries.get(u32::from_le_bytes(gram))) else {
-            return (ROOT, start);
-        };
-        let mut end = start + SHORTEST;
+        let (mut node, mut end) = (ROOT, start);
+        if !may_be_short {
+            let gram = bytes[start..]
+                .first_chunk()
+                .map(|gram: &[u8; SHORTEST]| gram.map(|byte| self.fold[usize::from(byte)]));
+            let Some(entry) = gram.and_then(|gram| self.entries.get(u32::from_le_bytes(gram))) else {
+                return (node, end);
+            };
+            (node, end) = (entry, start + SHORTEST);
+        }
         loop {
             if self.ends_string(node) {
                 self.report(node, end, report);
@@ -225,11 +230,15 @@ impl Trie {
     pub(super) fn walk(&self, bytes: &[u8], start: usize, report: &mut impl FnMut(u32, usize)) -> State {
         (start + 1..).zip(&bytes[start..]).fold(ROOT, |node, (end, &byte)| {
             let node = self.next(node, byte);
-            if end - start >= SHORTEST {
-                self.report_all(node, end, 0, report);
-            }
+            self.report_all(node, end, 0, report);
             node
         })
+    }
+
+    /// The state after a stream of these bytes.
+    #[inline]
+    pub(super) fn state_after(&self, bytes: &[u8]) -> State {
+        bytes.iter().fold(ROOT, |node, &byte| self.next(node, byte))
     }
 
     pub(super) fn bytes(&self) -> usize {

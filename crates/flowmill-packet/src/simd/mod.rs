@@ -4,7 +4,7 @@ mod sieve;
 
 use std::ops::Range;
 
-pub use sieve::{Places, Sieve};
+pub use sieve::{Marks, Path, Sieve};
 
 /// Starts loading all of `value`, given that it begins a cache line.
 #[inline(always)]

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use flowmill_engine::Direction;
 use flowmill_match::{PatternError, Patterns};
 use foldhash::HashMap;
-use memchr::memmem::Finder;
 
 use super::fast_pattern::{self, Grams, SHORTEST};
 use super::{Entry, FlowRules, Group, GroupId, Index, PayloadGroups, RuleId};
@@ -21,29 +20,19 @@ const FEW_PORTS: u128 = 2048;
 const FEW_ADDRESSES: u128 = 1 << 28;
 /// A pattern of this strength is rare enough to be looked for on all ports, in the pass that is made anyway.
 const STRONG: usize = 18;
-/// Up to this many patterns for some ports are cheaper to look for one by one.
-const FEW_PATTERNS: usize = 8;
-/// With more short patterns than this, their pass is cheaper than looking for each.
-const MOST_PROBES: usize = 32;
-
-/// What a group is searched in.
-#[derive(Clone, Copy, PartialEq)]
-enum Field {
-    /// Payload or a body, which are most of the traffic.
-    Bulk,
-    Ports,
-    Message,
-}
 
 struct FastPattern<'a> {
     section: &'a Section,
     bytes: Vec<u8>,
-    depth: u32,
+    /// The offsets between which it lies.
+    span: (u32, u32),
 }
 
 struct Builder<'a> {
     rules: &'a [Rule],
     patterns: Vec<Option<FastPattern<'a>>>,
+    /// By direction, the patterns of the body's set.
+    of_bodies: [Vec<(u32, Vec<u8>)>; 2],
     index: Index,
 }
 
@@ -58,10 +47,15 @@ impl Index {
             Some(FastPattern {
                 section,
                 bytes: grams.rarest(&content.bytes),
-                depth: content.depth().unwrap_or(u32::MAX),
+                span: content.span().unwrap_or((0, u32::MAX)),
             })
         });
-        let mut builder = Builder { rules: &rules, patterns: patterns.collect(), index: Self::default() };
+        let mut builder = Builder {
+            rules: &rules,
+            patterns: patterns.collect(),
+            of_bodies: Default::default(),
+            index: Self::default(),
+        };
         for direction in Direction::BOTH {
             builder.messages(direction)?;
             for (class, transports) in [&[6][..], &[17], &[1, 58, 132]].into_iter().enumerate() {
@@ -82,48 +76,54 @@ impl<'a> Builder<'a> {
         (0..).zip(self.rules)
     }
 
-    fn group(
+    /// Makes entries for the rules' patterns. Those that are for the matcher are returned with their ids.
+    fn entries(
         &mut self,
         members: impl IntoIterator<Item = RuleId>,
-        field: Field,
         direction: Direction,
-    ) -> Result<GroupId, PatternError> {
-        let (mut group, mut entries) = (Group::default(), BTreeMap::<(&[u8], u32), Vec<RuleId>>::new());
+    ) -> (Group, Vec<(u32, Vec<u8>)>) {
+        let (mut group, mut entries, mut scanned) =
+            (Group::default(), BTreeMap::<_, Vec<RuleId>>::new(), Vec::new());
         for id in members {
-            match &self.patterns[id as usize] {
-                // A file may start anywhere in a request's body.
-                Some(pattern)
-                    if pattern.section.buffer == Buffer::File && direction == Direction::ToServer =>
-                {
-                    entries.entry((&pattern.bytes, u32::MAX)).or_default().push(id)
-                }
-                Some(pattern) => entries.entry((&pattern.bytes, pattern.depth)).or_default().push(id),
-                None => group.always.push(id),
+            let Some(FastPattern { section, bytes, span }) = &self.patterns[id as usize] else {
+                group.always.push(id);
+                continue;
+            };
+            // A file may start anywhere in a request's body.
+            let span = if section.buffer == Buffer::File && direction == Direction::ToServer {
+                (0, u32::MAX)
+            } else {
+                *span
+            };
+            entries.entry((bytes, span, section.buffer.is_body())).or_default().push(id);
+        }
+        for (id, ((bytes, (start, depth), is_of_body), rules)) in
+            (self.index.entries.len() as u32..).zip(entries)
+        {
+            self.index.entries.push(Entry { depth, is_of_body, rules: rules.into() });
+            if !group.probes.offer(bytes, start..=depth - bytes.len() as u32, id) {
+                scanned.push((id, bytes.clone()));
             }
         }
-        // One that must lie near the start is quickly looked for.
-        let floating = |is_meant: fn(&[u8]) -> bool| {
-            entries.keys().filter(|(bytes, depth)| is_meant(bytes) && *depth > 256).count()
-        };
-        let probed_below = match field {
-            Field::Ports if floating(|_| true) <= FEW_PATTERNS && entries.len() <= MOST_PROBES => usize::MAX,
-            Field::Ports | Field::Bulk if floating(|bytes| bytes.len() < SHORTEST) <= MOST_PROBES => SHORTEST,
-            _ => 0,
-        };
-        let mut scanned = Vec::new();
-        for (id, ((bytes, depth), rules)) in (self.index.entries.len() as u32..).zip(entries) {
-            self.index.entries.push(Entry { depth, rules: rules.into() });
-            match bytes.len() < probed_below {
-                true => group.probes.push((Finder::new(bytes).into_owned(), id)),
-                false => scanned.push((id, bytes)),
-            }
-        }
+        (group, scanned)
+    }
+
+    fn add(&mut self, (mut group, scanned): (Group, Vec<(u32, Vec<u8>)>)) -> Result<GroupId, PatternError> {
         if !scanned.is_empty() {
             group.set = Some(self.index.sets.len() as u32);
-            self.index.sets.push(Patterns::caseless(scanned)?);
+            self.index.sets.push(Patterns::caseless(scanned.iter().map(|(id, bytes)| (*id, &bytes[..])))?);
         }
         self.index.groups.push(group);
         Ok(self.index.groups.len() as GroupId - 1)
+    }
+
+    fn group(
+        &mut self,
+        members: impl IntoIterator<Item = RuleId>,
+        direction: Direction,
+    ) -> Result<GroupId, PatternError> {
+        let entries = self.entries(members, direction);
+        self.add(entries)
     }
 
     /// The end and the ports by which a rule is looked up, if that is better than a pattern on all ports.
@@ -163,16 +163,26 @@ impl<'a> Builder<'a> {
                 }
             }
         }
-        let mut with_general =
-            |own: &[RuleId]| self.group(general.iter().chain(own).copied(), Field::Bulk, direction);
-        let mut groups = PayloadGroups { general: with_general(&[])?, ..PayloadGroups::default() };
-        groups.undecided = if specific.is_empty() { groups.general } else { with_general(&specific)? };
+        let mut groups =
+            PayloadGroups { general: self.group(general.clone(), direction)?, ..PayloadGroups::default() };
+        groups.undecided = if specific.is_empty() {
+            groups.general
+        } else {
+            self.group([&general[..], &specific].concat(), direction)?
+        };
+        let has_bodies = transports == [6] && self.index.bodies[direction].is_some();
+        if has_bodies {
+            by_protocol.entry("http").or_default();
+        }
         for (protocol, own) in by_protocol {
-            groups.by_protocol.push((protocol, with_general(&own)?));
+            let (mut group, mut scanned) = self.entries([&general[..], &own].concat(), direction);
+            group.covers_body = has_bodies && protocol == "http";
+            scanned.extend(self.of_bodies[direction].iter().filter(|_| group.covers_body).cloned());
+            groups.by_protocol.push((protocol, self.add((group, scanned))?));
         }
         let mut ports: [Vec<(GroupId, &Ranges)>; 2] = Default::default();
         for ((end, ranges), members) in by_ports {
-            ports[end].push((self.group(members, Field::Ports, direction)?, ranges));
+            ports[end].push((self.group(members, direction)?, ranges));
         }
         groups.by_port = ports.map(|sets| RangeIndex::new(&sets));
         Ok(groups)
@@ -218,11 +228,14 @@ impl<'a> Builder<'a> {
                 fields.entry((section.buffer, &section.transforms)).or_default().push(id);
             }
         }
-        self.index.bodies[direction] =
-            of_body.map(|members| self.group(members, Field::Bulk, direction)).transpose()?;
+        if let Some(members) = of_body {
+            let entries = self.entries(members, direction);
+            self.of_bodies[direction] = entries.1.clone();
+            self.index.bodies[direction] = Some(self.add(entries)?);
+        }
         self.index.fields[direction] = vec![Vec::new(); Buffer::COUNT];
         for ((buffer, transforms), members) in fields {
-            let group = self.group(members, Field::Message, direction)?;
+            let group = self.group(members, direction)?;
             self.index.fields[direction][buffer as usize].push((transforms.into(), group));
         }
         Ok(())

@@ -5,17 +5,18 @@
 
 mod build;
 mod fast_pattern;
+mod probe;
 
 use flowmill_engine::{Direction, Flow};
 use flowmill_match::Patterns;
 use flowmill_packet::Transport;
-use memchr::memmem::Finder;
 
 use crate::buffer::{Buffer, BufferSet};
 use crate::ranges::RangeIndex;
 use crate::rule::{Route, Rule};
 use crate::transform::Transform;
 pub(crate) use fast_pattern::LONGEST;
+use probe::Probes;
 
 pub(crate) type RuleId = u32;
 pub(crate) type GroupId = u32;
@@ -26,6 +27,7 @@ type View = (Vec<Transform>, GroupId);
 pub(crate) struct Entry {
     /// The offset by which it must have ended.
     pub depth: u32,
+    pub is_of_body: bool,
     pub rules: Box<[RuleId]>,
 }
 
@@ -34,8 +36,9 @@ pub(crate) struct Entry {
 pub(crate) struct Group {
     /// The pattern set for the matcher, whose ids are those of entries.
     pub set: Option<u32>,
-    /// Entries that are too short or too few to be worth a pass of the matcher, in lower case.
-    pub probes: Vec<(Finder<'static>, u32)>,
+    pub probes: Probes,
+    /// Whether the set also has the patterns for a body in the same direction, so that one pass serves both.
+    pub covers_body: bool,
     /// The rules without a fast pattern.
     pub always: Vec<RuleId>,
 }

@@ -1,5 +1,7 @@
 //! The second stage: going through a step's parts, now that their fast patterns are known.
 
+use std::ops::Range;
+
 use flowmill_engine::staged::{Scanned, Setup};
 use flowmill_engine::{Context, Direction, Verdict};
 use flowmill_match::Hits;
@@ -34,20 +36,34 @@ pub(super) struct Candidates {
     /// For each entry, the last round in which its rules were added.
     rounds: Vec<u64>,
     round: u64,
-    lowered: Vec<u8>,
 }
 
-/// An input of the matcher, whose first `overlap` bytes are old.
-#[derive(Clone)]
+/// An input of the matcher or a part of one, whose first `overlap` bytes are old.
+#[derive(Clone, Default)]
 pub(super) struct Scan<'a> {
     pub bytes: &'a [u8],
-    pub hits: Hits<'a>,
     pub overlap: usize,
+    /// The matches of the whole input, and where the bytes start in that.
+    hits: Hits<'a>,
+    start: usize,
+    is_of_body: bool,
 }
 
 impl<'a> Scan<'a> {
     pub(super) fn new((bytes, hits): (&'a [u8], Hits<'a>), overlap: u8) -> Self {
-        Self { bytes, hits, overlap: overlap.into() }
+        Self { bytes, overlap: overlap.into(), hits, start: 0, is_of_body: false }
+    }
+
+    /// The piece of a body that is this range of the new bytes.
+    fn of_body(&self, range: Range<usize>, overlap: u8) -> Self {
+        let (start, overlap) = (self.overlap + range.start - usize::from(overlap), overlap.into());
+        Self {
+            bytes: &self.bytes[start..self.overlap + range.end],
+            overlap,
+            hits: self.hits.clone(),
+            start,
+            is_of_body: true,
+        }
     }
 
     pub(super) fn fresh(&self) -> &'a [u8] {
@@ -72,32 +88,30 @@ impl Candidates {
         scan: &Scan<'_>,
         before: u64,
     ) {
-        let reach = |entry: u32| match index.entries[entry as usize].depth {
-            u32::MAX => usize::MAX,
-            depth => scan.overlap + u64::from(depth).saturating_sub(before) as usize,
-        };
-        for (entry, end) in scan.hits.clone() {
-            if self.rounds[entry as usize] != self.round
-                && (scan.overlap + 1..=reach(entry)).contains(&(end as usize))
+        let (start, end) = (scan.start + scan.overlap, scan.start + scan.bytes.len());
+        for (id, at) in scan.hits.clone().filter(|hit| (start + 1..=end).contains(&(hit.1 as usize))) {
+            let entry = &index.entries[id as usize];
+            if entry.is_of_body == scan.is_of_body
+                && (entry.depth == u32::MAX || before + (at as usize - start) as u64 <= entry.depth.into())
             {
-                self.rounds[entry as usize] = self.round;
-                self.rules.extend_from_slice(&index.entries[entry as usize].rules);
+                self.add(index, id);
             }
         }
-        self.lowered.clear();
         for group in groups.map(|group| index.group(group)) {
             self.rules.extend_from_slice(&group.always);
-            for (finder, entry) in &group.probes {
-                let range = (scan.overlap + 1).saturating_sub(finder.needle().len())
-                    ..reach(*entry).min(scan.bytes.len());
-                if range.len() >= finder.needle().len() {
-                    let unlowered = scan.bytes.get(self.lowered.len()..range.end).unwrap_or_default();
-                    self.lowered.extend(unlowered.iter().map(u8::to_ascii_lowercase));
-                    if finder.find(&self.lowered[range]).is_some() {
-                        self.rules.extend_from_slice(&index.entries[*entry as usize].rules);
-                    }
-                }
+            match before {
+                0 => group.probes.find(scan.fresh(), 0, |entry| self.add(index, entry)),
+                _ => group
+                    .probes
+                    .find(scan.bytes, before as i64 - scan.overlap as i64, |entry| self.add(index, entry)),
             }
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, index: &Index, entry: u32) {
+        if std::mem::replace(&mut self.rounds[entry as usize], self.round) != self.round {
+            self.rules.extend_from_slice(&index.entries[entry as usize].rules);
         }
     }
 
@@ -199,10 +213,12 @@ impl Applier {
             step.packet(&carrier, Scan::new(payload.unwrap_or_default(), 0));
         }
         step.candidates.clear();
+        let mut latest = (Scan::default(), 0);
         for input in scanned {
             match parts.next() {
                 Some(Part::Stream(piece)) => {
-                    step.stream(piece, Scan::new(input, piece.overlap), carrier.as_ref())
+                    latest = (Scan::new(input, piece.overlap), piece.offset);
+                    step.stream(piece, &latest.0, carrier.as_ref());
                 }
                 Some(Part::Break(direction)) => step.break_stream(direction),
                 Some(Part::Field(group)) => {
@@ -219,10 +235,19 @@ impl Applier {
                         has_body,
                     );
                 }
-                Some(Part::Body { direction, role, overlap }) => {
+                Some(Part::Body { direction, role, overlap, within }) => {
                     let is_last =
                         matches!(parts.clone().next(), Some(Part::BodyEnd(ended)) if ended == direction);
-                    step.body(direction, role, Scan::new(input, overlap), is_last);
+                    let scan = match within {
+                        Some((start, end)) => latest.0.of_body(start as usize..end as usize, overlap),
+                        None => Scan { is_of_body: true, ..Scan::new(input, overlap) },
+                    };
+                    step.body(
+                        (direction, role),
+                        &scan,
+                        within.map(|(start, _)| latest.1 + u64::from(start)),
+                        is_last,
+                    );
                 }
                 Some(Part::BodyEnd(direction)) => step.end_body(direction),
                 Some(Part::Payload | Part::Packet(_)) | None => {}

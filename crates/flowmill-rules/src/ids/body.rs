@@ -7,7 +7,8 @@ use flowmill_engine::Direction;
 
 use super::apply::{Scan, Step};
 use super::judge::{Admission, Scene};
-use super::window::Window;
+use super::stream::StreamProgress;
+use super::window::{Blocks, Window};
 use crate::buffer::{Buffer, Packed};
 use crate::groups::RuleId;
 use crate::rule::{Action, Rule, Scope};
@@ -31,9 +32,12 @@ enum Wait {
 pub(super) struct BodyProgress {
     /// The buffers of the head, packed.
     head: Window,
+    /// The latest bytes, unless they are in the stream's window, up to this offset of the stream.
     window: Window,
-    /// The bytes before the window.
-    skipped: u64,
+    borrowed_until: Option<u64>,
+    /// The bytes so far, and how many of those rules can still see.
+    end: u64,
+    len: usize,
     /// The direction by the protocol's roles, once the body has begun.
     role: Option<Direction>,
     /// In the order of their rules.
@@ -46,6 +50,18 @@ impl BodyProgress {
             Ok(place) if self.waiting[place].1 == Wait::Matched => {}
             Ok(place) => self.waiting[place].1 = wait,
             Err(place) => self.waiting.insert(place, (rule, wait)),
+        }
+    }
+
+    /// Puts the bytes that rules can still see in `out`. They are fewer if memory has run out.
+    fn copy(&self, stream: &StreamProgress, blocks: &Blocks, out: &mut Vec<u8>) {
+        out.clear();
+        match self.borrowed_until {
+            Some(end) => {
+                let start = stream.copy(end - self.len as u64, blocks, out);
+                out.truncate(end.saturating_sub(start) as usize);
+            }
+            None => blocks.copy_last(&self.window, self.len, out),
         }
     }
 
@@ -91,13 +107,25 @@ impl Step<'_> {
         }
     }
 
+    /// Takes a piece of a body, which lies `at` this offset of the stream if it is there as it is.
     #[inline]
-    pub(super) fn body(&mut self, direction: Direction, role: Direction, scan: Scan<'_>, is_last: bool) {
-        let (index, body, bytes) = (self.judge.index, &mut self.bodies[direction], scan.fresh());
-        let (before, memory) = (body.skipped + body.window.len() as u64, body.memory());
-        let end = before + bytes.len() as u64;
-        body.role = Some(role);
-        self.candidates.gather(index, index.bodies[role].into_iter(), &scan, before);
+    pub(super) fn body(
+        &mut self,
+        (direction, role): (Direction, Direction),
+        scan: &Scan<'_>,
+        at: Option<u64>,
+        is_last: bool,
+    ) {
+        let (index, len) = (self.judge.index, scan.fresh().len());
+        let at = at.filter(|&at| {
+            self.bodies[direction].len == 0 || self.bodies[direction].borrowed_until == Some(at)
+        });
+        if at.is_none() {
+            self.own_body(direction);
+        }
+        let body = &mut self.bodies[direction];
+        let (memory, end) = (body.memory(), body.end + len as u64);
+        self.candidates.gather(index, index.bodies[role].into_iter(), scan, body.end);
         if !self.candidates.rules.is_empty() {
             let scene = self.judge.scene(direction);
             let admitted = self
@@ -107,56 +135,87 @@ impl Step<'_> {
                 .filter(|&&id| self.judge.admits(index.rule(id), &scene) != Admission::No);
             admitted.for_each(|&id| body.wait(id, Wait::Until(end)));
         }
-        let is_full = body.window.len() + bytes.len() >= WINDOW || !self.blocks.has_room(bytes.len());
+        body.role = Some(role);
+        let is_full = body.len + len >= WINDOW || !self.blocks.has_room(len);
         self.blocks.recount(memory, body.memory());
         if is_last || is_full || self.judge.is_enforcing() {
-            self.try_body(direction, bytes, is_last, is_last || is_full);
+            self.try_body(direction, scan.fresh(), is_last, is_last || is_full);
         }
         if is_last {
             return self.drop_body(direction);
         }
         let body = &mut self.bodies[direction];
-        self.blocks.append(&mut body.window, bytes);
-        if is_full {
-            self.blocks.keep_last(&mut body.window, OVERLAP);
-            let start = end - body.window.len() as u64;
-            body.waiting.retain(|&(_, wait)| !matches!(wait, Wait::Until(until) if until <= start));
+        (body.end, body.len, body.borrowed_until) = (end, body.len + len, at.map(|at| at + len as u64));
+        if at.is_none() && !self.blocks.append(&mut body.window, scan.fresh()) {
+            body.len = 0;
         }
-        body.skipped = end - body.window.len() as u64;
+        if is_full {
+            body.len = body.len.min(OVERLAP);
+            self.blocks.keep_last(&mut body.window, OVERLAP);
+            body.waiting
+                .retain(|&(_, wait)| !matches!(wait, Wait::Until(until) if until <= end - body.len as u64));
+        }
+    }
+
+    /// The bytes before `offset` that the stream's window must keep for the body.
+    #[inline]
+    pub(super) fn keep_for_body(&mut self, direction: Direction, offset: u64) -> usize {
+        if self.bodies[direction].borrowed_until == Some(offset) {
+            return self.bodies[direction].len;
+        }
+        self.own_body(direction);
+        0
+    }
+
+    /// Gives a body a copy of what it has in the stream's window.
+    #[inline]
+    pub(super) fn own_body(&mut self, direction: Direction) {
+        let (body, room) = (&mut self.bodies[direction], &mut self.joined[2]);
+        if body.borrowed_until.is_some() {
+            body.copy(&self.streams[direction], self.blocks, room);
+            self.blocks.append(&mut body.window, room);
+            (body.len, body.borrowed_until) = (body.window.len(), None);
+        }
     }
 
     /// Tries the waiting rules on the window and `bytes`. Before their time, only those are tried that
     /// must stop this packet and that no later byte could talk out of it.
     fn try_body(&mut self, direction: Direction, bytes: &[u8], is_last: bool, is_due: bool) {
-        let (index, body) = (self.judge.index, &mut self.bodies[direction]);
-        let is_tried = |&(id, wait): &(RuleId, Wait)| {
-            wait != Wait::Matched
-                && (is_due || index.rule(id).action != Action::Alert && index.rule(id).is_monotone)
-        };
-        let (Some(role), true) = (body.role, body.waiting.iter().any(is_tried)) else { return };
-        let [stream_room, head_room, body_room] = &mut *self.joined;
-        let reads_stream = body
-            .waiting
-            .iter()
-            .any(|waiting| reads(index.rule(waiting.0), |buffer| buffer == Buffer::Payload));
-        let scene = Scene {
-            role,
-            payload: if reads_stream {
+        let (index, body, [stream_room, head, text]) =
+            (self.judge.index, &mut self.bodies[direction], &mut *self.joined);
+        let (Some(role), false) = (body.role, body.waiting.is_empty()) else { return };
+        head.clear();
+        self.blocks.copy_last(&body.head, usize::MAX, head);
+        let (scene, mut is_joined) =
+            (Scene { role, buffers: Packed(head), ..self.judge.scene(direction) }, false);
+        for place in 0..body.waiting.len() {
+            let (id, wait) = body.waiting[place];
+            let rule = index.rule(id);
+            let is_tried =
+                wait != Wait::Matched && (is_due || rule.action != Action::Alert && rule.is_monotone);
+            if !is_tried
+                || self.judge.admits(rule, &scene) != Admission::Yes
+                || !self.judge.remembers(rule, &scene)
+            {
+                continue;
+            }
+            if !std::mem::replace(&mut is_joined, true) {
+                body.copy(&self.streams[direction], self.blocks, text);
+                text.extend_from_slice(bytes);
+            }
+            let reads_stream = reads(rule, |buffer| buffer == Buffer::Payload);
+            let payload = if reads_stream {
                 self.streams[direction].latest_turn(self.blocks, stream_room)
             } else {
                 &[]
-            },
-            buffers: Packed(self.blocks.join(&body.head, &[], head_room)),
-            body: Text {
-                bytes: self.blocks.join(&body.window, bytes, body_room),
-                skipped: body.skipped,
-                is_open: !is_last,
-            },
-            ..self.judge.scene(direction)
-        };
-        for waiting in &mut body.waiting {
-            if is_tried(waiting) && self.judge.try_rule(waiting.0, &scene) {
-                waiting.1 = Wait::Matched;
+            };
+            let skipped = body.end + bytes.len() as u64 - text.len() as u64;
+            if self.judge.finds(
+                rule,
+                &Scene { payload, body: Text { bytes: text, skipped, is_open: !is_last }, ..scene },
+            ) {
+                self.judge.fire(id, &scene);
+                body.waiting[place].1 = Wait::Matched;
             }
         }
     }

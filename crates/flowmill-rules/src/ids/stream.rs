@@ -15,6 +15,8 @@ use crate::rule::{Action, Rule, Scope};
 
 /// The bytes before a piece that rules can see.
 const LOOK_BACK: usize = 4096;
+/// How far into a turn a short pattern is looked for at its offset from the turn's start.
+const ANCHOR_REACH: u64 = 1024;
 /// Waiting rules are tried again once there are this many new bytes for each, or the turn is over.
 /// So tiny segments do not multiply the work.
 const BYTES_PER_RETRY: usize = 4;
@@ -35,8 +37,9 @@ pub(super) struct StreamProgress {
     window: Window,
     /// The bytes since the waiting rules were tried.
     untried: u32,
-    /// The offsets of the end of the window, and of the first byte since the other end sent any.
+    /// The offsets of the end of the window, of its last piece, and of the first byte since the other end sent any.
     end: u64,
+    piece: u64,
     turn: u64,
     /// In the order of their rules.
     waiting: Vec<Waiting>,
@@ -47,10 +50,18 @@ impl StreamProgress {
         self.end - self.window.len().min(LOOK_BACK) as u64
     }
 
-    /// The bytes in the window since the turn began.
+    /// Appends as much of the stream from `start` on as is in the window, and returns where that starts.
+    pub(super) fn copy(&self, start: u64, blocks: &Blocks, out: &mut Vec<u8>) -> u64 {
+        let len = self.end.saturating_sub(start).min(self.window.len() as u64);
+        blocks.copy_last(&self.window, len as usize, out);
+        self.end - len
+    }
+
+    /// The bytes since the turn began, as far as rules may look back.
     pub(super) fn latest_turn<'a>(&self, blocks: &Blocks, room: &'a mut Vec<u8>) -> &'a [u8] {
-        let text = blocks.join(&self.window, &[], room);
-        &text[text.len().saturating_sub((self.end - self.turn.min(self.end)) as usize)..]
+        room.clear();
+        self.copy(self.turn.max(self.piece.saturating_sub(LOOK_BACK as u64)), blocks, room);
+        room
     }
 
     fn wait(&mut self, rule: RuleId, seen: [u64; 2]) {
@@ -79,7 +90,7 @@ impl StreamProgress {
 
 impl Step<'_> {
     #[inline]
-    pub(super) fn stream(&mut self, piece: Piece, scan: Scan<'_>, carrier: Option<&Carrier<'_>>) {
+    pub(super) fn stream(&mut self, piece: Piece, scan: &Scan<'_>, carrier: Option<&Carrier<'_>>) {
         let (index, direction, bytes) = (self.judge.index, piece.direction, scan.fresh());
         if self.streams[direction].end != piece.offset {
             self.break_stream(direction);
@@ -104,12 +115,11 @@ impl Step<'_> {
         stream.waiting.retain(|waiting| waiting.seen[1].max(waiting.floor) > start);
 
         self.candidates.clear();
-        self.candidates.gather(
-            index,
-            index.payload(Transport::TCP, direction).with_ports(piece.group, &scene.route),
-            &scan,
-            0,
-        );
+        let groups = || index.payload(Transport::TCP, direction).with_ports(piece.group, &scene.route);
+        self.candidates.gather(index, groups(), scan, 0);
+        if (1..ANCHOR_REACH).contains(&(piece.offset - stream.turn)) {
+            self.candidates.gather(index, groups(), scan, piece.offset - stream.turn);
+        }
         carrier.inspect(|carrier| carrier.add_flow_rules(index, &scene.route, self.candidates));
         self.candidates.sort();
         self.candidates.rules.retain(|&id| match index.rule(id) {
@@ -138,15 +148,11 @@ impl Step<'_> {
         }
         self.try_candidates(&scene);
 
+        let kept = self.keep_for_body(direction, piece.offset);
         let stream = &mut self.streams[direction];
-        stream.end = end;
-        if bytes.len() >= LOOK_BACK {
-            self.blocks.clear(&mut stream.window);
-        }
-        self.blocks.keep_last(&mut stream.window, LOOK_BACK.saturating_sub(bytes.len()));
-        if !self.blocks.append(&mut stream.window, &bytes[bytes.len().saturating_sub(LOOK_BACK)..])
-            || stream.waiting.is_empty()
-        {
+        (stream.piece, stream.end) = (piece.offset, end);
+        self.blocks.keep_last(&mut stream.window, kept.max(LOOK_BACK.saturating_sub(bytes.len())));
+        if !self.blocks.append(&mut stream.window, bytes) || stream.waiting.is_empty() {
             stream.waiting = Vec::new();
         }
         self.blocks.recount(memory, stream.memory());
@@ -174,7 +180,7 @@ impl Step<'_> {
             }
             for start in stream.views(rule, &stream.waiting[place]) {
                 if start < stream.end && joined.is_empty() {
-                    self.blocks.copy(&stream.window, joined);
+                    self.blocks.copy_last(&stream.window, LOOK_BACK, joined);
                     joined.extend_from_slice(scene.payload);
                 }
                 let text = if start < stream.end { &joined[..] } else { scene.payload };
@@ -205,6 +211,7 @@ impl Step<'_> {
 
     pub(super) fn break_stream(&mut self, direction: Direction) {
         self.retry(direction);
+        self.own_body(direction);
         let stream = &mut self.streams[direction];
         self.blocks.clear(&mut stream.window);
         self.blocks.recount(stream.memory(), 0);

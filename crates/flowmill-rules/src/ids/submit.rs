@@ -37,10 +37,12 @@ pub(super) enum Part {
         role: Direction,
         has_body: bool,
     },
+    /// A piece of a body. If it is `within` the latest piece of the stream, it has no bytes of its own.
     Body {
         direction: Direction,
         role: Direction,
         overlap: u8,
+        within: Option<(u32, u32)>,
     },
     BodyEnd(Direction),
     /// The payload of the packet that follows, unless that was a piece of a stream.
@@ -100,6 +102,8 @@ impl Tail {
 struct Half {
     stream: Tail,
     body: Tail,
+    /// Where in the stream the body's last piece ended, if all of its pieces lay back to back there.
+    body_end: Option<u64>,
     /// Whether the protocol's roles are the opposite of the flow's.
     is_reversed: bool,
     has_sent: [bool; 2],
@@ -116,8 +120,8 @@ pub(super) struct Submitter {
     extractor: Extractor,
     transformer: Transformer,
     sets: Vec<u32>,
-    /// In the present step, the addresses and offsets of the pieces of streams, and the bytes of bodies.
-    lent: Vec<(Range<usize>, u64)>,
+    /// In the present step, the pieces of streams with their addresses, and the bytes of bodies.
+    lent: Vec<(Range<usize>, Piece)>,
     body_bytes: usize,
 }
 
@@ -164,15 +168,15 @@ impl Submitter {
         let (groups, tail) =
             (index.payload(Transport::TCP, direction), &mut cx.state.submitted.0[direction].stream);
         let group = groups.main(cx.flow, offset < UNDECIDED_BYTES);
-        let part = Part::Stream(Piece { direction, group, offset, overlap: tail.len });
+        let piece = Piece { direction, group, offset, overlap: tail.len };
         self.queue_payload(
             index,
             &mut cx.scanner,
-            part,
+            Part::Stream(piece),
             groups.with_ports(group, &route),
             [tail.as_slice(), bytes],
         );
-        self.lent.push((addresses(bytes), offset));
+        self.lent.push((addresses(bytes), piece));
         tail.push(bytes);
     }
 
@@ -211,8 +215,32 @@ impl Submitter {
             half.body.len = 0;
             self.queue(&mut cx.scanner, Part::BodyEnd(direction), None, [&[]; 2]);
         } else if self.body_bytes <= MAX_STEP_BODY {
-            let part = Part::Body { direction, role, overlap: half.body.len };
-            self.queue(&mut cx.scanner, part, index.group(group).set, [half.body.as_slice(), body.bytes]);
+            // A body that is neither chunked nor compressed has been scanned already, as a part of the stream.
+            let own = addresses(body.bytes);
+            let within = self.lent.last().and_then(|(lent, piece)| {
+                let start = own.start.checked_sub(lent.start).filter(|_| own.end <= lent.end)?;
+                let follows = half.body.len == 0
+                    || half.body_end == Some(piece.offset + start as u64) && half.body.len <= piece.overlap;
+                let is_covered = follows
+                    && role == piece.direction
+                    && role == direction
+                    && index.group(piece.group).covers_body;
+                is_covered.then(|| {
+                    ((start as u32, (start + own.len()) as u32), piece.offset + (start + own.len()) as u64)
+                })
+            });
+            let part =
+                Part::Body { direction, role, overlap: half.body.len, within: within.map(|within| within.0) };
+            half.body_end = within.map(|within| within.1);
+            match within {
+                Some(_) => self.queue(&mut cx.scanner, part, None, [&[]; 2]),
+                None => self.queue(
+                    &mut cx.scanner,
+                    part,
+                    index.group(group).set,
+                    [half.body.as_slice(), body.bytes],
+                ),
+            }
             half.body.push(body.bytes);
         } else {
             cx.count("rules.body_limit");
@@ -248,7 +276,7 @@ impl Submitter {
             }
         }
         self.begin(&cx.scanner);
-        let piece = self.lent.iter().find(|lent| lent.0 == addresses(payload)).map(|lent| lent.1);
+        let piece = self.lent.iter().find(|lent| lent.0 == addresses(payload)).map(|lent| lent.1.offset);
         if piece.is_none() && !payload.is_empty() {
             self.queue_payload(
                 index,

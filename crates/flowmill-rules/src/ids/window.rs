@@ -3,9 +3,14 @@
 //! Most are never read again, so a window grows and slides without moving any, and is put in one piece
 //! only when a rule needs it.
 
+use flowmill_capture::prefer_huge_pages;
 use flowmill_packet::simd::prefetch;
 
 const BLOCK: usize = 512;
+/// The blocks that are allocated together, which is enough for huge pages.
+const SLAB: usize = 32 << 10;
+/// How many blocks are loaded before they are needed.
+const AHEAD: usize = 3;
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
@@ -28,7 +33,7 @@ impl Window {
 
 #[derive(Default)]
 pub(super) struct Blocks {
-    blocks: Vec<Block>,
+    slabs: Vec<Vec<Block>>,
     /// For each block, the one after it.
     next: Vec<u32>,
     free: Vec<u32>,
@@ -52,16 +57,34 @@ impl Blocks {
 
     #[inline]
     pub(super) fn has_room(&self, len: usize) -> bool {
-        (self.blocks.len() - self.free.len() + 1) * BLOCK + len + self.listed <= self.limit
+        (self.next.len() - self.free.len() + 1) * BLOCK + len + self.listed <= self.limit
+    }
+
+    #[inline]
+    fn block(&self, block: u32) -> &Block {
+        &self.slabs[block as usize / SLAB][block as usize % SLAB]
     }
 
     #[inline]
     fn take(&mut self) -> u32 {
-        self.free.pop().unwrap_or_else(|| {
-            self.blocks.push(Block([0; BLOCK]));
-            self.next.push(0);
-            self.next.len() as u32 - 1
-        })
+        let Some(block) = self.free.pop() else { return self.grow() };
+        self.free.iter().nth_back(AHEAD - 1).inspect(|&&later| prefetch(self.block(later)));
+        block
+    }
+
+    fn grow(&mut self) -> u32 {
+        let (block, slab) = (self.next.len(), self.next.len() / SLAB);
+        if slab == self.slabs.len() {
+            let blocks: Vec<Block> = Vec::with_capacity(SLAB);
+            // Little traffic never fills the first, and should not pay for a huge page.
+            if slab > 0 {
+                prefer_huge_pages(blocks.as_ptr().cast()..blocks.as_ptr().wrapping_add(SLAB).cast());
+            }
+            self.slabs.push(blocks);
+        }
+        self.slabs[slab].push(Block([0; BLOCK]));
+        self.next.push(0);
+        block as u32
     }
 
     /// Without room for `bytes`, it empties the window and returns false.
@@ -81,7 +104,8 @@ impl Blocks {
                 window.last = block;
             }
             let piece = bytes.split_off(..bytes.len().min(BLOCK - used)).unwrap_or_default();
-            self.blocks[window.last as usize].0[used..][..piece.len()].copy_from_slice(piece);
+            self.slabs[window.last as usize / SLAB][window.last as usize % SLAB].0[used..][..piece.len()]
+                .copy_from_slice(piece);
             window.len += piece.len() as u32;
         }
         true
@@ -104,26 +128,22 @@ impl Blocks {
         }
     }
 
-    /// Appends the window's bytes to `out`.
-    pub(super) fn copy(&self, window: &Window, out: &mut Vec<u8>) {
+    /// Appends the window's last `len` bytes to `out`, or all if it has fewer.
+    pub(super) fn copy_last(&self, window: &Window, len: usize, out: &mut Vec<u8>) {
+        let (skipped, end) = (window.len().saturating_sub(len), out.len() + window.len().min(len));
         let chain = std::iter::successors(Some(window.first as usize), |&block| {
             self.next.get(block).map(|&next| next as usize)
         });
-        let blocks = chain.take(window.len().div_ceil(BLOCK)).map(|block| &self.blocks[block]);
-        let end = out.len() + window.len();
-        blocks.clone().for_each(prefetch);
-        blocks.for_each(|block| out.extend_from_slice(&block.0));
-        out.truncate(end);
-    }
-
-    /// The window's bytes and then `bytes`, in one piece.
-    pub(super) fn join<'a>(&self, window: &Window, bytes: &'a [u8], room: &'a mut Vec<u8>) -> &'a [u8] {
-        if window.len == 0 {
-            return bytes;
+        let blocks = chain
+            .take(window.len().div_ceil(BLOCK))
+            .skip(skipped / BLOCK)
+            .map(|block| self.block(block as u32));
+        blocks.clone().take(AHEAD).for_each(prefetch);
+        let (mut ahead, mut start) = (blocks.clone().skip(AHEAD), skipped % BLOCK);
+        for block in blocks {
+            ahead.next().into_iter().for_each(prefetch);
+            out.extend_from_slice(&block.0[std::mem::take(&mut start)..]);
         }
-        room.clear();
-        self.copy(window, room);
-        room.extend_from_slice(bytes);
-        room
+        out.truncate(end);
     }
 }

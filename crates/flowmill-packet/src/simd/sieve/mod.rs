@@ -1,0 +1,230 @@
+//! Finding the places where any of many strings may start, whatever their letter case.
+//!
+//! Long strings are in a Bloom filter of four-byte grams that stays in the first-level cache. Both bits of
+//! a gram lie in one word, so a test costs one load. If all have five bytes or seven, each puts in two
+//! grams or four, and only every second or fourth place is tested.
+//!
+//! A few short strings would spoil that, so they are in tables of half bytes instead, as in Teddy. A byte
+//! shuffle looks a whole vector up in those, and gives each place a bit for each of eight buckets.
+
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+const INDEX_BITS: u32 = 13;
+const WORDS: usize = 1 << INDEX_BITS;
+/// Setting this bit in each byte joins the letter cases, and some other pairs too.
+const FOLD: u32 = 0x2020_2020;
+const MULTIPLIER: u32 = 0x9E37_79B1;
+/// Where in a hash the numbers of the two bits lie.
+const SHIFTS: [u32; 2] = [27 - INDEX_BITS, 22 - INDEX_BITS];
+/// The bytes that a test reads, of a gram or of a short string.
+const GRAM: usize = 4;
+
+/// The instructions that a sieve uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Path(Instructions);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Instructions {
+    Portable,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
+}
+
+impl Path {
+    /// The number of paths on the best processors of this architecture.
+    pub const MOST: usize = if cfg!(target_arch = "x86_64") { 3 } else { 1 };
+
+    /// Those that this processor has, the fastest last.
+    pub fn available() -> impl Iterator<Item = Self> {
+        let paths = [
+            (Instructions::Portable, true),
+            #[cfg(target_arch = "x86_64")]
+            (Instructions::Avx2, is_x86_feature_detected!("avx2")),
+            #[cfg(target_arch = "x86_64")]
+            (
+                Instructions::Avx512,
+                is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw"),
+            ),
+        ];
+        paths.into_iter().filter(|path| path.1).map(|path| Self(path.0))
+    }
+
+    /// The fastest that this processor has.
+    pub fn best() -> Self {
+        Self::available().last().unwrap_or(Self(Instructions::Portable))
+    }
+}
+
+/// For each of a string's first bytes, by its low half and by its high half, the buckets that allow it.
+type Nibbles = [[[u8; 16]; 2]; GRAM];
+
+/// A set of strings that may seem to hold others too.
+pub struct Sieve {
+    path: Path,
+    stride: usize,
+    words: Option<Box<[u32; WORDS]>>,
+    /// Clears the top bits of a hash, so that a small set keeps to few cache lines.
+    hash_mask: u32,
+    nibbles: Option<Nibbles>,
+}
+
+/// A bit for each place in a stretch, the first lowest.
+pub type Marks = [u64; Sieve::STRETCH / 64];
+
+/// The buckets of the short strings, each of which is kept as unlikely to pass text as can be.
+fn nibbles(strings: &[&[u8]]) -> Nibbles {
+    /// For each byte and each of its halves, the values that a bucket allows.
+    type Bucket = [[u16; 2]; GRAM];
+    let with = |bucket: Bucket, string: &[u8]| -> Bucket {
+        std::array::from_fn(|at| match (bucket[at], string.get(at)) {
+            ([low, high], Some(byte)) => [
+                low | 1 << (byte & 15),
+                high | 1 << (byte.to_ascii_lowercase() >> 4) | 1 << (byte.to_ascii_uppercase() >> 4),
+            ],
+            _ => [u16::MAX; 2],
+        })
+    };
+    // Small letters are the commonest bytes, and then the other printable ones and the smallest numbers.
+    let weight =
+        |high: u16| (high.count_ones() + (high & 0x0D).count_ones() + 4 * (high & 0xC0).count_ones()) as u64;
+    let chance = |bucket: Bucket| {
+        bucket.iter().map(|[low, high]| u64::from(low.count_ones()) * weight(*high)).product::<u64>()
+    };
+    let (mut buckets, mut strings) = ([Bucket::default(); 8], strings.to_vec());
+    strings.sort_by_key(|string| string.len().min(GRAM));
+    for string in strings {
+        if let Some(bucket) =
+            buckets.iter_mut().min_by_key(|bucket| chance(with(**bucket, string)) - chance(**bucket))
+        {
+            *bucket = with(*bucket, string);
+        }
+    }
+    let allowing = |at: usize, half: usize, value: usize| {
+        (0..8).fold(0, |bits, bucket| bits | ((buckets[bucket][at][half] >> value & 1) as u8) << bucket)
+    };
+    std::array::from_fn(|at| {
+        std::array::from_fn(|half| std::array::from_fn(|value| allowing(at, half, value)))
+    })
+}
+
+impl Sieve {
+    /// The most places that one call looks at.
+    pub const STRETCH: usize = 2048;
+    /// The most short strings that are worth having in a sieve.
+    pub const MOST_SHORT: usize = 64;
+
+    /// The fewest bytes of a long string at a stride of 1, 2 or 4.
+    pub const fn shortest(stride: usize) -> usize {
+        GRAM + stride - 1
+    }
+
+    /// The set of `strings`. At a `stride` of 1, 2 or 4, those below [`shortest`](Self::shortest) are short.
+    pub fn new<'a>(strings: impl Iterator<Item = &'a [u8]>, stride: usize, path: Path) -> Self {
+        let (long, short): (Vec<&[u8]>, Vec<&[u8]>) =
+            strings.partition(|string| string.len() >= Self::shortest(stride));
+        let used = (2 * stride * long.len()).next_power_of_two().clamp(64, WORDS);
+        let (hash_mask, nibbles) =
+            (u32::MAX >> (WORDS / used).ilog2(), (!short.is_empty()).then(|| nibbles(&short)));
+        let mut this = Self { path, stride, words: None, hash_mask, nibbles };
+        for &gram in long.iter().flat_map(|string| string.array_windows().take(stride)) {
+            let (word, bits) = this.word_and_bits(gram);
+            this.words.get_or_insert_with(|| Box::new([0; WORDS]))[word] |= bits;
+        }
+        this
+    }
+
+    #[inline(always)]
+    fn word_and_bits(&self, gram: [u8; GRAM]) -> (usize, u32) {
+        let hash = (u32::from_le_bytes(gram) | FOLD).wrapping_mul(MULTIPLIER) & self.hash_mask;
+        (
+            (hash >> (32 - INDEX_BITS)) as usize,
+            1u32.rotate_left(hash >> SHIFTS[0]) | 1u32.rotate_left(hash >> SHIFTS[1]),
+        )
+    }
+
+    /// Marks the places below [`STRETCH`](Self::STRETCH) where a long string may start, and where a short
+    /// one may, as if zeros followed `bytes`. Returns how many words of each it has set.
+    #[inline]
+    pub fn sift(&self, bytes: &[u8], marks: &mut [Marks; 2]) -> usize {
+        let places = bytes.len().min(Self::STRETCH);
+        let words = places.div_ceil(64);
+        marks.iter_mut().for_each(|marks| marks[..words].fill(0));
+        match self.path.0 {
+            Instructions::Portable => self.sift_portably(bytes, places, marks),
+            // SAFETY: there is such a path only where the processor has these instructions.
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Avx2 => unsafe { x86::avx2::sift(self, bytes, places, marks) },
+            // SAFETY: the same.
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Avx512 => unsafe { x86::avx512::sift(self, bytes, places, marks) },
+        }
+        if !places.is_multiple_of(64) {
+            marks.iter_mut().for_each(|marks| marks[words - 1] &= (1 << (places % 64)) - 1);
+        }
+        words
+    }
+
+    fn sift_portably(&self, bytes: &[u8], places: usize, [long, short]: &mut [Marks; 2]) {
+        let gram = |at: usize| match bytes.get(at..).and_then(<[u8]>::first_chunk) {
+            Some(&gram) => gram,
+            None => std::array::from_fn(|index| bytes.get(at + index).copied().unwrap_or(0)),
+        };
+        if let Some(words) = &self.words {
+            // The last of some places lies within the first grams of a string that starts at any of them.
+            for at in (0..places).step_by(self.stride) {
+                let (word, bits) = self.word_and_bits(gram(at + self.stride - 1));
+                long[at / 64] |=
+                    (u64::from(words[word] & bits == bits) * ((1 << self.stride) - 1)) << (at % 64);
+            }
+        }
+        if let Some(nibbles) = &self.nibbles {
+            for at in 0..places {
+                let allowed = nibbles
+                    .iter()
+                    .zip(gram(at))
+                    .map(|([low, high], byte)| low[usize::from(byte & 15)] & high[usize::from(byte >> 4)]);
+                short[at / 64] |=
+                    u64::from(allowed.fold(u8::MAX, |all, buckets| all & buckets) != 0) << (at % 64);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_path_marks_the_same_places_and_misses_none() {
+        let text: Vec<u8> = (0..2200u32)
+            .map(|at| b"abAB\0\xff-7"[(at.wrapping_mul(at).wrapping_mul(MULTIPLIER) >> 20) as usize % 8])
+            .collect();
+        let lower = text.to_ascii_lowercase();
+        let lens: Vec<usize> =
+            if cfg!(miri) { vec![0, 3, 64, 70, 71, 200, 700] } else { (0..140).chain(2040..2060).collect() };
+        for (stride, step) in [(1, 7), (1, 300), (2, 50), (4, 11), (4, 170)] {
+            let spans =
+                (0..2100).step_by(step).enumerate().map(|(index, start)| start..start + 2 + index % 9);
+            let sieve = |path: Path| Sieve::new(spans.clone().map(|span| &lower[span]), stride, path);
+            let sieves: Vec<Sieve> = Path::available().map(sieve).collect();
+            for &len in &lens {
+                let marks = sieves.iter().map(|sieve| {
+                    let mut marks = [[u64::MAX; _]; 2];
+                    (sieve.sift(&text[..len], &mut marks), marks)
+                });
+                let marks: Vec<(usize, [Marks; 2])> = marks.collect();
+                assert!(marks.iter().all(|other| *other == marks[0]), "{stride} {step} {len}");
+                for span in spans.clone().filter(|span| span.end <= len && span.start < Sieve::STRETCH) {
+                    let is_short = span.len() < Sieve::shortest(stride);
+                    assert_eq!(
+                        marks[0].1[usize::from(is_short)][span.start / 64] >> (span.start % 64) & 1,
+                        1
+                    );
+                }
+            }
+        }
+    }
+}
