@@ -12,13 +12,15 @@ pub(crate) struct CpuBackend {
     automata: Vec<Automaton>,
     room: Box<Room>,
     states: Vec<State>,
-    /// The automaton and index of each chunk that starts a chain.
-    heads: Vec<(u32, u32)>,
+    /// For each automaton, the chunks that start a chain, and the automata that have any.
+    heads: Vec<Vec<u32>>,
+    busy: Vec<u32>,
 }
 
 impl CpuBackend {
     pub(crate) fn new(automata: Vec<Automaton>) -> Self {
-        Self { automata, room: Box::default(), states: Vec::new(), heads: Vec::new() }
+        let heads = vec![Vec::new(); automata.len()];
+        Self { automata, room: Box::default(), states: Vec::new(), heads, busy: Vec::new() }
     }
 }
 
@@ -46,7 +48,7 @@ fn scan(
 impl Backend for CpuBackend {
     /// Small enough that the copied bytes are still in the second-level cache.
     fn batch_bytes(&self) -> usize {
-        128 << 10
+        64 << 10
     }
 
     fn depth(&self) -> usize {
@@ -59,24 +61,23 @@ impl Backend for CpuBackend {
 
     fn collect(&mut self, batch: &Batch, found: &mut Vec<Found>) -> Result<(), BackendError> {
         self.states.resize(self.states.len().max(batch.streams), 0);
-        self.heads.clear();
-        self.heads.extend(
-            (0..)
-                .zip(&batch.chunks)
-                .filter(|(_, chunk)| chunk.is_head)
-                .map(|(i, chunk)| (chunk.automaton, i)),
-        );
-        self.heads.sort_unstable();
-        for heads in self.heads.chunk_by(|a, b| a.0 == b.0) {
-            match &self.automata[heads[0].0 as usize] {
+        for (index, chunk) in (0..).zip(&batch.chunks).filter(|(_, chunk)| chunk.is_head) {
+            let heads = &mut self.heads[chunk.automaton as usize];
+            self.busy.extend(heads.is_empty().then_some(chunk.automaton));
+            heads.push(index);
+        }
+        for automaton in self.busy.drain(..) {
+            let heads = &mut self.heads[automaton as usize];
+            match &self.automata[automaton as usize] {
                 Automaton::Table(dfa) => Walk { dfa, batch, states: &mut self.states, found }.run(heads),
                 Automaton::Strings(strings) => {
-                    for &(_, head) in heads {
+                    for &head in &*heads {
                         let state = &mut self.states[batch.chunks[head as usize].stream as usize];
                         scan(strings, batch, head, state, &mut self.room, found);
                     }
                 }
             }
+            heads.clear();
         }
         Ok(())
     }
@@ -101,11 +102,11 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn run(mut self, heads: &[(u32, u32)]) {
+    fn run(mut self, heads: &[u32]) {
         let (mut lanes, mut busy, mut heads) = ([Lane::default(); LANES], 0, heads.iter());
         loop {
             while busy < LANES
-                && let Some(&(_, head)) = heads.next()
+                && let Some(&head) = heads.next()
             {
                 lanes[busy] = self.enter(head, self.states[self.batch.chunks[head as usize].stream as usize]);
                 busy += 1;

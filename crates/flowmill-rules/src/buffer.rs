@@ -130,6 +130,12 @@ impl Buffer {
         matches!(self, Self::RequestBody | Self::ResponseBody | Self::File)
     }
 
+    /// Whether it is most of the traffic.
+    #[inline]
+    pub(crate) fn is_bulk(self) -> bool {
+        self == Self::Payload || self.is_body()
+    }
+
     /// Whether a message may have several, any of which may match.
     pub(crate) fn is_multiple(self) -> bool {
         use Buffer::*;

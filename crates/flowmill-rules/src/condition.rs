@@ -188,6 +188,15 @@ impl Condition {
         matches!(self, Self::Field(..) | Self::TcpFlags(_) | Self::FragmentBits(_) | Self::IpOption(_))
     }
 
+    /// Whether it may hold for a packet with these TCP flags and no payload.
+    pub(crate) fn allows_bare(&self, seen: u8) -> bool {
+        match self {
+            Self::TcpFlags(flags) => flags.hold(seen),
+            Self::Field(Field::PayloadLen, compare) => compare.holds(0),
+            _ => true,
+        }
+    }
+
     #[inline]
     pub(crate) fn holds(&self, flow: &Flow, packet: Option<&PacketHeaders<'_>>) -> bool {
         let header = |buffer: Buffer| packet.and_then(|packet| packet.header(buffer)).unwrap_or_default();

@@ -37,18 +37,6 @@ pub(crate) struct Content {
     pub reach: Option<Operand>,
 }
 
-impl Content {
-    /// The offsets between which it must lie, if they are fixed.
-    pub(crate) fn span(&self) -> Option<(u32, u32)> {
-        match (self.is_relative, self.skip.unwrap_or_default(), self.reach?) {
-            (false, Operand::Number(skip), Operand::Number(reach)) => {
-                Some((skip as u32, (skip + reach) as u32))
-            }
-            _ => None,
-        }
-    }
-}
-
 /// How a number is taken from a buffer.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Read {

@@ -1,6 +1,9 @@
 //! Sets of addresses or ports as sorted ranges, and an index over many of them.
 
+use std::hash::Hash;
 use std::net::IpAddr;
+
+use foldhash::HashMap;
 
 /// An address as a number, with IPv4 in its IPv6-mapped place.
 #[inline]
@@ -98,6 +101,45 @@ impl RangeIndex {
             .filter(|&stretch| self.is_covered[stretch])
             .map_or(0, |stretch| self.starts.len() + stretch);
         ancestors(leaf).flat_map(|node| self.nodes[node].iter().copied())
+    }
+}
+
+/// The same for ports, in two loads.
+#[derive(Default)]
+pub(crate) struct PortTable {
+    /// By a port's high byte a page, and there by its low byte a list.
+    pages: Vec<u8>,
+    places: Vec<[u16; 256]>,
+    lists: Vec<Vec<u32>>,
+}
+
+/// The index of `item`, which is added if it is new.
+fn intern<T: Hash + Eq + Clone>(item: T, known: &mut HashMap<T, usize>, items: &mut Vec<T>) -> usize {
+    *known.entry(item).or_insert_with_key(|item| {
+        items.push(item.clone());
+        items.len() - 1
+    })
+}
+
+impl PortTable {
+    pub(crate) fn new(sets: &[(u32, &Ranges)]) -> Self {
+        let (index, mut table, mut lists, mut pages) =
+            (RangeIndex::new(sets), Self::default(), HashMap::default(), HashMap::default());
+        for high in (0..256).filter(|_| !sets.is_empty()) {
+            let page = std::array::from_fn(|low| {
+                intern(index.find(high << 8 | low as u128).collect(), &mut lists, &mut table.lists) as u16
+            });
+            table.pages.push(intern(page, &mut pages, &mut table.places) as u8);
+        }
+        table
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, port: u16) -> &[u32] {
+        let [high, low] = port.to_be_bytes().map(usize::from);
+        self.pages
+            .get(high)
+            .map_or(&[], |&page| &self.lists[usize::from(self.places[usize::from(page)][low])])
     }
 }
 

@@ -207,6 +207,11 @@ impl Rule {
         self.action != Action::Alert && self.threshold.is_some_and(|threshold| threshold.rate != Rate::First)
     }
 
+    /// Whether it cannot match in a flow that has no bit set.
+    pub(crate) fn needs_flow_bit(&self) -> bool {
+        self.bits.iter().any(|bit| matches!(bit, Bit::Is(Holder::Flow, _, true)))
+    }
+
     pub(crate) fn sets_host_bits(&self) -> bool {
         self.effects.iter().any(|effect| matches!(effect, Effect::Bit(holder, ..) if *holder != Holder::Flow))
     }

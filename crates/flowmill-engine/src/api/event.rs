@@ -12,6 +12,7 @@ pub struct Packet<'a> {
     pub(crate) direction: Direction,
     pub(crate) link: LinkType,
     pub(crate) wire_len: u32,
+    pub(crate) fragments: u64,
 }
 
 impl<'a> Packet<'a> {
@@ -33,6 +34,11 @@ impl<'a> Packet<'a> {
     /// The frame's length on the wire.
     pub fn wire_len(&self) -> usize {
         self.wire_len as usize
+    }
+
+    /// The number of fragments that it was put together from, or 1.
+    pub fn fragments(&self) -> u64 {
+        self.fragments
     }
 
     /// The innermost IP header, with its options or extension headers.

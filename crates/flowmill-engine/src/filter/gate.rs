@@ -116,6 +116,10 @@ impl Link for Gate {
             }
     }
 
+    fn prefetch(&self, slot: Slot) -> bool {
+        self.inner.prefetch(slot)
+    }
+
     fn tick(&mut self, shared: &mut Shared) {
         self.inner.tick(shared);
     }

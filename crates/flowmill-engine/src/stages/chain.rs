@@ -3,7 +3,9 @@
 use std::any::{Any, TypeId};
 use std::ops::Range;
 
+use flowmill_capture::prefer_huge_pages;
 use flowmill_flow::Slot;
+use flowmill_packet::simd::prefetch;
 use flowmill_packet::{Timestamp, Transport};
 
 use super::matching::{Delivery, Matching};
@@ -57,6 +59,8 @@ pub(crate) trait Link: Send {
     fn may_want(&self, _: &Flow, _: Slot, _: Outlook) -> bool {
         true
     }
+    /// Starts loading what the module keeps for a flow, if it keeps anything, and returns whether it does.
+    fn prefetch(&self, slot: Slot) -> bool;
     fn tick(&mut self, shared: &mut Shared);
     fn module(&mut self) -> &mut dyn Any;
     fn into_module(self: Box<Self>) -> Box<dyn Any + Send>;
@@ -74,6 +78,17 @@ impl<M: Module> Linked<M> {
         module.prepare(setup);
         Self { module, link: setup.link, states: Vec::new() }
     }
+
+    #[inline(never)]
+    fn grow(&mut self, len: usize) {
+        if len > self.states.capacity() {
+            let mut states: Vec<M::FlowState> = Vec::with_capacity(2 * len);
+            prefer_huge_pages(states.as_ptr().cast()..states.as_ptr().wrapping_add(2 * len).cast());
+            states.append(&mut self.states);
+            self.states = states;
+        }
+        self.states.resize_with(len, Default::default);
+    }
 }
 
 impl<M: Module> Link for Linked<M> {
@@ -83,7 +98,7 @@ impl<M: Module> Link for Linked<M> {
 
     fn call(&mut self, event: Event<'_>, flow: &Flow, slot: Slot, shared: &mut Shared) -> Verdict {
         if self.states.len() <= slot as usize {
-            self.states.resize_with(slot as usize + 1, Default::default);
+            self.grow(slot as usize + 1);
         }
         let Shared { time, output, failure, counters, matching, event: kind } = shared;
         let cx = &mut Context {
@@ -121,6 +136,11 @@ impl<M: Module> Link for Linked<M> {
                 Verdict::Pass
             }
         }
+    }
+
+    fn prefetch(&self, slot: Slot) -> bool {
+        self.states.get(slot as usize).inspect(|&state| prefetch(state));
+        size_of::<M::FlowState>() > 0
     }
 
     fn tick(&mut self, shared: &mut Shared) {
@@ -174,6 +194,8 @@ pub(crate) struct Chain {
     links: Vec<Box<dyn Link>>,
     /// Indices of `links`.
     listeners: Vec<u8>,
+    /// The modules that keep something for each flow, and see its traffic.
+    stateful: Audience,
     pub packets: Audience,
     pub packet_ends: Audience,
     pub streams: Audience,
@@ -201,6 +223,15 @@ impl Chain {
             ));
         }
         let mut listeners = Vec::new();
+        let sees_traffic =
+            |interest: &Interest| interest.packets || interest.streams || interest.scans.is_some();
+        listeners.extend(
+            (0..=u8::MAX)
+                .zip(links.iter().zip(&interests))
+                .filter(|(_, (link, interest))| sees_traffic(interest) && link.prefetch(0))
+                .map(|(link, _)| link),
+        );
+        let stateful = Audience { start: 0, end: listeners.len() as u32 };
         let mut audience = |wants: &dyn Fn(&Interest) -> bool| {
             let start = listeners.len() as u32;
             listeners.extend(
@@ -222,6 +253,7 @@ impl Chain {
         });
         Ok(Self {
             readers: readers.collect(),
+            stateful,
             packets: audience(&|interest| interest.packets),
             packet_ends: audience(&|interest| interest.scans.is_some()),
             streams: audience(&|interest| interest.streams),
@@ -242,6 +274,13 @@ impl Chain {
             || self.shared.matching.is_some()
             || !self.streams.is_empty()
             || !self.datagrams.is_empty()
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, slot: Slot) {
+        for listener in self.stateful.range() {
+            self.links[usize::from(self.listeners[listener])].prefetch(slot);
+        }
     }
 
     /// Ends the inspection of a flow that no module's filter can pass any more.

@@ -36,7 +36,14 @@ impl Inspector<'_> {
     #[inline(always)]
     pub(super) fn packet<'b>(&self, job: &'b Job, block: &'b [u8]) -> Packet<'b> {
         let (headers, direction) = (&job.headers, self.subject.flow.direction(job.headers.sender));
-        Packet { frame: job.frame(block), headers, direction, link: job.link, wire_len: job.wire_len }
+        Packet {
+            frame: job.frame(block),
+            headers,
+            direction,
+            link: job.link,
+            wire_len: job.wire_len,
+            fragments: job.packets.into(),
+        }
     }
 
     /// Makes a record of what the modules have written, and closes what they gave the matcher.

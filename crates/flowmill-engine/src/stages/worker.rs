@@ -142,6 +142,9 @@ impl<O: Outlet> Worker<O> {
             let mut lookahead = Lookahead::new(&batch);
             for newest in 0..batch.len() + lookahead::DEPTH {
                 lookahead.step(&mut batch, newest, block, &self.table, &self.layer);
+                batch
+                    .get(newest.wrapping_sub(lookahead::DEPTH - 2))
+                    .inspect(|soon| self.chain.prefetch(soon.guess));
                 if let Some(staged) = batch.get(newest.wrapping_sub(lookahead::DEPTH)) {
                     self.process(staged, block);
                 }
@@ -392,6 +395,7 @@ impl<O: Outlet> Worker<O> {
         for (index, &slot) in due.iter().enumerate() {
             if let Some(&later) = due.get(index + 2 * LOOKAHEAD) {
                 self.table.prefetch(later);
+                self.chain.prefetch(later);
             }
             if let Some(&sooner) = due.get(index + LOOKAHEAD) {
                 self.table.prefetch_index(self.table.hash(self.table[sooner].key()));

@@ -7,7 +7,7 @@
 
 mod trie;
 
-use flowmill_packet::simd::{Marks, Path, Sieve};
+use flowmill_packet::simd::{Path, Sieve, Sifted};
 
 use crate::State;
 use crate::compile::literal::Literal;
@@ -22,8 +22,6 @@ pub(crate) const MAX_TEXT: usize = (1 << 24) - 1;
 const MOST_GRAMS: usize = 16 << 10;
 /// The steps down the trie that a chunk may take for each of its bytes, before it is walked once instead.
 const STEPS_PER_BYTE: usize = 2;
-/// Set in a place where a short string may start.
-const SHORT: u16 = 1 << 15;
 
 /// The second filter knows each long string by as many of its first bytes as the last of these that it has.
 const fn starts(stride: usize) -> &'static [usize] {
@@ -36,13 +34,14 @@ const fn starts(stride: usize) -> &'static [usize] {
 
 /// Room for one stretch of a scan.
 pub(crate) struct Room {
-    marks: [Marks; 2],
-    places: [u16; Sieve::STRETCH],
+    sifted: Sifted,
+    /// Twice each place that passes both filters, and one more if it does for a long string.
+    places: [u16; 2 * Sieve::STRETCH],
 }
 
 impl Default for Room {
     fn default() -> Self {
-        Self { marks: [[0; _]; 2], places: [0; _] }
+        Self { sifted: Sifted::default(), places: [0; _] }
     }
 }
 
@@ -50,8 +49,10 @@ impl Default for Room {
 pub(crate) struct Strings {
     sieve: Sieve,
     stride: usize,
-    /// The second filter, a Bloom filter of the long strings' starts. Its length is a power of two.
+    /// The second filter, a Bloom filter of the strings' starts. Its length is a power of two.
     starts: Vec<u64>,
+    /// It knows a short string by as many bytes as the shortest has, or by four.
+    short_start: usize,
     trie: Trie,
 }
 
@@ -71,10 +72,13 @@ impl Strings {
 
     fn with(literals: &[Literal], is_caseless: bool, stride: usize, path: Path) -> Self {
         let sieve = Sieve::new(literals.iter().map(|literal| &literal.bytes[..]), stride, path);
-        let filter = vec![0; (literals.len() / 2).next_power_of_two()];
-        let mut this = Self { sieve, stride, starts: filter, trie: Trie::new(literals, is_caseless) };
+        let filter = vec![0; (literals.len() / 2).max(32).next_power_of_two()];
+        let short_start = literals.iter().map(|literal| literal.bytes.len()).fold(SHORTEST, usize::min);
+        let mut this =
+            Self { sieve, stride, starts: filter, short_start, trie: Trie::new(literals, is_caseless) };
         for Literal { bytes, .. } in literals {
-            let Some(&len) = starts(stride).iter().rfind(|&&len| len <= bytes.len()) else { continue };
+            let short = if bytes.len() < SHORTEST { short_start } else { SHORTEST };
+            let len = starts(stride).iter().copied().rfind(|&len| len <= bytes.len()).unwrap_or(short);
             let mut start = [0; 8];
             start[..len].copy_from_slice(&bytes[..len]);
             let (word, bits) = this.word_and_bits(u64::from_le_bytes(start), len);
@@ -91,15 +95,18 @@ impl Strings {
         ((hash >> 32) as usize & (self.starts.len() - 1), 1 << (hash & 63) | 1 << (hash >> 6 & 63))
     }
 
-    /// Whether a long string, or as much of one as there is room for, may start `text`.
+    /// Whether a string that is known by one of these lengths, or as much of one as there is room for, may
+    /// start at `place`.
     #[inline(always)]
-    fn may_start<const STRIDE: usize>(&self, text: &[u8]) -> bool {
-        let Some(&start) = text.first_chunk() else { return true };
+    fn may_start(&self, bytes: &[u8], place: usize, lens: &[usize]) -> bool {
+        let Some(&start) = bytes.get(place..).and_then(<[u8]>::first_chunk) else {
+            return place < bytes.len();
+        };
         let has = |len: usize| {
             let (word, bits) = self.word_and_bits(u64::from_le_bytes(start), len);
             self.starts[word] & bits == bits
         };
-        starts(STRIDE).iter().fold(false, |found, &len| found | has(len))
+        lens.iter().fold(false, |found, &len| found | has(len))
     }
 
     /// The places in the first stretch of `bytes` that pass both filters, in order.
@@ -107,24 +114,21 @@ impl Strings {
     fn places<'a, const STRIDE: usize>(
         &self,
         bytes: &[u8],
-        Room { marks, places }: &'a mut Room,
+        Room { sifted, places }: &'a mut Room,
     ) -> &'a [u16] {
-        let (words, mut marked, mut count) = (self.sieve.sift(bytes, marks), 0, 0);
-        for (first, (long, short)) in (0..).step_by(64).zip(marks[0][..words].iter().zip(&marks[1])) {
-            let mut rest = long | short;
-            while rest != 0 {
-                let bit = rest.trailing_zeros() as u16;
-                places[marked % Sieve::STRETCH] = (first + bit) | ((short >> bit & 1) as u16 * SHORT);
-                (rest, marked) = (rest & (rest - 1), marked + 1);
-            }
-        }
+        let ([long, short], mut count) = (self.sieve.sift(bytes, sifted), 0);
         // Without a branch for each place, their loads overlap.
-        for index in 0..marked.min(Sieve::STRETCH) {
-            let place = places[index];
-            places[count % Sieve::STRETCH] = place;
-            count += usize::from(
-                (place >= SHORT) | self.may_start::<STRIDE>(&bytes[usize::from(place & !SHORT)..]),
-            );
+        for place in long.iter().flat_map(|&first| first..first + STRIDE as u16) {
+            places[count % places.len()] = 2 * place + 1;
+            count += usize::from(self.may_start(bytes, place.into(), starts(STRIDE)));
+        }
+        let longs = count;
+        for &mut place in short {
+            places[count % places.len()] = 2 * place;
+            count += usize::from(self.may_start(bytes, place.into(), &[self.short_start, SHORTEST]));
+        }
+        if count > longs && longs > 0 {
+            places[..count].sort_unstable();
         }
         &places[..count]
     }
@@ -149,9 +153,10 @@ impl Strings {
                 2 => self.places::<2>(&bytes[first..], room),
                 _ => self.places::<4>(&bytes[first..], room),
             };
-            for &place in places {
-                let start = first + usize::from(place & !SHORT);
-                let (node, end) = self.trie.descend(bytes, start, place >= SHORT, &mut report);
+            // A walk for short strings finds the long ones too.
+            for place in places.chunk_by(|a, b| a / 2 == b / 2).map(|same| usize::from(same[0])) {
+                let start = first + place / 2;
+                let (node, end) = self.trie.descend(bytes, start, place % 2 == 0, &mut report);
                 if end == bytes.len() && start < unsure {
                     open = open.or(Some(node));
                 }

@@ -4,7 +4,7 @@ mod sieve;
 
 use std::ops::Range;
 
-pub use sieve::{Marks, Path, Sieve};
+pub use sieve::{Path, Sieve, Sifted};
 
 /// Starts loading all of `value`, given that it begins a cache line.
 #[inline(always)]

@@ -6,12 +6,12 @@ use flowmill_engine::Direction;
 use flowmill_match::{PatternError, Patterns};
 use foldhash::HashMap;
 
-use super::fast_pattern::{self, Grams, SHORTEST};
+use super::fast_pattern::{self, Grams, Needed, SHORTEST};
 use super::{Entry, FlowRules, Group, GroupId, Index, PayloadGroups, RuleId};
 use crate::buffer::Buffer;
-use crate::condition::Bit;
+use crate::condition::{Bit, Condition};
 use crate::ids::LOGGED;
-use crate::ranges::{RangeIndex, Ranges};
+use crate::ranges::{PortTable, RangeIndex, Ranges};
 use crate::rule::{Rule, Scope, Section};
 use crate::transform::Transform;
 
@@ -41,14 +41,10 @@ impl Index {
     pub(crate) fn new(rules: Vec<Rule>) -> Result<Self, PatternError> {
         let (chosen, mut grams) =
             (rules.iter().map(fast_pattern::choose).collect::<Vec<_>>(), Grams::default());
-        chosen.iter().flatten().for_each(|(_, content)| grams.add(&content.bytes));
+        chosen.iter().flatten().for_each(|chosen| grams.add(&chosen.content.bytes));
         let patterns = chosen.into_iter().map(|chosen| {
-            let (section, content) = chosen?;
-            Some(FastPattern {
-                section,
-                bytes: grams.rarest(&content.bytes),
-                span: content.span().unwrap_or((0, u32::MAX)),
-            })
+            let Needed { section, content, span } = chosen?;
+            Some(FastPattern { section, bytes: grams.rarest(&content.bytes), span })
         });
         let mut builder = Builder {
             rules: &rules,
@@ -105,6 +101,8 @@ impl<'a> Builder<'a> {
                 scanned.push((id, bytes.clone()));
             }
         }
+        group.always.sort_by_key(|&id| self.rules[id as usize].needs_flow_bit());
+        group.gated = group.always.iter().filter(|&&id| self.rules[id as usize].needs_flow_bit()).count();
         (group, scanned)
     }
 
@@ -139,15 +137,21 @@ impl<'a> Builder<'a> {
 
     fn payload(&mut self, transports: &[u8], direction: Direction) -> Result<PayloadGroups, PatternError> {
         let (mut general, mut by_protocol) = (Vec::new(), BTreeMap::<&'static str, Vec<RuleId>>::new());
+        let mut bare = Vec::new();
         let (mut by_ports, mut specific) = (HashMap::<(usize, &Ranges), Vec<RuleId>>::default(), Vec::new());
         for (id, rule) in self.numbered() {
             let is_carried =
                 rule.transports.is_empty() || rule.transports.iter().any(|own| transports.contains(own));
+            let is_excluded = |condition: &Condition| matches!((condition, transports), (Condition::Transport(compare), &[only]) if !compare.holds(only.into()));
+            let is_carried = is_carried && !rule.conditions.iter().any(is_excluded);
             if !matches!(rule.scope, Scope::Packet | Scope::Stream)
                 || !is_carried
                 || !rule.directions[direction]
             {
                 continue;
+            }
+            if rule.sections.iter().all(|section| section.buffer != Buffer::Payload) {
+                bare.push((id, rule));
             }
             match self.ports_of(id, rule) {
                 Some((end, ports)) => [end, 1 - end]
@@ -184,7 +188,14 @@ impl<'a> Builder<'a> {
         for ((end, ranges), members) in by_ports {
             ports[end].push((self.group(members, direction)?, ranges));
         }
-        groups.by_port = ports.map(|sets| RangeIndex::new(&sets));
+        groups.by_port = ports.map(|sets| PortTable::new(&sets));
+        let allowing = |flags: u8| {
+            bare.iter()
+                .filter(|(_, rule)| rule.conditions.iter().all(|condition| condition.allows_bare(flags)))
+                .map(|&(id, _)| id)
+                .collect()
+        };
+        groups.bare = (0..=if transports == [6] { u8::MAX } else { 0 }).map(allowing).collect();
         Ok(groups)
     }
 
@@ -255,6 +266,8 @@ impl<'a> Builder<'a> {
                     .for_each(|end| listed[end].push((id, addresses))),
             }
         }
-        FlowRules { by_address: listed.map(|sets| RangeIndex::new(&sets)), others }
+        let has_protocols =
+            self.rules.iter().any(|rule| rule.scope == Scope::Flow && !rule.protocols.is_empty());
+        FlowRules { has_protocols, by_address: listed.map(|sets| RangeIndex::new(&sets)), others }
     }
 }

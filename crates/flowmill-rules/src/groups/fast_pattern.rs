@@ -3,13 +3,16 @@
 use foldhash::HashMap;
 
 use crate::buffer::Buffer;
-use crate::program::{Content, Op};
+use crate::program::{Content, Op, Operand};
 use crate::rule::{Rule, Scope, Section};
 
 /// The most bytes of a content that are looked for. So much of a stream, less one, is scanned twice.
 pub(crate) const LONGEST: usize = 24;
-/// A pattern of fewer bytes would cost a pass of its own.
+/// The matcher has room for few patterns below the first length, and is fastest with few below the second.
 pub(super) const SHORTEST: usize = 4;
+const AMPLE: usize = 7;
+/// A pattern is not cut shorter than this for the sake of a rarer start.
+const SUFFICIENT: usize = 12;
 
 /// Repeats, and the bytes that fill most traffic, say little.
 pub(super) fn strength(bytes: &[u8]) -> usize {
@@ -36,18 +39,48 @@ fn is_scanned(rule: &Rule, section: &Section) -> bool {
     }
 }
 
+/// A content that a rule must find.
+#[derive(Clone, Copy)]
+pub(super) struct Needed<'a> {
+    pub section: &'a Section,
+    pub content: &'a Content,
+    /// The offsets between which it lies.
+    pub span: (u32, u32),
+}
+
+/// A section's contents. One that is relative to a content with known offsets has known offsets too.
+fn needed(section: &Section) -> impl Iterator<Item = Needed<'_>> {
+    const ANYWHERE: i64 = u32::MAX as i64;
+    // The earliest and the latest place of the cursor.
+    let mut cursor = (0, 0);
+    section.ops.iter().filter(|op| op.moves()).filter_map(move |op| {
+        let (earliest, latest) = std::mem::replace(&mut cursor, (0, ANYWHERE));
+        let Op::Content(content) = op else { return None };
+        let (earliest, latest) = if content.is_relative { (earliest, latest) } else { (0, 0) };
+        let (start, end) = match (content.skip.unwrap_or_default(), content.reach) {
+            (Operand::Number(skip), Some(Operand::Number(reach))) if latest < ANYWHERE => {
+                (earliest + skip, latest + skip + reach)
+            }
+            _ => (0, ANYWHERE),
+        };
+        let len = content.bytes.len() as i64;
+        let start = start.clamp(0, ANYWHERE - len);
+        cursor = (start + len, end.clamp(start + len, ANYWHERE));
+        Some(Needed { section, content, span: (start as u32, cursor.1 as u32) })
+    })
+}
+
 /// The content that the rule names, unless it is too short, or else its strongest.
-pub(super) fn choose(rule: &Rule) -> Option<(&Section, &Content)> {
-    let sections = rule.sections.iter().filter(|section| is_scanned(rule, section));
-    let contents = sections.flat_map(|section| {
-        section.ops.iter().filter_map(move |op| match op {
-            Op::Content(content) if !content.is_negated => Some((section, content)),
-            _ => None,
-        })
-    });
-    contents.rev().max_by_key(|(section, content)| {
+pub(super) fn choose(rule: &Rule) -> Option<Needed<'_>> {
+    let contents = rule.sections.iter().filter(|section| is_scanned(rule, section)).flat_map(needed);
+    let best = contents.max_by_key(|Needed { section, content, .. }| {
         let is_long = content.bytes.len() >= SHORTEST;
         (content.is_preferred && is_long, !section.buffer.is_common(), is_long, strength(&content.bytes))
+    })?;
+    // In the bulk of the traffic, a bit that few flows have is a better filter than a few bytes.
+    let is_bulk = best.section.buffer.is_bulk();
+    Some(best).filter(|_| {
+        !(is_bulk && rule.needs_flow_bit() && best.content.bytes.len() < AMPLE && best.span.1 == u32::MAX)
     })
 }
 
@@ -63,17 +96,20 @@ impl Grams {
     /// The rarest part of `bytes`, in lower case. Its start counts most, since that is what the sieve tests.
     pub(super) fn rarest(&self, bytes: &[u8]) -> Vec<u8> {
         let bytes = bytes.to_ascii_lowercase();
-        if bytes.len() <= LONGEST {
+        if bytes.len() <= SUFFICIENT {
             return bytes;
         }
-        let costs: Vec<u32> = bytes
-            .array_windows()
-            .map(|gram| self.0.get(gram).map_or(0, |count| (count + 1).ilog2()))
-            .collect();
-        let windows = costs.windows(LONGEST - 3).enumerate();
-        let start = windows
-            .min_by_key(|(_, costs)| 4 * costs[0] + costs.iter().sum::<u32>())
-            .map_or(0, |(start, _)| start);
-        bytes[start..start + LONGEST].into()
+        let cost = |gram: &[u8; 4]| {
+            let common = gram.iter().filter(|byte| matches!(byte, b'a'..=b'z' | b' ' | 0)).count() as u32;
+            self.0.get(gram).map_or(0, |count| (count + 1).ilog2()) + common
+        };
+        let costs: Vec<u32> = bytes.array_windows().map(cost).collect();
+        // What is cut off costs more than the commonest gram.
+        let of_start = |&start: &usize| {
+            let rest = (start + 4..start + LONGEST - 3).map(|at| costs.get(at).copied().unwrap_or(12));
+            3 * costs[start..start + 4].iter().sum::<u32>() + rest.sum::<u32>()
+        };
+        let start = (0..=bytes.len() - SUFFICIENT).min_by_key(of_start).unwrap_or(0);
+        bytes[start..bytes.len().min(start + LONGEST)].into()
     }
 }

@@ -12,7 +12,7 @@ use flowmill_match::Patterns;
 use flowmill_packet::Transport;
 
 use crate::buffer::{Buffer, BufferSet};
-use crate::ranges::RangeIndex;
+use crate::ranges::{PortTable, RangeIndex};
 use crate::rule::{Route, Rule};
 use crate::transform::Transform;
 pub(crate) use fast_pattern::LONGEST;
@@ -39,8 +39,16 @@ pub(crate) struct Group {
     pub probes: Probes,
     /// Whether the set also has the patterns for a body in the same direction, so that one pass serves both.
     pub covers_body: bool,
-    /// The rules without a fast pattern.
-    pub always: Vec<RuleId>,
+    /// The rules without a fast pattern, and last among them the `gated` ones, which need a bit of the flow.
+    always: Vec<RuleId>,
+    gated: usize,
+}
+
+impl Group {
+    #[inline]
+    pub(crate) fn unpatterned(&self, has_bits: bool) -> &[RuleId] {
+        &self.always[..self.always.len() - if has_bits { 0 } else { self.gated }]
+    }
 }
 
 /// The groups for the payload of one transport in one direction.
@@ -52,7 +60,9 @@ pub(crate) struct PayloadGroups {
     /// The same with those of all protocols, for a flow that may yet be identified.
     undecided: GroupId,
     /// By source and by destination port, the rules whose patterns would be found too often on others.
-    by_port: [RangeIndex; 2],
+    by_port: [PortTable; 2],
+    /// The rules that may match a packet without payload, by its TCP flags, or by 0.
+    bare: Vec<Vec<RuleId>>,
 }
 
 impl PayloadGroups {
@@ -69,13 +79,21 @@ impl PayloadGroups {
         }
     }
 
-    /// The group `main`, and those of the route's ports.
+    /// The group `main`, and those of the source's and the destination's port.
     #[inline]
-    pub(crate) fn with_ports(&self, main: GroupId, route: &Route) -> impl Iterator<Item = GroupId> + use<'_> {
-        let ports = route.ports.into_iter().flatten();
-        [main]
-            .into_iter()
-            .chain(self.by_port.iter().zip(ports).flat_map(|(index, port)| index.find(port.into())))
+    pub(crate) fn with_ports(
+        &self,
+        main: GroupId,
+        route: &Route,
+    ) -> impl Iterator<Item = GroupId> + Clone + use<'_> {
+        let [source, target] =
+            route.ports.map_or([&[][..]; 2], |ports| [0, 1].map(|end| self.by_port[end].get(ports[end])));
+        [main].into_iter().chain(source.iter().chain(target).copied())
+    }
+
+    #[inline]
+    pub(crate) fn bare(&self, flags: u8) -> &[RuleId] {
+        self.bare.get(usize::from(flags)).map_or(&[], Vec::as_slice)
     }
 }
 
@@ -85,6 +103,8 @@ pub(crate) struct FlowRules {
     /// By source and by destination address, those that name few.
     by_address: [RangeIndex; 2],
     others: Vec<RuleId>,
+    /// Whether any is for an application protocol.
+    pub has_protocols: bool,
 }
 
 impl FlowRules {

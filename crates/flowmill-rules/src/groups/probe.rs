@@ -8,8 +8,6 @@ use std::ops::RangeInclusive;
 /// The most bytes of a probe, and the most places at which it may start.
 const LONGEST: usize = 6;
 const MOST_PLACES: u32 = 16;
-/// Setting this bit in each byte joins the letter cases, and some other pairs too.
-const FOLD: u64 = 0x2020_2020_2020_2020;
 
 struct Probe {
     word: u64,
@@ -17,17 +15,25 @@ struct Probe {
     entry: u32,
 }
 
+/// The probes that may start at one offset.
+struct Place {
+    offset: u32,
+    /// A bit for each of their first bytes, in both letter cases.
+    firsts: [u64; 4],
+    probes: Vec<Probe>,
+}
+
 #[derive(Default)]
 pub(crate) struct Probes {
-    /// Each place where some may start, in order, and those.
-    places: Vec<(u32, Vec<Probe>)>,
+    /// In order.
+    places: Vec<Place>,
 }
 
 /// The first eight bytes, or fewer.
 #[inline]
 fn word(bytes: &[u8]) -> u64 {
     let short = || bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
-    FOLD | bytes.first_chunk().map_or_else(short, |&first| u64::from_le_bytes(first))
+    bytes.first_chunk().map_or_else(short, |&first| u64::from_le_bytes(first))
 }
 
 impl Probes {
@@ -36,13 +42,21 @@ impl Probes {
         if bytes.len() > LONGEST || starts.end() - starts.start() >= MOST_PLACES {
             return false;
         }
-        let mask = (1 << (8 * bytes.len())) - 1;
-        for start in starts {
-            let place = self.places.partition_point(|place| place.0 < start);
-            if self.places.get(place).is_none_or(|place| place.0 != start) {
-                self.places.insert(place, (start, Vec::new()));
+        // The bit that tells the letter cases apart is left out.
+        let mask = bytes
+            .iter()
+            .rev()
+            .fold(0, |mask, byte| mask << 8 | if byte.is_ascii_alphabetic() { 0xDF } else { 0xFF });
+        for offset in starts {
+            let index = self.places.partition_point(|place| place.offset < offset);
+            if self.places.get(index).is_none_or(|place| place.offset != offset) {
+                self.places.insert(index, Place { offset, firsts: [0; 4], probes: Vec::new() });
             }
-            self.places[place].1.push(Probe { word: word(bytes) & mask, mask, entry });
+            let place = &mut self.places[index];
+            for first in [bytes[0].to_ascii_lowercase(), bytes[0].to_ascii_uppercase()] {
+                place.firsts[usize::from(first / 64)] |= 1 << (first % 64);
+            }
+            place.probes.push(Probe { word: word(bytes) & mask, mask, entry });
         }
         true
     }
@@ -50,17 +64,20 @@ impl Probes {
     /// Reports the entries that may be in `bytes`, whose first has this `offset`.
     #[inline]
     pub(crate) fn find(&self, bytes: &[u8], offset: i64, mut report: impl FnMut(u32)) {
-        if self.places.last().is_none_or(|last| i64::from(last.0) < offset) {
+        if self.places.last().is_none_or(|last| i64::from(last.offset) < offset) {
             return;
         }
-        for (start, probes) in &self.places {
-            let Ok(at) = usize::try_from(i64::from(*start) - offset) else { continue };
-            let Some(text @ [_, ..]) = bytes.get(at..) else { return };
-            let word = word(text);
-            probes
-                .iter()
-                .filter(|probe| word & probe.mask == probe.word)
-                .for_each(|probe| report(probe.entry));
+        for place in &self.places {
+            let Ok(at) = usize::try_from(i64::from(place.offset) - offset) else { continue };
+            let Some(text @ &[first, ..]) = bytes.get(at..) else { return };
+            if place.firsts[usize::from(first / 64)] >> (first % 64) & 1 != 0 {
+                let word = word(text);
+                place
+                    .probes
+                    .iter()
+                    .filter(|probe| word & probe.mask == probe.word)
+                    .for_each(|probe| report(probe.entry));
+            }
         }
     }
 }

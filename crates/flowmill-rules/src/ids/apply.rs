@@ -78,8 +78,7 @@ impl Candidates {
         self.round += 1;
     }
 
-    /// Adds the rules whose fast patterns end in the new bytes, which have `before` others before them,
-    /// and those of the groups that have none.
+    /// Adds the rules whose fast patterns end in the new bytes, which have `before` others before them.
     #[inline]
     pub(super) fn gather(
         &mut self,
@@ -98,13 +97,30 @@ impl Candidates {
             }
         }
         for group in groups.map(|group| index.group(group)) {
-            self.rules.extend_from_slice(&group.always);
             match before {
                 0 => group.probes.find(scan.fresh(), 0, |entry| self.add(index, entry)),
                 _ => group
                     .probes
                     .find(scan.bytes, before as i64 - scan.overlap as i64, |entry| self.add(index, entry)),
             }
+        }
+    }
+
+    /// Adds the groups' rules that have no fast pattern. An earlier candidate may set the bit that one needs.
+    #[inline]
+    pub(super) fn add_unpatterned(
+        &mut self,
+        judge: &Judge<'_>,
+        groups: impl Iterator<Item = GroupId> + Clone,
+    ) {
+        let (index, found) = (judge.index, self.rules.len());
+        let add = |rules: &mut Vec<RuleId>, has_bits: bool| {
+            groups.clone().for_each(|group| rules.extend(index.group(group).unpatterned(has_bits)))
+        };
+        add(&mut self.rules, false);
+        if judge.bits.has_any() || self.rules.iter().any(|&id| !index.rule(id).effects.is_empty()) {
+            self.rules.truncate(found);
+            add(&mut self.rules, true);
         }
     }
 
@@ -223,6 +239,7 @@ impl Applier {
                 Some(Part::Break(direction)) => step.break_stream(direction),
                 Some(Part::Field(group)) => {
                     step.candidates.gather(index, [group].into_iter(), &Scan::new(input, 0), 0);
+                    step.candidates.rules.extend(index.group(group).unpatterned(true));
                     continue;
                 }
                 Some(Part::Message { direction, role, has_body }) => {
@@ -283,13 +300,10 @@ impl Step<'_> {
         let scene =
             Scene { packet: Some(&carrier.headers), payload: scan.bytes, ..self.judge.scene(direction) };
         self.candidates.clear();
-        self.candidates.gather(
-            index,
-            index.payload(transport, direction).with_ports(carrier.part.group, &scene.route),
-            &scan,
-            0,
-        );
+        let groups = index.payload(transport, direction).with_ports(carrier.part.group, &scene.route);
+        self.candidates.gather(index, groups.clone(), &scan, 0);
         carrier.add_flow_rules(index, &scene.route, self.candidates);
+        self.candidates.add_unpatterned(&self.judge, groups);
         self.candidates.sort();
         // The stream's rules see a segment's bytes once, when their turn comes.
         let is_for_streams = transport != Transport::TCP && !scan.bytes.is_empty();

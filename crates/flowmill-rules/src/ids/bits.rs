@@ -75,6 +75,11 @@ impl FlowBits {
         self.values.binary_search_by_key(&name, |entry| entry.0).ok().map(|place| self.values[place].1)
     }
 
+    #[inline]
+    pub(super) fn has_any(&self) -> bool {
+        !self.values.is_empty()
+    }
+
     fn set(&mut self, name: Name, value: Option<u32>) {
         let place = self.values.partition_point(|entry| entry.0 < name);
         self.values

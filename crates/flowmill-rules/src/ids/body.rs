@@ -81,20 +81,18 @@ impl Step<'_> {
         self.drop_body(direction);
         self.candidates.sort();
         let (body, [stream_room, kept, _]) = (&mut self.bodies[direction], &mut *self.joined);
-        let candidates = self.candidates.rules.iter().map(|&id| (id, index.rule(id)));
-        let reads_stream =
-            candidates.clone().any(|(_, rule)| reads(rule, |buffer| buffer == Buffer::Payload));
-        let payload =
-            if reads_stream { self.streams[direction].latest_turn(self.blocks, stream_room) } else { &[] };
-        let scene = Scene { payload, ..scene };
-        for (id, rule) in candidates {
-            let has_matched = !reads(rule, Buffer::is_body) && self.judge.try_rule(id, &scene);
-            if has_body
-                && rule.scope == Scope::Body
-                && !has_matched
-                && self.judge.admits(rule, &scene) != Admission::No
-            {
-                body.wait(id, Wait::ToEnd);
+        for &id in &self.candidates.rules {
+            let rule = index.rule(id);
+            if rule.scope == Scope::Message && !reads(rule, |buffer| buffer == Buffer::Payload) {
+                self.judge.try_rule(id, &scene);
+            } else if self.judge.admits(rule, &scene) != Admission::No && self.judge.may_find(rule, &scene) {
+                let has_matched = !reads(rule, Buffer::is_body) && {
+                    let payload = self.streams[direction].latest_turn(self.blocks, stream_room);
+                    self.judge.try_rule(id, &Scene { payload, ..scene })
+                };
+                if has_body && rule.scope == Scope::Body && !has_matched {
+                    body.wait(id, Wait::ToEnd);
+                }
             }
         }
         self.blocks.recount(0, body.memory());
@@ -183,11 +181,24 @@ impl Step<'_> {
     fn try_body(&mut self, direction: Direction, bytes: &[u8], is_last: bool, is_due: bool) {
         let (index, body, [stream_room, head, text]) =
             (self.judge.index, &mut self.bodies[direction], &mut *self.joined);
-        let (Some(role), false) = (body.role, body.waiting.is_empty()) else { return };
+        let Some(role) = body.role else { return };
+        let (memory, scene) = (body.memory(), self.judge.scene(direction));
+        let may_have_bits = self.judge.bits.has_any() || !body.waiting.is_empty();
+        for &id in index.bodies[role].iter().flat_map(|&group| index.group(group).unpatterned(may_have_bits))
+        {
+            if (!body.waiting.is_empty() || self.judge.remembers(index.rule(id), &scene))
+                && self.judge.admits(index.rule(id), &scene) == Admission::Yes
+            {
+                body.wait(id, Wait::ToEnd);
+            }
+        }
+        self.blocks.recount(memory, body.memory());
+        if body.waiting.is_empty() {
+            return;
+        }
         head.clear();
         self.blocks.copy_last(&body.head, usize::MAX, head);
-        let (scene, mut is_joined) =
-            (Scene { role, buffers: Packed(head), ..self.judge.scene(direction) }, false);
+        let (scene, mut is_joined) = (Scene { role, buffers: Packed(head), ..scene }, false);
         for place in 0..body.waiting.len() {
             let (id, wait) = body.waiting[place];
             let rule = index.rule(id);
@@ -196,6 +207,7 @@ impl Step<'_> {
             if !is_tried
                 || self.judge.admits(rule, &scene) != Admission::Yes
                 || !self.judge.remembers(rule, &scene)
+                || !self.judge.may_find(rule, &scene)
             {
                 continue;
             }

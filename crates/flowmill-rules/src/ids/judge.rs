@@ -165,7 +165,19 @@ impl Judge<'_> {
 
     /// Whether each of a rule's buffers is there and has what it looks for.
     pub(super) fn finds(&mut self, rule: &Rule, scene: &Scene<'_>) -> bool {
-        rule.sections.iter().all(|section| match section.buffer {
+        rule.sections.iter().all(|section| self.finds_in(section, scene))
+    }
+
+    /// The same for those that it has before the payload and the body, which take work to put together.
+    pub(super) fn may_find(&mut self, rule: &Rule, scene: &Scene<'_>) -> bool {
+        rule.sections
+            .iter()
+            .take_while(|section| !section.buffer.is_bulk())
+            .all(|section| self.finds_in(section, scene))
+    }
+
+    fn finds_in(&mut self, section: &Section, scene: &Scene<'_>) -> bool {
+        match section.buffer {
             Buffer::Payload => !scene.payload.is_empty() && self.room.search(section, scene.payload.into()),
             Buffer::File if scene.role == Direction::ToServer => self.finds_upload(section, scene),
             buffer if buffer.is_body() => self.room.search(section, scene.body),
@@ -173,7 +185,7 @@ impl Judge<'_> {
                 Some(header) => self.room.search(section, header.into()),
                 None => scene.buffers.texts(buffer).any(|text| self.room.search(section, text.into())),
             },
-        })
+        }
     }
 
     /// A request's files are those of its form, or else its whole body.

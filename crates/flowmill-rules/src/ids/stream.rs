@@ -115,16 +115,21 @@ impl Step<'_> {
         stream.waiting.retain(|waiting| waiting.seen[1].max(waiting.floor) > start);
 
         self.candidates.clear();
-        let groups = || index.payload(Transport::TCP, direction).with_ports(piece.group, &scene.route);
-        self.candidates.gather(index, groups(), scan, 0);
+        let groups = index.payload(Transport::TCP, direction).with_ports(piece.group, &scene.route);
+        self.candidates.gather(index, groups.clone(), scan, 0);
         if (1..ANCHOR_REACH).contains(&(piece.offset - stream.turn)) {
-            self.candidates.gather(index, groups(), scan, piece.offset - stream.turn);
+            self.candidates.gather(index, groups.clone(), scan, piece.offset - stream.turn);
         }
         carrier.inspect(|carrier| carrier.add_flow_rules(index, &scene.route, self.candidates));
+        self.candidates.add_unpatterned(&self.judge, groups);
         self.candidates.sort();
+        let may_set_bits = !stream.waiting.is_empty()
+            || self.candidates.rules.iter().any(|&id| !index.rule(id).effects.is_empty());
         self.candidates.rules.retain(|&id| match index.rule(id) {
             rule if rule.scope != Scope::Stream => carrier.is_some(),
             rule if self.judge.admits(rule, &scene) == Admission::No => false,
+            // The bit that it needs is not set, and no rule that comes before it here can set it.
+            rule if !may_set_bits && !self.judge.remembers(rule, &scene) => false,
             _ => {
                 stream.wait(id, [piece.offset, end]);
                 true

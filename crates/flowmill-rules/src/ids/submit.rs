@@ -9,13 +9,12 @@ use std::ops::Range;
 use flowmill_engine::staged::{Preview, Scanner};
 use flowmill_engine::{Body, Context, Data, Direction, Packet};
 use flowmill_packet::Transport;
-use flowmill_packet::simd::prefetch;
 
 use super::Ids;
 use crate::condition::PacketHeaders;
 use crate::extract::Extractor;
 use crate::groups::{GroupId, Index, LONGEST, RuleId};
-use crate::rule::{Route, Scope};
+use crate::rule::Route;
 use crate::transform::Transformer;
 
 /// How far into an unidentified stream the patterns of all protocols are looked for.
@@ -106,7 +105,8 @@ struct Half {
     body_end: Option<u64>,
     /// Whether the protocol's roles are the opposite of the flow's.
     is_reversed: bool,
-    has_sent: [bool; 2],
+    /// Whether it has had a packet since the protocol is known.
+    was_known: bool,
 }
 
 /// What the first stage keeps for a flow.
@@ -163,7 +163,6 @@ impl Submitter {
 
     #[inline]
     pub(super) fn stream(&mut self, index: &Index, cx: &mut Context<'_, Ids>, data: &Data<'_>) {
-        prefetch(&*cx.state);
         let (&Data { direction, offset, bytes, .. }, route) = (data, Route::of(cx.flow, data.direction));
         let (groups, tail) =
             (index.payload(Transport::TCP, direction), &mut cx.state.submitted.0[direction].stream);
@@ -250,26 +249,29 @@ impl Submitter {
     #[inline]
     pub(super) fn packet(&mut self, index: &Index, cx: &mut Context<'_, Ids>, packet: &Packet<'_>) {
         let (flow, direction, payload) = (cx.flow, packet.direction(), packet.payload());
-        let (groups, route) = (index.payload(flow.transport(), direction), Route::of(flow, direction));
-        let group = groups.main(flow, false);
-
-        let has_sent = &mut cx.state.submitted.0[direction].has_sent;
-
-        let is_first = [0, 1].map(|kind| {
-            [true, flow.protocol().is_some()][kind] && !std::mem::replace(&mut has_sent[kind], true)
-        });
-        let (ip, upper) = (packet.ip_header(), packet.transport_header());
+        let is_known = index.flows.has_protocols && flow.protocol().is_some();
+        let is_first_known =
+            is_known && !std::mem::replace(&mut cx.state.submitted.0[direction].was_known, true);
+        let is_first = [flow.packets(direction) == packet.fragments(), is_first_known];
+        let (groups, ip, upper) =
+            (index.payload(flow.transport(), direction), packet.ip_header(), packet.transport_header());
+        let bare = groups.bare(if flow.transport() == Transport::TCP { upper[13] } else { 0 });
+        // Half of all packets are bare acknowledgements, and hardly any rule can match one.
+        if payload.is_empty() && bare.is_empty() && is_first == [false; 2] {
+            return;
+        }
+        let (route, group) = (Route::of(flow, direction), groups.main(flow, false));
         if payload.is_empty() {
-            // Half of all packets are bare acknowledgements, and hardly any rule can match one.
             let headers = PacketHeaders { ip, upper, transport: flow.transport(), payload_len: 0 };
             let may_match = |id: RuleId| {
                 let rule = index.rule(id);
-                rule.scope != Scope::Stream
+                rule.ends.allow(&route)
                     && rule.conditions.iter().all(|condition| condition.holds(flow, Some(&headers)))
-                    && rule.ends.allow(&route)
             };
-            let mut groups = groups.with_ports(group, &route);
-            let is_needed = groups.any(|group| index.group(group).always.iter().any(|&id| may_match(id)))
+            let mut listed =
+                groups.with_ports(group, &route).flat_map(|group| index.group(group).unpatterned(true));
+            let is_needed = !bare.is_empty()
+                && listed.any(|id| bare.binary_search(id).is_ok() && may_match(*id))
                 || is_first != [false; 2] && index.flows.of(&route).any(may_match);
             if !is_needed {
                 return;

@@ -3,14 +3,16 @@
 //! Most are never read again, so a window grows and slides without moving any, and is put in one piece
 //! only when a rule needs it.
 
+use std::collections::VecDeque;
+
 use flowmill_capture::prefer_huge_pages;
 use flowmill_packet::simd::prefetch;
 
-const BLOCK: usize = 512;
+const BLOCK: usize = 1024;
 /// The blocks that are allocated together, which is enough for huge pages.
-const SLAB: usize = 32 << 10;
+const SLAB: usize = 16 << 10;
 /// How many blocks are loaded before they are needed.
-const AHEAD: usize = 3;
+const AHEAD: usize = 2;
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
@@ -36,7 +38,10 @@ pub(super) struct Blocks {
     slabs: Vec<Vec<Block>>,
     /// For each block, the one after it.
     next: Vec<u32>,
-    free: Vec<u32>,
+    /// The first block and the length of each free chain. They give a block in turn, so that there is
+    /// time to load the link to the next.
+    free: VecDeque<(u32, u32)>,
+    used: usize,
     /// The most memory for blocks, and for the lists that go with them.
     limit: usize,
     listed: usize,
@@ -57,7 +62,7 @@ impl Blocks {
 
     #[inline]
     pub(super) fn has_room(&self, len: usize) -> bool {
-        (self.next.len() - self.free.len() + 1) * BLOCK + len + self.listed <= self.limit
+        (self.used + 1) * BLOCK + len + self.listed <= self.limit
     }
 
     #[inline]
@@ -67,9 +72,22 @@ impl Blocks {
 
     #[inline]
     fn take(&mut self) -> u32 {
-        let Some(block) = self.free.pop() else { return self.grow() };
-        self.free.iter().nth_back(AHEAD - 1).inspect(|&&later| prefetch(self.block(later)));
+        self.used += 1;
+        let Some((block, count)) = self.free.pop_front() else { return self.grow() };
+        if count > 1 {
+            self.free.push_back((self.next[block as usize], count - 1));
+        }
+        if let Some(&(later, _)) = self.free.get(AHEAD - 1) {
+            prefetch(&self.next[later as usize]);
+            prefetch(self.block(later));
+        }
         block
+    }
+
+    #[inline]
+    fn give_back(&mut self, first: u32, count: usize) {
+        self.free.extend((count > 0).then_some((first, count as u32)));
+        self.used -= count;
     }
 
     fn grow(&mut self) -> u32 {
@@ -114,18 +132,16 @@ impl Blocks {
     /// Frees the blocks before the last `len` bytes.
     #[inline]
     pub(super) fn keep_last(&mut self, window: &mut Window, len: usize) {
-        while window.len() >= len + BLOCK {
-            self.free.push(window.first);
-            (window.first, window.len) = (self.next[window.first as usize], window.len - BLOCK as u32);
-        }
+        let count = window.len().saturating_sub(len) / BLOCK;
+        self.give_back(window.first, count);
+        window.first = (0..count).fold(window.first, |block, _| self.next[block as usize]);
+        window.len -= (count * BLOCK) as u32;
     }
 
     #[inline]
     pub(super) fn clear(&mut self, window: &mut Window) {
-        self.keep_last(window, 0);
-        if std::mem::take(&mut window.len) > 0 {
-            self.free.push(window.first);
-        }
+        self.give_back(window.first, window.len().div_ceil(BLOCK));
+        window.len = 0;
     }
 
     /// Appends the window's last `len` bytes to `out`, or all if it has fewer.

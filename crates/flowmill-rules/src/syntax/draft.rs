@@ -48,6 +48,7 @@ impl<'a> Draft<'a> {
             decoder: None,
             decoded: Vec::new(),
             variables: Vec::new(),
+
             is_ordered: false,
             has_sid: false,
         }
@@ -92,7 +93,7 @@ impl<'a> Draft<'a> {
         sections.iter_mut().for_each(|section| section.ops.shrink_to_fit());
         sections.shrink_to_fit();
         if !self.is_ordered {
-            sections.sort_by_key(|section| section.buffer.is_body() || section.buffer == Buffer::Payload);
+            sections.sort_by_key(|section| section.buffer.is_bulk());
         }
     }
 
@@ -163,11 +164,8 @@ impl<'a> Draft<'a> {
         let first_move = payload.iter().position(Op::moves).unwrap_or(payload.len());
         let is_anchored = payload.iter().enumerate().any(|(index, op)| op.is_anchored(index <= first_move));
         rule.is_anchored = is_anchored;
-        rule.is_monotone = (rule
-            .sections
-            .iter()
-            .filter(|section| section.buffer.is_body() || section.buffer == Buffer::Payload))
-        .all(|section| section.ops.iter().all(Op::is_monotone));
+        rule.is_monotone = (rule.sections.iter().filter(|section| section.buffer.is_bulk()))
+            .all(|section| section.ops.iter().all(Op::is_monotone));
         rule.scope = scope;
         Ok(self.rule)
     }

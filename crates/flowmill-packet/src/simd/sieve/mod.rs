@@ -39,14 +39,16 @@ impl Path {
 
     /// Those that this processor has, the fastest last.
     pub fn available() -> impl Iterator<Item = Self> {
+        #[cfg(target_arch = "x86_64")]
+        let has_bit_counts = is_x86_feature_detected!("popcnt") && is_x86_feature_detected!("bmi1");
         let paths = [
             (Instructions::Portable, true),
             #[cfg(target_arch = "x86_64")]
-            (Instructions::Avx2, is_x86_feature_detected!("avx2")),
+            (Instructions::Avx2, has_bit_counts && is_x86_feature_detected!("avx2")),
             #[cfg(target_arch = "x86_64")]
             (
                 Instructions::Avx512,
-                is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw"),
+                has_bit_counts && is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw"),
             ),
         ];
         paths.into_iter().filter(|path| path.1).map(|path| Self(path.0))
@@ -72,7 +74,27 @@ pub struct Sieve {
 }
 
 /// A bit for each place in a stretch, the first lowest.
-pub type Marks = [u64; Sieve::STRETCH / 64];
+type Marks = [[u8; 8]; Sieve::STRETCH / 64];
+/// Room for the places in a stretch, and for a few that are written beyond them.
+type Places = [u16; Sieve::STRETCH + AT_ONCE];
+/// So many places of a word are listed whether it has them or not, which spares a branch.
+const AT_ONCE: usize = 3;
+/// The hashes that go through each step together.
+const ROUND: usize = 128;
+
+/// Room for sifting a stretch.
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+pub struct Sifted {
+    places: [Places; 2],
+    marks: [Marks; 2],
+    rounds: [[u32; ROUND]; 2],
+}
+
+impl Default for Sifted {
+    fn default() -> Self {
+        Self { marks: [[[0; 8]; _]; 2], places: [[0; _]; 2], rounds: [[0; _]; 2] }
+    }
+}
 
 /// The buckets of the short strings, each of which is kept as unlikely to pass text as can be.
 fn nibbles(strings: &[&[u8]]) -> Nibbles {
@@ -145,51 +167,49 @@ impl Sieve {
         )
     }
 
-    /// Marks the places below [`STRETCH`](Self::STRETCH) where a long string may start, and where a short
-    /// one may, as if zeros followed `bytes`. Returns how many words of each it has set.
+    /// The places below [`STRETCH`](Self::STRETCH) where a long string may start, and those where a short one
+    /// may, as if zeros followed `bytes`. A long one's place also stands for the others of its stride.
     #[inline]
-    pub fn sift(&self, bytes: &[u8], marks: &mut [Marks; 2]) -> usize {
-        let places = bytes.len().min(Self::STRETCH);
-        let words = places.div_ceil(64);
-        marks.iter_mut().for_each(|marks| marks[..words].fill(0));
-        match self.path.0 {
-            Instructions::Portable => self.sift_portably(bytes, places, marks),
+    pub fn sift<'a>(&self, bytes: &[u8], room: &'a mut Sifted) -> [&'a mut [u16]; 2] {
+        let len = bytes.len().min(Self::STRETCH);
+        let counts = match self.path.0 {
+            Instructions::Portable => self.sift_portably(bytes, len, &mut room.places),
             // SAFETY: there is such a path only where the processor has these instructions.
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx2 => unsafe { x86::avx2::sift(self, bytes, places, marks) },
+            Instructions::Avx2 => unsafe { x86::avx2::sift(self, bytes, len, room) },
             // SAFETY: the same.
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx512 => unsafe { x86::avx512::sift(self, bytes, places, marks) },
-        }
-        if !places.is_multiple_of(64) {
-            marks.iter_mut().for_each(|marks| marks[words - 1] &= (1 << (places % 64)) - 1);
-        }
-        words
+            Instructions::Avx512 => unsafe { x86::avx512::sift(self, bytes, len, room) },
+        };
+        let [long, short] = &mut room.places;
+        [&mut long[..counts[0]], &mut short[..counts[1]]]
     }
 
-    fn sift_portably(&self, bytes: &[u8], places: usize, [long, short]: &mut [Marks; 2]) {
+    fn sift_portably(&self, bytes: &[u8], len: usize, [long, short]: &mut [Places; 2]) -> [usize; 2] {
+        let mut counts = [0; 2];
         let gram = |at: usize| match bytes.get(at..).and_then(<[u8]>::first_chunk) {
             Some(&gram) => gram,
             None => std::array::from_fn(|index| bytes.get(at + index).copied().unwrap_or(0)),
         };
         if let Some(words) = &self.words {
             // The last of some places lies within the first grams of a string that starts at any of them.
-            for at in (0..places).step_by(self.stride) {
+            for at in (0..len).step_by(self.stride) {
                 let (word, bits) = self.word_and_bits(gram(at + self.stride - 1));
-                long[at / 64] |=
-                    (u64::from(words[word] & bits == bits) * ((1 << self.stride) - 1)) << (at % 64);
+                long[counts[0]] = at as u16;
+                counts[0] += usize::from(words[word] & bits == bits);
             }
         }
         if let Some(nibbles) = &self.nibbles {
-            for at in 0..places {
+            for at in 0..len {
                 let allowed = nibbles
                     .iter()
                     .zip(gram(at))
                     .map(|([low, high], byte)| low[usize::from(byte & 15)] & high[usize::from(byte >> 4)]);
-                short[at / 64] |=
-                    u64::from(allowed.fold(u8::MAX, |all, buckets| all & buckets) != 0) << (at % 64);
+                short[counts[1]] = at as u16;
+                counts[1] += usize::from(allowed.fold(u8::MAX, |all, buckets| all & buckets) != 0);
             }
         }
+        counts
     }
 }
 
@@ -211,18 +231,19 @@ mod tests {
             let sieve = |path: Path| Sieve::new(spans.clone().map(|span| &lower[span]), stride, path);
             let sieves: Vec<Sieve> = Path::available().map(sieve).collect();
             for &len in &lens {
-                let marks = sieves.iter().map(|sieve| {
-                    let mut marks = [[u64::MAX; _]; 2];
-                    (sieve.sift(&text[..len], &mut marks), marks)
-                });
-                let marks: Vec<(usize, [Marks; 2])> = marks.collect();
-                assert!(marks.iter().all(|other| *other == marks[0]), "{stride} {step} {len}");
+                let mut room = Sifted::default();
+                let places: Vec<[Vec<u16>; 2]> = sieves
+                    .iter()
+                    .map(|sieve| sieve.sift(&text[..len], &mut room).map(|places| places.to_vec()))
+                    .collect();
+                assert!(places.iter().all(|other| *other == places[0]), "{stride} {step} {len}");
                 for span in spans.clone().filter(|span| span.end <= len && span.start < Sieve::STRETCH) {
-                    let is_short = span.len() < Sieve::shortest(stride);
-                    assert_eq!(
-                        marks[0].1[usize::from(is_short)][span.start / 64] >> (span.start % 64) & 1,
-                        1
-                    );
+                    let (kind, place) = if span.len() < Sieve::shortest(stride) {
+                        (1, span.start)
+                    } else {
+                        (0, span.start / stride * stride)
+                    };
+                    assert!(places[0][kind].contains(&(place as u16)));
                 }
             }
         }

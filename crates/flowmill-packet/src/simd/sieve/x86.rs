@@ -1,9 +1,7 @@
 //! The sieve on AVX2 and on AVX-512. Both have one body, over the few operations that each names its own way.
 
-use super::{INDEX_BITS, WORDS};
+use super::{AT_ONCE, INDEX_BITS, Marks, Places, ROUND, Sieve, WORDS};
 
-/// The hashes that go through each step together.
-const ROUND: usize = 128;
 /// The tests of a vector's places read this far beyond them, at most.
 const SLACK: usize = 8;
 
@@ -18,10 +16,31 @@ fn look_up(table: &[u32; WORDS], hashes: &[u32], words: &mut [u32; ROUND]) {
     }
 }
 
+/// Lists the marked places below `len`, and returns their number.
+#[inline(always)]
+fn list(marks: &Marks, len: usize, places: &mut Places) -> usize {
+    let mut count = 0;
+    for (first, &word) in (0..len).step_by(64).zip(marks) {
+        let mut rest = u64::from_le_bytes(word) & u64::MAX >> (first + 64).saturating_sub(len);
+        let end = count + rest.count_ones() as usize;
+        loop {
+            for place in &mut places[count.min(Sieve::STRETCH)..][..AT_ONCE] {
+                (*place, rest) = (first as u16 + rest.trailing_zeros() as u16, rest & rest.wrapping_sub(1));
+            }
+            count += AT_ONCE;
+            if rest == 0 {
+                break;
+            }
+        }
+        count = end;
+    }
+    count
+}
+
 macro_rules! sieve {
     ($features:literal) => {
-        use super::super::{FOLD, GRAM, MULTIPLIER, Marks, Nibbles, SHIFTS, Sieve, WORDS};
-        use super::{ROUND, SLACK, look_up};
+        use super::super::{FOLD, GRAM, MULTIPLIER, Marks, Nibbles, ROUND, SHIFTS, Sieve, Sifted, WORDS};
+        use super::{SLACK, list, look_up};
 
         const BYTES: usize = size_of::<Vector>();
         const LANES: usize = BYTES / 4;
@@ -52,38 +71,41 @@ macro_rules! sieve {
 
         #[inline(always)]
         fn mark(marks: &mut Marks, at: usize, bits: u64) {
-            marks[at / 64 % marks.len()] |= bits << (at % 64);
+            marks.as_flattened_mut().as_chunks_mut::<{ BYTES / 8 }>().0
+                [at / BYTES % (Sieve::STRETCH / BYTES)]
+                .copy_from_slice(&bits.to_le_bytes()[..BYTES / 8]);
         }
 
         #[target_feature(enable = $features)]
-        pub(in super::super) fn sift(sieve: &Sieve, bytes: &[u8], places: usize, marks: &mut [Marks; 2]) {
-            let whole = places.min(bytes.len().saturating_sub(SLACK)) / BYTES * BYTES;
-            sift_blocks(sieve, bytes, 0, whole / BYTES, marks);
-            if whole < places {
-                let mut padded = [0; 2 * BYTES + SLACK];
-                padded[..bytes.len() - whole].copy_from_slice(&bytes[whole..]);
-                sift_blocks(sieve, &padded, whole, (places - whole).div_ceil(BYTES), marks);
-            }
-        }
-
-        /// Tests the places of `count` vectors, the first of which is the place `first`.
-        #[target_feature(enable = $features)]
-        fn sift_blocks(
+        pub(in super::super) fn sift(
             sieve: &Sieve,
             bytes: &[u8],
-            first: usize,
-            count: usize,
-            [long, short]: &mut [Marks; 2],
-        ) {
-            match (&sieve.words, sieve.stride) {
-                (None, _) => {}
-                (Some(words), 1) => sift_long::<1>(words, sieve.hash_mask, bytes, first, count, long),
-                (Some(words), 2) => sift_long::<2>(words, sieve.hash_mask, bytes, first, count, long),
-                (Some(words), _) => sift_long::<4>(words, sieve.hash_mask, bytes, first, count, long),
+            len: usize,
+            room: &mut Sifted,
+        ) -> [usize; 2] {
+            let whole = len.min(bytes.len().saturating_sub(SLACK)) / BYTES * BYTES;
+            let mut padded = [0; 2 * BYTES + SLACK];
+            if whole < len {
+                padded[..bytes.len() - whole].copy_from_slice(&bytes[whole..]);
+            }
+            // Each part's bytes, its first place, and the vectors that its places take.
+            let parts = [(bytes, 0, whole / BYTES), (&padded[..], whole, (len - whole).div_ceil(BYTES))];
+            let (Sifted { places, marks: [long, short], rounds }, mut counts) = (room, [0; 2]);
+            if let Some(words) = &sieve.words {
+                for part in parts {
+                    match sieve.stride {
+                        1 => sift_long::<1>(words, sieve.hash_mask, part, rounds, long),
+                        2 => sift_long::<2>(words, sieve.hash_mask, part, rounds, long),
+                        _ => sift_long::<4>(words, sieve.hash_mask, part, rounds, long),
+                    }
+                }
+                counts[0] = list(long, len, &mut places[0]);
             }
             if let Some(nibbles) = &sieve.nibbles {
-                sift_short(nibbles, bytes, first, count, short);
+                parts.into_iter().for_each(|part| sift_short(nibbles, part, short));
+                counts[1] = list(short, len, &mut places[1]);
             }
+            counts
         }
 
         /// One load has a gram for every fourth place, so a block takes a load for each phase of the stride.
@@ -92,29 +114,24 @@ macro_rules! sieve {
         fn sift_long<const STRIDE: usize>(
             table: &[u32; WORDS],
             hash_mask: u32,
-            bytes: &[u8],
-            first: usize,
-            count: usize,
+            (bytes, first, count): (&[u8], usize, usize),
+            [hashes, words]: &mut [[u32; ROUND]; 2],
             marks: &mut Marks,
         ) {
-            let (phases, mut hashes, mut words) = (GRAM / STRIDE, [0; ROUND], [0; ROUND]);
+            let phases = GRAM / STRIDE;
             let splat = |value: u32| splat(value as i32);
             let most = ROUND / LANES / phases;
             for done in (0..count).step_by(most) {
-                let (blocks, len) = (
-                    bytes[done * BYTES..].array_windows().step_by(BYTES),
-                    (count - done).min(most) * phases * LANES,
-                );
-                for (rows, block) in
-                    hashes[..len].chunks_exact_mut(phases * LANES).zip::<std::iter::StepBy<_>>(blocks)
-                {
+                let blocks = bytes[done * BYTES..].array_windows().step_by(BYTES);
+                let len = (count - done).min(most) * phases * LANES;
+                for (rows, block) in hashes[..len].chunks_exact_mut(phases * LANES).zip(blocks) {
                     let block: &Block = block;
                     for (phase, row) in rows.as_chunks_mut().0.iter_mut().enumerate() {
                         let grams = or(load(&block[phase * STRIDE + STRIDE - 1..]), splat(FOLD));
                         store(and(multiply(grams, splat(MULTIPLIER)), splat(hash_mask)), row);
                     }
                 }
-                look_up(table, &hashes[..len], &mut words);
+                look_up(table, &hashes[..len], words);
                 let rows = hashes[..len].chunks_exact(phases * LANES).zip(words.chunks_exact(phases * LANES));
                 for (block, (hashes, words)) in (done..).zip(rows) {
                     let mut tops = splat(0);
@@ -126,14 +143,14 @@ macro_rules! sieve {
                         let both = and(and(bit(SHIFTS[0]), bit(SHIFTS[1])), splat(1));
                         tops = or(tops, shift_left(both, splat((8 * phase * STRIDE + 7) as u32)));
                     }
-                    mark(marks, first + block * BYTES, top_bits(tops) * ((1 << STRIDE) - 1));
+                    mark(marks, first + block * BYTES, top_bits(tops));
                 }
             }
         }
 
         #[inline]
         #[target_feature(enable = $features)]
-        fn sift_short(nibbles: &Nibbles, bytes: &[u8], first: usize, count: usize, marks: &mut Marks) {
+        fn sift_short(nibbles: &Nibbles, (bytes, first, count): (&[u8], usize, usize), marks: &mut Marks) {
             let (tables, half) = (nibbles.map(|[low, high]| [table(&low), table(&high)]), splat(0x0F0F_0F0F));
             for (index, block) in (0..count).zip(bytes.array_windows().step_by(BYTES)) {
                 let (block, mut buckets): (&Block, _) = (block, splat(-1));
@@ -171,7 +188,7 @@ pub(super) mod avx2 {
         top_bits(_mm256_cmpeq_epi8(vector, splat(0))) ^ u64::from(u32::MAX)
     }
 
-    sieve!("avx2");
+    sieve!("avx2,popcnt,bmi1");
 }
 
 pub(super) mod avx512 {
@@ -188,5 +205,5 @@ pub(super) mod avx512 {
         _mm512_test_epi8_mask(vector, vector)
     }
 
-    sieve!("avx512f,avx512bw");
+    sieve!("avx512f,avx512bw,popcnt,bmi1");
 }
