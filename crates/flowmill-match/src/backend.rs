@@ -39,7 +39,7 @@ pub struct Chunk {
 pub struct Batch {
     /// In the order of their arrival.
     pub chunks: Vec<Chunk>,
-    /// What the chunks refer to.
+    /// What the chunks refer to, and then some padding for vector loads.
     pub bytes: Vec<u8>,
     /// Every chunk's stream is below this.
     pub streams: usize,

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use flowmill_packet::simd::Sieve;
+
 use crate::cpu::CpuBackend;
 use crate::ordered::{Hits, Ordered};
 use crate::{Backend, BackendError, Batch, Chunk, Dfa, Found, Patterns, Start};
@@ -221,6 +223,7 @@ impl<T> Matcher<T> {
         mut deliver: impl FnMut(Results<'_, T>),
     ) -> Result<(), BackendError> {
         if !self.open.tags.is_empty() {
+            self.open.batch.bytes.extend_from_slice(&[0; Sieve::SLACK]);
             let work = std::mem::replace(&mut self.open, self.spare.pop().unwrap_or_default());
             if !work.batch.chunks.is_empty() {
                 self.backend.submit(&work.batch)?;

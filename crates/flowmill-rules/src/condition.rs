@@ -188,11 +188,10 @@ impl Condition {
         matches!(self, Self::Field(..) | Self::TcpFlags(_) | Self::FragmentBits(_) | Self::IpOption(_))
     }
 
-    /// Whether it may hold for a packet with these TCP flags and no payload.
-    pub(crate) fn allows_bare(&self, seen: u8) -> bool {
+    /// Whether it may hold for a packet with these TCP flags.
+    pub(crate) fn allows_flags(&self, seen: u8) -> bool {
         match self {
             Self::TcpFlags(flags) => flags.hold(seen),
-            Self::Field(Field::PayloadLen, compare) => compare.holds(0),
             _ => true,
         }
     }

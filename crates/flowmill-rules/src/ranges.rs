@@ -136,7 +136,7 @@ impl PortTable {
 
     #[inline]
     pub(crate) fn get(&self, port: u16) -> &[u32] {
-        let [high, low] = port.to_be_bytes().map(usize::from);
+        let (high, low) = (usize::from(port >> 8), usize::from(port & 0xFF));
         self.pages
             .get(high)
             .map_or(&[], |&page| &self.lists[usize::from(self.places[usize::from(page)][low])])

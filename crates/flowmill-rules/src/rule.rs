@@ -58,9 +58,10 @@ pub(crate) struct Route {
 impl Route {
     #[inline]
     pub(crate) fn of(flow: &flowmill_engine::Flow, direction: Direction) -> Self {
-        let ends: [SocketAddr; 2] = [flow.sender(direction), flow.sender(direction.reverse())];
-        let ports = flow.transport().has_ports().then(|| ends.map(|end| end.port()));
-        Self { addresses: ends.map(|end| number_of(end.ip())), ports }
+        let (source, target): (SocketAddr, SocketAddr) =
+            (flow.sender(direction), flow.sender(direction.reverse()));
+        let ports = flow.transport().has_ports().then_some([source.port(), target.port()]);
+        Self { addresses: [number_of(source.ip()), number_of(target.ip())], ports }
     }
 }
 

@@ -89,43 +89,44 @@ impl Strings {
 
     #[inline(always)]
     fn word_and_bits(&self, start: u64, len: usize) -> (usize, u64) {
-        let start = (start | 0x2020_2020_2020_2020) & u64::MAX >> (64 - 8 * len);
-        let product = u128::from(start) * 0x9E37_79B9_7F4A_7C15;
-        let hash = (product >> 64) as u64 ^ product as u64;
-        ((hash >> 32) as usize & (self.starts.len() - 1), 1 << (hash & 63) | 1 << (hash >> 6 & 63))
+        let hash = ((start | 0x2020_2020_2020_2020) & u64::MAX >> (64 - 8 * len))
+            .wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        ((hash >> 32) as usize & (self.starts.len() - 1), 1 << (hash >> 58) | 1 << (hash >> 52 & 63))
     }
 
-    /// Whether a string that is known by one of these lengths, or as much of one as there is room for, may
-    /// start at `place`.
+    /// Whether a string that is known by one of these lengths may have this start.
     #[inline(always)]
-    fn may_start(&self, bytes: &[u8], place: usize, lens: &[usize]) -> bool {
-        let Some(&start) = bytes.get(place..).and_then(<[u8]>::first_chunk) else {
-            return place < bytes.len();
-        };
+    fn may_start(&self, start: &[u8; 8], lens: &[usize]) -> bool {
         let has = |len: usize| {
-            let (word, bits) = self.word_and_bits(u64::from_le_bytes(start), len);
+            let (word, bits) = self.word_and_bits(u64::from_le_bytes(*start), len);
             self.starts[word] & bits == bits
         };
         lens.iter().fold(false, |found, &len| found | has(len))
     }
 
-    /// The places in the first stretch of `bytes` that pass both filters, in order.
+    /// The places in the first stretch of `len` bytes that pass both filters, in order. From `sure` on, the
+    /// second filter has too few bytes of a string that goes on in the next chunk.
     #[inline(always)]
     fn places<'a, const STRIDE: usize>(
         &self,
         bytes: &[u8],
+        [len, sure]: [usize; 2],
         Room { sifted, places }: &'a mut Room,
     ) -> &'a [u16] {
-        let ([long, short], mut count) = (self.sieve.sift(bytes, sifted), 0);
+        let ([long, short], mut count) = (self.sieve.sift(bytes, len, sifted), 0);
         // Without a branch for each place, their loads overlap.
-        for place in long.iter().flat_map(|&first| first..first + STRIDE as u16) {
-            places[count % places.len()] = 2 * place + 1;
-            count += usize::from(self.may_start(bytes, place.into(), starts(STRIDE)));
+        for first in long.iter().map(|&first| usize::from(first)) {
+            let Some(text) = bytes.get(first..first + STRIDE + 7) else { break };
+            for (place, start) in (first..first + STRIDE).zip(text.array_windows()) {
+                places[count % places.len()] = 2 * place as u16 + 1;
+                count += usize::from(self.may_start(start, starts(STRIDE)) | (place >= sure));
+            }
         }
         let longs = count;
         for &mut place in short {
+            let Some(start) = bytes.get(place.into()..).and_then(<[u8]>::first_chunk) else { break };
             places[count % places.len()] = 2 * place;
-            count += usize::from(self.may_start(bytes, place.into(), &[self.short_start, SHORTEST]));
+            count += usize::from(self.may_start(start, &[self.short_start, SHORTEST]));
         }
         if count > longs && longs > 0 {
             places[..count].sort_unstable();
@@ -133,29 +134,34 @@ impl Strings {
         &places[..count]
     }
 
-    /// Reports each string that ends in `bytes`, with the offset after it, and returns the stream's next
-    /// state. A stream starts at the root.
+    /// Reports each string that ends in a chunk, with the offset after it, and returns the stream's next
+    /// state. A stream starts at the root. The chunk is the first `len` bytes, and the sieve's slack must follow.
     pub(crate) fn scan(
         &self,
         state: State,
-        (bytes, is_last): (&[u8], bool),
+        (padded, len, is_last): (&[u8], usize, bool),
         room: &mut Room,
         mut report: impl FnMut(u32, usize),
     ) -> State {
+        let bytes = &padded[..len];
         // Of the strings under way at the end, the one that began first is the state.
         let mut open = self.trie.finish(state, bytes, &mut report);
         let mut steps = STEPS_PER_BYTE * bytes.len() + 64;
         // From here on, the sieve may miss a string that is not whole.
         let unsure = bytes.len().saturating_sub(Sieve::shortest(self.stride) - 1);
         'stretches: for first in (0..bytes.len()).step_by(Sieve::STRETCH) {
+            let (rest, lens) = (
+                &padded[first..],
+                [len - first, if is_last { usize::MAX } else { (len - first).saturating_sub(7) }],
+            );
             let places = match self.stride {
-                1 => self.places::<1>(&bytes[first..], room),
-                2 => self.places::<2>(&bytes[first..], room),
-                _ => self.places::<4>(&bytes[first..], room),
+                1 => self.places::<1>(rest, lens, room),
+                2 => self.places::<2>(rest, lens, room),
+                _ => self.places::<4>(rest, lens, room),
             };
             // A walk for short strings finds the long ones too.
             for place in places.chunk_by(|a, b| a / 2 == b / 2).map(|same| usize::from(same[0])) {
-                let start = first + place / 2;
+                let start = len.min(first + place / 2);
                 let (node, end) = self.trie.descend(bytes, start, place % 2 == 0, &mut report);
                 if end == bytes.len() && start < unsure {
                     open = open.or(Some(node));
@@ -225,7 +231,7 @@ mod tests {
             for (path, stride) in Path::available().flat_map(|path| [1, 2, 4].map(|stride| (path, stride))) {
                 let (set, mut room, mut state, mut found) = (Strings::with(&literals, is_caseless, stride, path), Room::default(), ROOT, Vec::new());
                 for (index, chunk) in text.chunks(cut).enumerate() {
-                    state = set.scan(state, (chunk, false), &mut room, |id, end| found.push((id, index * cut + end)));
+                    state = set.scan(state, (&[chunk, &[b'a'; Sieve::SLACK]].concat(), chunk.len(), false), &mut room, |id, end| found.push((id, index * cut + end)));
                 }
                 found.sort();
                 prop_assert_eq!(&found, &expected, "{:?} at a stride of {}", path, stride);

@@ -186,10 +186,11 @@ impl Trie {
     ) -> (State, usize) {
         let (mut node, mut end) = (ROOT, start);
         if !may_be_short {
-            let gram = bytes[start..]
-                .first_chunk()
-                .map(|gram: &[u8; SHORTEST]| gram.map(|byte| self.fold[usize::from(byte)]));
-            let Some(entry) = gram.and_then(|gram| self.entries.get(u32::from_le_bytes(gram))) else {
+            let fold = |gram: &[u8; SHORTEST]| {
+                gram.iter().rev().fold(0, |key, &byte| key << 8 | u32::from(self.fold[usize::from(byte)]))
+            };
+            let Some(entry) = bytes[start..].first_chunk().and_then(|gram| self.entries.get(fold(gram)))
+            else {
                 return (node, end);
             };
             (node, end) = (entry, start + SHORTEST);

@@ -1,12 +1,14 @@
 //! Making the groups.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use flowmill_engine::Direction;
 use flowmill_match::{PatternError, Patterns};
 use foldhash::HashMap;
 
 use super::fast_pattern::{self, Grams, Needed, SHORTEST};
+use super::probe::Probes;
 use super::{Entry, FlowRules, Group, GroupId, Index, PayloadGroups, RuleId};
 use crate::buffer::Buffer;
 use crate::condition::{Bit, Condition};
@@ -20,12 +22,19 @@ const FEW_PORTS: u128 = 2048;
 const FEW_ADDRESSES: u128 = 1 << 28;
 /// A pattern of this strength is rare enough to be looked for on all ports, in the pass that is made anyway.
 const STRONG: usize = 18;
+/// These carry most of the traffic, which a pattern of their own would cost a second pass over.
+const BUSY_PORTS: [u128; 2] = [80, 443];
 
 struct FastPattern<'a> {
     section: &'a Section,
     bytes: Vec<u8>,
     /// The offsets between which it lies.
     span: (u32, u32),
+}
+
+/// Where a pattern may start, if it is better probed for than matched.
+fn probed(bytes: &[u8], (start, end): (u32, u32)) -> Option<RangeInclusive<u32>> {
+    Some(start..=end - bytes.len() as u32).filter(|starts| Probes::suit(bytes, starts))
 }
 
 struct Builder<'a> {
@@ -97,8 +106,9 @@ impl<'a> Builder<'a> {
             (self.index.entries.len() as u32..).zip(entries)
         {
             self.index.entries.push(Entry { depth, is_of_body, rules: rules.into() });
-            if !group.probes.offer(bytes, start..=depth - bytes.len() as u32, id) {
-                scanned.push((id, bytes.clone()));
+            match probed(bytes, (start, depth)) {
+                Some(starts) => group.probes.add(bytes, starts, id),
+                None => scanned.push((id, bytes.clone())),
             }
         }
         group.always.sort_by_key(|&id| self.rules[id as usize].needs_flow_bit());
@@ -126,13 +136,16 @@ impl<'a> Builder<'a> {
 
     /// The end and the ports by which a rule is looked up, if that is better than a pattern on all ports.
     fn ports_of(&self, id: RuleId, rule: &'a Rule) -> Option<(usize, &'a Ranges)> {
-        let is_strong = self.patterns[id as usize].as_ref().is_some_and(|pattern| {
-            pattern.bytes.len() >= SHORTEST && fast_pattern::strength(&pattern.bytes) >= STRONG
-        });
         let ports = (0..2).filter_map(|end| Some((end, rule.ends.ports[end].as_deref()?)));
-        ports
-            .min_by_key(|(_, ports)| ports.size())
-            .filter(|(_, ports)| !is_strong && ports.size() <= FEW_PORTS)
+        let (end, ports) =
+            ports.min_by_key(|(_, ports)| ports.size()).filter(|(_, ports)| ports.size() <= FEW_PORTS)?;
+        let is_for_main_pass =
+            self.patterns[id as usize].as_ref().is_some_and(|FastPattern { bytes, span, .. }| {
+                let is_strong = bytes.len() >= SHORTEST && fast_pattern::strength(bytes) >= STRONG;
+                probed(bytes, *span).is_none()
+                    && (is_strong || BUSY_PORTS.iter().any(|&port| ports.contains(port)))
+            });
+        (!is_for_main_pass).then_some((end, ports))
     }
 
     fn payload(&mut self, transports: &[u8], direction: Direction) -> Result<PayloadGroups, PatternError> {
@@ -191,7 +204,7 @@ impl<'a> Builder<'a> {
         groups.by_port = ports.map(|sets| PortTable::new(&sets));
         let allowing = |flags: u8| {
             bare.iter()
-                .filter(|(_, rule)| rule.conditions.iter().all(|condition| condition.allows_bare(flags)))
+                .filter(|(_, rule)| rule.conditions.iter().all(|condition| condition.allows_flags(flags)))
                 .map(|&(id, _)| id)
                 .collect()
         };

@@ -61,7 +61,7 @@ pub(crate) struct PayloadGroups {
     undecided: GroupId,
     /// By source and by destination port, the rules whose patterns would be found too often on others.
     by_port: [PortTable; 2],
-    /// The rules that may match a packet without payload, by its TCP flags, or by 0.
+    /// The rules that read no payload and may match a packet, by its TCP flags, or by 0.
     bare: Vec<Vec<RuleId>>,
 }
 
@@ -86,8 +86,10 @@ impl PayloadGroups {
         main: GroupId,
         route: &Route,
     ) -> impl Iterator<Item = GroupId> + Clone + use<'_> {
-        let [source, target] =
-            route.ports.map_or([&[][..]; 2], |ports| [0, 1].map(|end| self.by_port[end].get(ports[end])));
+        let (source, target) = match route.ports {
+            Some([source, target]) => (self.by_port[0].get(source), self.by_port[1].get(target)),
+            None => Default::default(),
+        };
         [main].into_iter().chain(source.iter().chain(target).copied())
     }
 

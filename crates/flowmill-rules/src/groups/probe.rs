@@ -5,9 +5,13 @@
 
 use std::ops::RangeInclusive;
 
+use super::fast_pattern::SHORTEST;
+
 /// The most bytes of a probe, and the most places at which it may start.
 const LONGEST: usize = 6;
 const MOST_PLACES: u32 = 16;
+/// The matcher seldom finds a pattern of four bytes in vain, so one of those must have fewer places.
+const FEW_PLACES: u32 = 2;
 
 struct Probe {
     word: u64,
@@ -20,6 +24,7 @@ struct Place {
     offset: u32,
     /// A bit for each of their first bytes, in both letter cases.
     firsts: [u64; 4],
+    /// In the order of their keys.
     probes: Vec<Probe>,
 }
 
@@ -36,12 +41,19 @@ fn word(bytes: &[u8]) -> u64 {
     bytes.first_chunk().map_or_else(short, |&first| u64::from_le_bytes(first))
 }
 
+/// The first byte, whatever its case.
+#[inline]
+fn key(word: u64) -> u8 {
+    word as u8 | 0x20
+}
+
 impl Probes {
-    /// Takes an entry if it suits.
-    pub(super) fn offer(&mut self, bytes: &[u8], starts: RangeInclusive<u32>, entry: u32) -> bool {
-        if bytes.len() > LONGEST || starts.end() - starts.start() >= MOST_PLACES {
-            return false;
-        }
+    pub(super) fn suit(bytes: &[u8], starts: &RangeInclusive<u32>) -> bool {
+        bytes.len() <= LONGEST
+            && starts.end() - starts.start() < if bytes.len() < SHORTEST { MOST_PLACES } else { FEW_PLACES }
+    }
+
+    pub(super) fn add(&mut self, bytes: &[u8], starts: RangeInclusive<u32>, entry: u32) {
         // The bit that tells the letter cases apart is left out.
         let mask = bytes
             .iter()
@@ -56,9 +68,11 @@ impl Probes {
             for first in [bytes[0].to_ascii_lowercase(), bytes[0].to_ascii_uppercase()] {
                 place.firsts[usize::from(first / 64)] |= 1 << (first % 64);
             }
-            place.probes.push(Probe { word: word(bytes) & mask, mask, entry });
+            let probe = Probe { word: word(bytes) & mask, mask, entry };
+            place
+                .probes
+                .insert(place.probes.partition_point(|other| key(other.word) <= key(probe.word)), probe);
         }
-        true
     }
 
     /// Reports the entries that may be in `bytes`, whose first has this `offset`.
@@ -72,11 +86,13 @@ impl Probes {
             let Some(text @ &[first, ..]) = bytes.get(at..) else { return };
             if place.firsts[usize::from(first / 64)] >> (first % 64) & 1 != 0 {
                 let word = word(text);
-                place
-                    .probes
-                    .iter()
-                    .filter(|probe| word & probe.mask == probe.word)
-                    .for_each(|probe| report(probe.entry));
+                let alike =
+                    &place.probes[place.probes.partition_point(|probe| key(probe.word) < key(word))..];
+                for probe in alike.iter().take_while(|probe| key(probe.word) == key(word)) {
+                    if word & probe.mask == probe.word {
+                        report(probe.entry);
+                    }
+                }
             }
         }
     }

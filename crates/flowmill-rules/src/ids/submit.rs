@@ -105,8 +105,19 @@ struct Half {
     body_end: Option<u64>,
     /// Whether the protocol's roles are the opposite of the flow's.
     is_reversed: bool,
+    /// Whether a TLS stream has come to its application data.
+    is_encrypted: bool,
     /// Whether it has had a packet since the protocol is known.
     was_known: bool,
+}
+
+impl Half {
+    /// Whether a segment holds only ciphertext, in which a rule could match only by chance.
+    /// Those that start with an alert, a heartbeat or a handshake still show their records' headers.
+    #[inline]
+    fn is_opaque(&self, bytes: &[u8]) -> bool {
+        self.is_encrypted && !matches!(bytes, [0x14..=0x16 | 0x18, 3, 0..=4, ..])
+    }
 }
 
 /// What the first stage keeps for a flow.
@@ -163,9 +174,14 @@ impl Submitter {
 
     #[inline]
     pub(super) fn stream(&mut self, index: &Index, cx: &mut Context<'_, Ids>, data: &Data<'_>) {
-        let (&Data { direction, offset, bytes, .. }, route) = (data, Route::of(cx.flow, data.direction));
-        let (groups, tail) =
-            (index.payload(Transport::TCP, direction), &mut cx.state.submitted.0[direction].stream);
+        let (&Data { direction, offset, bytes, .. }, half) =
+            (data, &mut cx.state.submitted.0[data.direction]);
+        if half.is_opaque(bytes) {
+            return half.stream.len = 0;
+        }
+        half.is_encrypted |= matches!(bytes, [0x17, 3, 0..=4, ..]) && cx.flow.protocol() == Some("tls");
+        let (groups, route, tail) =
+            (index.payload(Transport::TCP, direction), Route::of(cx.flow, direction), &mut half.stream);
         let group = groups.main(cx.flow, offset < UNDECIDED_BYTES);
         let piece = Piece { direction, group, offset, overlap: tail.len };
         self.queue_payload(
@@ -191,11 +207,10 @@ impl Submitter {
         (half.is_reversed, half.body.len) = (role != direction, 0);
         for (buffer, text) in buffers {
             for (transforms, group) in index.field(buffer, role) {
-                let set = index.group(*group).set;
                 self.parts.push_back(Part::Field(*group));
                 cx.scanner.scan(
-                    set.as_slice(),
-                    [&[], set.map_or(&[], |_| self.transformer.apply(transforms, text))],
+                    index.group(*group).set.as_slice(),
+                    [&[], self.transformer.apply(transforms, text)],
                 );
             }
         }
@@ -248,7 +263,15 @@ impl Submitter {
 
     #[inline]
     pub(super) fn packet(&mut self, index: &Index, cx: &mut Context<'_, Ids>, packet: &Packet<'_>) {
-        let (flow, direction, payload) = (cx.flow, packet.direction(), packet.payload());
+        let (flow, direction, payload_len) = (cx.flow, packet.direction(), packet.payload().len());
+        self.begin(&cx.scanner);
+        let piece =
+            self.lent.iter().find(|lent| lent.0 == addresses(packet.payload())).map(|lent| lent.1.offset);
+        let is_skipped =
+            |payload: &[u8]| piece.is_none() && cx.state.submitted.0[direction].is_opaque(payload);
+        let payload = Some(packet.payload())
+            .filter(|payload| !payload.is_empty() && !is_skipped(payload))
+            .unwrap_or_default();
         let is_known = index.flows.has_protocols && flow.protocol().is_some();
         let is_first_known =
             is_known && !std::mem::replace(&mut cx.state.submitted.0[direction].was_known, true);
@@ -262,7 +285,7 @@ impl Submitter {
         }
         let (route, group) = (Route::of(flow, direction), groups.main(flow, false));
         if payload.is_empty() {
-            let headers = PacketHeaders { ip, upper, transport: flow.transport(), payload_len: 0 };
+            let headers = PacketHeaders { ip, upper, transport: flow.transport(), payload_len };
             let may_match = |id: RuleId| {
                 let rule = index.rule(id);
                 rule.ends.allow(&route)
@@ -277,8 +300,7 @@ impl Submitter {
                 return;
             }
         }
-        self.begin(&cx.scanner);
-        let piece = self.lent.iter().find(|lent| lent.0 == addresses(payload)).map(|lent| lent.1.offset);
+
         if piece.is_none() && !payload.is_empty() {
             self.queue_payload(
                 index,
@@ -292,7 +314,7 @@ impl Submitter {
             direction,
             group,
             ip_len: ip.len() as u32,
-            payload_len: payload.len() as u32,
+            payload_len: payload_len as u32,
             piece,
             is_first,
         };

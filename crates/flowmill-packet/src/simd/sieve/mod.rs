@@ -86,13 +86,13 @@ const ROUND: usize = 128;
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub struct Sifted {
     places: [Places; 2],
-    marks: [Marks; 2],
+    marks: Marks,
     rounds: [[u32; ROUND]; 2],
 }
 
 impl Default for Sifted {
     fn default() -> Self {
-        Self { marks: [[[0; 8]; _]; 2], places: [[0; _]; 2], rounds: [[0; _]; 2] }
+        Self { marks: [[0; 8]; _], places: [[0; _]; 2], rounds: [[0; _]; 2] }
     }
 }
 
@@ -136,7 +136,9 @@ impl Sieve {
     /// The most places that one call looks at.
     pub const STRETCH: usize = 2048;
     /// The most short strings that are worth having in a sieve.
-    pub const MOST_SHORT: usize = 64;
+    pub const MOST_SHORT: usize = 96;
+    /// The vector paths need this many bytes of any value after those that they test.
+    pub const SLACK: usize = 72;
 
     /// The fewest bytes of a long string at a stride of 1, 2 or 4.
     pub const fn shortest(stride: usize) -> usize {
@@ -167,12 +169,13 @@ impl Sieve {
         )
     }
 
-    /// The places below [`STRETCH`](Self::STRETCH) where a long string may start, and those where a short one
-    /// may, as if zeros followed `bytes`. A long one's place also stands for the others of its stride.
+    /// The places below `len` and [`STRETCH`](Self::STRETCH) where a long string may start in `bytes`, and those
+    /// where a short one may. A long one's place also stands for the others of its stride.
     #[inline]
-    pub fn sift<'a>(&self, bytes: &[u8], room: &'a mut Sifted) -> [&'a mut [u16]; 2] {
-        let len = bytes.len().min(Self::STRETCH);
+    pub fn sift<'a>(&self, bytes: &[u8], len: usize, room: &'a mut Sifted) -> [&'a mut [u16]; 2] {
+        let len = len.min(Self::STRETCH);
         let counts = match self.path.0 {
+            _ if bytes.len() < len + Self::SLACK => self.sift_portably(bytes, len, &mut room.places),
             Instructions::Portable => self.sift_portably(bytes, len, &mut room.places),
             // SAFETY: there is such a path only where the processor has these instructions.
             #[cfg(target_arch = "x86_64")]
@@ -234,7 +237,7 @@ mod tests {
                 let mut room = Sifted::default();
                 let places: Vec<[Vec<u16>; 2]> = sieves
                     .iter()
-                    .map(|sieve| sieve.sift(&text[..len], &mut room).map(|places| places.to_vec()))
+                    .map(|sieve| sieve.sift(&text, len, &mut room).map(|places| places.to_vec()))
                     .collect();
                 assert!(places.iter().all(|other| *other == places[0]), "{stride} {step} {len}");
                 for span in spans.clone().filter(|span| span.end <= len && span.start < Sieve::STRETCH) {

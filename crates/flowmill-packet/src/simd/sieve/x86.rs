@@ -16,16 +16,20 @@ fn look_up(table: &[u32; WORDS], hashes: &[u32], words: &mut [u32; ROUND]) {
     }
 }
 
-/// Lists the marked places below `len`, and returns their number.
+/// Lists the marks below `len`, times `SCALE`, and returns their number.
 #[inline(always)]
-fn list(marks: &Marks, len: usize, places: &mut Places) -> usize {
+fn list<const SCALE: u16>(marks: &mut Marks, len: usize, places: &mut Places) -> usize {
     let mut count = 0;
-    for (first, &word) in (0..len).step_by(64).zip(marks) {
-        let mut rest = u64::from_le_bytes(word) & u64::MAX >> (first + 64).saturating_sub(len);
+    if let Some(last) = marks.get_mut(len / 64) {
+        *last = (u64::from_le_bytes(*last) & ((1 << (len % 64)) - 1)).to_le_bytes();
+    }
+    for (index, &word) in marks[..len.div_ceil(64)].iter().enumerate() {
+        let (first, mut rest) = (64 * index as u16, u64::from_le_bytes(word));
         let end = count + rest.count_ones() as usize;
         loop {
             for place in &mut places[count.min(Sieve::STRETCH)..][..AT_ONCE] {
-                (*place, rest) = (first as u16 + rest.trailing_zeros() as u16, rest & rest.wrapping_sub(1));
+                (*place, rest) =
+                    ((first + rest.trailing_zeros() as u16) * SCALE, rest & rest.wrapping_sub(1));
             }
             count += AT_ONCE;
             if rest == 0 {
@@ -69,13 +73,7 @@ macro_rules! sieve {
             broadcast(unsafe { _mm_loadu_si128(bytes.as_ptr().cast()) })
         }
 
-        #[inline(always)]
-        fn mark(marks: &mut Marks, at: usize, bits: u64) {
-            marks.as_flattened_mut().as_chunks_mut::<{ BYTES / 8 }>().0
-                [at / BYTES % (Sieve::STRETCH / BYTES)]
-                .copy_from_slice(&bits.to_le_bytes()[..BYTES / 8]);
-        }
-
+        /// The bytes have slack after `len`.
         #[target_feature(enable = $features)]
         pub(in super::super) fn sift(
             sieve: &Sieve,
@@ -83,77 +81,89 @@ macro_rules! sieve {
             len: usize,
             room: &mut Sifted,
         ) -> [usize; 2] {
-            let whole = len.min(bytes.len().saturating_sub(SLACK)) / BYTES * BYTES;
-            let mut padded = [0; 2 * BYTES + SLACK];
-            if whole < len {
-                padded[..bytes.len() - whole].copy_from_slice(&bytes[whole..]);
-            }
-            // Each part's bytes, its first place, and the vectors that its places take.
-            let parts = [(bytes, 0, whole / BYTES), (&padded[..], whole, (len - whole).div_ceil(BYTES))];
-            let (Sifted { places, marks: [long, short], rounds }, mut counts) = (room, [0; 2]);
+            let (Sifted { places: [long, short], marks, rounds }, mut counts) = (room, [0; 2]);
+            let bytes = &bytes[..len.next_multiple_of(BYTES) + SLACK];
             if let Some(words) = &sieve.words {
-                for part in parts {
-                    match sieve.stride {
-                        1 => sift_long::<1>(words, sieve.hash_mask, part, rounds, long),
-                        2 => sift_long::<2>(words, sieve.hash_mask, part, rounds, long),
-                        _ => sift_long::<4>(words, sieve.hash_mask, part, rounds, long),
-                    }
+                match sieve.stride {
+                    1 => sift_long::<1>(words, sieve.hash_mask, bytes, rounds, marks),
+                    2 => sift_long::<2>(words, sieve.hash_mask, bytes, rounds, marks),
+                    _ => sift_long::<4>(words, sieve.hash_mask, bytes, rounds, marks),
                 }
-                counts[0] = list(long, len, &mut places[0]);
+                counts[0] = if sieve.stride == 4 {
+                    list::<4>(marks, len.div_ceil(4), long)
+                } else {
+                    list::<1>(marks, len, long)
+                };
             }
             if let Some(nibbles) = &sieve.nibbles {
-                parts.into_iter().for_each(|part| sift_short(nibbles, part, short));
-                counts[1] = list(short, len, &mut places[1]);
+                sift_short(nibbles, bytes, marks);
+                counts[1] = list::<1>(marks, len, short);
             }
             counts
         }
 
+        /// The block whose first place is `at`.
+        #[inline(always)]
+        fn block(bytes: &[u8], at: usize) -> Option<&Block> {
+            bytes.get(at..at + size_of::<Block>())?.try_into().ok()
+        }
+
         /// One load has a gram for every fourth place, so a block takes a load for each phase of the stride.
+        /// With one phase there is a mark for each gram, and otherwise for each place.
         #[inline]
         #[target_feature(enable = $features)]
         fn sift_long<const STRIDE: usize>(
             table: &[u32; WORDS],
             hash_mask: u32,
-            (bytes, first, count): (&[u8], usize, usize),
+            bytes: &[u8],
             [hashes, words]: &mut [[u32; ROUND]; 2],
             marks: &mut Marks,
         ) {
-            let phases = GRAM / STRIDE;
-            let splat = |value: u32| splat(value as i32);
-            let most = ROUND / LANES / phases;
-            for done in (0..count).step_by(most) {
-                let blocks = bytes[done * BYTES..].array_windows().step_by(BYTES);
-                let len = (count - done).min(most) * phases * LANES;
-                for (rows, block) in hashes[..len].chunks_exact_mut(phases * LANES).zip(blocks) {
-                    let block: &Block = block;
-                    for (phase, row) in rows.as_chunks_mut().0.iter_mut().enumerate() {
+            let (phases, splat) = (GRAM / STRIDE, |value: u32| splat(value as i32));
+            let (row_len, width) = (phases * LANES, if phases == 1 { LANES / 8 } else { BYTES / 8 });
+            let (mut marks, mut at) = (marks.as_flattened_mut().chunks_exact_mut(width), 0);
+            while at + SLACK < bytes.len() {
+                let mut len = 0;
+                for row in hashes.chunks_exact_mut(row_len) {
+                    let Some(block) = block(bytes, at) else { break };
+                    for (phase, lanes) in row.as_chunks_mut().0.iter_mut().enumerate() {
                         let grams = or(load(&block[phase * STRIDE + STRIDE - 1..]), splat(FOLD));
-                        store(and(multiply(grams, splat(MULTIPLIER)), splat(hash_mask)), row);
+                        store(and(multiply(grams, splat(MULTIPLIER)), splat(hash_mask)), lanes);
                     }
+                    (at, len) = (at + BYTES, len + row_len);
                 }
                 look_up(table, &hashes[..len], words);
-                let rows = hashes[..len].chunks_exact(phases * LANES).zip(words.chunks_exact(phases * LANES));
-                for (block, (hashes, words)) in (done..).zip(rows) {
+                for ((hashes, words), marks) in
+                    hashes[..len].chunks_exact(row_len).zip(words.chunks_exact(row_len)).zip(&mut marks)
+                {
                     let mut tops = splat(0);
                     for phase in 0..phases {
                         let (hashes, words) = (load(&hashes[phase * LANES..]), load(&words[phase * LANES..]));
                         let bit = |shift: u32| {
                             shift_right(words, and(shift_right(hashes, splat(shift)), splat(31)))
                         };
-                        let both = and(and(bit(SHIFTS[0]), bit(SHIFTS[1])), splat(1));
-                        tops = or(tops, shift_left(both, splat((8 * phase * STRIDE + 7) as u32)));
+                        let both = shift_left(and(bit(SHIFTS[0]), bit(SHIFTS[1])), splat(31));
+                        tops = if phases == 1 {
+                            both
+                        } else {
+                            or(tops, shift_right(both, splat((24 - 8 * phase * STRIDE) as u32)))
+                        };
                     }
-                    mark(marks, first + block * BYTES, top_bits(tops));
+                    let bits = if phases == 1 { top_bits_of_lanes(tops) } else { top_bits(tops) };
+                    marks.copy_from_slice(&bits.to_le_bytes()[..width]);
                 }
             }
         }
 
         #[inline]
         #[target_feature(enable = $features)]
-        fn sift_short(nibbles: &Nibbles, (bytes, first, count): (&[u8], usize, usize), marks: &mut Marks) {
-            let (tables, half) = (nibbles.map(|[low, high]| [table(&low), table(&high)]), splat(0x0F0F_0F0F));
-            for (index, block) in (0..count).zip(bytes.array_windows().step_by(BYTES)) {
-                let (block, mut buckets): (&Block, _) = (block, splat(-1));
+        fn sift_short(nibbles: &Nibbles, bytes: &[u8], marks: &mut Marks) {
+            let (mut tables, half) = ([[splat(0); 2]; GRAM], splat(0x0F0F_0F0F));
+            for (tables, [low, high]) in tables.iter_mut().zip(nibbles) {
+                *tables = [table(low), table(high)];
+            }
+            for (index, marks) in marks.as_flattened_mut().chunks_exact_mut(BYTES / 8).enumerate() {
+                let (Some(block), mut buckets) = (block(bytes, index * BYTES), splat(-1)) else { break };
                 for (at, [low, high]) in tables.into_iter().enumerate() {
                     let text = load(&block[at..]);
                     let allowed = and(
@@ -162,7 +172,7 @@ macro_rules! sieve {
                     );
                     buckets = and(buckets, allowed);
                 }
-                mark(marks, first + index * BYTES, nonzero_bytes(buckets));
+                marks.copy_from_slice(&nonzero_bytes(buckets).to_le_bytes()[..BYTES / 8]);
             }
         }
     };
@@ -171,9 +181,10 @@ macro_rules! sieve {
 pub(super) mod avx2 {
     use std::arch::x86_64::{
         __m256i as Vector, _mm_loadu_si128, _mm256_and_si256 as and,
-        _mm256_broadcastsi128_si256 as broadcast, _mm256_cmpeq_epi8, _mm256_movemask_epi8,
-        _mm256_mullo_epi32 as multiply, _mm256_or_si256 as or, _mm256_set1_epi32 as splat,
-        _mm256_shuffle_epi8 as shuffle, _mm256_sllv_epi32 as shift_left, _mm256_srlv_epi32 as shift_right,
+        _mm256_broadcastsi128_si256 as broadcast, _mm256_castsi256_ps, _mm256_cmpeq_epi8,
+        _mm256_movemask_epi8, _mm256_movemask_ps, _mm256_mullo_epi32 as multiply, _mm256_or_si256 as or,
+        _mm256_set1_epi32 as splat, _mm256_shuffle_epi8 as shuffle, _mm256_sllv_epi32 as shift_left,
+        _mm256_srlv_epi32 as shift_right,
     };
 
     #[inline]
@@ -188,21 +199,33 @@ pub(super) mod avx2 {
         top_bits(_mm256_cmpeq_epi8(vector, splat(0))) ^ u64::from(u32::MAX)
     }
 
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn top_bits_of_lanes(vector: Vector) -> u64 {
+        _mm256_movemask_ps(_mm256_castsi256_ps(vector)) as u64
+    }
+
     sieve!("avx2,popcnt,bmi1");
 }
 
 pub(super) mod avx512 {
     use std::arch::x86_64::{
         __m512i as Vector, _mm_loadu_si128, _mm512_and_si512 as and, _mm512_broadcast_i32x4 as broadcast,
-        _mm512_movepi8_mask as top_bits, _mm512_mullo_epi32 as multiply, _mm512_or_si512 as or,
-        _mm512_set1_epi32 as splat, _mm512_shuffle_epi8 as shuffle, _mm512_sllv_epi32 as shift_left,
-        _mm512_srlv_epi32 as shift_right, _mm512_test_epi8_mask,
+        _mm512_cmplt_epi32_mask, _mm512_movepi8_mask as top_bits, _mm512_mullo_epi32 as multiply,
+        _mm512_or_si512 as or, _mm512_set1_epi32 as splat, _mm512_shuffle_epi8 as shuffle,
+        _mm512_sllv_epi32 as shift_left, _mm512_srlv_epi32 as shift_right, _mm512_test_epi8_mask,
     };
 
     #[inline]
     #[target_feature(enable = "avx512f,avx512bw")]
     fn nonzero_bytes(vector: Vector) -> u64 {
         _mm512_test_epi8_mask(vector, vector)
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    fn top_bits_of_lanes(vector: Vector) -> u64 {
+        _mm512_cmplt_epi32_mask(vector, splat(0)).into()
     }
 
     sieve!("avx512f,avx512bw,popcnt,bmi1");
