@@ -153,6 +153,13 @@ impl Buffer {
         )
     }
 
+    /// Whether it is a small part of `http.start`, letter for letter.
+    pub(crate) fn is_in_start(self) -> bool {
+        use Buffer::*;
+        let is_own = matches!(self, Uri | Host | UserAgent | Headers | RawHeaders | HeaderNames | Start);
+        self.protocols() == HTTP && !is_own
+    }
+
     /// Whether most messages have one of a few texts in it, so that it tells rules apart badly.
     pub(crate) fn is_common(self) -> bool {
         use Buffer::*;

@@ -239,9 +239,9 @@ impl Search<'_> {
             false if end - from <= 8 => self.text.bytes[range]
                 .windows(needle.len())
                 .position(|window| window[0] == needle[0] && window == needle),
-            true if end - from <= 8 => self.text.bytes[range]
-                .windows(needle.len())
-                .position(|window| window.eq_ignore_ascii_case(needle)),
+            true if end - from <= 8 => self.text.bytes[range].windows(needle.len()).position(|window| {
+                window[0].to_ascii_lowercase() == needle[0] && window.eq_ignore_ascii_case(needle)
+            }),
             false => memmem::find(&self.text.bytes[range], needle),
             true => {
                 if self.room.lowered.is_empty() {

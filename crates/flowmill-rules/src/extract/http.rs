@@ -33,12 +33,12 @@ fn buffer_of(name: &[u8], role: Direction) -> Option<Buffer> {
 #[derive(Default)]
 pub(super) struct Headers {
     text: Vec<u8>,
-    /// Each line with its ending, and the length of its name.
-    lines: Vec<(Range<usize>, usize)>,
+    /// Each line with its ending, the length of its name, and the buffer for its value.
+    lines: Vec<(Range<usize>, usize, Option<Buffer>)>,
 }
 
 impl Headers {
-    fn push<'a>(&mut self, name: &[u8], values: impl Iterator<Item = &'a [u8]>) {
+    fn push<'a>(&mut self, name: &[u8], role: Direction, values: impl Iterator<Item = &'a [u8]>) {
         let start = self.text.len();
         self.text.extend_from_slice(name);
         for (index, value) in values.enumerate() {
@@ -50,10 +50,10 @@ impl Headers {
             }
         }
         self.text.extend_from_slice(b"\r\n");
-        self.lines.push((start..self.text.len(), name.len()));
+        self.lines.push((start..self.text.len(), name.len(), buffer_of(name, role)));
     }
 
-    fn load(&mut self, half: HttpHalf<'_>) {
+    fn load(&mut self, half: HttpHalf<'_>, role: Direction) {
         self.text.clear();
         self.lines.clear();
         let mut seen = [0u64; 64];
@@ -63,15 +63,15 @@ impl Headers {
                 .fold(0usize, |hash, &byte| hash.wrapping_mul(31).wrapping_add(usize::from(byte | 0x20)));
             let (word, bit) = (&mut seen[hash / 64 % 64], 1 << (hash % 64));
             if *word & bit != 0 {
-                return self.load_with_repeats(half);
+                return self.load_with_repeats(half, role);
             }
             *word |= bit;
-            self.push(name, [value].into_iter());
+            self.push(name, role, [value].into_iter());
         }
     }
 
     #[cold]
-    fn load_with_repeats(&mut self, half: HttpHalf<'_>) {
+    fn load_with_repeats(&mut self, half: HttpHalf<'_>, role: Direction) {
         self.text.clear();
         self.lines.clear();
         let mut headers: Vec<_> = half.headers().enumerate().collect();
@@ -82,14 +82,16 @@ impl Headers {
             let name = run[0].1.0;
             // Only the first length counts, since lengths make no list.
             let count = if name.eq_ignore_ascii_case(b"content-length") { 1 } else { run.len() };
-            self.push(name, run[..count].iter().map(|header| header.1.1));
+            self.push(name, role, run[..count].iter().map(|header| header.1.1));
         }
     }
 
-    /// Each line, its name and its value.
-    fn iter(&self) -> impl Iterator<Item = [&[u8]; 3]> {
-        let lines = self.lines.iter().map(|(line, name)| (&self.text[line.clone()], *name));
-        lines.map(|(line, name)| [line, &line[..name], &line[name + 2..line.len() - 2]])
+    /// Each line with its name and its value, and the buffer for that.
+    fn iter(&self) -> impl Iterator<Item = ([&[u8]; 3], Option<Buffer>)> {
+        self.lines.iter().map(|(line, name, buffer)| {
+            let line = &self.text[line.clone()];
+            ([line, &line[..*name], &line[name + 2..line.len() - 2]], *buffer)
+        })
     }
 }
 
@@ -106,23 +108,23 @@ impl Packer<'_> {
         self.put(Buffer::Version, half.version());
         self.put(Buffer::RawHeaders, raw_headers);
 
-        headers.load(half);
+        headers.load(half, role);
         self.write(Buffer::Start, |out| {
             [line, b"\r\n", &headers.text, b"\r\n"].into_iter().for_each(|part| out.extend_from_slice(part))
         });
         self.write(Buffer::HeaderNames, |out| {
-            for name in headers.iter().map(|[_, name, _]| name).chain([&b"\r\n"[..]]) {
+            for name in headers.iter().map(|([_, name, _], _)| name).chain([&b"\r\n"[..]]) {
                 out.extend_from_slice(b"\r\n");
                 out.extend_from_slice(name);
             }
         });
         self.write(Buffer::Headers, |out| {
-            let shown = headers.iter().filter(|[_, name, _]| buffer_of(name, role) != Some(Buffer::Cookie));
-            shown.for_each(|[line, ..]| out.extend_from_slice(line));
+            let shown = headers.iter().filter(|header| header.1 != Some(Buffer::Cookie));
+            shown.for_each(|([line, ..], _)| out.extend_from_slice(line));
         });
-        for [line, name, value] in headers.iter() {
+        for ([line, _, value], buffer) in headers.iter() {
             self.put([Buffer::RequestHeader, Buffer::ResponseHeader][role], &line[..line.len() - 2]);
-            buffer_of(name, role).inspect(|&buffer| self.put(buffer, value));
+            buffer.inspect(|&buffer| self.put(buffer, value));
         }
     }
 

@@ -14,7 +14,7 @@ use crate::buffer::Buffer;
 use crate::condition::{Bit, Condition};
 use crate::ids::LOGGED;
 use crate::ranges::{PortTable, RangeIndex, Ranges};
-use crate::rule::{Rule, Scope, Section};
+use crate::rule::{Rule, Scope};
 use crate::transform::Transform;
 
 /// Up to this many ports or addresses are few enough to look a rule up by.
@@ -26,15 +26,41 @@ const STRONG: usize = 18;
 const BUSY_PORTS: [u128; 2] = [80, 443];
 
 struct FastPattern<'a> {
-    section: &'a Section,
+    /// Where it is looked for.
+    buffer: Buffer,
+    transforms: &'a [Transform],
     bytes: Vec<u8>,
     /// The offsets between which it lies.
     span: (u32, u32),
 }
 
+impl<'a> FastPattern<'a> {
+    /// Each buffer that is scanned has a price, however short it is. So a pattern is looked for in one
+    /// that holds its own, where there is such a one.
+    fn new(Needed { section, content, span }: Needed<'a>, grams: &Grams) -> Self {
+        let own = Self {
+            buffer: section.buffer,
+            transforms: &section.transforms,
+            bytes: grams.rarest(&content.bytes),
+            span,
+        };
+        match (own.buffer, own.transforms) {
+            (buffer, []) if buffer.is_in_start() && own.bytes.len() >= 3 => {
+                Self { buffer: Buffer::Start, span: (0, u32::MAX), ..own }
+            }
+            (Buffer::Host | Buffer::Query | Buffer::Sni, []) => Self {
+                transforms: &[Transform::DotPrefix],
+                span: (span.0.saturating_add(1), span.1.saturating_add(1)),
+                ..own
+            },
+            _ => own,
+        }
+    }
+}
+
 /// Where a pattern may start, if it is better probed for than matched.
 fn probed(bytes: &[u8], (start, end): (u32, u32)) -> Option<RangeInclusive<u32>> {
-    Some(start..=end - bytes.len() as u32).filter(|starts| Probes::suit(bytes, starts))
+    Some(start..=end - bytes.len() as u32).filter(|starts| !starts.is_empty() && Probes::suit(bytes, starts))
 }
 
 struct Builder<'a> {
@@ -51,10 +77,7 @@ impl Index {
         let (chosen, mut grams) =
             (rules.iter().map(fast_pattern::choose).collect::<Vec<_>>(), Grams::default());
         chosen.iter().flatten().for_each(|chosen| grams.add(&chosen.content.bytes));
-        let patterns = chosen.into_iter().map(|chosen| {
-            let Needed { section, content, span } = chosen?;
-            Some(FastPattern { section, bytes: grams.rarest(&content.bytes), span })
-        });
+        let patterns = chosen.into_iter().map(|chosen| Some(FastPattern::new(chosen?, &grams)));
         let mut builder = Builder {
             rules: &rules,
             patterns: patterns.collect(),
@@ -90,17 +113,17 @@ impl<'a> Builder<'a> {
         let (mut group, mut entries, mut scanned) =
             (Group::default(), BTreeMap::<_, Vec<RuleId>>::new(), Vec::new());
         for id in members {
-            let Some(FastPattern { section, bytes, span }) = &self.patterns[id as usize] else {
+            let Some(FastPattern { buffer, bytes, span, .. }) = &self.patterns[id as usize] else {
                 group.always.push(id);
                 continue;
             };
             // A file may start anywhere in a request's body.
-            let span = if section.buffer == Buffer::File && direction == Direction::ToServer {
+            let span = if *buffer == Buffer::File && direction == Direction::ToServer {
                 (0, u32::MAX)
             } else {
                 *span
             };
-            entries.entry((bytes, span, section.buffer.is_body())).or_default().push(id);
+            entries.entry((bytes, span, buffer.is_body())).or_default().push(id);
         }
         for (id, ((bytes, (start, depth), is_of_body), rules)) in
             (self.index.entries.len() as u32..).zip(entries)
@@ -240,16 +263,18 @@ impl<'a> Builder<'a> {
             let sections = rule.sections.iter().filter(|section| !section.buffer.protocols().is_empty());
             let unpatterned =
                 || sections.min_by_key(|section| (!section.buffer.is_body(), section.buffer.is_common()));
-            let Some(section) =
-                self.patterns[id as usize].as_ref().map(|pattern| pattern.section).or_else(unpatterned)
+            let patterned =
+                self.patterns[id as usize].as_ref().map(|pattern| (pattern.buffer, pattern.transforms));
+            let Some((buffer, transforms)) = patterned.or_else(|| Some((unpatterned()?.buffer, &[][..])))
             else {
                 continue;
             };
+            wanted.add(buffer);
             if rule.scope == Scope::Body {
-                of_body.get_or_insert_default().extend(section.buffer.is_body().then_some(id));
+                of_body.get_or_insert_default().extend(buffer.is_body().then_some(id));
             }
-            if !section.buffer.is_body() {
-                fields.entry((section.buffer, &section.transforms)).or_default().push(id);
+            if !buffer.is_body() {
+                fields.entry((buffer, transforms)).or_default().push(id);
             }
         }
         if let Some(members) = of_body {
