@@ -19,5 +19,7 @@ mod quic;
 mod reassembly;
 mod recordings;
 mod robustness;
+mod rules;
+mod scans;
 mod support;
 mod tls;

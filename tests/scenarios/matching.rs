@@ -11,7 +11,7 @@ use regex::bytes::RegexBuilder;
 
 use crate::support::{engine, mangled, seeded, source};
 
-const BACKEND: MatchOn = if cfg!(feature = "cuda") { MatchOn::Cuda } else { MatchOn::Cpu };
+pub const BACKEND: MatchOn = if cfg!(feature = "cuda") { MatchOn::Cuda } else { MatchOn::Cpu };
 
 type Hit = (Direction, usize, u64);
 

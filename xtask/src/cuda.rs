@@ -23,7 +23,7 @@ pub fn test(shell: &Shell) -> Result<()> {
     shell.set_var("LD_LIBRARY_PATH", &libraries);
     let features = ["-p", "flowmill-tests", "--features", "flowmill-tests/cuda"];
     cmd!(shell, "cargo clippy {features...} -p flowmill-cuda --all-targets -- -D warnings").run()?;
-    cmd!(shell, "cargo test {features...} --test scenarios matching").run()?;
+    cmd!(shell, "cargo test {features...} --test scenarios -- matching:: rules::").run()?;
     println!("The stand-in ran the kernels' source on the CPU. It says nothing of the PTX, races or speed.");
     Ok(())
 }

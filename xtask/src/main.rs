@@ -8,18 +8,20 @@ use anyhow::{Result, bail};
 use xshell::{Shell, cmd};
 
 const USAGE: &str = "usage: cargo xtask VERB
-  loom       model-check the ring
-  ptx        compile kernels/*.cu with nvcc, or with the program that $NVCC names
-  cuda-test  lint the CUDA backend and run the matching tests on it, through a stand-in driver
-  sample     write examples/captures/sample.pcap
-  record     record tests/captures with Debian's clients and servers; see xtask/record.sh
-  examples   run the command that each example's first lines give";
+  loom         model-check the ring
+  avx512-test  test the sieve's AVX-512 path on any processor, under nightly Miri
+  ptx          compile kernels/*.cu with nvcc, or with the program that $NVCC names
+  cuda-test    lint the CUDA backend and run the matching and rule tests on it, through a stand-in driver
+  sample       write examples/captures/sample.pcap
+  record       record tests/captures with Debian's clients and servers; see xtask/record.sh
+  examples     run the command that each example's first lines give";
 
 fn main() -> Result<()> {
     let shell = Shell::new()?;
     shell.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
     match std::env::args().nth(1).as_deref() {
         Some("loom") => loom(&shell),
+        Some("avx512-test") => avx512(&shell),
         Some("ptx") => cuda::ptx(&shell),
         Some("cuda-test") => cuda::test(&shell),
         Some("sample") => Ok(shell.write_file("examples/captures/sample.pcap", sample::capture()?.pcap())?),
@@ -32,6 +34,16 @@ fn main() -> Result<()> {
 fn loom(shell: &Shell) -> Result<()> {
     let test = cmd!(shell, "cargo test --release -p flowmill-ring --test loom --target-dir target/loom");
     Ok(test.env("RUSTFLAGS", "--cfg loom").run()?)
+}
+
+/// Miri interprets the vector instructions, so it shows that the results are right, and nothing of speed.
+fn avx512(shell: &Shell) -> Result<()> {
+    let test = cmd!(
+        shell,
+        "rustup run nightly cargo miri test -p flowmill-packet -p flowmill-match --lib --target-dir target/miri"
+    );
+    let test = test.args(["--", "every_path", "which_paths"]).env("MIRIFLAGS", "-Zmiri-disable-isolation");
+    Ok(test.env("RUSTFLAGS", "-C target-feature=+avx2,+avx512f,+avx512bw,+bmi1,+popcnt").run()?)
 }
 
 fn examples(shell: &Shell) -> Result<()> {

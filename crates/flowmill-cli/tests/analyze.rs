@@ -105,3 +105,59 @@ fn a_signal_flushes_the_open_flows() {
         assert!(child.wait().unwrap().success());
     }
 }
+
+const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/rules/sample.rules");
+const ODD_RULE: &str =
+    "# ours\nalert ip $HOME_NET any -> any any (sid:1;)\nalert ip any any -> any any (lua:x; sid:2;)\n";
+
+#[test]
+fn rules_give_alerts_and_say_what_they_skip() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("odd.rules"), ODD_RULE).unwrap();
+    let run = |more: &[&str]| {
+        analyze(&folder, &[SAMPLE, "--rules", RULES, "--rules", "odd.rules"]).args(more).output().unwrap()
+    };
+    let output = run(&["-o", "-", "--events", "alert", "--stats", "stats", "--var", "HOME_NET=192.0.2.30"]);
+    assert!(output.status.success() && complaint(&output).contains("skipped odd.rules:3: lua"), "{output:?}");
+    let mut sids: Vec<u64> =
+        lines(&output.stdout).iter().map(|event| event["alert"]["signature_id"].as_u64().unwrap()).collect();
+    sids.sort();
+    assert_eq!(sids, [1, 1_000_001, 1_000_002, 1_000_003]);
+    let stats = lines(&std::fs::read(folder.path().join("stats")).unwrap()).remove(0);
+    assert_eq!([&stats["alerts"], &stats["rules"]["loaded"], &stats["rules"]["skipped"]], [4, 4, 1]);
+    assert!(!String::from_utf8(run(&["-o", "-", "--events", "flow"]).stdout).unwrap().contains("signature"));
+    assert_eq!(
+        [&["--strict"][..], &["--var", "HOME_NET=home"]].map(|more| run(more).status.code()),
+        [Some(1), Some(2)]
+    );
+}
+
+#[test]
+fn rules_check_lists_and_counts_what_it_skips() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("odd.rules"), ODD_RULE).unwrap();
+    let check = |arguments: &[&str]| {
+        Command::new(env!("CARGO_BIN_EXE_flowmill"))
+            .current_dir(&folder)
+            .args(["rules", "check"])
+            .args(arguments)
+            .output()
+            .unwrap()
+    };
+    let output = check(&["odd.rules"]);
+    assert_eq!(
+        (output.status.code(), str::from_utf8(&output.stdout).unwrap()),
+        (
+            Some(0),
+            "odd.rules:3: lua: this keyword is not supported\n1 rule loaded, 1 skipped\n      1  lua\n"
+        )
+    );
+    assert_eq!(
+        [&[RULES, "--strict"][..], &["odd.rules", "--strict"], &["absent.rules"]].map(|arguments| check(
+            arguments
+        )
+        .status
+        .code()),
+        [0, 1, 1].map(Some)
+    );
+}

@@ -46,6 +46,8 @@ pub(crate) struct Read {
     pub is_little_endian: bool,
     /// For digits. With 0, their prefix decides.
     pub radix: Option<u32>,
+    /// Whether a length of 0 stands for all the digits that there are.
+    pub is_open: bool,
     /// What is left under the mask is shifted down, multiplied, and rounded up to the alignment.
     pub mask: Option<u64>,
     pub multiplier: Option<u64>,

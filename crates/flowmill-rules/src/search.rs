@@ -90,6 +90,7 @@ fn require(holds: bool) -> Result<(), Miss> {
 
 /// A number in digits as C's `strtoull` reads it, and the bytes that it takes.
 fn digits(text: &[u8], radix: u32) -> Option<(u64, usize)> {
+    let text = &text[..text.len().min(32)];
     let mut at = text.iter().take_while(|&&byte| is_space(byte)).count();
     let is_negative = text.get(at) == Some(&b'-');
     at += usize::from(is_negative || text.get(at) == Some(&b'+'));
@@ -298,8 +299,11 @@ impl Search<'_> {
             .and_then(|at| self.text.bytes.get(at..)?.get(..len))
             .ok_or(Miss::Here)?;
         let (number, len) = match read.radix {
+            Some(radix) if len == 0 && read.is_open => {
+                digits(&self.text.bytes[at as usize..], radix).ok_or(Miss::Here)?
+            }
             _ if len == 0 => (0, 0),
-            Some(radix) => digits(&bytes[..len.min(32)], radix).ok_or(Miss::Here)?,
+            Some(radix) => digits(bytes, radix).ok_or(Miss::Here)?,
             None if len > 8 => return Err(Miss::Here),
             None if read.is_little_endian => (big_endian(bytes).swap_bytes() >> (64 - 8 * len), len),
             None => (big_endian(bytes), len),

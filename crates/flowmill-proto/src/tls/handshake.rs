@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use flowmill_engine::{Field, Fields, Message};
+use flowmill_engine::{Direction, Field, Fields, Message};
 
 use super::certificate;
 use super::fingerprint::{Ja3, ja4};
@@ -170,7 +170,17 @@ pub(crate) fn client_fields(hello: &Hello<'_>, transport: char, out: &mut dyn Fi
 impl Message for TlsHandshake {
     fn fields(&self, out: &mut dyn Fields) {
         out.bytes("version", self.version_name().as_bytes());
-        self.client().inspect(|hello| client_fields(hello, 't', out));
+        Direction::BOTH.into_iter().for_each(|direction| self.fields_of(direction, out));
+    }
+}
+
+impl TlsHandshake {
+    /// The fields of what went in one direction.
+    #[doc(hidden)]
+    pub fn fields_of(&self, direction: Direction, out: &mut dyn Fields) {
+        if direction == Direction::ToServer {
+            return self.client().iter().for_each(|hello| client_fields(hello, 't', out));
+        }
         if let Some(hello) = self.server() {
             Ja3::new(&hello, false).inspect(|ja3| ja3.fields("ja3s", out));
             protocols("server_alpns", &hello, out);

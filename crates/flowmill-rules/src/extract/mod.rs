@@ -5,7 +5,7 @@ mod http;
 mod uri;
 
 use flowmill_engine::staged::Preview;
-use flowmill_engine::{Direction, Fields, Interest, Message, Value};
+use flowmill_engine::{Direction, Fields, Interest, Value};
 use flowmill_proto::dns::DnsMessage;
 use flowmill_proto::http::HttpExchange;
 use flowmill_proto::quic::QuicHello;
@@ -22,8 +22,6 @@ const TLS_FIELDS: &[(&str, &str, Buffer)] = &[
     ("ja3", "string", Buffer::Ja3Text),
     ("", "ja4", Buffer::Ja4),
     ("client_alpns", "protocol", Buffer::Alpn),
-];
-const TLS_SERVER_FIELDS: &[(&str, &str, Buffer)] = &[
     ("ja3s", "hash", Buffer::Ja3s),
     ("ja3s", "string", Buffer::Ja3sText),
     ("server_alpns", "protocol", Buffer::Alpn),
@@ -77,9 +75,9 @@ impl Packer<'_> {
         self.write(buffer, |out| out.extend_from_slice(text));
     }
 
-    fn fields(&mut self, message: &dyn Message, table: &'static [(&str, &str, Buffer)]) {
+    fn fields(&mut self, table: &'static [(&str, &str, Buffer)], list: impl FnOnce(&mut dyn Fields)) {
         if table.iter().any(|field| self.wanted.has(field.2)) {
-            message.fields(&mut Picker { packer: self, table, group: "" });
+            list(&mut Picker { packer: self, table, group: "" });
         }
     }
 
@@ -97,7 +95,7 @@ impl Packer<'_> {
     fn tls(&mut self, handshake: &TlsHandshake, role: Direction) {
         let version = [handshake.client_version(), handshake.version()][role];
         version.inspect(|version| self.put(Buffer::TlsVersion, &version.to_be_bytes()));
-        self.fields(handshake, [TLS_FIELDS, TLS_SERVER_FIELDS][role]);
+        self.fields(TLS_FIELDS, |out| handshake.fields_of(role, out));
         handshake.certificates().for_each(|der| self.put(Buffer::Certificate, der));
     }
 }
@@ -160,7 +158,7 @@ impl Extractor {
                 packer.put(Buffer::SshSoftware, banner.software);
             }
         } else {
-            packer.fields(message, QUIC_FIELDS);
+            packer.fields(QUIC_FIELDS, |out| message.fields(out));
         }
         (role, Packed(&self.packed))
     }

@@ -77,13 +77,13 @@ impl Index {
         let (chosen, mut grams) =
             (rules.iter().map(fast_pattern::choose).collect::<Vec<_>>(), Grams::default());
         chosen.iter().flatten().for_each(|chosen| grams.add(&chosen.content.bytes));
-        let patterns = chosen.into_iter().map(|chosen| Some(FastPattern::new(chosen?, &grams)));
-        let mut builder = Builder {
-            rules: &rules,
-            patterns: patterns.collect(),
-            of_bodies: Default::default(),
-            index: Self::default(),
-        };
+        let (mut patterns, mut index) = (Vec::new(), Self::default());
+        for ((id, rule), chosen) in (0..).zip(&rules).zip(chosen) {
+            let cue = chosen.filter(|chosen| chosen.is_outdone_by_bit(rule));
+            index.cues.extend(cue.map(|cue| (id, cue.content.bytes.clone())));
+            patterns.push(chosen.filter(|_| cue.is_none()).map(|chosen| FastPattern::new(chosen, &grams)));
+        }
+        let mut builder = Builder { rules: &rules, patterns, of_bodies: Default::default(), index };
         for direction in Direction::BOTH {
             builder.messages(direction)?;
             for (class, transports) in [&[6][..], &[17], &[1, 58, 132]].into_iter().enumerate() {

@@ -73,15 +73,20 @@ fn needed(section: &Section) -> impl Iterator<Item = Needed<'_>> {
 /// The content that the rule names, unless it is too short, or else its strongest.
 pub(super) fn choose(rule: &Rule) -> Option<Needed<'_>> {
     let contents = rule.sections.iter().filter(|section| is_scanned(rule, section)).flat_map(needed);
-    let best = contents.max_by_key(|Needed { section, content, .. }| {
+    contents.max_by_key(|Needed { section, content, .. }| {
         let is_long = content.bytes.len() >= SHORTEST;
         (content.is_preferred && is_long, !section.buffer.is_common(), is_long, strength(&content.bytes))
-    })?;
-    // In the bulk of the traffic, a bit that few flows have is a better filter than a few bytes.
-    let is_bulk = best.section.buffer.is_bulk();
-    Some(best).filter(|_| {
-        !(is_bulk && rule.needs_flow_bit() && best.content.bytes.len() < AMPLE && best.span.1 == u32::MAX)
     })
+}
+
+impl Needed<'_> {
+    /// In the bulk of the traffic, a bit that few flows have is a better filter than a few bytes.
+    pub(super) fn is_outdone_by_bit(&self, rule: &Rule) -> bool {
+        self.section.buffer.is_bulk()
+            && rule.needs_flow_bit()
+            && self.content.bytes.len() < AMPLE
+            && self.span.1 == u32::MAX
+    }
 }
 
 /// How often each four bytes occur in all the chosen contents, which hints at how often they do in traffic.

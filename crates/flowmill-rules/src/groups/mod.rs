@@ -10,6 +10,7 @@ mod probe;
 use flowmill_engine::{Direction, Flow};
 use flowmill_match::Patterns;
 use flowmill_packet::Transport;
+use foldhash::HashMap;
 
 use crate::buffer::{Buffer, BufferSet};
 use crate::ranges::{PortTable, RangeIndex};
@@ -123,6 +124,8 @@ impl FlowRules {
 pub(crate) struct Index {
     pub rules: Vec<Rule>,
     pub entries: Vec<Entry>,
+    /// The fast patterns that are looked for only in flows with their rules' bits.
+    cues: HashMap<RuleId, Vec<u8>>,
     pub groups: Vec<Group>,
     pub sets: Vec<Patterns>,
     /// For TCP, UDP and the rest, by direction.
@@ -153,6 +156,18 @@ impl Index {
     #[inline]
     pub(crate) fn field(&self, buffer: Buffer, role: Direction) -> &[View] {
         &self.fields[role][buffer as usize]
+    }
+
+    /// Whether a rule has a fast pattern that the matcher lacks, and that does not end in `bytes` after `old`.
+    pub(crate) fn lacks_cue(&self, id: RuleId, bytes: &[u8], old: usize) -> bool {
+        self.cues.get(&id).is_some_and(|cue| {
+            let bytes = &bytes[(old + 1).saturating_sub(cue.len())..];
+            let mut starts =
+                memchr::memchr2_iter(cue[0].to_ascii_lowercase(), cue[0].to_ascii_uppercase(), bytes);
+            !starts.any(|start| {
+                bytes.get(start..start + cue.len()).is_some_and(|text| text.eq_ignore_ascii_case(cue))
+            })
+        })
     }
 
     #[inline]

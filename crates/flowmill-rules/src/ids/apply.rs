@@ -110,15 +110,16 @@ impl Candidates {
     #[inline]
     pub(super) fn add_unpatterned(
         &mut self,
-        judge: &Judge<'_>,
+        index: &Index,
         groups: impl Iterator<Item = GroupId> + Clone,
+        may_have_bits: bool,
     ) {
-        let (index, found) = (judge.index, self.rules.len());
+        let found = self.rules.len();
         let add = |rules: &mut Vec<RuleId>, has_bits: bool| {
             groups.clone().for_each(|group| rules.extend(index.group(group).unpatterned(has_bits)))
         };
         add(&mut self.rules, false);
-        if judge.bits.has_any() || self.rules.iter().any(|&id| !index.rule(id).effects.is_empty()) {
+        if may_have_bits || self.rules.iter().any(|&id| !index.rule(id).effects.is_empty()) {
             self.rules.truncate(found);
             add(&mut self.rules, true);
         }
@@ -303,7 +304,7 @@ impl Step<'_> {
         let groups = index.payload(transport, direction).with_ports(carrier.part.group, &scene.route);
         self.candidates.gather(index, groups.clone(), &scan, 0);
         carrier.add_flow_rules(index, &scene.route, self.candidates);
-        self.candidates.add_unpatterned(&self.judge, groups);
+        self.candidates.add_unpatterned(index, groups, self.judge.bits.has_any());
         self.candidates.sort();
         // The stream's rules see a segment's bytes once, when their turn comes.
         let is_for_streams = transport != Transport::TCP && !scan.bytes.is_empty();

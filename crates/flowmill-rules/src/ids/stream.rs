@@ -121,7 +121,11 @@ impl Step<'_> {
             self.candidates.gather(index, groups.clone(), scan, piece.offset - stream.turn);
         }
         carrier.inspect(|carrier| carrier.add_flow_rules(index, &scene.route, self.candidates));
-        self.candidates.add_unpatterned(&self.judge, groups);
+        self.candidates.add_unpatterned(
+            index,
+            groups,
+            self.judge.bits.has_any() || !stream.waiting.is_empty(),
+        );
         self.candidates.sort();
         let may_set_bits = !stream.waiting.is_empty()
             || self.candidates.rules.iter().any(|&id| !index.rule(id).effects.is_empty());
@@ -130,6 +134,7 @@ impl Step<'_> {
             rule if self.judge.admits(rule, &scene) == Admission::No => false,
             // The bit that it needs is not set, and no rule that comes before it here can set it.
             rule if !may_set_bits && !self.judge.remembers(rule, &scene) => false,
+            _ if index.lacks_cue(id, scan.bytes, scan.overlap) => false,
             _ => {
                 stream.wait(id, [piece.offset, end]);
                 true

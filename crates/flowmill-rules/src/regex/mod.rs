@@ -1,11 +1,13 @@
 //! A rule's regular expression, on the fastest engine that can run it.
 //!
-//! Few of a rule set's expressions are ever reached, so each automaton is built when it is first needed.
+//! Few of a rule set's expressions are ever reached, so each automaton is built when it is first needed,
+//! and a whole DFA only for an expression that is busy enough to repay it.
 
 mod translate;
 
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use regex_automata::dfa::{Automaton, StartKind, dense};
 use regex_automata::nfa::thompson::{self, WhichCaptures};
@@ -19,6 +21,9 @@ const MAX_SIZE: u64 = 200_000;
 /// The steps back that a search may take, besides one for each place where it may start.
 const BACKTRACKS: usize = 100_000;
 
+/// The bytes that an expression searches before it gets its DFA, where a search counts as at least 256.
+const WARM_UP: usize = 256 << 10;
+
 /// Which limit a search has reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exhausted {
@@ -30,6 +35,7 @@ struct Linear {
     /// In the syntax of `regex-syntax`.
     pattern: String,
     most_states: usize,
+    searched: AtomicUsize,
     /// Absent where it would have too many states.
     dfa: OnceLock<Option<dense::DFA<Vec<u32>>>>,
     other: OnceLock<Option<meta::Regex>>,
@@ -75,7 +81,11 @@ fn spend(budget: &mut usize, work: usize) -> Result<(), Exhausted> {
 }
 
 impl Linear {
-    fn dfa(&self) -> Option<&dense::DFA<Vec<u32>>> {
+    /// The DFA for a search of `len` bytes.
+    fn dfa(&self, len: usize) -> Option<&dense::DFA<Vec<u32>>> {
+        if self.dfa.get().is_none() && self.searched.fetch_add(len.max(256), Relaxed) + len < WARM_UP {
+            return None;
+        }
         let build = || {
             let config = thompson::Config::new().utf8(false).which_captures(WhichCaptures::None);
             let nfa = thompson::Compiler::new()
@@ -140,6 +150,7 @@ impl Regex {
                 Linear {
                     pattern: translated.pattern,
                     most_states,
+                    searched: AtomicUsize::new(0),
                     dfa: OnceLock::new(),
                     other: OnceLock::new(),
                 }
@@ -167,7 +178,7 @@ impl Regex {
         }
         let input = Input::new(subject).range(from..).earliest(is_any_end);
         let (end, work) = match &self.engine {
-            Engine::Linear(linear) => match linear.dfa() {
+            Engine::Linear(linear) => match linear.dfa(subject.len() - from) {
                 Some(dfa) => walk(dfa, &input),
                 None => {
                     let end = linear
@@ -217,12 +228,26 @@ mod tests {
     #[test]
     fn each_expression_gets_the_engine_that_it_needs() {
         let engine = |source: &str| match Regex::new(source, Options::default(), 5000).unwrap().engine {
-            Engine::Linear(linear) if linear.dfa().is_some() => "dfa",
+            Engine::Linear(linear) if linear.dfa(WARM_UP).is_some() => "dfa",
             Engine::Linear(_) => "linear",
             Engine::Backtracking(_) => "backtracking",
         };
         assert_eq!([r"^\w+\.php$", r"\b(?P<name>a|b)", "a.{8}b"].map(engine), ["dfa"; 3]);
         assert_eq!(["a.{16}b", "^.{6000}"].map(engine), ["linear"; 2]);
         assert_eq!([r"(a)\1", "a(?!b)", "(?<=a)b"].map(engine), ["backtracking"; 3]);
+    }
+
+    #[test]
+    fn the_dfa_finds_the_ends_that_the_other_engine_does() {
+        for source in [r"a+b?", r"^a|b$", r"\bab*?", r"(?m)^b+$", "a*"] {
+            let [cold, warm] =
+                [0, 5000].map(|states| Regex::new(source, Options::default(), states).unwrap());
+            let Engine::Linear(linear) = &warm.engine else { unreachable!() };
+            assert!(linear.dfa(WARM_UP).is_some());
+            for (number, from) in (0..243usize).flat_map(|number| (0..=5).map(move |from| (number, from))) {
+                let text: Vec<u8> = (0..5).map(|place| b"ab\n"[number / 3usize.pow(place) % 3]).collect();
+                assert_eq!(cold.end(&text, from, false, &mut 1000), warm.end(&text, from, false, &mut 1000));
+            }
+        }
     }
 }

@@ -125,7 +125,7 @@ fn next_option<'a>(rest: &mut &'a str) -> Option<&'a str> {
     let end = memchr::memchr_iter(b';', rest.as_bytes()).find(|&at| !is_escaped(at));
     let (option, after) = match end {
         Some(end) => (&rest[..end], &rest[end + 1..]),
-        None => rest.split_at(rest.trim_end().strip_suffix(')')?.len()),
+        None => rest.split_at(rest.rfind(')')?),
     };
     *rest = after;
     Some(option)

@@ -354,6 +354,7 @@ impl Draft<'_> {
             .iter()
             .map(|option| word_and_rest(option))
             .try_for_each(|(word, rest)| read_option(&mut read, &word, rest))?;
+        read.is_open = true;
         let (section, (is_negated, sign)) = (self.place(&mut read, len, offset)?, negation(sign));
         let test = match sign {
             "&" => Test::And,

@@ -1,0 +1,94 @@
+//! Which packets and flows a rule is for.
+
+use flowmill_traffic::Sender::{Client, Server};
+use flowmill_traffic::{Tcp, datagram, endpoint, wire};
+
+use super::{alerts, check};
+
+#[test]
+fn addresses_ports_and_directions() {
+    check(
+        Tcp::open(8080).client("ping").server("pong").close().take(),
+        r#"
+        + tcp $HOME_NET any -> $EXTERNAL_NET 8080: content:"ping";
+        - tcp any any -> any 8080: content:"pong";
+        + tcp any any <> any 8080: content:"pong";
+        - tcp any any -> any $HTTP_PORTS: content:"ping";
+        + tcp any any -> any !$HTTP_PORTS: content:"ping";
+        + tcp 10.0.0.0/30 [1024:] -> [10.0.0.2,192.0.2.1] [80,8000:8100]: content:"ping";
+        - tcp any any -> any [8000:8100,!8080]: content:"ping";
+        - tcp any :1023 -> any any: content:"ping";
+        - tcp [10.0.0.0/8,![10.0.0.1,10.0.0.5]] any -> any any: content:"ping";
+        + tcp [!10.0.0.2,!10.0.0.3] any -> any any: content:"ping";
+        + tcp 10.0.0.0-10.0.0.1 any -> 10.0.0.0/255.255.255.0 any: content:"ping";
+        - tcp !$HOME_NET any -> any any: content:"ping";
+        + ip 10.0.0.2 any -> [10.0.0.1,10.9.9.9] any:
+        - ip 10.0.0.3 any -> any any:
+        + ip: content:"pong"; flow:from_server,established;
+        - tcp: content:"pong"; flow:to_server;
+        - tcp: content:"ping"; flow:not_established;
+        - udp: content:"ping";
+        - http: content:"ping";
+        - ipv6: content:"ping";
+        + tcp: flow:to_client; stream_size:client,=,5; content:"pong";
+        - tcp: stream_size:both,>,5;
+        "#,
+    );
+    let mut tcp = Tcp::between(endpoint("[2001:db8::1]:40000"), endpoint("[2001:db8:1::2]:80"));
+    check(
+        tcp.handshake().client("GET / HTTP/1.1\r\n\r\n").server("HTTP/1.1 204 No\r\n\r\n").close().take(),
+        r#"
+        + tcp 2001:db8::/48 any -> !2001:db8::/48 any: content:"GET";
+        - tcp $HOME_NET any -> any any: content:"GET";
+        + http: content:"GET";
+        + tcp: app-layer-protocol:http;
+        - tcp: app-layer-protocol:!http;
+        + tcp: ttl:64;
+        "#,
+    );
+}
+
+#[test]
+fn fields_of_ip_tcp_and_icmp() {
+    check(
+        Tcp::open(22).take(),
+        r#"
+        + tcp: flags:S; flow:to_server,not_established;
+        + tcp: flags:SA; flow:to_client; ack:1001;
+        + tcp: flags:+S; flow:to_client;
+        - tcp: flags:S; flow:to_client;
+        + tcp: flags:S,A; flow:to_client;
+        + tcp: flags:A; flow:established;
+        - tcp: flags:*FR;
+        - tcp: flags:0;
+        + tcp: seq:1000; dsize:0; ttl:>63;
+        - tcp: ttl:<64;
+        + ip: ip_proto:tcp;
+        - ip: ip_proto:!6;
+        - ip: sameip;
+        - ip: ipopts:any;
+        - ip: fragbits:R+;
+        - tcp: tcp.mss:>0;
+        + tcp: tcp.hdr; content:"|00 16|"; offset:2; depth:2;
+        + ip: ipv4.hdr; content:"|0A 00 00 02|"; offset:16; depth:4;
+        "#,
+    );
+    let ping = wire::ip([10, 0, 0, 1].into(), [10, 0, 0, 2].into(), 1, b"\x08\0\0\0\x01\x02\0\x07knock");
+    check(
+        vec![wire::ethernet(&ping)],
+        r#"
+        + icmp: itype:8; icode:0; icmp_id:258; icmp_seq:7; content:"knock"; startswith;
+        - icmp: itype:>8;
+        - icmp: icmp_seq:8;
+        + ip: dsize:5;
+        - ip any any -> any 0:1023: content:"knock";
+        "#,
+    );
+}
+
+#[test]
+fn a_rule_without_conditions_matches_once_in_each_direction() {
+    let rules = ["ip:", "udp: flow:to_server;", "udp: flow:established;"];
+    let frames = [Client, Client, Server, Client].map(|sender| datagram(sender, 7, "x"));
+    assert_eq!(alerts(&rules, frames.into()), [1, 2, 2, 1, 3, 2, 3]);
+}
