@@ -94,7 +94,9 @@ pub(crate) enum Condition {
     Protocol(Vec<&'static str>, bool),
     Field(Field, Compare),
     TcpFlags(Flags),
+    /// Whether the packet, or one of the fragments that it was made of, has these bits.
     FragmentBits(Flags),
+    Fragmented(bool),
     /// An IPv4 option of this type, or any.
     IpOption(Option<u8>),
 }
@@ -106,6 +108,7 @@ pub(crate) struct PacketHeaders<'a> {
     pub upper: &'a [u8],
     pub transport: Transport,
     pub payload_len: usize,
+    pub was_fragmented: bool,
 }
 
 pub(crate) fn big_endian(bytes: &[u8]) -> u64 {
@@ -173,19 +176,29 @@ impl<'a> PacketHeaders<'a> {
     }
 }
 
-/// As Suricata has it: from the handshake's last ACK on, or for other transports from the first reply.
+/// As Suricata has it: after the three packets of the handshake, or for other transports from the first reply on.
 #[inline]
 fn is_established(flow: &Flow) -> bool {
     let [client, server] = Direction::BOTH;
     match flow.transport() {
-        Transport::TCP => flow.has_payload() || flow.is_midstream() || flow.tcp_flags(client) & ACK != 0,
+        Transport::TCP if flow.has_payload() || flow.is_midstream() => true,
+        Transport::TCP => {
+            flow.tcp_flags(client) & ACK != 0 && flow.packets(client) + flow.packets(server) > 3
+        }
         _ => flow.packets(client) > 0 && flow.packets(server) > 0,
     }
 }
 
 impl Condition {
     pub(crate) fn needs_packet(&self) -> bool {
-        matches!(self, Self::Field(..) | Self::TcpFlags(_) | Self::FragmentBits(_) | Self::IpOption(_))
+        matches!(
+            self,
+            Self::Field(..)
+                | Self::TcpFlags(_)
+                | Self::FragmentBits(_)
+                | Self::Fragmented(_)
+                | Self::IpOption(_)
+        )
     }
 
     /// Whether it may hold for a packet with these TCP flags.
@@ -199,6 +212,7 @@ impl Condition {
     #[inline]
     pub(crate) fn holds(&self, flow: &Flow, packet: Option<&PacketHeaders<'_>>) -> bool {
         let header = |buffer: Buffer| packet.and_then(|packet| packet.header(buffer)).unwrap_or_default();
+        let was_fragmented = || packet.is_some_and(|packet| packet.was_fragmented);
         match self {
             Self::Established(wanted) => is_established(flow) == *wanted,
             Self::Ipv6(wanted) => flow.client().is_ipv6() == *wanted,
@@ -212,9 +226,10 @@ impl Condition {
                 packet.and_then(|packet| packet.field(*field)).is_some_and(|value| compare.holds(value))
             }
             Self::TcpFlags(flags) => header(Buffer::TcpHeader).get(13).is_some_and(|&seen| flags.hold(seen)),
-            Self::FragmentBits(flags) => {
-                header(Buffer::Ipv4Header).get(6).is_some_and(|&seen| flags.hold(seen & 0xC0))
-            }
+            Self::FragmentBits(flags) => header(Buffer::Ipv4Header).get(6).is_some_and(|&seen| {
+                flags.hold(seen & 0xC0) || was_fragmented() && flags.hold(seen & 0xC0 | 0x20)
+            }),
+            Self::Fragmented(wanted) => packet.is_some() && was_fragmented() == *wanted,
             Self::IpOption(wanted) => options(header(Buffer::Ipv4Header))
                 .any(|option| wanted.is_none_or(|wanted| option.0 == wanted)),
         }

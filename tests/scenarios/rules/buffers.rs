@@ -122,6 +122,7 @@ fn dns_tls_and_ssh() {
         + tls: tls.alpn; content:"http/1.1"; tls.alpn; content:"h2";
         + tls: tls.certs; content:"no real certificate"; bsize:19;
         + tls: tls.cert_fingerprint; content:"2a:3c:80:"; startswith;
+        + tls: tls.fingerprint:"2a:3c:80:";
         + tls: tls.version:1.2; flow:to_client;
         - tls: tls.version:1.0;
         "#,

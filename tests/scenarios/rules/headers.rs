@@ -58,7 +58,7 @@ fn fields_of_ip_tcp_and_icmp() {
         + tcp: flags:+S; flow:to_client;
         - tcp: flags:S; flow:to_client;
         + tcp: flags:S,A; flow:to_client;
-        + tcp: flags:A; flow:established;
+        - tcp: flow:established;
         - tcp: flags:*FR;
         - tcp: flags:0;
         + tcp: seq:1000; dsize:0; ttl:>63;
@@ -84,6 +84,20 @@ fn fields_of_ip_tcp_and_icmp() {
         - ip any any -> any 0:1023: content:"knock";
         "#,
     );
+}
+
+#[test]
+fn fragments_are_seen_as_their_datagram() {
+    let whole = datagram(Client, 7, "a text that is longer than a fragment");
+    let rules = [
+        r#"udp: content:"longer than a fragment";"#,
+        "ip: fragbits:M+;",
+        "ip: fragoffset:>0;",
+        "ip: flow:no_frag;",
+        "ip: fragoffset:0;",
+    ];
+    assert_eq!(alerts(&rules, wire::fragments(&whole, 1, 16)), [1, 2, 3, 5]);
+    assert_eq!(alerts(&rules, vec![whole]), [1, 4, 5]);
 }
 
 #[test]

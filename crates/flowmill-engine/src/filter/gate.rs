@@ -46,8 +46,8 @@ impl Gate {
             && (own.packets || own.streams || own.datagrams || own.patterns.is_some() || own.scans.is_some())
         {
             return Err(Error::Config(
-                "a filter on protocols or fields cannot select packets, streams or matches, which come before it \
-                 is decided; filter those by address and port"
+                "a filter on protocols or fields cannot select packets, streams, matches or rules, which come \
+                 before it is decided; filter those by address and port"
                     .into(),
             ));
         }

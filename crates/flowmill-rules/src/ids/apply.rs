@@ -219,7 +219,13 @@ impl Applier {
                     (headers.split_at(part.ip_len as usize), part.payload_len as usize);
                 Some(Carrier {
                     part,
-                    headers: PacketHeaders { ip, upper, transport: step.judge.flow.transport(), payload_len },
+                    headers: PacketHeaders {
+                        ip,
+                        upper,
+                        transport: step.judge.flow.transport(),
+                        payload_len,
+                        was_fragmented: part.was_fragmented,
+                    },
                 })
             }
             _ => None,

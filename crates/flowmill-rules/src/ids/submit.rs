@@ -65,6 +65,7 @@ pub(super) struct PacketPart {
     pub group: GroupId,
     pub ip_len: u32,
     pub payload_len: u32,
+    pub was_fragmented: bool,
     /// The offset of the piece of its stream that is its payload.
     pub piece: Option<u64>,
     /// Whether it is the first in its direction, and the first since the protocol is known.
@@ -283,9 +284,11 @@ impl Submitter {
         if payload.is_empty() && bare.is_empty() && is_first == [false; 2] {
             return;
         }
-        let (route, group) = (Route::of(flow, direction), groups.main(flow, false));
+        let (route, group, was_fragmented) =
+            (Route::of(flow, direction), groups.main(flow, false), packet.fragments() > 1);
         if payload.is_empty() {
-            let headers = PacketHeaders { ip, upper, transport: flow.transport(), payload_len };
+            let headers =
+                PacketHeaders { ip, upper, transport: flow.transport(), payload_len, was_fragmented };
             let may_match = |id: RuleId| {
                 let rule = index.rule(id);
                 rule.ends.allow(&route)
@@ -315,6 +318,7 @@ impl Submitter {
             group,
             ip_len: ip.len() as u32,
             payload_len: payload_len as u32,
+            was_fragmented,
             piece,
             is_first,
         };

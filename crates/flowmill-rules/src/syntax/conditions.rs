@@ -150,11 +150,15 @@ impl Draft<'_> {
         match keyword {
             "flow" => items(value).try_for_each(|item| self.flow(item))?,
             "flags" | "tcp.flags" => rule.conditions.push(Condition::TcpFlags(flags(value, TCP_FLAGS)?)),
-            "fragbits" => match flags(value, FRAGMENT_BITS)? {
-                Flags { listed, mode, .. } if listed & 0x20 != 0 && mode != '!' => {
-                    return Err("rules see whole datagrams, and not their fragments".into());
+            "fragbits" => rule.conditions.push(Condition::FragmentBits(flags(value, FRAGMENT_BITS)?)),
+            // Every datagram has a first fragment, and some have more.
+            "fragoffset" => match compare(value)? {
+                Compare { least: 0, most: 0, is_negated: false } => self.scope = Some(Scope::Packet),
+                Compare { least: 0, most: 0, .. }
+                | Compare { least: 1, most: u64::MAX, is_negated: false } => {
+                    rule.conditions.push(Condition::Fragmented(true))
                 }
-                flags => rule.conditions.push(Condition::FragmentBits(flags)),
+                _ => return Err("rules see whole datagrams, so only 0 and >0 are supported".into()),
             },
             "ipopts" if value.eq_ignore_ascii_case("any") => rule.conditions.push(Condition::IpOption(None)),
             "ipopts" => rule.conditions.push(Condition::IpOption(Some(look_up(IP_OPTIONS, value)?))),
@@ -196,6 +200,8 @@ impl Draft<'_> {
             "established" => rule.conditions.push(Condition::Established(true)),
             "not_established" => rule.conditions.push(Condition::Established(false)),
             "stateless" => {}
+            "only_frag" => rule.conditions.push(Condition::Fragmented(true)),
+            "no_frag" => rule.conditions.push(Condition::Fragmented(false)),
             "only_stream" => self.scope = Some(Scope::Stream),
             "no_stream" => self.scope = Some(Scope::Packet),
             _ => return unknown(item),

@@ -3,6 +3,7 @@
 mod conditions;
 mod draft;
 mod header;
+mod numbers;
 mod payload;
 mod values;
 

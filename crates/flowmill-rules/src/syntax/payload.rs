@@ -6,8 +6,8 @@ use super::Parsed;
 use super::draft::Draft;
 use super::values::{self, compare, excerpt, in_quotes, items, negation, number, unknown, word_and_rest};
 use crate::buffer::Buffer;
-use crate::condition::{Compare, Relation};
-use crate::program::{Arithmetic, Content, Op, Operand, Origin, Read, Test, VARIABLES};
+use crate::condition::Compare;
+use crate::program::{Content, Op, Operand};
 use crate::regex::{Options, Regex};
 use crate::rule::Section;
 use crate::transform::Transform;
@@ -59,38 +59,6 @@ fn flagged_buffer(flag: char) -> Option<Buffer> {
     "UIPQHDMCKSYVWZ".find(flag).map(|index| buffers[index])
 }
 
-fn arithmetic(sign: &str) -> Parsed<Arithmetic> {
-    Ok(match sign {
-        "+" => |left, right| Some(left.wrapping_add(right)),
-        "-" => |left, right| Some(left.wrapping_sub(right)),
-        "*" => |left, right| Some(left.wrapping_mul(right)),
-        "/" => u64::checked_div,
-        "<<" => |left, right| Some(left.unbounded_shl(right.min(64) as u32)),
-        ">>" => |left, right| Some(left.unbounded_shr(right.min(64) as u32)),
-        _ => return unknown(sign),
-    })
-}
-
-/// Takes an option that all the `byte_` keywords have.
-fn read_option(read: &mut Read, word: &str, rest: &str) -> Parsed {
-    match (word, &*rest.to_ascii_lowercase()) {
-        ("relative", "") => read.is_relative = true,
-        ("big" | "little", "") => read.is_little_endian = word == "little",
-        ("endian", order @ ("big" | "little")) => read.is_little_endian = order == "little",
-        ("string", "") => read.radix = read.radix.or(Some(0)),
-        ("string", radix) => read_option(read, radix, "")?,
-        ("dec", "") => read.radix = Some(10),
-        ("hex", "") => read.radix = Some(16),
-        ("oct", "") => read.radix = Some(8),
-        ("bitmask", _) => read.mask = Some(number(rest)?),
-        ("multiplier", _) => read.multiplier = Some(number(rest)?),
-        ("align", "" | "4") => read.alignment = Some(4),
-        ("align", "2") => read.alignment = Some(2),
-        _ => return unknown(word),
-    }
-    Ok(())
-}
-
 impl Draft<'_> {
     /// Returns whether the keyword is one of these.
     pub(super) fn payload_option(&mut self, keyword: &str, value: &str) -> Parsed<bool> {
@@ -98,6 +66,14 @@ impl Draft<'_> {
             "content" => self.add_content(self.sticky, value)?,
             "uricontent" => {
                 let section = self.section(Buffer::Uri);
+                self.add_content(section, value)?
+            }
+            "tls.subject" | "tls.issuerdn" | "tls.fingerprint" => {
+                let section = self.section(match keyword {
+                    "tls.subject" => Buffer::Subject,
+                    "tls.issuerdn" => Buffer::Issuer,
+                    _ => Buffer::Fingerprint,
+                });
                 self.add_content(section, value)?
             }
             "nocase" | "offset" | "depth" | "distance" | "within" | "startswith" | "endswith"
@@ -166,7 +142,7 @@ impl Draft<'_> {
         known.unwrap_or_else(|| self.new_section(buffer, Vec::new()))
     }
 
-    fn push(&mut self, section: usize, op: Op) {
+    pub(super) fn push(&mut self, section: usize, op: Op) {
         if op.moves() || matches!(op, Op::Content(_) | Op::Regex { .. }) {
             self.latest = section;
         }
@@ -179,7 +155,7 @@ impl Draft<'_> {
     }
 
     /// The section for a step. Without a sticky buffer, a relative one follows the last content's modifier.
-    fn home(&self, is_relative: bool) -> usize {
+    pub(super) fn home(&self, is_relative: bool) -> usize {
         if is_relative && self.sticky == 0 { self.latest } else { self.sticky }
     }
 
@@ -196,7 +172,7 @@ impl Draft<'_> {
     }
 
     /// A number, or a variable for use in `section`.
-    fn operand(&mut self, text: &str, section: usize) -> Parsed<Operand> {
+    pub(super) fn operand(&mut self, text: &str, section: usize) -> Parsed<Operand> {
         match self.variables.iter().rposition(|variable| variable.0 == text) {
             Some(index) => {
                 self.is_ordered |= self.variables[index].1 != section;
@@ -323,110 +299,6 @@ impl Draft<'_> {
         let offset = self.operand(offset, section)?;
         self.push(section, Op::DataAt { offset, is_negated, is_relative });
         Ok(())
-    }
-
-    /// Completes `read` with its length and offset, and returns its section.
-    fn place(&mut self, read: &mut Read, len: &str, offset: &str) -> Parsed<usize> {
-        let section = self.home(read.is_relative);
-        (read.len, read.offset) = (self.operand(len, section)?, self.operand(offset, section)?);
-        let most = if read.radix.is_some() { 23 } else { 8 };
-        match read.len {
-            Operand::Number(len) if !(0..=most).contains(&len) => {
-                Err(format!("it can read from 0 to {most} bytes, not {len}"))
-            }
-            _ => Ok(section),
-        }
-    }
-
-    /// A value of up to 64 bits, or a variable.
-    fn wide_operand(&mut self, text: &str, section: usize) -> Parsed<Operand> {
-        number::<u64>(text)
-            .map(|number| Operand::Number(number as i64))
-            .or_else(|_| self.operand(text, section))
-    }
-
-    fn add_test(&mut self, value: &str) -> Parsed {
-        let (items, mut read) = (items(value).collect::<Vec<&str>>(), Read::default());
-        let [len, sign, value, offset, options @ ..] = &items[..] else {
-            return Err("it must be `BYTES, OPERATOR, VALUE, OFFSET`".into());
-        };
-        options
-            .iter()
-            .map(|option| word_and_rest(option))
-            .try_for_each(|(word, rest)| read_option(&mut read, &word, rest))?;
-        read.is_open = true;
-        let (section, (is_negated, sign)) = (self.place(&mut read, len, offset)?, negation(sign));
-        let test = match sign {
-            "&" => Test::And,
-            "^" => Test::Xor,
-            _ => Relation::named(if sign.is_empty() { "=" } else { sign })
-                .map_or_else(|| unknown(sign), |relation| Ok(Test::Is(relation)))?,
-        };
-        let value = self.wide_operand(value, section)?;
-        self.push(section, Op::Test { read, test, is_negated, value });
-        Ok(())
-    }
-
-    fn add_jump(&mut self, value: &str) -> Parsed {
-        let (items, mut read) = (items(value).collect::<Vec<&str>>(), Read::default());
-        let [len, offset, options @ ..] = &items[..] else { return Err("it must be `BYTES, OFFSET`".into()) };
-        let (mut origin, mut further) = (Origin::Number, 0);
-        for (word, rest) in options.iter().map(|option| word_and_rest(option)) {
-            match &*word {
-                "from_beginning" => origin = Origin::Beginning,
-                "from_end" => origin = Origin::End,
-                "post_offset" => further = number::<i32>(rest)?.into(),
-                _ => read_option(&mut read, &word, rest)?,
-            }
-        }
-        let section = self.place(&mut read, len, offset)?;
-        self.push(section, Op::Jump { read, origin, further });
-        Ok(())
-    }
-
-    fn add_variable(
-        &mut self,
-        section: usize,
-        name: &str,
-        read: Read,
-        then: Option<(Arithmetic, Operand)>,
-    ) -> Parsed {
-        if self.variables.len() == VARIABLES {
-            return Err(format!("a rule can have {VARIABLES} variables"));
-        }
-        self.push(section, Op::Extract { read, then, variable: self.variables.len() as u8 });
-        self.variables.push((name.into(), section));
-        Ok(())
-    }
-
-    fn add_extract(&mut self, value: &str) -> Parsed {
-        let (items, mut read) = (items(value).collect::<Vec<&str>>(), Read::default());
-        let [len, offset, name, options @ ..] = &items[..] else {
-            return Err("it must be `BYTES, OFFSET, NAME`".into());
-        };
-        options
-            .iter()
-            .map(|option| word_and_rest(option))
-            .try_for_each(|(word, rest)| read_option(&mut read, &word, rest))?;
-        let section = self.place(&mut read, len, offset)?;
-        self.add_variable(section, name, read, None)
-    }
-
-    fn add_math(&mut self, value: &str) -> Parsed {
-        const NEEDED: [&str; 5] = ["bytes", "offset", "oper", "rvalue", "result"];
-        let (mut read, mut parts) = (Read::default(), [None; 5]);
-        for (word, rest) in items(value).map(word_and_rest) {
-            match NEEDED.iter().position(|needed| *needed == word) {
-                Some(index) => parts[index] = Some(rest),
-                None => read_option(&mut read, &word, rest)?,
-            }
-        }
-        let [Some(len), Some(offset), Some(sign), Some(right), Some(name)] = parts else {
-            return Err(format!("it needs {}", NEEDED.join(", ")));
-        };
-        let section = self.place(&mut read, len, offset)?;
-        let then = (arithmetic(sign)?, self.wide_operand(right, section)?);
-        self.add_variable(section, name, read, Some(then))
     }
 
     fn add_decoder(&mut self, value: &str) -> Parsed {
