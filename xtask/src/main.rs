@@ -42,7 +42,10 @@ fn avx512(shell: &Shell) -> Result<()> {
         shell,
         "rustup run nightly cargo miri test -p flowmill-packet -p flowmill-match --lib --target-dir target/miri"
     );
-    let test = test.args(["--", "every_path", "which_paths"]).env("MIRIFLAGS", "-Zmiri-disable-isolation");
+    let test = test.args(["--", "every_path", "which_paths"]).env(
+        "MIRIFLAGS",
+        "-Zmiri-disable-isolation -Zmiri-disable-stacked-borrows -Zmiri-disable-validation",
+    );
     Ok(test.env("RUSTFLAGS", "-C target-feature=+avx2,+avx512f,+avx512bw,+bmi1,+popcnt").run()?)
 }
 

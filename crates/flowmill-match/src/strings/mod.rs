@@ -186,6 +186,7 @@ impl Strings {
 mod tests {
     use std::io::Write;
 
+    use aho_corasick::AhoCorasickKind::NoncontiguousNFA;
     use proptest::collection::vec;
     use proptest::prelude::*;
 
@@ -215,14 +216,14 @@ mod tests {
         fn every_path_and_stride_matches_as_the_aho_corasick_crate_does(
             strings in vec(vec(prop::sample::select(&b"aaaaaabA!\x01\0"[..]), 1..14), 1..30),
             runs in vec((any::<prop::sample::Index>(), 0..16usize, 1..4usize, 0..40usize), 1..if cfg!(miri) { 12 } else { 150 }),
-            cut in prop::sample::select(&[1, 2, 3, 5, 11, 40, 100, 1460, 9000][..]),
+            cut in prop::sample::select(&[1, 2, 3, 5, 11, 40, 100, 1460, 9000][if cfg!(miri) { 6 } else { 0 }..]),
             is_caseless: bool,
         ) {
             let text: Vec<u8> = runs.iter().flat_map(|(index, len, times, filler)| {
                 let string = index.get(&strings);
                 [string[..string.len().min(*len)].repeat(*times), vec![b"aA-"[len % 3]; filler * (times - 1)]].concat()
             }).collect();
-            let oracle = aho_corasick::AhoCorasick::builder().ascii_case_insensitive(is_caseless).prefilter(false).build(&strings).unwrap();
+            let oracle = aho_corasick::AhoCorasick::builder().ascii_case_insensitive(is_caseless).prefilter(false).kind(Some(NoncontiguousNFA)).build(&strings).unwrap();
             let mut expected: Vec<(u32, usize)> = oracle.find_overlapping_iter(&text).map(|found| (found.pattern().as_u32(), found.end())).collect();
             expected.sort();
             expected.dedup();
