@@ -35,7 +35,7 @@ fn main() -> Result<()> {
     let mut output = PcapWriter::new(BufWriter::new(File::create(output)?), LinkType::ETHERNET)?;
 
     let firewall = Firewall(Patterns::new(["(?i)password="])?);
-    let mut pipeline = Engine::builder().module(move |_| firewall.clone()).into_pipeline()?;
+    let mut pipeline = Engine::builder().inline(true).module(move |_| firewall.clone()).into_pipeline()?;
     let mut held: HashMap<Ticket, Vec<Vec<u8>>> = HashMap::new();
 
     while let Some(packet) = input.next_packet().transpose()? {
@@ -44,7 +44,8 @@ fn main() -> Result<()> {
         let outcome = pipeline.feed(time, &mut frame);
         // Fragments wait for the verdict on their whole datagram.
         for (ticket, outcome) in pipeline.released() {
-            for fragment in held.remove(ticket).iter().flatten().filter(|_| *outcome == Outcome::Pass) {
+            for fragment in held.remove(ticket).iter_mut().flatten().filter(|_| *outcome == Outcome::Pass) {
+                pipeline.amend(fragment);
                 output.write(time, fragment)?;
             }
         }
@@ -56,6 +57,6 @@ fn main() -> Result<()> {
     }
     output.flush()?;
     let report = pipeline.finish()?;
-    println!("dropped {} of {} packets", report.dropped, report.packets);
+    println!("dropped {} of {} packets", report.dropped.total(), report.packets);
     Ok(())
 }

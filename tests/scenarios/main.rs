@@ -1,23 +1,28 @@
 //! flowmill as its users see it.
 
 mod captures;
+mod cipher;
 mod decoding;
 mod dialogues;
 mod dns;
 mod filters;
+mod firewall;
 mod fix;
 mod flows;
 mod http;
 mod http2;
 mod identification;
+mod inline;
 mod l7_patterns;
 mod lexer;
 mod matching;
 mod modules;
+mod operation;
 mod pipelines;
 mod quic;
 mod reassembly;
 mod recordings;
+mod rewriting;
 mod robustness;
 mod rules;
 mod scans;

@@ -152,7 +152,7 @@ impl Module for Guard {
 fn the_packet_with_the_last_byte_of_a_match_is_the_first_to_be_dropped() {
     let frames = Tcp::open(7).client("harmless at").client("tack 1").server("reply").take();
     let guarded = || engine().match_on(BACKEND).module(|_| Guard(Patterns::new([r"attack \d"]).unwrap()));
-    assert_eq!(guarded().run(source(&Capture::of(frames.clone()))).unwrap().dropped, 2);
+    assert_eq!(guarded().run(source(&Capture::of(frames.clone()))).unwrap().dropped.total(), 2);
     let mut pipeline = guarded().into_pipeline().unwrap();
     let outcomes = frames.into_iter().map(|mut frame| pipeline.feed(Timestamp::from_secs(1), &mut frame));
     assert_eq!(outcomes.skip(3).collect::<Vec<_>>(), [Outcome::Pass, Outcome::Drop, Outcome::Drop]);

@@ -42,7 +42,11 @@ fn each_verdict_decides_what_later_modules_see() {
         (Verdict::Dump, "axb", 0),
     ] {
         let seen = judged(verdict, three());
-        assert_eq!((seen.datagrams.concat(), seen.report.dropped), (shown.into(), dropped), "{verdict:?}");
+        assert_eq!(
+            (seen.datagrams.concat(), seen.report.dropped.total()),
+            (shown.into(), dropped),
+            "{verdict:?}"
+        );
         assert_eq!(seen.values("flow", &["/flow/pkts_toserver"]), ["3"]);
     }
 }

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod cuda;
+mod net;
 mod sample;
 
 use anyhow::{Result, bail};
@@ -12,6 +13,7 @@ const USAGE: &str = "usage: cargo xtask VERB
   avx512-test  test the sieve's AVX-512 path on any processor, under nightly Miri
   ptx          compile kernels/*.cu with nvcc, or with the program that $NVCC names
   cuda-test    lint the CUDA backend and run the matching and rule tests on it, through a stand-in driver
+  net-test     test live capture, inline verdicts and Kafka in network namespaces, as root; more words go to the tests
   sample       write examples/captures/sample.pcap
   record       record tests/captures with Debian's clients and servers; see xtask/record.sh
   examples     run the command that each example's first lines give";
@@ -24,6 +26,7 @@ fn main() -> Result<()> {
         Some("avx512-test") => avx512(&shell),
         Some("ptx") => cuda::ptx(&shell),
         Some("cuda-test") => cuda::test(&shell),
+        Some("net-test") => net::test(&shell),
         Some("sample") => Ok(shell.write_file("examples/captures/sample.pcap", sample::capture()?.pcap())?),
         Some("record") => Ok(cmd!(shell, "bash xtask/record.sh").args(std::env::args().skip(2)).run()?),
         Some("examples") => examples(&shell),
@@ -52,6 +55,10 @@ fn avx512(shell: &Shell) -> Result<()> {
 fn examples(shell: &Shell) -> Result<()> {
     for path in shell.read_dir("examples")?.iter().filter(|path| path.extension() == Some("rs".as_ref())) {
         let source = shell.read_file(path)?;
+        // `net-test` runs those.
+        if source.contains("It needs Linux and root") {
+            continue;
+        }
         let Some(command) = source.split('`').find(|text| text.starts_with("cargo run")) else {
             bail!("{} does not say how to run it", path.display())
         };

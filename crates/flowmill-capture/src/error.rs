@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// A capture that cannot be read, and the cause.
+/// A capture or an interface that cannot be read, and the cause.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {fault}", path.display())]
 pub struct CaptureError {
@@ -12,11 +12,11 @@ pub struct CaptureError {
 }
 
 impl CaptureError {
-    pub(crate) fn new(path: &Path, fault: impl Into<CaptureFault>) -> Self {
-        Self { path: path.to_owned(), fault: fault.into() }
+    pub(crate) fn new(path: impl AsRef<Path>, fault: impl Into<CaptureFault>) -> Self {
+        Self { path: path.as_ref().to_owned(), fault: fault.into() }
     }
 
-    /// The file or folder, or the name given to a stream.
+    /// The file or folder, or the name of a stream, an interface or a queue.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -43,4 +43,13 @@ pub enum CaptureFault {
     /// A folder holds no capture.
     #[error("holds no pcap or pcapng capture")]
     NoCaptures,
+    /// No interface has that name.
+    #[error("there is no such interface; `ip link` lists them")]
+    NoInterface,
+    /// The process lacks these capabilities.
+    #[error("not permitted; run as root, or with the capabilities {0}")]
+    NotPermitted(&'static str),
+    /// An interface or queue cannot be used as it is. The text says what to do.
+    #[error("{0}")]
+    Unusable(String),
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::input::Input;
 use crate::timeline::Timeline;
-use crate::{CaptureError, CaptureFault, Notes, Read, Record, Source};
+use crate::{CaptureError, CaptureFault, Notes, Origin, Read, Record, Source};
 
 /// One or more pcap or pcapng captures, plain or compressed with gzip or zstd.
 ///
@@ -96,7 +96,15 @@ impl fmt::Debug for PcapFile {
 }
 
 impl Source for PcapFile {
-    fn read(&mut self, records: &mut Vec<Record>) -> Result<Read, CaptureError> {
+    fn into_origin(self) -> Origin {
+        Origin::File(self)
+    }
+}
+
+#[doc(hidden)]
+impl PcapFile {
+    /// Replaces `records` with the next batch.
+    pub fn read(&mut self, records: &mut Vec<Record>) -> Result<Read, CaptureError> {
         // Readers on several cores share the counter, so it is written seldom.
         const STEP: u64 = 1 << 20;
         let read = self.timeline.read(records)?;
@@ -108,14 +116,16 @@ impl Source for PcapFile {
         Ok(read)
     }
 
-    fn replicate(&self, count: usize) -> Option<Vec<Self>> {
+    /// `count` sources that each give all of this one's packets, if that costs no copying.
+    pub fn replicate(&self, count: usize) -> Option<Vec<Self>> {
         let one = || {
             Some(Self { timeline: self.timeline.replicate(count)?, progress: self.progress(), reported: 0 })
         };
         (0..count).map(|_| one()).collect()
     }
 
-    fn finish(self) -> Notes {
+    /// Ends the reading.
+    pub fn finish(self) -> Notes {
         self.timeline.finish()
     }
 }

@@ -1,11 +1,14 @@
-//! Where packets come from and go to: capture files, mapped or streamed, and a pcap writer.
+//! Where packets come from and go to: capture files, mapped or streamed, a pcap writer, and the wire.
 //!
 //! A part of the `flowmill` crate, which re-exports what is stable.
 
 mod error;
 mod file;
 mod format;
+mod frame;
 mod input;
+#[cfg(target_os = "linux")]
+pub mod live;
 mod mapped;
 #[allow(unsafe_code)]
 mod memory;
@@ -17,6 +20,7 @@ mod zstd;
 
 pub use error::{CaptureError, CaptureFault};
 pub use file::{PcapFile, Progress};
+pub use frame::{Buffer, Frame};
 pub use memory::prefer_huge_pages;
-pub use source::{BATCH, Block, Notes, Read, Record, SPARSE, Source};
+pub use source::{BATCH, Block, Notes, Origin, Read, Record, SPARSE, Source};
 pub use writer::PcapWriter;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use flowmill_packet::{LinkType, Timestamp};
 
-use crate::CaptureError;
+use crate::PcapFile;
 use crate::mapped::Window;
 
 /// The most packets in one batch. Loading ahead starts anew with each, so they should be long.
@@ -74,19 +74,20 @@ pub struct Notes {
     pub damaged: u64,
 }
 
-/// Something that an engine can run on, such as a [`PcapFile`](crate::PcapFile).
+/// Something that an engine can run on: a [`PcapFile`], or a live interface or queue.
 ///
 /// Only flowmill implements it. To bring packets from elsewhere, feed them to a pipeline.
-pub trait Source: Send + Sized {
-    /// Replaces `records` with the next batch.
+pub trait Source {
+    /// What kind of source it is.
     #[doc(hidden)]
-    fn read(&mut self, records: &mut Vec<Record>) -> Result<Read, CaptureError>;
+    fn into_origin(self) -> Origin;
+}
 
-    /// `count` sources that each give all of this one's packets, if that costs no copying.
-    #[doc(hidden)]
-    fn replicate(&self, count: usize) -> Option<Vec<Self>>;
-
-    /// Ends the reading.
-    #[doc(hidden)]
-    fn finish(self) -> Notes;
+/// A source of any kind.
+pub enum Origin {
+    /// Packets that wait to be read.
+    File(PcapFile),
+    /// Packets that do not.
+    #[cfg(target_os = "linux")]
+    Wire(Box<dyn crate::live::Wire>),
 }

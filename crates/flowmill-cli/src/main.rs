@@ -3,19 +3,21 @@
 
 mod analyze;
 mod args;
+mod log;
 mod outputs;
 mod progress;
 mod rules;
+mod sensor;
 mod summary;
+#[cfg(target_os = "linux")]
+mod wire;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use args::{Command, RulesCommand};
 
-use args::{Arguments, Command, RulesCommand};
-
-/// A fault in `--filter`, which makes the command line wrong.
+/// A fault in a filter, which makes the command line wrong.
 #[derive(Debug, thiserror::Error)]
 #[error("{error}")]
 struct BadFilter {
@@ -23,17 +25,33 @@ struct BadFilter {
     error: flowmill::FilterError,
 }
 
-fn main() -> ExitCode {
-    let result = match Arguments::parse().command {
+/// A wrong command line that only shows once its options are taken together.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct BadUsage(String);
+
+fn run() -> anyhow::Result<()> {
+    match args::parse()?.command {
         Command::Analyze(options) => analyze::run(&options),
+        #[cfg(target_os = "linux")]
+        Command::Live(options) => wire::live(&options),
+        #[cfg(target_os = "linux")]
+        Command::Inline(options) => wire::inline(&options),
+        #[cfg(not(target_os = "linux"))]
+        Command::Live(_) | Command::Inline(_) => Err(BadUsage("this command needs Linux".into()).into()),
         Command::Rules(RulesCommand::Check(options)) => rules::check(&options),
-    };
-    match result {
+    }
+}
+
+fn main() -> ExitCode {
+    match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             tell(format_args!("flowmill: {error:#}"));
-            if let Some(flowmill::rules::RuleError::Variable { .. }) = error.downcast_ref() {
+            if error.is::<BadUsage>()
+                || matches!(error.downcast_ref(), Some(flowmill::rules::RuleError::Variable { .. }))
+            {
                 return ExitCode::from(2);
             }
             let Some(BadFilter { filter, error }) = error.downcast_ref() else { return ExitCode::FAILURE };

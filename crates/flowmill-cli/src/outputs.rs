@@ -13,7 +13,8 @@ pub fn name(path: &Path) -> String {
 }
 
 /// Creates the file, unless that would destroy a capture or one of the run's `other` files.
-pub fn create<'a>(path: &Path, mut others: impl Iterator<Item = &'a Path>) -> Result<File> {
+/// With `appends`, what it holds stays.
+pub fn create<'a>(path: &Path, appends: bool, mut others: impl Iterator<Item = &'a Path>) -> Result<File> {
     if path == "-" {
         // The descriptor itself, without the line buffer that `Stdout` puts before it.
         return Handle::stdout().and_then(|stdout| stdout.as_file().try_clone()).context(name(path));
@@ -25,7 +26,7 @@ pub fn create<'a>(path: &Path, mut others: impl Iterator<Item = &'a Path>) -> Re
             bail!("{}: is named twice on the command line", path.display());
         }
     }
-    File::create(path).context(name(path))
+    File::options().create(true).write(true).append(appends).truncate(!appends).open(path).context(name(path))
 }
 
 fn holds_capture(path: &Path) -> bool {

@@ -1,6 +1,5 @@
 //! The progress bar.
 
-use std::io::IsTerminal;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
@@ -9,11 +8,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 const REFRESH: Duration = Duration::from_millis(100);
 
-/// Runs `work`, with a bar meanwhile if standard error is a terminal.
+/// Runs `work`, with a bar meanwhile.
 pub fn show<T>(progress: &Progress, work: impl FnOnce() -> T) -> T {
-    if !std::io::stderr().is_terminal() {
-        return work();
-    }
     let (bar, template) = match progress.bytes_total() {
         Some(total) => {
             (ProgressBar::new(total), "{wide_bar} {bytes}/{total_bytes}  {bytes_per_sec}  {eta} left")

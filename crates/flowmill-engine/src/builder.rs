@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use flowmill_capture::Source;
 use flowmill_match::{L7Patterns, Patterns};
@@ -10,28 +11,37 @@ use flowmill_packet::{Decoder, HashSeed, LinkType};
 
 use crate::api::detector::Sequel;
 use crate::api::subscription::{Callback, OnFlowEnd, OnMatch, OnMessage};
-use crate::filter::{Filter, Gate, Vocabulary};
+use crate::filter::{Filter, FlowDump, Gate, Vocabulary};
 use crate::label::Label;
+use crate::policy::Policy;
 use crate::staged::Setup;
 use crate::stages::app::AppLayer;
-use crate::stages::chain::{Chain, Link, Linked};
+use crate::stages::chain::Chain;
 use crate::stages::classify::Classifier;
 use crate::stages::front::{Front, Share};
+use crate::stages::link::{Link, Linked};
 use crate::stages::parsers::{AnyParser, Description, Pooled};
 use crate::stages::sinks::Sinks;
-use crate::stages::worker::{Outlet, Worker};
+use crate::stages::worker::{Outlet, Settings, Worker};
 use crate::{
-    Detector, Dispatch, Error, Flow, Interest, Limits, Match, MatchOn, Message, Module, Parser, Pipeline,
-    Report,
+    Detector, Dispatch, Error, Flow, Interest, Limit, Limits, Match, MatchOn, Message, Module, Monitor,
+    Parser, Pipeline, Report,
 };
 
 const MAX_PIPELINES: usize = 256;
+const MAX_SHARDS: usize = 1 << 16;
 const MAX_FLOWS: usize = 1 << 28;
 /// Modules and parsers are numbered with a byte each.
 const MAX_PLUGINS: usize = 255;
 
 type ParserFactory = Box<dyn FnMut() -> Box<dyn AnyParser>>;
 type ModuleFactory = Box<dyn FnMut(usize, &mut Setup<'_>) -> Box<dyn Link>>;
+
+enum Member {
+    Module(ModuleFactory),
+    /// The choice of flows for the dump, by this filter.
+    Dump(String),
+}
 
 /// What an engine is to do. It ends in [`run`](Self::run) or [`into_pipeline`](Self::into_pipeline).
 #[must_use]
@@ -43,10 +53,15 @@ pub struct Builder {
     pub(crate) sinks: Sinks,
     pub(crate) link: LinkType,
     pub(crate) seed: HashSeed,
+    pub(crate) policy: Policy,
+    pub(crate) monitor: Option<Monitor>,
+    /// This one, from 1, and how many there are.
+    shard: (usize, usize),
+    period: u64,
     decoder: Decoder,
     limits: Limits,
     match_on: MatchOn,
-    modules: Vec<ModuleFactory>,
+    modules: Vec<Member>,
     /// In the order in which they are tried.
     parsers: Vec<(Description, ParserFactory)>,
     l7_patterns: Option<L7Patterns>,
@@ -64,6 +79,10 @@ impl Builder {
             sinks: Sinks::default(),
             link: LinkType::ETHERNET,
             seed: HashSeed::random(),
+            policy: Policy::default(),
+            monitor: None,
+            shard: (1, 1),
+            period: 0,
             decoder: Decoder::default(),
             limits: Limits::default(),
             match_on: MatchOn::default(),
@@ -123,8 +142,20 @@ impl Builder {
     }
 
     /// Adds a module after the earlier ones. `make` is called for each pipeline, with its index.
-    pub fn module<M: Module>(mut self, mut make: impl FnMut(usize) -> M + 'static) -> Self {
-        self.modules.push(Box::new(move |pipeline, setup| Box::new(Linked::new(make(pipeline), setup))));
+    pub fn module<M: Module>(self, mut make: impl FnMut(usize) -> M + 'static) -> Self {
+        self.then(Member::Module(Box::new(move |pipeline, setup| {
+            Box::new(Linked::new(make(pipeline), setup))
+        })))
+    }
+
+    /// Adds a module that sends the flows that pass `filter` to [the dump](Self::dump), from their first
+    /// packets on. It keeps up to 64 KiB of those for each flow until the [filter](Self::filter) is decided.
+    pub fn dump_flows(self, filter: &str) -> Self {
+        self.then(Member::Dump(filter.into()))
+    }
+
+    fn then(mut self, member: Member) -> Self {
+        self.modules.push(member);
         self.sinks.modules.push(Default::default());
         self
     }
@@ -216,6 +247,45 @@ impl Builder {
         self
     }
 
+    /// Inspects only share `index` of `count` of the flows, where `index` counts from 1. Sensors that see the
+    /// same packets and have the same options split the flows between them, in this and any later release.
+    pub fn shard(self, index: usize, count: usize) -> Self {
+        Self { shard: (index, count), ..self }
+    }
+
+    /// Tells [a pipeline of your own](Self::into_pipeline) that frames reach their receivers only through it.
+    /// For a run, the source says so.
+    ///
+    /// Modules may then [change packets](Module::on_forward), and each [`Limit`] has its policy. A segment is
+    /// inspected as soon as it is next in its stream, and a dropped connection stays dropped until it times out.
+    pub fn inline(mut self, is_inline: bool) -> Self {
+        self.policy.is_inline = is_inline;
+        self
+    }
+
+    /// Sets whether an inline engine lets pass what it cannot inspect because of `limit`, or drops it.
+    pub fn fail_open(mut self, limit: Limit, is_open: bool) -> Self {
+        self.policy.set(limit, is_open);
+        self
+    }
+
+    /// Whether every packet passes unchanged, while drops are still decided, logged and counted.
+    pub fn dry_run(mut self, is_dry_run: bool) -> Self {
+        self.policy.is_dry_run = is_dry_run;
+        self
+    }
+
+    /// Has modules [hear of long flows](Module::on_flow_update) while they last: at a flow's first packet in
+    /// each period of this many whole seconds, once it is that old. The default is zero, which means never.
+    pub fn flow_updates(self, period: Duration) -> Self {
+        Self { period: period.as_secs().max((!period.is_zero()).into()), ..self }
+    }
+
+    /// A handle for reading the totals while [the run](Self::run) goes on.
+    pub fn monitor(&mut self) -> Monitor {
+        self.monitor.get_or_insert_with(Monitor::new).clone()
+    }
+
     /// Sets the link type of the frames that [`Pipeline::feed`] gets. The default is Ethernet.
     pub fn link_type(self, link: LinkType) -> Self {
         Self { link, ..self }
@@ -239,9 +309,9 @@ impl Builder {
         Self { stop: flag, ..self }
     }
 
-    /// Runs the pipelines on threads of their own until `source` ends.
+    /// Runs the pipelines on threads of their own until `source` ends, or the run is [stopped](Self::stop_on).
     pub fn run(self, source: impl Source) -> Result<Report, Error> {
-        crate::run::run(self, source)
+        crate::run::run(self, source.into_origin())
     }
 
     /// Makes one pipeline to feed from your own loop. No thread is started.
@@ -250,7 +320,12 @@ impl Builder {
     }
 
     pub(crate) fn front(&self, share: Share) -> Front {
-        Front::new(self.decoder, self.limits.fragment_bytes, share)
+        Front::new(
+            self.decoder,
+            self.limits.fragment_bytes,
+            share,
+            Share { index: self.shard.0 - 1, count: self.shard.1 },
+        )
     }
 
     fn vocabulary(&self) -> Result<Vocabulary, Error> {
@@ -285,8 +360,14 @@ impl Builder {
         within("flows", self.limits.flows, 1, MAX_FLOWS)?;
         within("modules", self.modules.len(), 0, MAX_PLUGINS)?;
         within("protocols", self.parsers.len(), 0, MAX_PLUGINS)?;
+        within("shards", self.shard.1, 1, if self.policy.is_inline { 1 } else { MAX_SHARDS })?;
+        within("this shard", self.shard.0, 1, self.shard.1)?;
         let vocabulary = self.vocabulary()?;
-        Ok(self.filters.iter().try_for_each(|text| Filter::default().add(text, &vocabulary))?)
+        let dumps = self
+            .modules
+            .iter()
+            .filter_map(|member| if let Member::Dump(filter) = member { Some(filter) } else { None });
+        Ok(self.filters.iter().chain(dumps).try_for_each(|text| Filter::default().add(text, &vocabulary))?)
     }
 
     /// Makes one pipeline's modules and parsers here, and returns what builds the rest on its own thread,
@@ -300,21 +381,47 @@ impl Builder {
             flows: self.limits.flows.div_ceil(share.count),
             reorder_bytes: self.limits.reorder_bytes / share.count,
             look_back_bytes: self.limits.look_back_bytes / share.count,
+            dump_bytes: self.limits.dump_bytes / share.count,
             ..self.limits.clone()
         };
         let mut modules: Vec<Box<dyn Link>> = Vec::new();
-        for ((link, make), common) in (0..=u8::MAX).zip(&mut self.modules).zip(&mut self.sinks.modules) {
-            let module = make(share.index, &mut Setup { limits: &limits, link, common });
-            modules.push(Gate::guard(module, &self.filters, &vocabulary)?);
+        let patterns = vocabulary.patterns.iter().filter_map(|label| label.name());
+        let (protocols, is_dry_run): (Vec<&str>, _) =
+            (self.protocols().chain(patterns).collect(), self.policy.is_dry_run);
+        for ((link, member), common) in (0..=u8::MAX).zip(&mut self.modules).zip(&mut self.sinks.modules) {
+            modules.push(match member {
+                Member::Module(make) => {
+                    let mut setup = Setup {
+                        limits: &limits,
+                        is_dry_run,
+                        protocols: &protocols,
+                        refusal: None,
+                        link,
+                        common,
+                    };
+                    let module = make(share.index, &mut setup);
+                    setup.refusal.map_or_else(
+                        || Gate::guard(module, &self.filters, &vocabulary),
+                        |refusal| Err(Error::Module(refusal)),
+                    )?
+                }
+                Member::Dump(filter) => Box::new(FlowDump::new(
+                    self.filters.iter().chain([&*filter]),
+                    &vocabulary,
+                    limits.dump_bytes,
+                )?),
+            });
         }
         let classifier =
             self.l7_patterns.as_ref().map(|patterns| Classifier::new(patterns, vocabulary.patterns));
         let parsers: Vec<Box<dyn AnyParser>> = self.parsers.iter_mut().map(|(_, make)| make()).collect();
-        let (seed, match_on, dumps) = (self.seed, self.match_on, self.sinks.has_dump());
+        let (match_on, policy) = (self.match_on, self.policy);
+        let settings =
+            Settings { limits, seed: self.seed, dumps: self.sinks.has_dump(), period: self.period };
         Ok(move |outlet| {
-            let chain = Chain::new(modules, &vocabulary.parsers, match_on)?;
+            let chain = Chain::new(modules, &vocabulary.parsers, match_on, policy)?;
             let app = AppLayer::new(parsers, vocabulary.parsers, classifier)?;
-            Ok(Worker::new(chain, app, &limits, seed, dumps, outlet))
+            Ok(Worker::new(chain, app, settings, outlet))
         })
     }
 }

@@ -1,12 +1,15 @@
 //! One pipeline inside the user's own I/O loop.
 
-use flowmill_capture::Record;
-use flowmill_flow::{DatagramId, Tick};
-use flowmill_packet::{LinkType, Timestamp};
+use std::collections::HashMap;
 
-use crate::stages::front::{Admitted, Front, Intake, Job, Share};
+use flowmill_capture::{Buffer, Frame};
+use flowmill_flow::DatagramId;
+use flowmill_packet::{Skip, Timestamp, amend_fragment};
+
+use crate::stages::front::{Intake, Job, Share};
 use crate::stages::output::{Key, Output};
 use crate::stages::sinks::Sinks;
+use crate::stages::sorter::{Joined, Sorted, Sorter};
 use crate::stages::worker::{Outlet, Worker};
 use crate::{Builder, Error, Module, Report};
 
@@ -28,23 +31,22 @@ pub struct Ticket(DatagramId);
 
 /// A pipeline that is fed one frame at a time on the caller's thread.
 pub struct Pipeline {
-    front: Front,
-    inner: Inner,
-    link: LinkType,
-}
-
-struct Inner {
-    worker: Worker<Inline>,
+    sorter: Sorter,
+    worker: Worker<Direct>,
+    /// How many frames the caller holds for each datagram.
+    held: HashMap<DatagramId, usize>,
     released: Vec<(Ticket, Outcome)>,
+    /// The datagram that the latest frame completed.
+    joined: Option<Box<Joined>>,
 }
 
 /// Writes output as soon as it is made.
-struct Inline {
+struct Direct {
     sinks: Sinks,
     failure: Option<Error>,
 }
 
-impl Outlet for Inline {
+impl Outlet for Direct {
     fn send(&mut self, output: &mut Output, _: Key) {
         if output.len() > 0
             && let Err(error) = self.sinks.write(output.records())
@@ -58,84 +60,123 @@ impl Outlet for Inline {
 impl Pipeline {
     pub(crate) fn new(mut builder: Builder) -> Result<Self, Error> {
         builder.check()?;
-        let (front, worker) = (builder.front(Share::ALL), builder.worker(Share::ALL)?);
-        let worker = worker(Inline { sinks: builder.sinks, failure: None })?;
-        Ok(Self { front, inner: Inner { worker, released: Vec::new() }, link: builder.link })
+        let sorter = Sorter::new(builder.front(Share::ALL), builder.link, builder.policy, Share::ALL);
+        let worker = builder.worker(Share::ALL)?(Direct { sinks: builder.sinks, failure: None })?;
+        Ok(Self { sorter, worker, held: HashMap::new(), released: Vec::new(), joined: None })
     }
 
     /// Inspects a frame, matching included, and says what to do with it.
     ///
-    /// Send on what is in `frame` afterwards: it is lent mutably so that modules may rewrite it.
+    /// Send on what is in `frame` afterwards: in an [inline](Builder::inline) pipeline, modules may rewrite it.
     pub fn feed(&mut self, time: Timestamp, frame: &mut [u8]) -> Outcome {
-        let len = frame.len().min(u32::MAX as usize) as u32;
-        let record = Record { time, offset: 0, len, wire_len: len, link: self.link };
-        self.inner.released.clear();
-        let dropped = self.inner.worker.dropped();
-        let admitted = self.front.admit(&record, frame, &mut self.inner);
-        self.inner.worker.run_staged(frame);
-        self.inner.worker.flush(self.front.next_number());
-        match admitted {
-            Admitted::Held(id) => Outcome::Held(Ticket(id)),
-            Admitted::Completed(id) => {
-                let outcome = self.outcome_since(dropped);
-                self.inner.released.push((Ticket(id), outcome));
+        let (mut frame, number) = (Frame::new(Buffer::Lent(frame), time), self.sorter.front.next_number());
+        let sorted = self.sorter.sort(&frame);
+        self.catch_up(number);
+        let outcome = match sorted {
+            Sorted::Packet(job) => self.judge(job, &mut frame),
+            Sorted::Stray(reason) => self.strays(reason, 1),
+            Sorted::Elsewhere(_) => Outcome::Pass,
+            Sorted::Held(id) => {
+                *self.held.entry(id).or_default() += 1;
+                Outcome::Held(Ticket(id))
+            }
+            Sorted::Completed(id, joined) => {
+                let frames = 1 + self.held.remove(&id).unwrap_or(0);
+                let outcome = match joined {
+                    Ok(mut joined) => {
+                        let outcome =
+                            self.judge(joined.job, &mut Frame::new(Buffer::Lent(&mut joined.bytes), time));
+                        self.joined = Some(joined);
+                        self.amend(&mut frame.bytes);
+                        outcome
+                    }
+                    Err(reason) => self.strays(reason, frames),
+                };
+                self.released.push((Ticket(id), outcome));
                 outcome
             }
-            Admitted::Plain => self.outcome_since(dropped),
+        };
+        self.worker.flush(self.sorter.front.next_number());
+        outcome
+    }
+
+    fn judge(&mut self, job: Job, frame: &mut Frame<'_>) -> Outcome {
+        self.worker.packet(job);
+        self.worker.run_staged(std::slice::from_mut(frame));
+        if frame.is_dropped { Outcome::Drop } else { Outcome::Pass }
+    }
+
+    fn strays(&mut self, reason: Skip, frames: usize) -> Outcome {
+        if self.sorter.drops(reason, frames) && !self.sorter.policy.is_dry_run {
+            Outcome::Drop
+        } else {
+            Outcome::Pass
         }
     }
 
-    fn outcome_since(&self, dropped: u64) -> Outcome {
-        if self.inner.worker.dropped() > dropped { Outcome::Drop } else { Outcome::Pass }
+    /// Acts on what the clock has done before the packet `number`.
+    #[inline]
+    fn catch_up(&mut self, number: u64) {
+        self.released.clear();
+        self.joined = None;
+        if let Some(now) = self.sorter.take_tick() {
+            self.worker.enter_second(number, now, Timestamp::from_secs(now));
+        }
+        while let Some((id, reason)) = self.sorter.pop_settled() {
+            let frames = self.held.remove(&id).unwrap_or(0);
+            let outcome = self.strays(reason, frames);
+            self.released.push((Ticket(id), outcome));
+        }
     }
 
     /// The held fragments that the latest [`feed`](Self::feed) or [`advance`](Self::advance) decided.
     /// Those of a datagram that never completed are dropped.
     pub fn released(&self) -> &[(Ticket, Outcome)] {
-        &self.inner.released
+        &self.released
+    }
+
+    /// Gives a fragment that has just been released its part of what modules changed in its datagram, and
+    /// where fragments overlap, the bytes that were inspected. An [inline](Builder::inline) loop should
+    /// call it for each before sending it on.
+    pub fn amend(&self, fragment: &mut [u8]) {
+        if let Some(joined) = self.joined.as_ref().filter(|_| self.sorter.policy.is_enforced()) {
+            amend_fragment(self.sorter.link, fragment, &joined.first, &joined.bytes);
+        }
     }
 
     /// Moves the clock on without a frame, so that flows time out on a silent link.
     pub fn advance(&mut self, now: Timestamp) {
-        self.inner.released.clear();
-        self.front.advance(now, &[], &mut self.inner);
-        self.inner.worker.flush(self.front.next_number());
+        self.sorter.advance(now);
+        self.catch_up(self.sorter.front.next_number());
+        self.worker.flush(self.sorter.front.next_number());
     }
 
     /// The pipeline's instance of the module `M`.
     pub fn module<M: Module>(&mut self) -> Option<&mut M> {
-        self.inner.worker.module()
+        self.worker.module()
     }
 
     /// Whether a module, the matcher or a writer has failed. [`finish`](Self::finish) gives the error.
     pub fn has_failed(&self) -> bool {
-        self.inner.worker.has_failed() || self.inner.worker.outlet.failure.is_some()
+        self.worker.has_failed() || self.worker.outlet.failure.is_some()
+    }
+
+    /// The totals so far, without the modules.
+    pub fn report(&self) -> Report {
+        let mut report = self.worker.report();
+        report.absorb(self.sorter.report());
+        report.absorb(self.worker.outlet.sinks.report());
+        report
     }
 
     /// Ends every flow and returns the totals.
-    pub fn finish(self) -> Result<Report, Error> {
-        let (mut report, mut outlet) = self.inner.worker.finish()?;
-        report.absorb(self.front.finish());
-        outlet.sinks.report(&mut report);
+    pub fn finish(mut self) -> Result<Report, Error> {
+        self.sorter.give_up_all();
+        self.catch_up(self.sorter.front.next_number());
+        let (mut report, mut outlet) = self.worker.finish()?;
+        report.absorb(self.sorter.report());
+        report.absorb(outlet.sinks.report());
         outlet.failure.map_or_else(|| outlet.sinks.finish(), Err)?;
         Ok(report)
-    }
-}
-
-impl Intake for Inner {
-    fn packet(&mut self, job: Job) {
-        self.worker.packet(job);
-    }
-
-    fn datagram(&mut self, block: &[u8], job: Job, frame: &[u8]) {
-        self.worker.datagram(block, job, frame);
-    }
-
-    fn tick(&mut self, block: &[u8], number: u64, now: Tick) {
-        self.worker.tick(block, number, now);
-    }
-
-    fn fragments_settled(&mut self, id: DatagramId, passed: bool) {
-        self.released.push((Ticket(id), if passed { Outcome::Pass } else { Outcome::Drop }));
     }
 }

@@ -9,7 +9,7 @@ use flowmill_match::PatternError;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A capture cannot be read.
+    /// A capture or an interface cannot be read.
     #[error(transparent)]
     Capture(#[from] CaptureError),
     /// Patterns cannot be compiled.
@@ -33,7 +33,7 @@ pub enum Error {
     /// A thread cannot be started.
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
-    /// A module called [`Context::fail`](crate::Context::fail).
+    /// A module cannot start, or has called [`Context::fail`](crate::Context::fail).
     #[error(transparent)]
     Module(Box<dyn std::error::Error + Send + Sync>),
     /// A module, parser or subscriber panicked with this message.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// How flows reach pipelines. With one pipeline there is nothing to choose.
+/// How flows reach pipelines. With one pipeline, or with a live source, there is nothing to choose.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Dispatch {
@@ -46,6 +46,9 @@ pub struct Limits {
     /// Memory for incomplete datagrams, for each thread that reads the source.
     /// Beyond it, the oldest are given up. Default: 32 MiB.
     pub fragment_bytes: usize,
+    /// Memory for the first packets of flows that may yet be [chosen for the dump](crate::Builder::dump_flows).
+    /// Beyond it, they are left out. Default: 256 MiB.
+    pub dump_bytes: usize,
     /// For TCP that is opening or closing, and other flows that have no reply. Default: 60 s.
     pub transient_timeout: Duration,
     /// For established TCP. Default: one hour.
@@ -64,6 +67,7 @@ impl Default for Limits {
             reorder_bytes: 512 << 20,
             look_back_bytes: 1 << 30,
             fragment_bytes: 32 << 20,
+            dump_bytes: 256 << 20,
             transient_timeout: Duration::from_secs(60),
             tcp_timeout: Duration::from_secs(3600),
             linger: Duration::from_secs(5),

@@ -62,8 +62,14 @@ pub struct Report {
     pub matches: u64,
     /// Alerts of rules, after their thresholds.
     pub alerts: u64,
-    /// Packets that modules dropped.
-    pub dropped: u64,
+    /// Flows that have not ended. There are none after a run.
+    pub open_flows: u64,
+    /// Packets that the kernel dropped before they could be read. They are not among `packets`.
+    pub kernel_drops: u64,
+    /// Packets that a bridge or a queue sent on.
+    pub forwarded: u64,
+    /// Packets that were dropped, or in a dry run would have been, by [module](Module::NAME) or other cause.
+    pub dropped: Counts,
     /// Messages by protocol.
     pub transactions: Counts,
     /// Flows by protocol. `failed` stands for those with payload that nothing recognised.
@@ -102,21 +108,30 @@ impl Report {
         taken.filter_map(|module| Some(*module.downcast().ok()?)).collect()
     }
 
-    /// Adds the totals of another thread.
+    /// Adds the totals, warnings and modules of another thread.
     pub(crate) fn absorb(&mut self, mut other: Self) {
+        self.add(&other);
+        self.warnings.append(&mut other.warnings);
+        self.modules.0.append(&mut other.modules.0);
+    }
+
+    /// Adds only its totals.
+    pub(crate) fn add(&mut self, other: &Self) {
         self.packets += other.packets;
         self.bytes += other.bytes;
         self.flows += other.flows;
         self.stream_bytes += other.stream_bytes;
         self.matches += other.matches;
-        self.dropped += other.dropped;
+        self.alerts += other.alerts;
+        self.open_flows += other.open_flows;
+        self.kernel_drops += other.kernel_drops;
+        self.forwarded += other.forwarded;
+        self.dropped.absorb(&other.dropped);
         self.transactions.absorb(&other.transactions);
         self.protocols.absorb(&other.protocols);
         self.skipped.absorb(&other.skipped);
         self.counters.absorb(&other.counters);
         self.span = self.span.into_iter().chain(other.span).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         self.pipelines += other.pipelines;
-        self.warnings.append(&mut other.warnings);
-        self.modules.0.append(&mut other.modules.0);
     }
 }

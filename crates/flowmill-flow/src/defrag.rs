@@ -60,10 +60,8 @@ struct Partial {
 pub struct Datagram {
     /// The id under which its fragments were held.
     pub id: DatagramId,
-    /// Where its IP header starts in the frame. Before that lie the first fragment's outer headers.
-    pub network: usize,
-    /// The zone of its fragments.
-    pub zone: u32,
+    /// Its first fragment, whose headers the frame starts with.
+    pub first: Fragment,
     /// The packets that it came in.
     pub packets: u32,
     /// Their lengths on the wire.
@@ -164,6 +162,13 @@ impl Defragmenter {
         self.give_up_while(Skip::FragmentIncomplete, |_, started| now - started > TIMEOUT);
     }
 
+    /// Gives up the datagram that has waited longest, and returns whether there was one.
+    pub fn give_up_oldest(&mut self) -> bool {
+        let before = self.given_up.len();
+        self.give_up_while(Skip::FragmentLimit, |this, _| this.given_up.len() == before);
+        self.given_up.len() > before
+    }
+
     /// Takes a datagram that was given up, with its number of packets and the reason.
     pub fn pop_given_up(&mut self) -> Option<(DatagramId, u32, Skip)> {
         self.given_up.pop()
@@ -251,6 +256,6 @@ impl Partial {
             packet[10..12].copy_from_slice(&sum.to_be_bytes());
         }
         let (id, packets, wire_len) = (self.id, self.packets, self.wire_len);
-        Some(Datagram { id, network: first.network, zone: first.zone, packets, wire_len })
+        Some(Datagram { id, first: *first, packets, wire_len })
     }
 }

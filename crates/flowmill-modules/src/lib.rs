@@ -3,15 +3,28 @@
 //! A part of the `flowmill` crate, which re-exports what is stable.
 #![forbid(unsafe_code)]
 
+mod cipher;
 mod community_id;
+mod error;
 mod eve;
+mod firewall;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod latest;
 mod recent;
+mod rewriter;
 mod save;
 mod scan;
 
+pub use cipher::Cipher;
 pub use community_id::CommunityId;
+pub use error::SetupError;
 pub use eve::EveLog;
+pub use firewall::{Firewall, FirewallRules};
+#[cfg(feature = "kafka")]
+pub use kafka::Kafka;
+pub use rewriter::Rewriter;
 pub use save::{BodySaver, StreamSaver};
 pub use scan::{Scan, ScanDetector, ScanKind};
 #[doc(hidden)]
-pub use {eve::Json, eve::Recorder, recent::Recent};
+pub use {eve::Json, eve::Recorder, latest::Latest, recent::Recent};

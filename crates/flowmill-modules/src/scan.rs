@@ -143,7 +143,7 @@ impl Module for ScanDetector {
 
     fn on_flow_end(&mut self, cx: &mut Context<'_, Self>) {
         if let Some(direction) = probe(cx.flow) {
-            cx.note(direction as u64, &[]);
+            cx.note(direction as u64, None, &[]);
         }
     }
 }

@@ -206,6 +206,12 @@ impl FlowKey {
     pub fn share(&self, count: usize) -> usize {
         (((self.hash(&HashSeed::FIXED) & 0xFFFF_FFFF) * count as u64) >> 32) as usize
     }
+
+    /// The same by other bits of the hash, so that a shard's flows spread over all of its pipelines.
+    /// Sensors of different releases must agree on it.
+    pub fn shard(&self, count: usize) -> usize {
+        (((self.hash(&HashSeed::FIXED) >> 32) * count as u64) >> 32) as usize
+    }
 }
 
 /// The two halves of a full product, folded together.

@@ -4,6 +4,7 @@
 
 pub mod checksum;
 mod decode;
+mod edit;
 mod key;
 mod link_type;
 #[allow(unsafe_code)]
@@ -11,7 +12,8 @@ pub mod simd;
 mod skip;
 mod time;
 
-pub use decode::{Decoded, Decoder, Fragment, Headers, tcp_flags};
+pub use decode::{Decoded, Decoder, Fragment, Headers, tcp_flags, tunnels};
+pub use edit::{Editor, End, amend_fragment};
 pub use key::{FlowKey, HashSeed, Side, Transport, icmp_counterpart};
 pub use link_type::LinkType;
 pub use skip::Skip;

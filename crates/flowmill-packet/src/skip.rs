@@ -21,11 +21,15 @@ pub enum Skip {
     FragmentIncomplete,
     /// A fragment given up to stay within the memory limit.
     FragmentLimit,
+    /// Its flow belongs to another sensor.
+    OtherShard,
+    /// It was forwarded unseen, because the pipelines could not keep up.
+    Overload,
 }
 
 impl Skip {
     /// Every reason, in the order of its discriminant.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::UnknownLink,
         Self::NotIp,
         Self::Encrypted,
@@ -35,6 +39,8 @@ impl Skip {
         Self::BadChecksum,
         Self::FragmentIncomplete,
         Self::FragmentLimit,
+        Self::OtherShard,
+        Self::Overload,
     ];
 
     /// The counter's name.
@@ -49,6 +55,8 @@ impl Skip {
             Self::BadChecksum => "bad_checksum",
             Self::FragmentIncomplete => "fragment_incomplete",
             Self::FragmentLimit => "fragment_limit",
+            Self::OtherShard => "other_shard",
+            Self::Overload => "overload",
         }
     }
 }

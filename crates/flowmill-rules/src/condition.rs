@@ -237,7 +237,7 @@ impl Condition {
 }
 
 /// The number that stands for the name of a bit or an integer.
-pub(crate) type Name = u32;
+pub(crate) type Name = u64;
 
 /// Whom a bit belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! Made-up traffic for tests, benchmarks and the sample capture.
+//! Made-up traffic for tests, benchmarks and the sample capture, and a network to send it on.
 //!
 //! It shares no code with the engine, so a mistake in one does not hide the same mistake in the other.
 //!
@@ -12,6 +12,8 @@
 
 mod capture;
 pub mod fix;
+#[cfg(target_os = "linux")]
+pub mod lab;
 mod tcp;
 pub mod wire;
 pub mod workload;

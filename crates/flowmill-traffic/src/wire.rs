@@ -16,7 +16,8 @@ pub const ACK: u8 = 0x10;
 /// The two addresses that an Ethernet frame starts with.
 pub const MACS: [u8; 12] = [2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1];
 
-fn checksum(parts: &[&[u8]]) -> [u8; 2] {
+/// The Internet checksum of `parts`, of which only the last may have an odd length.
+pub fn checksum(parts: &[&[u8]]) -> [u8; 2] {
     let word = |pair: &[u8]| u32::from(pair[0]) << 8 | u32::from(*pair.get(1).unwrap_or(&0));
     let sum: u32 = parts.iter().flat_map(|part| part.chunks(2)).map(word).sum();
     let sum = (sum & 0xFFFF) + (sum >> 16);

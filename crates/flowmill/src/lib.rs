@@ -4,11 +4,29 @@
 pub use flowmill_capture::{CaptureError, CaptureFault, PcapFile, PcapWriter, Progress, Source};
 pub use flowmill_engine::{
     Body, Builder, Context, Counts, Data, Detector, Direction, Dispatch, EndReason, Error, Field, Fields,
-    FilterError, Flow, FlowPhase, Gap, Interest, Limits, Match, MatchOn, Message, Module, Outcome, Output,
-    Packet, Parse, Parser, Pipeline, Probe, Report, Sample, Signature, Ticket, Value, Verdict,
+    FilterError, Flow, FlowPhase, Forwarded, Gap, Interest, Limit, Limits, Match, MatchOn, Message, Module,
+    Monitor, Outcome, Output, Packet, Parse, Parser, Pipeline, Probe, Report, Sample, Signature, Ticket,
+    Value, Verdict,
 };
 pub use flowmill_match::{L7Patterns, PatternError, Patterns};
 pub use flowmill_packet::{LinkType, Timestamp, Transport};
+
+/// Sources on the wire, for Linux. A run on one lasts until it is [stopped](Builder::stop_on).
+///
+/// ```no_run
+/// use flowmill::modules::{Firewall, FirewallRules};
+/// use flowmill::{Engine, live::Xdp};
+///
+/// let firewall = Firewall::new(&FirewallRules::parse("drop app bittorrent")?);
+/// Engine::builder().module(move |_| firewall.clone()).run(Xdp::bridge("eth1", "eth2")?)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[cfg(target_os = "linux")]
+pub mod live {
+    #[cfg(feature = "pcap")]
+    pub use flowmill_capture::live::Libpcap;
+    pub use flowmill_capture::live::{NfQueue, Xdp};
+}
 
 /// A streaming lexer for text protocols, described in FLEX's notation.
 pub mod lex {
@@ -57,7 +75,12 @@ pub mod fix {
 
 /// Ready-made modules.
 pub mod modules {
-    pub use flowmill_modules::{BodySaver, CommunityId, EveLog, Scan, ScanDetector, ScanKind, StreamSaver};
+    #[cfg(feature = "kafka")]
+    pub use flowmill_modules::Kafka;
+    pub use flowmill_modules::{
+        BodySaver, Cipher, CommunityId, EveLog, Firewall, FirewallRules, Rewriter, Scan, ScanDetector,
+        ScanKind, SetupError, StreamSaver,
+    };
 }
 
 /// Intrusion detection with Suricata and Snort 2 rules.

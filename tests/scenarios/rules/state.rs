@@ -159,5 +159,5 @@ fn a_callback_gets_alerts_without_any_output() {
         receiver.try_iter().collect::<Vec<_>>(),
         [("url,example.org".into(), Direction::ToClient, true)]
     );
-    assert_eq!((report.alerts, report.dropped), (1, 1));
+    assert_eq!((report.alerts, report.dropped.get("rules")), (1, 1));
 }

@@ -1,6 +1,8 @@
 //! What the hooks of a module are given.
 
-use flowmill_packet::{Headers, LinkType};
+use std::net::SocketAddr;
+
+use flowmill_packet::{Headers, LinkType, Transport};
 
 use crate::{Direction, Message};
 
@@ -39,6 +41,16 @@ impl<'a> Packet<'a> {
     /// The number of fragments that it was put together from, or 1.
     pub fn fragments(&self) -> u64 {
         self.fragments
+    }
+
+    /// The transport, source and destination of each tunnel around it, outermost first.
+    #[inline]
+    pub fn tunnels(&self) -> impl Iterator<Item = (Transport, SocketAddr, SocketAddr)> + use<'a> {
+        flowmill_packet::tunnels(self.link, self.frame, self.headers.network as usize).map(
+            |Headers { key, sender, .. }| {
+                (key.transport(), key.endpoint(sender), key.endpoint(sender.other()))
+            },
+        )
     }
 
     /// The innermost IP header, with its options or extension headers.

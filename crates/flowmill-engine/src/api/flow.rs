@@ -8,6 +8,7 @@ use flowmill_packet::tcp_flags::{ACK, SYN};
 use flowmill_packet::{FlowKey, HashSeed, Headers, Side, Timestamp, Transport};
 
 use crate::label::Label;
+use crate::policy::Cause;
 use crate::stages::front::Job;
 
 /// Which way a packet goes. It indexes an array of two, such as a module's state for each direction.
@@ -102,6 +103,7 @@ pub(crate) mod mark {
     /// Every module's filter has ruled the flow out.
     pub const IGNORED: u8 = 0x80;
     pub const UNINSPECTED: u8 = DROPPED | BYPASSED | IGNORED;
+    pub const REFUSED: u8 = DROPPED | DROP_PACKET;
 }
 
 /// The packets between two endpoints over one transport, in both directions.
@@ -115,6 +117,8 @@ pub struct Flow {
     pub(crate) end_reason: Option<EndReason>,
     /// This and the counters are indexed by side, so they hold when client and server are swapped.
     pub(crate) tcp_flags: [u8; 2],
+    /// Of the latest drop.
+    pub(crate) cause: Cause,
     pub(crate) last_seen: Timestamp,
     pub(crate) packets: [u64; 2],
     pub(crate) bytes: [u64; 2],
@@ -144,6 +148,7 @@ impl Flow {
             phase: FlowPhase::New,
             end_reason: None,
             tcp_flags: [0; 2],
+            cause: Cause::default(),
             last_seen: time,
             packets: [0; 2],
             bytes: [0; 2],
@@ -177,6 +182,14 @@ impl Flow {
     #[inline]
     pub(crate) fn is_inspected(&self) -> bool {
         self.marks & mark::UNINSPECTED == 0
+    }
+
+    /// Sets `DROPPED` or `DROP_PACKET`. The first cause stands.
+    pub(crate) fn refuse(&mut self, how: u8, cause: Cause) {
+        if self.marks & mark::REFUSED == 0 {
+            self.cause = cause;
+        }
+        self.marks |= how;
     }
 
     #[inline]
@@ -293,7 +306,7 @@ impl Flow {
         self.end_reason
     }
 
-    /// Whether a module has dropped it.
+    /// Whether a module or a limit has dropped it.
     pub fn is_dropped(&self) -> bool {
         self.marks & mark::DROPPED != 0
     }

@@ -13,6 +13,8 @@ use crate::Message;
 #[must_use]
 pub struct Interest {
     pub(crate) packets: bool,
+    pub(crate) forwarded: bool,
+    pub(crate) arrivals: bool,
     pub(crate) streams: bool,
     pub(crate) datagrams: bool,
     pub(crate) protocols: bool,
@@ -36,6 +38,17 @@ impl Interest {
     /// Every packet of every flow.
     pub fn packets(self) -> Self {
         Self { packets: true, ..self }
+    }
+
+    /// Every packet that is about to be sent on, to change it.
+    pub fn forwarded(self) -> Self {
+        Self { forwarded: true, ..self }
+    }
+
+    /// Every packet that may be sent on, to change its payload before it is inspected.
+    #[doc(hidden)]
+    pub fn arrivals(self) -> Self {
+        Self { arrivals: true, ..self }
     }
 
     /// Reassembled TCP streams, with their gaps and ends.

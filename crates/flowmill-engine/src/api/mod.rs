@@ -3,6 +3,7 @@
 pub(crate) mod detector;
 pub(crate) mod event;
 pub(crate) mod flow;
+pub(crate) mod forwarded;
 pub(crate) mod interest;
 pub(crate) mod message;
 pub(crate) mod module;

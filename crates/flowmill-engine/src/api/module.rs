@@ -1,10 +1,15 @@
 //! The trait for code that runs in a pipeline.
 
+use std::any::Any;
+use std::sync::Arc;
+
 use flowmill_packet::Timestamp;
 
 use crate::label::Label;
 use crate::staged::{Note, Preview, Scanned, Scanner, Setup};
-use crate::{Body, Counts, Data, Direction, Error, Flow, Gap, Interest, Match, Message, Output, Packet};
+use crate::{
+    Body, Counts, Data, Direction, Error, Flow, Forwarded, Gap, Interest, Match, Message, Output, Packet,
+};
 
 /// What a module decides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,6 +46,8 @@ pub struct Context<'a, M: Module + ?Sized> {
     #[doc(hidden)]
     pub scanner: Scanner<'a>,
     pub(crate) counters: &'a mut Counts,
+    pub(crate) is_past_limit: &'a mut bool,
+    pub(crate) is_dry_run: bool,
     pub(crate) failure: &'a mut Option<Error>,
     pub(crate) event: Label,
 }
@@ -57,11 +64,23 @@ impl<M: Module + ?Sized> Context<'_, M> {
         self.counters.add(name, 1);
     }
 
+    /// Whether verdicts are [only counted](crate::Builder::dry_run).
+    pub fn is_dry_run(&self) -> bool {
+        self.is_dry_run
+    }
+
+    /// Counts that a scanning module has reached [`Limit::Rules`](crate::Limit::Rules).
+    #[doc(hidden)]
+    pub fn count_limit(&mut self, name: &'static str) {
+        self.count(name);
+        *self.is_past_limit = true;
+    }
+
     /// Leaves a note for the module's collector.
     #[doc(hidden)]
-    pub fn note(&mut self, code: u64, detail: &[u8]) {
-        self.output
-            .note(Note { link: self.scanner.link, flow: self.flow.clone(), time: self.time, code }, detail);
+    pub fn note(&mut self, code: u64, subject: Option<Arc<dyn Any + Send + Sync>>, detail: &[u8]) {
+        let (link, flow, time) = (self.scanner.link, self.flow.clone(), self.time);
+        self.output.note(Note { link, flow, time, code, subject }, detail);
     }
 
     /// Ends the run with [`Error::Module`].
@@ -78,6 +97,9 @@ impl<M: Module + ?Sized> Context<'_, M> {
 pub trait Module: Send + 'static {
     /// What the module keeps for each flow. `()` costs nothing.
     type FlowState: Default + Send;
+
+    /// What the packets that it drops are [counted under](crate::Report::dropped).
+    const NAME: &'static str = "module";
 
     /// Which hooks to call. It is asked once.
     fn interest(&self) -> Interest;
@@ -127,6 +149,15 @@ pub trait Module: Send + 'static {
         Verdict::Pass
     }
 
+    /// A packet that has passed all modules, even of a bypassed flow. It is not called for a source that
+    /// only watches, or in a dry run.
+    fn on_forward(&mut self, cx: &mut Context<'_, Self>, packet: &mut Forwarded<'_>) -> Verdict {
+        Verdict::Pass
+    }
+
+    /// A long flow is still active, as [`Builder::flow_updates`](crate::Builder::flow_updates) describes.
+    fn on_flow_update(&mut self, cx: &mut Context<'_, Self>) {}
+
     /// The last call for a flow, even one that was dropped or bypassed. Its state is dropped next.
     fn on_flow_end(&mut self, cx: &mut Context<'_, Self>) {}
 
@@ -136,6 +167,22 @@ pub trait Module: Send + 'static {
     /// The first call of all.
     #[doc(hidden)]
     fn prepare(&mut self, setup: &mut Setup<'_>) {}
+
+    /// Whether it wants a call of `refresh`. It is asked at each tick.
+    #[doc(hidden)]
+    fn is_stale(&self) -> bool {
+        false
+    }
+
+    /// Takes on new settings, while it has nothing in the matcher. Its interest is asked for again.
+    #[doc(hidden)]
+    fn refresh(&mut self, states: &mut [Self::FlowState]) {}
+
+    /// A packet before any module has inspected it.
+    #[doc(hidden)]
+    fn on_arrival(&mut self, cx: &mut Context<'_, Self>, packet: &mut Forwarded<'_>) -> Verdict {
+        Verdict::Pass
+    }
 
     /// One direction's part of a message, before its body.
     #[doc(hidden)]

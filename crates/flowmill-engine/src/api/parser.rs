@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use crate::stages::parsers::{Next, Session};
-use crate::{Direction, Field, Flow, Message, Probe, Sample, Signature};
+use crate::{Direction, Field, Flow, Limit, Message, Probe, Sample, Signature};
 
 /// Turns a flow's payload into messages. Each pipeline has its own instance.
 ///
@@ -127,9 +127,16 @@ impl<P: Parser + ?Sized> Parse<'_, P> {
         self.session.body(message, direction, &[]);
     }
 
-    /// Counts something unusual, under a name such as `http.head_too_long`.
+    /// Counts something unusual, under a name such as `http.bad_chunk`.
     pub fn count(&mut self, name: &'static str) {
         self.session.chain.shared.counters.add(name, 1);
+    }
+
+    /// Counts that something is too large to parse in full. That is [`Limit::Parsers`], at which an
+    /// inline engine may drop the flow.
+    pub fn count_limit(&mut self, name: &'static str) {
+        self.count(name);
+        self.session.chain.shared.reach(Limit::Parsers, self.session.flow);
     }
 
     /// Gives up on the flow after this call. It keeps its label.

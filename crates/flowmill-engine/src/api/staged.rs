@@ -101,6 +101,8 @@ pub struct Note {
     pub time: Timestamp,
     /// Whatever the module chooses.
     pub code: u64,
+    /// What gives the code its meaning, if that may change during the run.
+    pub subject: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 /// The part of a module that spans flows. A run has one, in its output stage.
@@ -123,6 +125,12 @@ pub(crate) struct Common {
 pub struct Setup<'a> {
     /// This pipeline's part of the limits.
     pub limits: &'a Limits,
+    /// Whether verdicts are only counted.
+    pub is_dry_run: bool,
+    /// The names that a flow's protocol may have.
+    pub protocols: &'a [&'static str],
+    /// Why the engine must not start.
+    pub refusal: Option<Box<dyn std::error::Error + Send + Sync>>,
     pub(crate) link: u8,
     pub(crate) common: &'a mut Common,
 }

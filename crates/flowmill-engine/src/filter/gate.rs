@@ -1,13 +1,13 @@
 //! A filter in front of a module.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 
 use flowmill_flow::Slot;
 
 use super::{Filter, Outlook, Vocabulary};
 use crate::label::Label;
-use crate::stages::chain::{Event, Link, Shared};
-use crate::{Error, Flow, Interest, Verdict};
+use crate::stages::link::{Event, Link, Moment, Shared};
+use crate::{Error, Flow, Forwarded, Interest, Verdict};
 
 #[derive(Clone, Copy, Default)]
 struct History {
@@ -25,9 +25,9 @@ struct History {
 pub(crate) struct Gate {
     inner: Box<dyn Link>,
     filter: Filter,
-    /// What the module asks for, and that with what the filter needs.
+    /// What the module asks for, and the messages that the filter needs besides.
     own: Interest,
-    joint: Interest,
+    tested: Vec<TypeId>,
     flows: Vec<History>,
 }
 
@@ -51,16 +51,43 @@ impl Gate {
                     .into(),
             ));
         }
-        let tested = vocabulary.parsers.iter().filter(|parser| filter.reads(parser.event));
-        let mut joint = Interest { protocols: own.protocols || filter.needs_payload, ..own.clone() };
-        joint.messages.extend(tested.filter_map(|parser| parser.message));
-        Ok(Box::new(Self { inner, filter, own, joint, flows: Vec::new() }))
+        let tested = filter.messages(vocabulary);
+        Ok(Box::new(Self { inner, filter, own, tested, flows: Vec::new() }))
+    }
+
+    /// Tells the module of the flow if it has not heard of it.
+    fn start(&mut self, flow: &Flow, slot: Slot, shared: &mut Shared) -> Verdict {
+        match std::mem::replace(&mut self.flows[slot as usize].is_started, true) {
+            true => Verdict::Pass,
+            false => self.inner.call(Event::FlowStart, flow, slot, shared),
+        }
     }
 }
 
 impl Link for Gate {
+    fn name(&self) -> &'static str {
+        self.inner.name()
+    }
+
     fn interest(&self) -> Interest {
-        self.joint.clone()
+        self.filter.widen(self.own.clone(), &self.tested)
+    }
+
+    fn lend(
+        &mut self,
+        moment: Moment,
+        packet: &mut Forwarded<'_>,
+        flow: &Flow,
+        slot: Slot,
+        shared: &mut Shared,
+    ) -> Verdict {
+        if !self.flows[slot as usize].has_passed && !self.filter.holds(flow, None) {
+            return Verdict::Pass;
+        }
+        match self.start(flow, slot, shared) {
+            Verdict::Pass => self.inner.lend(moment, packet, flow, slot, shared),
+            verdict => verdict,
+        }
     }
 
     fn call(&mut self, event: Event<'_>, flow: &Flow, slot: Slot, shared: &mut Shared) -> Verdict {
@@ -69,10 +96,7 @@ impl Link for Gate {
         let passes = match event {
             Event::FlowStart => {
                 *history = History::default();
-                filter
-                    .conditions
-                    .iter()
-                    .all(|part| filter.evaluate(part, flow, Some(Outlook::Open)) == Some(true))
+                filter.must_hold(flow, Outlook::Open)
             }
             Event::Message(message) => {
                 let passes = filter.holds(flow, Some((kind, message)));
@@ -87,7 +111,7 @@ impl Link for Gate {
                 history.bodies[body.direction] = (!body.is_last).then_some(passes);
                 passes
             }
-            Event::FlowEnd => {
+            Event::FlowUpdate | Event::FlowEnd => {
                 history.is_started || history.has_passed || !history.was_tested && filter.holds(flow, None)
             }
             // What was scanned has passed already.
@@ -97,11 +121,9 @@ impl Link for Gate {
         if !passes {
             return Verdict::Pass;
         }
-        if !std::mem::replace(&mut history.is_started, true) && !matches!(event, Event::FlowStart) {
-            let verdict = self.inner.call(Event::FlowStart, flow, slot, shared);
-            if verdict != Verdict::Pass && !matches!(event, Event::FlowEnd) {
-                return verdict;
-            }
+        let verdict = self.start(flow, slot, shared);
+        if matches!(event, Event::FlowStart) || verdict != Verdict::Pass && !matches!(event, Event::FlowEnd) {
+            return verdict;
         }
         self.inner.call(event, flow, slot, shared)
     }
@@ -122,6 +144,15 @@ impl Link for Gate {
 
     fn tick(&mut self, shared: &mut Shared) {
         self.inner.tick(shared);
+    }
+
+    fn is_stale(&self) -> bool {
+        self.inner.is_stale()
+    }
+
+    fn refresh(&mut self) {
+        self.inner.refresh();
+        self.own = self.inner.interest();
     }
 
     fn module(&mut self) -> &mut dyn Any {

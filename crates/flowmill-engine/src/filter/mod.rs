@@ -1,9 +1,11 @@
 //! Filters: which of a module's events it is shown.
 
+mod dump;
 mod gate;
 mod syntax;
 mod tokens;
 
+use std::any::TypeId;
 use std::fmt;
 use std::ops::RangeInclusive;
 
@@ -12,7 +14,8 @@ use ipnet::IpNet;
 use regex::bytes::Regex;
 
 use crate::label::Label;
-use crate::{Direction, Fields, Flow, Message, Value};
+use crate::{Direction, Fields, Flow, Interest, Message, Value};
+pub(crate) use dump::FlowDump;
 pub(crate) use gate::Gate;
 pub(crate) use syntax::Vocabulary;
 
@@ -107,6 +110,27 @@ pub(crate) struct Filter {
 impl Filter {
     fn reads(&self, event: Label) -> bool {
         self.tests.iter().any(|test| test.event == event)
+    }
+
+    /// The types of the messages whose fields it tests.
+    fn messages(&self, vocabulary: &Vocabulary) -> Vec<TypeId> {
+        vocabulary
+            .parsers
+            .iter()
+            .filter(|parser| self.reads(parser.event))
+            .filter_map(|parser| parser.message)
+            .collect()
+    }
+
+    /// Adds what it takes to decide the filter, given its [`messages`](Self::messages).
+    fn widen(&self, mut interest: Interest, messages: &[TypeId]) -> Interest {
+        interest.protocols |= self.needs_payload;
+        interest.messages.extend(messages);
+        interest
+    }
+
+    fn must_hold(&self, flow: &Flow, outlook: Outlook) -> bool {
+        self.conditions.iter().all(|condition| self.evaluate(condition, flow, Some(outlook)) == Some(true))
     }
 
     /// Whether the filter holds for a message of the flow, or for the flow without any fields.

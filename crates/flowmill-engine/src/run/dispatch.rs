@@ -5,15 +5,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use flowmill_capture::{BATCH, Block, Read, Source};
+use flowmill_capture::{BATCH, Block, PcapFile, Read};
 use flowmill_flow::Tick;
 use flowmill_packet::HashSeed;
 use flowmill_packet::simd::prefetch_at;
 use flowmill_ring::{Batcher, Consumer, Idle, ring};
 
 use super::affinity::{Affinity, Reporter};
+use super::files::add_notes;
 use super::merge::RingOutlet;
-use super::{Control, Finished, add_notes};
+use super::{Control, Finished};
+use crate::monitor::Post;
 use crate::stages::front::{Front, Intake, Job};
 use crate::stages::output::{Key, Output};
 use crate::stages::worker::{Outlet, Worker};
@@ -68,9 +70,10 @@ impl<'a> Dispatcher<'a> {
         (inbox, DispatchedOutlet { output, reporter: self.affinity.as_mut().map(Affinity::add_pipeline) })
     }
 
-    pub(super) fn run(mut self, mut source: impl Source, mut front: Front) -> Finished {
+    pub(super) fn run(mut self, mut source: PcapFile, mut front: Front, mut post: Post) -> Finished {
         let (mut records, mut failure, mut marked) = (Vec::new(), None, 0);
         while self.control.keeps_reading() {
+            post.update(|| front.report());
             match source.read(&mut records) {
                 Ok(Read::Batch(block)) => {
                     if !self.block.as_ref().is_some_and(|current| Arc::ptr_eq(current, &block)) {
@@ -192,6 +195,7 @@ impl Outlet for DispatchedOutlet<'_> {
 pub(super) fn serve(
     mut inbox: Consumer<Item>,
     mut worker: Worker<DispatchedOutlet<'_>>,
+    mut post: Post,
     control: &Control,
 ) -> Result<Finished, Error> {
     let (mut items, mut idle) = (Vec::new(), Idle::default());
@@ -199,6 +203,7 @@ pub(super) fn serve(
     // All of this pipeline's packets before this number have been taken in.
     let mut reached = 0;
     while !control.is_aborted() && !worker.has_failed() {
+        post.update(|| worker.report());
         worker.outlet.reporter.iter_mut().for_each(Reporter::send);
         if inbox.pop_into(&mut items, BATCH) == 0 {
             if inbox.is_finished() {
@@ -211,7 +216,7 @@ pub(super) fn serve(
         }
         idle.reset();
         for item in items.drain(..) {
-            let bytes = block.as_deref().map_or(&[][..], Block::bytes);
+            let mut bytes = block.as_deref().map_or(&[][..], Block::bytes);
             match item {
                 Item::Packet(job) => {
                     prefetch_at(bytes, job.offset + job.headers.payload as usize);
@@ -219,7 +224,7 @@ pub(super) fn serve(
                     worker.packet(job);
                 }
                 Item::Block(next) => {
-                    worker.run_staged(bytes);
+                    worker.run_staged(&mut bytes);
                     block = Some(next);
                 }
                 Item::Datagram(datagram) => {
@@ -233,7 +238,7 @@ pub(super) fn serve(
                 Item::Mark(number) => reached = number,
             }
         }
-        worker.run_staged(block.as_deref().map_or(&[][..], Block::bytes));
+        worker.run_staged(&mut block.as_deref().map_or(&[][..], Block::bytes));
         worker.flush_if_due(reached);
     }
     if control.is_aborted() {

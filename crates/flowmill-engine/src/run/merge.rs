@@ -7,12 +7,15 @@ use flowmill_ring::{Consumer, Idle, Producer, ring};
 
 use super::Control;
 use crate::Error;
+use crate::monitor::Post;
 use crate::stages::output::{Key, Output};
 use crate::stages::sinks::Sinks;
 use crate::stages::worker::Outlet;
 
 /// How many parcels a pipeline may be ahead of the output, and so of the slowest pipeline.
 const PARCELS: usize = 16;
+/// How much a pipeline that must not wait keeps while the output is behind.
+const UNSENT_BYTES: usize = 8 << 20;
 /// How often a waiting output stage looks whether the run was aborted.
 const PATIENCE: Duration = Duration::from_millis(20);
 
@@ -27,12 +30,22 @@ pub(super) struct RingOutlet<'a> {
     /// Absent if the run has no writer or collector.
     rings: Option<(Producer<Parcel>, Consumer<Output>)>,
     merger: Thread,
+    /// Whether to discard records rather than wait for room, until the run ends.
+    pub is_lossy: bool,
+    lost: u64,
     control: &'a Control,
 }
 
 impl Outlet for RingOutlet<'_> {
     fn send(&mut self, output: &mut Output, watermark: Key) {
         let Some((parcels, emptied)) = &mut self.rings else { return output.clear() };
+        if self.is_lossy && watermark < Key::SHUTDOWN && parcels.backlog() >= PARCELS {
+            if output.len() > UNSENT_BYTES {
+                self.lost += output.count() as u64;
+                output.clear();
+            }
+            return;
+        }
         let output = std::mem::replace(output, emptied.pop().unwrap_or_default());
         let (mut parcel, mut idle) = (Parcel { output, watermark }, Idle::default());
         while let Err(refused) = parcels.push(parcel) {
@@ -43,6 +56,10 @@ impl Outlet for RingOutlet<'_> {
             idle.wait();
         }
         self.merger.unpark();
+    }
+
+    fn lost(&self) -> u64 {
+        self.lost
     }
 }
 
@@ -86,13 +103,14 @@ impl<'a> Merger<'a> {
             self.lanes.push(Lane { parcels, emptied, parcel: Parcel::default() });
             (sender, receiver)
         });
-        RingOutlet { rings, merger: thread::current(), control: self.control }
+        RingOutlet { rings, merger: thread::current(), is_lossy: false, lost: 0, control: self.control }
     }
 
     /// Writes until every pipeline has sent its last parcel.
-    pub(super) fn run(mut self, sinks: &mut Sinks) -> Result<(), Error> {
+    pub(super) fn run(mut self, sinks: &mut Sinks, mut post: Post) -> Result<(), Error> {
         let mut places = vec![0; self.lanes.len()];
         while !self.control.is_aborted() {
+            post.update(|| sinks.report());
             let mut moved = false;
             self.lanes.iter_mut().zip(&mut places).for_each(|(lane, next)| moved |= lane.refill(next));
             // Each lane stands at its next record, or without one at its watermark. The lowest goes

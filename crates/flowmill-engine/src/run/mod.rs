@@ -2,6 +2,9 @@
 
 mod affinity;
 mod dispatch;
+mod files;
+#[cfg(target_os = "linux")]
+mod live;
 mod merge;
 mod placement;
 
@@ -10,17 +13,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, Scope, ScopedJoinHandle};
 
-use flowmill_capture::{Read, Source};
+use flowmill_capture::Origin;
 
-use crate::stages::front::{Front, Share};
-use crate::stages::worker::Worker;
-use crate::{Builder, Dispatch, Error, Report};
-use dispatch::Dispatcher;
-use merge::{Merger, RingOutlet};
+use crate::monitor::Post;
+use crate::{Builder, Error, Report};
+use merge::Merger;
 use placement::Cores;
-
-/// Each pipeline that reads for itself walks every record, so more than this gain little.
-const MOST_DEFAULT_PIPELINES: usize = 16;
 
 /// How the threads of a run are told to end.
 struct Control {
@@ -54,7 +52,7 @@ impl Control {
 /// A thread's totals. If its source failed, they cover what came before, and the error comes with them.
 type Finished = (Report, Option<Error>);
 
-struct Threads<'scope, 'env> {
+struct Threads<'scope, 'env: 'scope> {
     scope: &'scope Scope<'scope, 'env>,
     control: &'env Control,
     cores: Cores,
@@ -77,29 +75,33 @@ impl<'scope> Threads<'scope, '_> {
     }
 }
 
-pub(crate) fn run<S: Source>(mut builder: Builder, source: S) -> Result<Report, Error> {
-    builder.check()?;
-    let (count, replicas) = plan(&builder, &source);
-    let has_dispatcher = count > 1 && replicas.is_none();
+pub(crate) fn run(mut builder: Builder, source: Origin) -> Result<Report, Error> {
     let control = &Control { stop: builder.stop.clone(), abort: AtomicBool::new(false) };
+    match source {
+        Origin::File(file) => files::run(&mut builder, file, control),
+        #[cfg(target_os = "linux")]
+        Origin::Wire(mut wire) => live::run(&mut builder, &mut *wire, control),
+    }
+}
+
+/// Has `start` spawn `count` threads, writes their output, and adds up their totals.
+fn supervise<'env>(
+    builder: &mut Builder,
+    control: &'env Control,
+    count: usize,
+    start: impl for<'scope> FnOnce(
+        &mut Builder,
+        &mut Merger<'env>,
+        &mut Threads<'scope, 'env>,
+    ) -> Result<(), Error>,
+) -> Result<Report, Error> {
     thread::scope(|scope| {
-        let cores = Cores::new(builder.pin, count + usize::from(has_dispatcher));
-        let mut threads = Threads { scope, control, cores, handles: Vec::new() };
+        let mut threads =
+            Threads { scope, control, cores: Cores::new(builder.pin, count), handles: Vec::new() };
         let written = control.guard(|| {
             let mut merger = Merger::new(control);
-            if has_dispatcher {
-                start_dispatched(&mut builder, source, count, &mut merger, &mut threads)?;
-            } else {
-                for (index, source) in replicas.unwrap_or_else(|| vec![source]).into_iter().enumerate() {
-                    let share = Share { index, count };
-                    let (front, worker) = (builder.front(share), builder.worker(share)?);
-                    let outlet = merger.outlet(&builder.sinks);
-                    threads.spawn(format!("flowmill-{index}"), move || {
-                        read(source, front, worker(outlet)?, share, control)
-                    })?;
-                }
-            }
-            merger.run(&mut builder.sinks)
+            start(builder, &mut merger, &mut threads)?;
+            merger.run(&mut builder.sinks, Post::new(builder.monitor.as_ref()))
         });
         let (mut total, mut failure) = (Report::default(), written.err());
         for handle in threads.handles {
@@ -111,79 +113,7 @@ pub(crate) fn run<S: Source>(mut builder: Builder, source: S) -> Result<Report, 
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
-        builder.sinks.report(&mut total);
+        total.absorb(builder.sinks.report());
         failure.map_or(Ok(total), Err)
     })
-}
-
-/// The number of pipelines, and a source for each if they read for themselves.
-fn plan<S: Source>(builder: &Builder, source: &S) -> (usize, Option<Vec<S>>) {
-    let cores = thread::available_parallelism().map_or(1, usize::from).min(MOST_DEFAULT_PIPELINES);
-    let count = builder.pipelines.unwrap_or(cores);
-    match (builder.dispatch == Dispatch::SelfService).then(|| source.replicate(count)).flatten() {
-        Some(replicas) => (count, Some(replicas)),
-        // The dispatcher takes a core, and a stream's reader another.
-        None => (builder.pipelines.unwrap_or(cores.saturating_sub(2).max(1)), None),
-    }
-}
-
-fn start_dispatched<'scope, 'env>(
-    builder: &mut Builder,
-    source: impl Source + 'scope,
-    count: usize,
-    merger: &mut Merger<'env>,
-    threads: &mut Threads<'scope, 'env>,
-) -> Result<(), Error> {
-    let control = threads.control;
-    let mut dispatcher = Dispatcher::new(builder.dispatch, builder.seed, control);
-    for index in 0..count {
-        let worker = builder.worker(Share { index, count })?;
-        let (inbox, outlet) = dispatcher.add_pipeline(merger.outlet(&builder.sinks));
-        threads
-            .spawn(format!("flowmill-{index}"), move || dispatch::serve(inbox, worker(outlet)?, control))?;
-    }
-    let front = builder.front(Share::ALL);
-    threads.spawn("flowmill-dispatch".into(), move || Ok(dispatcher.run(source, front)))
-}
-
-/// The loop of a pipeline that reads the source itself.
-fn read(
-    mut source: impl Source,
-    mut front: Front,
-    mut worker: Worker<RingOutlet<'_>>,
-    share: Share,
-    control: &Control,
-) -> Result<Finished, Error> {
-    let (mut records, mut failure) = (Vec::new(), None);
-    while control.keeps_reading() && !worker.has_failed() {
-        match source.read(&mut records) {
-            Ok(Read::Batch(block)) => {
-                let bytes = block.bytes();
-                front.admit_all(&records, bytes, &mut worker);
-                worker.run_staged(bytes);
-                worker.flush_if_due(front.next_number());
-            }
-            Ok(Read::Idle) => worker.flush(front.next_number()),
-            Ok(Read::End) => break,
-            Err(error) => {
-                failure = Some(error.into());
-                break;
-            }
-        }
-    }
-    if control.is_aborted() {
-        return Ok(Finished::default());
-    }
-    let (mut report, _) = worker.finish()?;
-    report.absorb(front.finish());
-    if share.index == 0 {
-        add_notes(source, &mut report);
-    }
-    Ok((report, failure))
-}
-
-fn add_notes(source: impl Source, report: &mut Report) {
-    let notes = source.finish();
-    report.skipped.note("damaged_record", notes.damaged);
-    report.warnings = notes.warnings;
 }

@@ -1,160 +1,21 @@
 //! The modules of a pipeline: who is called for what, and what their verdicts do.
 
-use std::any::{Any, TypeId};
+use std::any::TypeId;
 use std::ops::Range;
 
-use flowmill_capture::prefer_huge_pages;
 use flowmill_flow::Slot;
-use flowmill_packet::simd::prefetch;
-use flowmill_packet::{Timestamp, Transport};
+use flowmill_packet::{Editor, Timestamp};
 
+use super::frames::Transit;
+use super::front::Job;
+use super::link::{Event, Link, Moment, Shared};
 use super::matching::{Delivery, Matching};
-use super::output::Output;
 use super::parsers::Description;
 use crate::api::flow::mark;
 use crate::filter::Outlook;
 use crate::label::Label;
-use crate::staged::{Preview, Scanned, Scanner, Setup};
-use crate::{
-    Body, Context, Counts, Data, Direction, Error, Flow, Gap, Interest, Match, MatchOn, Message, Module,
-};
-use crate::{Packet, Report, Verdict};
-
-/// A call of one hook.
-#[derive(Clone, Copy)]
-pub(crate) enum Event<'a> {
-    FlowStart,
-    Packet(&'a Packet<'a>),
-    Stream(&'a Data<'a>),
-    Gap(&'a Gap),
-    StreamEnd(Direction),
-    Datagram(&'a Data<'a>),
-    Message(&'a dyn Message),
-    Body(&'a Body<'a>),
-    Match(&'a Match),
-    Preview(&'a Preview<'a>),
-    PacketEnd(&'a Packet<'a>),
-    Scanned(&'a Scanned<'a>),
-    FlowEnd,
-}
-
-/// What all hooks share.
-#[derive(Default)]
-pub(crate) struct Shared {
-    pub time: Timestamp,
-    pub output: Output,
-    pub failure: Option<Error>,
-    pub counters: Counts,
-    /// Absent without patterns, and while matches are delivered.
-    pub matching: Option<Box<Matching>>,
-    /// The type of the present message.
-    pub event: Label,
-}
-
-/// A module of any type.
-pub(crate) trait Link: Send {
-    fn interest(&self) -> Interest;
-    fn call(&mut self, event: Event<'_>, flow: &Flow, slot: Slot, shared: &mut Shared) -> Verdict;
-    /// Whether anything that may come of the flow can pass the module's filter.
-    fn may_want(&self, _: &Flow, _: Slot, _: Outlook) -> bool {
-        true
-    }
-    /// Starts loading what the module keeps for a flow, if it keeps anything, and returns whether it does.
-    fn prefetch(&self, slot: Slot) -> bool;
-    fn tick(&mut self, shared: &mut Shared);
-    fn module(&mut self) -> &mut dyn Any;
-    fn into_module(self: Box<Self>) -> Box<dyn Any + Send>;
-}
-
-/// A module and its state for each slot of the flow table.
-pub(crate) struct Linked<M: Module> {
-    module: M,
-    link: u8,
-    states: Vec<M::FlowState>,
-}
-
-impl<M: Module> Linked<M> {
-    pub(crate) fn new(mut module: M, setup: &mut Setup<'_>) -> Self {
-        module.prepare(setup);
-        Self { module, link: setup.link, states: Vec::new() }
-    }
-
-    #[inline(never)]
-    fn grow(&mut self, len: usize) {
-        if len > self.states.capacity() {
-            let mut states: Vec<M::FlowState> = Vec::with_capacity(2 * len);
-            prefer_huge_pages(states.as_ptr().cast()..states.as_ptr().wrapping_add(2 * len).cast());
-            states.append(&mut self.states);
-            self.states = states;
-        }
-        self.states.resize_with(len, Default::default);
-    }
-}
-
-impl<M: Module> Link for Linked<M> {
-    fn interest(&self) -> Interest {
-        self.module.interest()
-    }
-
-    fn call(&mut self, event: Event<'_>, flow: &Flow, slot: Slot, shared: &mut Shared) -> Verdict {
-        if self.states.len() <= slot as usize {
-            self.grow(slot as usize + 1);
-        }
-        let Shared { time, output, failure, counters, matching, event: kind } = shared;
-        let cx = &mut Context {
-            flow,
-            state: &mut self.states[slot as usize],
-            time: *time,
-            output,
-            scanner: Scanner { matching: matching.as_deref_mut(), link: self.link },
-            counters,
-            failure,
-            event: *kind,
-        };
-        match event {
-            Event::FlowStart => self.module.on_flow_start(cx),
-            Event::Packet(packet) => self.module.on_packet(cx, packet),
-            Event::Stream(data) => self.module.on_stream(cx, data),
-            Event::Gap(gap) => self.module.on_gap(cx, gap),
-            Event::StreamEnd(direction) => self.module.on_stream_end(cx, direction),
-            Event::Datagram(data) => self.module.on_datagram(cx, data),
-            Event::Message(message) => self.module.on_message(cx, message),
-            Event::Body(body) => self.module.on_body(cx, body),
-            Event::Match(found) => self.module.on_match(cx, found),
-            Event::Scanned(scanned) => self.module.on_scanned(cx, scanned.clone()),
-            Event::Preview(preview) => {
-                self.module.on_preview(cx, preview);
-                Verdict::Pass
-            }
-            Event::PacketEnd(packet) => {
-                self.module.on_packet_end(cx, packet);
-                Verdict::Pass
-            }
-            Event::FlowEnd => {
-                self.module.on_flow_end(cx);
-                *cx.state = Default::default();
-                Verdict::Pass
-            }
-        }
-    }
-
-    fn prefetch(&self, slot: Slot) -> bool {
-        self.states.get(slot as usize).inspect(|&state| prefetch(state));
-        size_of::<M::FlowState>() > 0
-    }
-
-    fn tick(&mut self, shared: &mut Shared) {
-        self.module.on_tick(shared.time, &mut shared.output);
-    }
-
-    fn module(&mut self) -> &mut dyn Any {
-        &mut self.module
-    }
-
-    fn into_module(self: Box<Self>) -> Box<dyn Any + Send> {
-        Box::new(self.module)
-    }
-}
+use crate::policy::{Cause, Policy};
+use crate::{Error, Flow, Forwarded, Interest, Limit, MatchOn, Module, Report, Verdict};
 
 /// The modules that want one kind of event, as a range of [`Chain::listeners`].
 #[derive(Clone, Copy, Default)]
@@ -190,6 +51,7 @@ impl Readers {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Chain {
     links: Vec<Box<dyn Link>>,
     /// Indices of `links`.
@@ -197,6 +59,8 @@ pub(crate) struct Chain {
     /// The modules that keep something for each flow, and see its traffic.
     stateful: Audience,
     pub packets: Audience,
+    pub arrivals: Audience,
+    pub departures: Audience,
     pub packet_ends: Audience,
     pub streams: Audience,
     pub datagrams: Audience,
@@ -206,6 +70,9 @@ pub(crate) struct Chain {
     /// The last module that may see the present packet.
     pub last_link: u8,
     pub shared: Shared,
+    /// Each parser's message and its type of event.
+    messages: Vec<(Option<TypeId>, Label)>,
+    match_on: MatchOn,
 }
 
 impl Chain {
@@ -213,11 +80,21 @@ impl Chain {
         links: Vec<Box<dyn Link>>,
         parsers: &[Description],
         match_on: MatchOn,
+        policy: Policy,
     ) -> Result<Self, Error> {
+        let messages = parsers.iter().map(|parser| (parser.message, parser.event)).collect();
+        let shared = Shared { policy, ..Shared::default() };
+        let mut chain = Self { links, messages, match_on, shared, last_link: u8::MAX, ..Self::default() };
+        chain.wire().map(|()| chain)
+    }
+
+    /// Asks the modules what they want.
+    fn wire(&mut self) -> Result<(), Error> {
+        let (links, policy) = (&self.links, self.shared.policy);
         let interests: Vec<Interest> = links.iter().map(|link| link.interest()).collect();
         let mut wanted =
             interests.iter().flat_map(|interest| interest.messages.iter().chain(&interest.bodies));
-        if wanted.any(|&message| parsers.iter().all(|parser| parser.message != Some(message))) {
+        if wanted.any(|&message| self.messages.iter().all(|made| made.0 != Some(message))) {
             return Err(Error::Config(
                 "a subscription is for a message that no parser makes; add its parser".into(),
             ));
@@ -231,7 +108,7 @@ impl Chain {
                 .filter(|(_, (link, interest))| sees_traffic(interest) && link.prefetch(0))
                 .map(|(link, _)| link),
         );
-        let stateful = Audience { start: 0, end: listeners.len() as u32 };
+        self.stateful = Audience { start: 0, end: listeners.len() as u32 };
         let mut audience = |wants: &dyn Fn(&Interest) -> bool| {
             let start = listeners.len() as u32;
             listeners.extend(
@@ -239,34 +116,46 @@ impl Chain {
             );
             Audience { start, end: listeners.len() as u32 }
         };
-        let readers = parsers.iter().map(|parser| {
-            let is_among = |all: bool, types: &[TypeId]| {
-                parser.message.is_some_and(|message| all || types.contains(&message))
-            };
+        let readers = self.messages.iter().enumerate().map(|(parser, &(message, event))| {
+            let is_among =
+                |all: bool, types: &[TypeId]| message.is_some_and(|message| all || types.contains(&message));
             Readers {
                 messages: audience(&|interest| is_among(interest.all_messages, &interest.messages)),
                 bodies: audience(&|interest| is_among(interest.all_bodies, &interest.bodies)),
                 previews: audience(&|interest| is_among(false, &interest.previews)),
-                transactions: 0,
-                event: parser.event,
+                transactions: self.readers.get(parser).map_or(0, |earlier| earlier.transactions),
+                event,
             }
         });
-        Ok(Self {
-            readers: readers.collect(),
-            stateful,
-            packets: audience(&|interest| interest.packets),
-            packet_ends: audience(&|interest| interest.scans.is_some()),
-            streams: audience(&|interest| interest.streams),
-            datagrams: audience(&|interest| interest.datagrams),
-            identifies: interests.iter().any(|interest| interest.protocols),
-            last_link: u8::MAX,
-            shared: Shared {
-                matching: Matching::new(&interests, match_on)?.map(Box::new),
-                ..Shared::default()
-            },
-            links,
-            listeners,
-        })
+        self.readers = readers.collect();
+        self.packets = audience(&|interest| interest.packets);
+        self.arrivals = audience(&|interest| interest.arrivals && policy.is_enforced());
+        self.departures = audience(&|interest| interest.forwarded && policy.is_enforced());
+        self.packet_ends = audience(&|interest| interest.scans.is_some());
+        self.streams = audience(&|interest| interest.streams);
+        self.datagrams = audience(&|interest| interest.datagrams);
+        (self.identifies, self.listeners) = (interests.iter().any(|interest| interest.protocols), listeners);
+        let matching = Matching::new(&interests, self.match_on, policy.drops_at(Limit::Rules))?;
+        let matches = self.shared.matching.as_ref().map_or(0, |earlier| earlier.matches);
+        self.shared.matching = matching.map(Box::new);
+        self.shared.matching.iter_mut().for_each(|matching| matching.matches = matches);
+        Ok(())
+    }
+
+    pub(crate) fn is_stale(&self) -> bool {
+        self.links.iter().any(|link| link.is_stale())
+    }
+
+    /// Lets the modules take on new settings. The matcher must have no work, and forgets its streams.
+    pub(crate) fn refresh(&mut self) {
+        self.links.iter_mut().filter(|link| link.is_stale()).for_each(|link| link.refresh());
+        if let Err(error) = self.wire() {
+            self.shared.failure.get_or_insert(error);
+        }
+    }
+
+    pub(crate) fn name(&self, cause: Cause) -> &'static str {
+        cause.name(|link| self.links[link].name())
     }
 
     pub(crate) fn needs_payload(&self) -> bool {
@@ -319,8 +208,36 @@ impl Chain {
         if verdict == Verdict::SkipRest {
             self.last_link = self.last_link.min(link);
         } else if verdict != Verdict::Pass {
-            apply(verdict, flow, matches!(event, Event::FlowStart | Event::Packet(_)));
+            apply(verdict, link, flow, matches!(event, Event::FlowStart | Event::Packet(_)));
         }
+    }
+
+    /// Lends a packet to the modules that change it, for as long as it is not dropped.
+    #[inline(never)]
+    pub(crate) fn lend(
+        &mut self,
+        moment: Moment,
+        job: &Job,
+        frame: Transit<'_>,
+        flow: &mut Flow,
+        slot: Slot,
+    ) {
+        let Transit { bytes, mark, is_changed, is_from_second, .. } = frame;
+        let editor = Editor::new(job.link, bytes, &job.headers);
+        let mut packet = Forwarded { editor, about: job.packet(flow, &[]), mark, is_from_second };
+        self.shared.time = job.time;
+        for listener in if moment == Moment::Arrival { self.arrivals } else { self.departures }.range() {
+            if flow.marks & mark::REFUSED != 0 {
+                break;
+            }
+            let link = self.listeners[listener];
+            match self.links[usize::from(link)].lend(moment, &mut packet, flow, slot, &mut self.shared) {
+                Verdict::Pass => {}
+                Verdict::SkipRest => break,
+                verdict => apply(verdict, link, flow, moment == Moment::Arrival),
+            }
+        }
+        *is_changed |= packet.editor.is_changed();
     }
 
     /// Every module hears of a flow's start and end, whatever the verdicts.
@@ -329,9 +246,10 @@ impl Chain {
         self.review(flow, slot, Outlook::Open);
     }
 
-    pub(crate) fn end_flow(&mut self, flow: &Flow, slot: Slot) {
+    /// Tells every module of a flow's progress or end.
+    pub(crate) fn tell_all(&mut self, event: Event<'_>, flow: &Flow, slot: Slot) {
         for link in &mut self.links {
-            link.call(Event::FlowEnd, flow, slot, &mut self.shared);
+            link.call(event, flow, slot, &mut self.shared);
         }
     }
 
@@ -354,8 +272,9 @@ impl Chain {
             let verdict = links[usize::from(to.link)].call(event, then.unwrap_or(flow), to.slot, shared);
             shared.output.cut(to.key);
             if to.decides {
-                apply(verdict, flow, false);
+                apply(verdict, to.link, flow, false);
             }
+            shared.check_rules_limit(flow);
         });
         shared.matching = Some(matching);
         if let Err(error) = result {
@@ -367,21 +286,26 @@ impl Chain {
         self.links.iter_mut().find_map(|link| link.module().downcast_mut())
     }
 
+    pub(crate) fn report(&self, report: &mut Report) {
+        report.counters = self.shared.counters.clone();
+        report.matches = self.shared.matching.as_ref().map_or(0, |matching| matching.matches);
+    }
+
     pub(crate) fn finish(self, report: &mut Report) -> Result<(), Error> {
-        report.counters = self.shared.counters;
-        report.matches = self.shared.matching.map_or(0, |matching| matching.matches);
         report.modules.0.extend(self.links.into_iter().map(Link::into_module));
         self.shared.failure.map_or(Ok(()), Err)
     }
 }
 
 #[cold]
-fn apply(verdict: Verdict, flow: &mut Flow, before_reassembly: bool) {
-    flow.marks |= match verdict {
-        Verdict::Pass | Verdict::SkipRest => 0,
-        Verdict::DropPacket if before_reassembly || flow.transport() != Transport::TCP => mark::DROP_PACKET,
-        Verdict::DropPacket | Verdict::DropFlow => mark::DROPPED,
-        Verdict::Bypass => mark::BYPASSED,
-        Verdict::Dump => mark::DUMPED,
-    };
+fn apply(verdict: Verdict, link: u8, flow: &mut Flow, before_reassembly: bool) {
+    match verdict {
+        Verdict::Pass | Verdict::SkipRest => {}
+        Verdict::DropPacket if before_reassembly || !flow.is_tcp() => {
+            flow.refuse(mark::DROP_PACKET, Cause::module(link))
+        }
+        Verdict::DropPacket | Verdict::DropFlow => flow.refuse(mark::DROPPED, Cause::module(link)),
+        Verdict::Bypass => flow.marks |= mark::BYPASSED,
+        Verdict::Dump => flow.marks |= mark::DUMPED,
+    }
 }

@@ -4,10 +4,10 @@
 
 use flowmill_capture::Record;
 use flowmill_flow::tcp::Segment;
-use flowmill_flow::{DatagramId, Defragmented, Defragmenter, Tick};
+use flowmill_flow::{Datagram, DatagramId, Defragmented, Defragmenter, Tick};
 use flowmill_packet::{Decoded, Decoder, Fragment, Headers, LinkType, Skip, Timestamp, checksum};
 
-use crate::Report;
+use crate::{Flow, Packet, Report};
 
 /// A decoded packet on its way to its flow.
 #[derive(Clone, Copy)]
@@ -16,7 +16,7 @@ pub(crate) struct Job {
     pub time: Timestamp,
     /// Its place in the source, from 1.
     pub number: u64,
-    /// Where its frame lies in its block.
+    /// Where its frame lies among [its frames](super::frames::Frames).
     pub offset: usize,
     pub len: u32,
     pub wire_len: u32,
@@ -26,17 +26,24 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    #[inline(always)]
-    pub(crate) fn frame<'a>(&self, block: &'a [u8]) -> &'a [u8] {
-        &block[self.offset..][..self.len as usize]
-    }
-
     /// Only its payload means anything for other transports than TCP.
     #[inline(always)]
-    pub(crate) fn segment<'a>(&self, block: &'a [u8]) -> Segment<'a> {
-        let Headers { sender, seq, ack, flags, missing, payload, end, .. } = self.headers;
-        let payload = &block[self.offset + payload as usize..self.offset + end as usize];
-        Segment { sender, seq, ack, flags, payload, missing }
+    pub(crate) fn segment<'a>(&self, frame: &'a [u8]) -> Segment<'a> {
+        let Headers { sender, seq, ack, flags, missing, .. } = self.headers;
+        Segment { sender, seq, ack, flags, payload: self.headers.payload(frame), missing }
+    }
+
+    #[inline(always)]
+    pub(crate) fn packet<'a>(&'a self, flow: &Flow, frame: &'a [u8]) -> Packet<'a> {
+        let (headers, direction) = (&self.headers, flow.direction(self.headers.sender));
+        Packet {
+            frame,
+            headers,
+            direction,
+            link: self.link,
+            wire_len: self.wire_len,
+            fragments: self.packets.into(),
+        }
     }
 }
 
@@ -47,11 +54,15 @@ pub(crate) trait Intake {
     fn datagram(&mut self, block: &[u8], job: Job, frame: &[u8]);
     /// The clock has entered a new second, just before the packet `number`.
     fn tick(&mut self, block: &[u8], number: u64, now: Tick);
+    /// Whether this reader is the one to put the fragment's datagram together.
+    fn joins(&mut self, _: &Fragment) -> bool {
+        true
+    }
     /// Held fragments will get no verdict from a flow.
-    fn fragments_settled(&mut self, _id: DatagramId, _passed: bool) {}
+    fn fragments_settled(&mut self, _id: DatagramId, _reason: Skip) {}
 }
 
-/// Which flows a reader keeps, when several read the same packets.
+/// Which flows a reader or a sensor keeps, when several read the same packets.
 #[derive(Clone, Copy)]
 pub(crate) struct Share {
     pub index: usize,
@@ -72,16 +83,20 @@ impl Share {
     }
 }
 
-/// What became of a frame as far as fragments go.
+/// What became of a frame.
 pub(crate) enum Admitted {
+    /// It went to the intake, or is another reader's.
     Plain,
+    Skipped(Skip),
     Held(DatagramId),
-    Completed(DatagramId),
+    /// It completed a datagram, which has this first fragment. That went to the intake, or was skipped.
+    Completed(DatagramId, Result<Fragment, Skip>),
 }
 
 pub(crate) struct Front {
     decoder: Decoder,
     share: Share,
+    shard: Share,
     defragmenter: Defragmenter,
     /// The datagram being decoded, and the one that a fragment inside it may complete.
     datagrams: [Vec<u8>; 2],
@@ -96,10 +111,11 @@ pub(crate) struct Front {
 }
 
 impl Front {
-    pub(crate) fn new(decoder: Decoder, fragment_bytes: usize, share: Share) -> Self {
+    pub(crate) fn new(decoder: Decoder, fragment_bytes: usize, share: Share, shard: Share) -> Self {
         Self {
             decoder,
             share,
+            shard,
             defragmenter: Defragmenter::new(fragment_bytes),
             datagrams: Default::default(),
             number: 0,
@@ -133,8 +149,11 @@ impl Front {
         match self.decoder.decode_common(record.link, record.frame(block)) {
             Some(headers) if self.share.owns(&headers) => {
                 self.count(record);
-                intake.packet(self.job(record, headers));
-                Admitted::Plain
+                if self.is_in_shard(&headers) {
+                    intake.packet(self.job(record, headers));
+                    return Admitted::Plain;
+                }
+                Admitted::Skipped(self.skip(Skip::OtherShard, 1))
             }
             Some(_) => Admitted::Plain,
             None => self.admit_uncommon(record, block, intake),
@@ -147,17 +166,19 @@ impl Front {
         let decoded = self.decoder.decode_layers(record.link, frame);
         let counts = match &decoded {
             Decoded::Packet(headers) => self.share.owns(headers),
+            Decoded::Fragment(fragment) if !intake.joins(fragment) => return Admitted::Plain,
             _ => self.share.counts_strays(),
         };
         if counts {
             self.count(record);
         }
         match decoded {
-            Decoded::Packet(headers) if counts && self.is_intact(frame, &headers, 1) => {
-                intake.packet(self.job(record, headers))
-            }
+            Decoded::Packet(headers) if counts => match self.accept(frame, &headers, 1) {
+                Ok(()) => intake.packet(self.job(record, headers)),
+                Err(reason) => return Admitted::Skipped(reason),
+            },
             Decoded::Packet(_) => {}
-            Decoded::Skipped(reason) => self.skip_stray(reason, 1),
+            Decoded::Skipped(reason) => return Admitted::Skipped(self.skip_stray(reason, 1)),
             Decoded::Fragment(fragment) => {
                 let mut datagrams = std::mem::take(&mut self.datagrams);
                 let admitted = self.defragment(record, block, fragment, &mut datagrams, intake);
@@ -181,39 +202,60 @@ impl Front {
         loop {
             let frame = if is_nested { &outer[..] } else { record.frame(block) };
             whole.clear();
-            let datagram = match self.defragmenter.add(&fragment, frame, weight, self.now, whole) {
-                Defragmented::Whole(datagram) => datagram,
-                Defragmented::Held(id) => return Admitted::Held(id),
-                Defragmented::Malformed => {
-                    self.skip_stray(Skip::Malformed, weight.0);
-                    return Admitted::Plain;
+            let Datagram { id, first, packets, wire_len } =
+                match self.defragmenter.add(&fragment, frame, weight, self.now, whole) {
+                    Defragmented::Whole(datagram) => datagram,
+                    Defragmented::Held(id) => return Admitted::Held(id),
+                    Defragmented::Malformed => {
+                        return Admitted::Skipped(self.skip_stray(Skip::Malformed, weight.0));
+                    }
+                };
+            weight = (packets, wire_len);
+            let accepted = match self.decoder.decode_datagram(whole, first.network, first.zone) {
+                Decoded::Packet(headers) if self.share.owns(&headers) => {
+                    self.accept(whole, &headers, packets).map(|()| {
+                        let job = Job {
+                            offset: 0,
+                            len: whole.len() as u32,
+                            wire_len,
+                            packets,
+                            ..self.job(record, headers)
+                        };
+                        intake.datagram(block, job, whole);
+                    })
                 }
-            };
-            weight = (datagram.packets, datagram.wire_len);
-            match self.decoder.decode_datagram(whole, datagram.network, datagram.zone) {
-                Decoded::Packet(headers)
-                    if self.share.owns(&headers) && self.is_intact(whole, &headers, weight.0) =>
-                {
-                    let (len, (packets, wire_len)) = (whole.len() as u32, weight);
-                    intake.datagram(
-                        block,
-                        Job { offset: 0, len, wire_len, packets, ..self.job(record, headers) },
-                        whole,
-                    );
-                }
-                Decoded::Packet(_) => {}
-                Decoded::Skipped(reason) => self.skip_stray(reason, weight.0),
+                Decoded::Packet(_) => Ok(()),
+                Decoded::Skipped(reason) => Err(self.skip_stray(reason, packets)),
                 // A fragmented tunnel with fragments inside. The frame that completes the inner
                 // datagram gets its verdict, and without that frame the others are of no use.
                 Decoded::Fragment(inner) => {
-                    intake.fragments_settled(datagram.id, true);
+                    intake.fragments_settled(id, Skip::TooDeep);
                     std::mem::swap(outer, whole);
                     (fragment, is_nested) = (inner, true);
                     continue;
                 }
-            }
-            return Admitted::Completed(datagram.id);
+            };
+            return Admitted::Completed(id, accepted.map(|()| first));
         }
+    }
+
+    /// Counts a frame that is not to be looked at.
+    pub(crate) fn pass_over(&mut self, record: &Record, reason: Skip) {
+        self.count(record);
+        self.skip(reason, 1);
+    }
+
+    /// Gives up the datagram that has waited longest, and returns whether there was one.
+    pub(crate) fn give_up_oldest(&mut self, intake: &mut impl Intake) -> bool {
+        let had_one = self.defragmenter.give_up_oldest();
+        self.count_given_up(intake);
+        had_one
+    }
+
+    /// Gives up all datagrams.
+    pub(crate) fn give_up_all(&mut self, intake: &mut impl Intake) {
+        self.defragmenter.expire(Tick::MAX);
+        self.count_given_up(intake);
     }
 
     /// Moves the clock on if `time` lies in a later second.
@@ -241,28 +283,39 @@ impl Front {
         (self.earliest, self.latest) = (self.earliest.min(record.time), self.latest.max(record.time));
     }
 
-    fn is_intact(&mut self, frame: &[u8], headers: &Headers, packets: u32) -> bool {
-        let is_intact = !self.decoder.verify_checksums || checksum::transport_holds(frame, headers);
-        self.skipped[Skip::BadChecksum as usize] += if is_intact { 0 } else { packets.into() };
-        is_intact
+    #[inline(always)]
+    fn is_in_shard(&self, headers: &Headers) -> bool {
+        self.shard.count == 1 || headers.key.shard(self.shard.count) == self.shard.index
     }
 
-    fn skip_stray(&mut self, reason: Skip, packets: u32) {
-        self.skipped[reason as usize] += if self.share.counts_strays() { packets.into() } else { 0 };
+    /// Counts a packet of this reader's as skipped, unless it is to be inspected.
+    fn accept(&mut self, frame: &[u8], headers: &Headers, packets: u32) -> Result<(), Skip> {
+        if !self.is_in_shard(headers) {
+            Err(self.skip(Skip::OtherShard, packets))
+        } else if self.decoder.verify_checksums && !checksum::transport_holds(frame, headers) {
+            Err(self.skip(Skip::BadChecksum, packets))
+        } else {
+            Ok(())
+        }
+    }
+
+    #[inline]
+    fn skip(&mut self, reason: Skip, packets: u32) -> Skip {
+        self.skipped[reason as usize] += u64::from(packets);
+        reason
+    }
+
+    fn skip_stray(&mut self, reason: Skip, packets: u32) -> Skip {
+        self.skip(reason, if self.share.counts_strays() { packets } else { 0 })
     }
 
     fn count_given_up(&mut self, intake: &mut impl Intake) {
         while let Some((id, packets, reason)) = self.defragmenter.pop_given_up() {
-            self.skip_stray(reason, packets);
-            intake.fragments_settled(id, false);
+            intake.fragments_settled(id, self.skip_stray(reason, packets));
         }
     }
 
-    pub(crate) fn finish(mut self) -> Report {
-        self.defragmenter.expire(Tick::MAX);
-        while let Some((_, packets, reason)) = self.defragmenter.pop_given_up() {
-            self.skip_stray(reason, packets);
-        }
+    pub(crate) fn report(&self) -> Report {
         let span = (self.packets > 0).then_some((self.earliest, self.latest));
         let mut report = Report { packets: self.packets, bytes: self.bytes, span, ..Report::default() };
         Skip::ALL
@@ -270,5 +323,13 @@ impl Front {
             .zip(self.skipped)
             .for_each(|(reason, count)| report.skipped.note(reason.name(), count));
         report
+    }
+
+    pub(crate) fn finish(mut self) -> Report {
+        self.defragmenter.expire(Tick::MAX);
+        while let Some((_, packets, reason)) = self.defragmenter.pop_given_up() {
+            self.skip_stray(reason, packets);
+        }
+        self.report()
     }
 }

@@ -4,12 +4,13 @@ use flowmill_flow::tcp::Sink;
 use flowmill_packet::Side;
 
 use super::app::{AppLayer, Subject};
-use super::chain::{Audience, Event};
+use super::chain::Audience;
 use super::front::Job;
+use super::link::Event;
 use super::matching::{Origin, Piece};
 use super::output::Key;
 use crate::api::flow::mark;
-use crate::{Data, Gap, Packet};
+use crate::{Data, Gap};
 
 pub(super) struct Inspector<'a> {
     pub subject: Subject<'a>,
@@ -27,22 +28,12 @@ impl Inspector<'_> {
 
     /// Shows the scanning modules the packet of this step.
     #[inline(always)]
-    pub(super) fn end_packet(&mut self, job: &Job, block: &[u8]) {
+    pub(super) fn end_packet(&mut self, job: &Job, frame: &[u8]) {
         if !self.subject.chain.packet_ends.is_empty() {
-            self.call(self.subject.chain.packet_ends, Event::PacketEnd(&self.packet(job, block)));
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn packet<'b>(&self, job: &'b Job, block: &'b [u8]) -> Packet<'b> {
-        let (headers, direction) = (&job.headers, self.subject.flow.direction(job.headers.sender));
-        Packet {
-            frame: job.frame(block),
-            headers,
-            direction,
-            link: job.link,
-            wire_len: job.wire_len,
-            fragments: job.packets.into(),
+            self.call(
+                self.subject.chain.packet_ends,
+                Event::PacketEnd(&job.packet(self.subject.flow, frame)),
+            );
         }
     }
 
@@ -56,6 +47,7 @@ impl Inspector<'_> {
         {
             *self.epoch = matching.epoch;
         }
+        chain.shared.check_rules_limit(flow);
     }
 
     #[inline(always)]

@@ -7,10 +7,10 @@
 
 use flowmill_capture::SPARSE;
 use flowmill_flow::{FlowTable, Slot};
-use flowmill_packet::simd::prefetch_range;
 use flowmill_packet::tcp_flags::{FIN, RST};
 
 use super::app::AppLayer;
+use super::frames::Frames;
 use super::front::Job;
 use super::worker::Tracked;
 use crate::{Direction, Upcoming};
@@ -64,14 +64,14 @@ impl Lookahead {
         &mut self,
         batch: &mut [Staged],
         newest: usize,
-        block: &[u8],
+        frames: &(impl Frames + ?Sized),
         table: &FlowTable<Tracked>,
         layer: &AppLayer,
     ) {
         let behind = |steps: usize| newest.wrapping_sub(steps * STEP);
         if let Some(staged) = batch.get(newest) {
             table.prefetch_index(staged.hash);
-            prefetch_range(block, self.at..self.at + self.part);
+            frames.prefetch(self.at..self.at + self.part);
             self.at += self.part;
         }
         if let Some(staged) = batch.get_mut(behind(1)) {

@@ -6,7 +6,7 @@ use flowmill_flow::Slot;
 use flowmill_match::{BackendError, Input, Matcher, Patterns, Results, Start};
 use flowmill_packet::{Side, Timestamp};
 
-use super::chain::Event;
+use super::link::Event;
 use super::output::{Key, Step};
 use crate::api::flow::mark;
 use crate::staged::Scanned;
@@ -87,7 +87,12 @@ pub(crate) struct Matching {
 }
 
 impl Matching {
-    pub(crate) fn new(interests: &[Interest], match_on: MatchOn) -> Result<Option<Self>, Error> {
+    /// With `limits_decide`, packets wait for scanning modules even if those give no verdicts.
+    pub(crate) fn new(
+        interests: &[Interest],
+        match_on: MatchOn,
+        limits_decide: bool,
+    ) -> Result<Option<Self>, Error> {
         let with_patterns = (0..=u8::MAX).zip(interests).filter_map(|(link, interest)| {
             Some((interest.patterns.clone()?, (link, interest.decides_on_matches)))
         });
@@ -113,7 +118,8 @@ impl Matching {
             MatchOn::Cuda => on_cuda(&sets, owners.len()).map_err(|error| Error::Matcher(error.0))?,
             MatchOn::Auto => on_cuda(&sets, owners.len()).unwrap_or_else(|_| on_cpu()),
         };
-        let decides = interests.iter().any(|interest| interest.decides_on_matches);
+        let decides = interests.iter().any(|interest| interest.decides_on_matches)
+            || limits_decide && !scanning.is_empty();
         Ok(Some(Self {
             matcher,
             owners,
@@ -184,6 +190,11 @@ impl Matching {
             pushed = true;
         }
         pushed
+    }
+
+    /// Whether the matcher keeps anything for streams.
+    pub(crate) fn has_streams(&self) -> bool {
+        !self.owners.is_empty()
     }
 
     #[inline]

@@ -7,13 +7,16 @@
 pub(crate) mod app;
 pub(crate) mod chain;
 pub(crate) mod classify;
+pub(crate) mod frames;
 pub(crate) mod front;
 mod identify;
 mod inspect;
+pub(crate) mod link;
 mod lookahead;
 pub(crate) mod matching;
 pub(crate) mod output;
 pub(crate) mod parsers;
 mod signatures;
 pub(crate) mod sinks;
+pub(crate) mod sorter;
 pub(crate) mod worker;

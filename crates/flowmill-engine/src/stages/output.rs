@@ -2,7 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::front::Job;
+use flowmill_packet::Timestamp;
+
+use crate::Packet;
 use crate::staged::Note;
 
 /// A record's place in the output. It depends only on the packets, so any number of pipelines agree on it.
@@ -18,7 +20,7 @@ pub(crate) struct Key {
 #[derive(Clone, Copy)]
 pub(crate) enum Step {
     Match = 1,
-    Dump,
+    Release,
     End,
 }
 
@@ -52,10 +54,15 @@ impl Key {
     pub(crate) fn step(self, step: Step) -> Self {
         Self { flow: self.flow & !3 | step as u64, ..self }
     }
+}
 
-    pub(crate) fn is_dump(self) -> bool {
-        self.flow & 3 == Step::Dump as u64
-    }
+/// Where a record goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind<N> {
+    Output,
+    Dump,
+    /// It is the detail of this note.
+    Note(N),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -63,8 +70,7 @@ struct Span {
     key: Key,
     start: usize,
     end: usize,
-    /// The index of the note whose detail this is.
-    note: Option<u32>,
+    kind: Kind<u32>,
 }
 
 /// Bytes for the output or the dump, or else the detail of a note.
@@ -72,7 +78,7 @@ struct Span {
 pub(crate) struct Record<'a> {
     pub key: Key,
     pub bytes: &'a [u8],
-    pub note: Option<&'a Note>,
+    pub kind: Kind<&'a Note>,
 }
 
 /// Where a module writes. What is written during one hook stays together.
@@ -107,9 +113,9 @@ impl Output {
     }
 
     #[inline(always)]
-    fn end_span(&mut self, note: Option<u32>) {
-        if self.bytes.len() > self.cut || note.is_some() {
-            self.spans.push(Span { key: Key::LAST, start: self.cut, end: self.bytes.len(), note });
+    fn end_span(&mut self, kind: Kind<u32>) {
+        if self.bytes.len() > self.cut || kind != Kind::Output {
+            self.spans.push(Span { key: Key::LAST, start: self.cut, end: self.bytes.len(), kind });
             self.cut = self.bytes.len();
         }
     }
@@ -117,7 +123,7 @@ impl Output {
     /// Makes records of what was written and noted since the last.
     #[inline(always)]
     pub(crate) fn cut(&mut self, key: Key) {
-        self.end_span(None);
+        self.end_span(Kind::Output);
         if self.spans.len() > self.keyed {
             self.spans[self.keyed..].iter_mut().for_each(|span| span.key = key);
             self.keyed = self.spans.len();
@@ -125,19 +131,27 @@ impl Output {
     }
 
     pub(crate) fn note(&mut self, note: Note, detail: &[u8]) {
-        self.end_span(None);
+        self.end_span(Kind::Output);
         self.push(detail);
-        self.end_span(Some(self.notes.len() as u32));
+        self.end_span(Kind::Note(self.notes.len() as u32));
         self.notes.push(note);
     }
 
-    /// Makes a record of a packet for the dump.
-    pub(crate) fn dump(&mut self, key: Key, job: &Job, frame: &[u8]) {
-        self.push(&job.time.as_nanos().to_ne_bytes());
-        self.push(&if job.packets > 1 { job.len } else { job.wire_len }.to_ne_bytes());
-        self.push(&job.link.number().to_ne_bytes());
-        self.push(frame);
-        self.cut(key.step(Step::Dump));
+    /// Adds a packet for the dump.
+    pub(crate) fn dump(&mut self, time: Timestamp, packet: &Packet<'_>) {
+        self.dump_packed(|out| pack(time, packet, out));
+    }
+
+    /// The same for one that `write` appends, as [`pack`] does.
+    pub(crate) fn dump_packed(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        self.end_span(Kind::Output);
+        write(&mut self.bytes);
+        self.end_span(Kind::Dump);
+    }
+
+    /// The number of records.
+    pub(crate) fn count(&self) -> usize {
+        self.spans.len()
     }
 
     /// The memory that the records take.
@@ -148,18 +162,19 @@ impl Output {
 
     pub(crate) fn sort(&mut self) {
         if !self.spans.is_sorted_by_key(|span| span.key) {
-            self.spans.sort_unstable_by_key(|span| (span.key, span.start, span.end, span.note));
+            self.spans.sort_unstable_by_key(|span| (span.key, span.start, span.end, span.kind));
         }
     }
 
     #[inline]
     pub(crate) fn record(&self, index: usize) -> Option<Record<'_>> {
-        let &Span { key, start, end, note } = self.spans.get(index)?;
-        Some(Record {
-            key,
-            bytes: &self.bytes[start..end],
-            note: note.map(|note| &self.notes[note as usize]),
-        })
+        let &Span { key, start, end, kind } = self.spans.get(index)?;
+        let kind = match kind {
+            Kind::Output => Kind::Output,
+            Kind::Dump => Kind::Dump,
+            Kind::Note(note) => Kind::Note(&self.notes[note as usize]),
+        };
+        Some(Record { key, bytes: &self.bytes[start..end], kind })
     }
 
     pub(crate) fn records(&self) -> impl Iterator<Item = Record<'_>> {
@@ -172,6 +187,15 @@ impl Output {
         self.notes.clear();
         (self.cut, self.keyed) = (0, 0);
     }
+}
+
+/// Appends a packet in the form in which it travels to the dump.
+pub(crate) fn pack(time: Timestamp, packet: &Packet<'_>, out: &mut Vec<u8>) {
+    let wire_len = if packet.fragments > 1 { packet.frame.len() as u32 } else { packet.wire_len };
+    out.extend_from_slice(&time.as_nanos().to_ne_bytes());
+    out.extend_from_slice(&wire_len.to_ne_bytes());
+    out.extend_from_slice(&packet.link.number().to_ne_bytes());
+    out.extend_from_slice(packet.frame);
 }
 
 /// Writing never fails.

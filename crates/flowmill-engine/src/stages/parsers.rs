@@ -9,7 +9,8 @@ use flowmill_flow::{Slab, Slot};
 use flowmill_packet::Side;
 use flowmill_packet::simd::prefetch;
 
-use super::chain::{Chain, Event};
+use super::chain::Chain;
+use super::link::Event;
 use crate::api::detector::Sequel;
 use crate::label::Label;
 use crate::staged::Preview;

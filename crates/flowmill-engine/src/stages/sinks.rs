@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, IoSlice, Write};
 use flowmill_capture::PcapWriter;
 use flowmill_packet::{LinkType, Timestamp};
 
-use super::output::Record;
+use super::output::{Kind, Record};
 use crate::api::staged::Common;
 use crate::{Error, Report};
 
@@ -83,19 +83,20 @@ impl Sinks {
     /// Writes records from where they lie, without gathering them in a buffer first.
     pub(crate) fn write<'a>(&mut self, records: impl Iterator<Item = Record<'a>>) -> Result<(), Error> {
         let (mut pieces, mut count) = ([Piece::Made(0); MOST_PIECES], 0);
-        for Record { key, bytes, note } in records {
-            pieces[count] = match (&mut self.dump, note) {
-                (_, Some(note)) => {
+        for Record { bytes, kind, .. } in records {
+            pieces[count] = match (&mut self.dump, kind) {
+                (_, Kind::Note(note)) => {
                     let before = self.made.len();
                     if let Some(collector) = &mut self.modules[usize::from(note.link)].collector {
                         collector.take(note, bytes, &mut self.made);
                     }
                     Piece::Made(self.made.len() - before)
                 }
-                (Some(dump), _) if key.is_dump() => {
+                (Some(dump), Kind::Dump) => {
                     dump.write(bytes).map(|()| Piece::Made(0)).map_err(Error::Dump)?
                 }
-                _ => Piece::Lent(bytes),
+                (None, Kind::Dump) => Piece::Made(0),
+                (_, Kind::Output) => Piece::Lent(bytes),
             };
             count += usize::from(!matches!(pieces[count], Piece::Made(0)));
             if count == MOST_PIECES {
@@ -133,12 +134,14 @@ impl Sinks {
         dump.map_or(Ok(()), |(writer, _)| writer.flush()).map_err(Error::Dump)
     }
 
-    /// Adds the collectors' totals.
-    pub(crate) fn report(&self, report: &mut Report) {
+    /// The collectors' totals.
+    pub(crate) fn report(&self) -> Report {
+        let mut report = Report::default();
         self.modules
             .iter()
             .flat_map(|module| &module.collector)
-            .for_each(|collector| collector.report(report));
+            .for_each(|collector| collector.report(&mut report));
+        report
     }
 
     /// Flushes everything. A dump without packets still gets its header.

@@ -44,6 +44,7 @@ pub struct Reassembler {
     cost: usize,
     flow_limit: usize,
     total_limit: usize,
+    is_inline: bool,
     /// What reassembly has met.
     pub counters: Counters,
 }
@@ -51,9 +52,39 @@ pub struct Reassembler {
 impl Reassembler {
     /// A reassembler whose backlogs take at most `flow_limit` bytes each and `total_limit` in all.
     /// With a limit of zero nothing waits.
-    pub fn new(flow_limit: usize, total_limit: usize) -> Self {
+    ///
+    /// Inline, segments go on to their receiver at once, and all that it gets comes by here first. So
+    /// nothing waits but for a hole that the receiver has too, and that for as long as it takes.
+    pub fn new(flow_limit: usize, total_limit: usize, is_inline: bool) -> Self {
         let (backlogs, pool, counters) = Default::default();
-        Self { backlogs, pool, cost: 0, flow_limit, total_limit, counters }
+        Self { backlogs, pool, cost: 0, flow_limit, total_limit, is_inline, counters }
+    }
+
+    /// Whether a segment has new bytes that [`add`](Self::add) would never deliver, or would make room
+    /// for by giving up on a hole.
+    #[inline]
+    pub fn cannot_take(&self, connection: &Connection, segment: &Segment<'_>) -> bool {
+        let (sender, len) = (segment.sender, segment.payload.len());
+        if len == 0 && segment.flags & FIN == 0
+            || segment.flags & (SYN | RST) != 0
+            || !connection.is(sender, state::STARTED)
+        {
+            return false;
+        }
+        let start = connection.halves[sender as usize].ahead(segment.seq);
+        if connection.has_ended(sender) {
+            return len > 0 && start + len as i64 > 1;
+        }
+        start > 0 && {
+            let backlog = connection.backlog.checked_sub(1).map(|index| &self.backlogs[index]);
+            let (own, pieces) = backlog.map_or((0, 0), |backlog| (backlog.cost(), backlog.pieces()));
+            // The pool rounds a buffer up, and a FIN is a piece of its own.
+            let cost = 2 * (len + size_of::<Piece>());
+            start > MAX_WINDOW
+                || own + cost > self.flow_limit
+                || self.cost + cost > self.total_limit
+                || pieces + 2 > MAX_PIECES
+        }
     }
 
     /// Takes a segment and delivers whatever that makes possible.
@@ -244,9 +275,10 @@ impl Reassembler {
         let wait = |side: Side| {
             let piece = backlog.front(side)?;
             if piece.offset == connection.position(side) || connection.is_acknowledged(side) {
-                Some((piece.arrived + ACKNOWLEDGED_WAIT, true))
+                Some((piece.arrived + if self.is_inline { 0 } else { ACKNOWLEDGED_WAIT }, true))
             } else {
-                (!connection.is(side, state::ACKED)).then_some((piece.arrived + ONE_WAY_WAIT, false))
+                (!connection.is(side, state::ACKED) && !self.is_inline)
+                    .then_some((piece.arrived + ONE_WAY_WAIT, false))
             }
         };
         wait(Side::Low).into_iter().chain(wait(Side::High)).min()

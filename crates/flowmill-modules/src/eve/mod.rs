@@ -16,7 +16,8 @@ pub use record::Recorder;
 
 /// Writes events to [the run's output](flowmill_engine::Builder::output), as EVE JSON lines.
 ///
-/// There is a `flow` event for each flow, a `match` event for each match, and an event for each
+/// There is a `flow` event for each flow, a `flow_update` event for each
+/// [update](flowmill_engine::Builder::flow_updates) on one, a `match` event for each match, and an event for each
 /// message, whose type is its protocol's name. That includes the messages of your own parsers.
 #[derive(Clone, Debug, Default)]
 pub struct EveLog {
@@ -51,9 +52,20 @@ impl EveLog {
     fn record<'a>(&mut self, cx: &'a mut Context<'_, Self>, event_type: &'static str) -> Json<'a> {
         self.recorder.start((cx.flow, ToServer), cx.time, event_type, cx.output.buffer())
     }
+
+    #[inline]
+    fn log_flow(&mut self, cx: &mut Context<'_, Self>, event_type: &'static str) {
+        if self.wants(event_type) {
+            let (flow, is_dry_run) = (cx.flow, cx.is_dry_run());
+            let times = [flow.first_seen(), flow.last_seen()].map(|time| self.recorder.clock.format(time));
+            let mut json = self.record(cx, event_type);
+            flow_summary(flow, times, is_dry_run, &mut json);
+            json.finish();
+        }
+    }
 }
 
-fn flow_summary(flow: &Flow, times: [[u8; 31]; 2], json: &mut Json<'_>) {
+fn flow_summary(flow: &Flow, times: [[u8; 31]; 2], is_dry_run: bool, json: &mut Json<'_>) {
     if let Some(protocol) = flow.protocol().or(flow.has_payload().then_some("failed")) {
         json.bytes("app_proto", protocol.as_bytes());
     }
@@ -81,11 +93,12 @@ fn flow_summary(flow: &Flow, times: [[u8; 31]; 2], json: &mut Json<'_>) {
         Some(EndReason::Timeout) => "timeout",
         Some(EndReason::PortReuse) => "tcp_reuse",
         Some(EndReason::Evicted) => "forced",
-        _ => "shutdown",
+        Some(_) => "shutdown",
+        None => "active",
     };
     json.word("reason", reason.as_bytes());
     if flow.is_dropped() {
-        json.bytes("action", b"drop");
+        json.bytes("action", if is_dry_run { b"would_drop" } else { b"drop" });
     }
     json.close();
     if flow.transport() == Transport::TCP {
@@ -102,7 +115,9 @@ impl Module for EveLog {
 
     fn interest(&self) -> Interest {
         let of_messages = |types: &Vec<String>| {
-            types.iter().any(|wanted| !["flow", "match", "alert", "scan"].contains(&&**wanted))
+            types.iter().any(|wanted| {
+                !["flow", "flow_update", "match", "alert", "scan", "stats"].contains(&&**wanted)
+            })
         };
         let interest = match self.types.as_ref().is_none_or(of_messages) {
             true => Interest::flows().all_messages(),
@@ -134,13 +149,11 @@ impl Module for EveLog {
         Verdict::Pass
     }
 
+    fn on_flow_update(&mut self, cx: &mut Context<'_, Self>) {
+        self.log_flow(cx, "flow_update");
+    }
+
     fn on_flow_end(&mut self, cx: &mut Context<'_, Self>) {
-        if self.wants("flow") {
-            let flow = cx.flow;
-            let times = [flow.first_seen(), flow.last_seen()].map(|time| self.recorder.clock.format(time));
-            let mut json = self.record(cx, "flow");
-            flow_summary(flow, times, &mut json);
-            json.finish();
-        }
+        self.log_flow(cx, "flow");
     }
 }

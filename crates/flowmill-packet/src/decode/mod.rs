@@ -202,6 +202,24 @@ impl Decoder {
     }
 }
 
+/// The tunnels around the IP header at `network`, outermost first, each as a packet of its own flow.
+#[inline]
+pub fn tunnels(link: LinkType, frame: &[u8], network: usize) -> impl Iterator<Item = Headers> {
+    const PLAIN: Decoder = Decoder { vlan_in_key: false, tunnel_in_key: false, verify_checksums: false };
+    // Mostly there is no room for another IP header before that one.
+    let mut next = if network < 20 { None } else { first_layer(link) };
+    let mut walk = Walk::new(&PLAIN, frame, 0, 0);
+    std::iter::from_fn(move || {
+        loop {
+            let Ok(Step::Next(layer)) = walk.step(next.take()?) else { return None };
+            next = (walk.at < network).then_some(layer);
+            if let Some(tunnel) = walk.tunnel.take().filter(|tunnel| (tunnel.network as usize) < network) {
+                return Some(tunnel);
+            }
+        }
+    })
+}
+
 /// A kind of header.
 #[derive(Clone, Copy)]
 pub(crate) enum Layer {

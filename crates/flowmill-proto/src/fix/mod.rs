@@ -58,7 +58,10 @@ impl Fix {
                 Frame::Needs(_) => bytes = next_start(bytes),
                 refusal @ (Frame::Garbled | Frame::TooLong) => {
                     if !std::mem::replace(&mut half.is_lost, true) {
-                        cx.count(if refusal == Frame::TooLong { "fix.too_long" } else { "fix.garbled" });
+                        match refusal {
+                            Frame::TooLong => cx.count_limit("fix.too_long"),
+                            _ => cx.count("fix.garbled"),
+                        }
                     }
                     bytes = next_start(bytes);
                 }

@@ -117,7 +117,7 @@ impl Connection<'_, '_> {
             Some(Progress::Complete) if direction == ToServer => self.start_request_body(),
             Some(Progress::Complete) => self.start_response_body(),
             _ => {
-                self.cx.count("http.head_too_long");
+                self.cx.count_limit("http.head_too_long");
                 self.abandon(direction);
             }
         }
@@ -153,7 +153,7 @@ impl Connection<'_, '_> {
 
     fn make_room(&mut self) {
         if self.state.exchanges.len() >= MAX_WAITING {
-            self.cx.count("http.too_many_requests");
+            self.cx.count_limit("http.too_many_requests");
             let Half { phase, stray, .. } = self.half(ToClient);
             let is_being_answered = matches!(phase, Phase::Body(_) | Phase::Doubt(..))
                 || matches!(stray, Stray::Bare | Stray::Beheaded);
@@ -282,12 +282,10 @@ impl Connection<'_, '_> {
             self.cx.body(exchange, direction, bytes);
         };
         let Some(decoder) = decoder else { return out(data.unwrap_or_default()) };
-        if let Err(fault) = decoder.push(data, &mut out) {
-            self.cx.count(if fault == Fault::TooLarge {
-                "http.decoded_too_large"
-            } else {
-                "http.bad_encoding"
-            });
+        match decoder.push(data, &mut out) {
+            Ok(()) => {}
+            Err(Fault::TooLarge) => self.cx.count_limit("http.decoded_too_large"),
+            Err(_) => self.cx.count("http.bad_encoding"),
         }
     }
 

@@ -71,7 +71,9 @@ impl Session {
                 self.end_mail(cx);
                 self.envelope.sender.extend_from_slice(address(text));
             }
-            "RCPT" if self.envelope.recipients.len() > MAX_RECIPIENTS => cx.count("smtp.too_many_recipients"),
+            "RCPT" if self.envelope.recipients.len() > MAX_RECIPIENTS => {
+                cx.count_limit("smtp.too_many_recipients")
+            }
             "RCPT" => self.envelope.recipients.extend(address(text).iter().chain(b"\n")),
             "DATA" => self.is_data_refused = Some(false),
             "BDAT" => {

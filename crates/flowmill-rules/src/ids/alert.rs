@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use flowmill_engine::staged::{Collector, Note};
-use flowmill_engine::{Direction, Fields, Flow, Report};
+use flowmill_engine::{Direction, Fields, Flow, Report, Value};
 use flowmill_modules::{Json, Recorder};
 use flowmill_packet::Timestamp;
 
@@ -39,6 +39,8 @@ pub struct Alert<'a> {
     pub time: Timestamp,
     /// Whether the rule has dropped that packet.
     pub is_blocked: bool,
+    /// Whether it would have, but for a dry run.
+    pub would_block: bool,
 }
 
 pub(super) type Callback = Arc<dyn Fn(&Alert<'_>) + Send + Sync>;
@@ -70,7 +72,7 @@ impl From<u64> for Code {
 }
 
 pub(super) struct Reporter {
-    index: Arc<Index>,
+    is_dry_run: bool,
     callback: Option<Callback>,
     thresholds: Thresholds,
     recorder: Recorder,
@@ -78,23 +80,33 @@ pub(super) struct Reporter {
 }
 
 impl Reporter {
-    pub(super) fn new(index: Arc<Index>, callback: Option<Callback>) -> Self {
-        Self { index, callback, thresholds: Thresholds::default(), recorder: Recorder::default(), alerts: 0 }
+    pub(super) fn new(is_dry_run: bool, callback: Option<Callback>) -> Self {
+        Self {
+            is_dry_run,
+            callback,
+            thresholds: Thresholds::default(),
+            recorder: Recorder::default(),
+            alerts: 0,
+        }
     }
 }
 
 impl Collector for Reporter {
     fn take(&mut self, note: &Note, detail: &[u8], out: &mut Vec<u8>) {
         let Code { rule: id, direction, is_counted, is_blocked } = note.code.into();
-        let (rule, flow, time) = (self.index.rule(id), &note.flow, note.time);
+        let Some(index) = note.subject.as_ref().and_then(|subject| subject.downcast_ref::<Index>()) else {
+            return;
+        };
+        let (rule, flow, time) = (index.rule(id), &note.flow, note.time);
         let threshold = rule.threshold.as_ref().filter(|_| !is_counted);
         if threshold.is_some_and(|threshold| {
-            !self.thresholds.admit((id, threshold), flow, &Route::of(flow, direction), time)
+            !self.thresholds.admit((rule, threshold), flow, &Route::of(flow, direction), time)
         }) {
             return;
         }
         self.alerts += 1;
-        let alert = Alert { rule, flow, direction, time, is_blocked };
+        let (is_blocked, would_block) = (is_blocked && !self.is_dry_run, is_blocked && self.is_dry_run);
+        let alert = Alert { rule, flow, direction, time, is_blocked, would_block };
         match &self.callback {
             Some(callback) => callback(&alert),
             None => write(&alert, Packed(detail), self.recorder.start((flow, direction), time, "alert", out)),
@@ -111,6 +123,9 @@ fn write(alert: &Alert<'_>, buffers: Packed<'_>, mut json: Json<'_>) {
     let (rule, flow) = (alert.rule, alert.flow);
     json.open_group("alert");
     json.bytes("action", if alert.is_blocked { b"blocked" } else { b"allowed" });
+    if alert.would_block {
+        json.value("would_block", Value::Flag(true));
+    }
     json.number("gid", rule.gid().into());
     json.number("signature_id", rule.sid().into());
     json.number("rev", rule.rev().into());

@@ -1,11 +1,13 @@
 //! The second stage: going through a step's parts, now that their fast patterns are known.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use flowmill_engine::staged::{Scanned, Setup};
 use flowmill_engine::{Context, Direction, Verdict};
 use flowmill_match::Hits;
 use flowmill_packet::Transport;
+use foldhash::HashMap;
 
 use super::Ids;
 use super::bits::FlowBits;
@@ -17,7 +19,7 @@ use super::window::Blocks;
 use crate::buffer::Packed;
 use crate::condition::PacketHeaders;
 use crate::groups::{GroupId, Index, RuleId};
-use crate::rule::{Route, Scope};
+use crate::rule::{Route, Rule, Scope};
 
 /// What the second stage keeps for a flow.
 #[derive(Default)]
@@ -188,6 +190,23 @@ impl Applier {
         }
     }
 
+    /// Goes on with other rules. Those that are in both sets, unchanged, keep waiting where they were.
+    pub(super) fn switch<'a>(
+        &mut self,
+        old: &Index,
+        new: &Index,
+        flows: impl Iterator<Item = &'a mut Progress>,
+    ) {
+        let identity = |rule: &Rule| (rule.gid(), rule.sid(), rule.rev(), rule.scope as u8);
+        let ids: HashMap<_, RuleId> = new.rules.iter().map(identity).zip(0..).collect();
+        let renumber = |id: RuleId| ids.get(&identity(old.rule(id))).copied();
+        for Progress { streams, bodies, .. } in flows {
+            streams.iter_mut().for_each(|stream| stream.renumber(renumber));
+            bodies.iter_mut().for_each(|body| body.renumber(renumber));
+        }
+        self.candidates.rounds = vec![0; new.entries.len()];
+    }
+
     #[inline]
     fn open<'a>(&'a mut self, index: &'a Index, cx: &'a mut Context<'_, Ids>) -> Step<'a> {
         let Progress { streams, bodies, bits, speaker } = &mut cx.state.progress;
@@ -206,7 +225,7 @@ impl Applier {
     #[inline]
     pub(super) fn step(
         &mut self,
-        index: &Index,
+        index: &Arc<Index>,
         cx: &mut Context<'_, Ids>,
         mut parts: impl DoubleEndedIterator<Item = Part> + Clone,
         scanned: Scanned<'_>,
@@ -281,7 +300,7 @@ impl Applier {
         self.close(index, cx)
     }
 
-    pub(super) fn end_flow(&mut self, index: &Index, cx: &mut Context<'_, Ids>) {
+    pub(super) fn end_flow(&mut self, index: &Arc<Index>, cx: &mut Context<'_, Ids>) {
         let mut step = self.open(index, cx);
         for direction in Direction::BOTH {
             step.end_body(direction);
@@ -291,9 +310,9 @@ impl Applier {
     }
 
     #[inline]
-    fn close(&mut self, index: &Index, cx: &mut Context<'_, Ids>) -> Verdict {
+    fn close(&mut self, index: &Arc<Index>, cx: &mut Context<'_, Ids>) -> Verdict {
         if std::mem::take(&mut self.blocks.was_full) {
-            cx.count("rules.look_back_limit");
+            cx.count_limit("rules.look_back_limit");
         }
         self.room.conclude(index, cx)
     }

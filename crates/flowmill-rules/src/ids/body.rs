@@ -53,6 +53,11 @@ impl BodyProgress {
         }
     }
 
+    pub(super) fn renumber(&mut self, new: impl Fn(RuleId) -> Option<RuleId>) {
+        self.waiting.retain_mut(|waiting| new(waiting.0).map(|rule| waiting.0 = rule).is_some());
+        self.waiting.sort_unstable_by_key(|waiting| waiting.0);
+    }
+
     /// Puts the bytes that rules can still see in `out`. They are fewer if memory has run out.
     fn copy(&self, stream: &StreamProgress, blocks: &Blocks, out: &mut Vec<u8>) {
         out.clear();

@@ -65,11 +65,11 @@ impl Room {
 
     /// Ends a step: a `pass` outweighs all else in it.
     #[inline]
-    pub(super) fn conclude(&mut self, index: &Index, cx: &mut Context<'_, Ids>) -> Verdict {
+    pub(super) fn conclude(&mut self, index: &Arc<Index>, cx: &mut Context<'_, Ids>) -> Verdict {
         if self.fired.is_empty() && self.limits.is_empty() {
             return Verdict::Pass;
         }
-        self.limits.drain(..).for_each(|name| cx.count(name));
+        self.limits.drain(..).for_each(|name| cx.count_limit(name));
         let rules = || self.fired.iter().map(|fired| index.rule(fired.code.rule));
         let is_passed = rules().any(|rule| rule.action == Action::Pass);
         let drops = || rules().filter(|rule| rule.action == Action::Drop && self.is_enforcing && !is_passed);
@@ -82,7 +82,7 @@ impl Room {
             self.fired.drain(..).filter(|fired| !is_passed && !index.rule(fired.code.rule).is_silent)
         {
             let is_blocked = self.is_enforcing && index.rule(code.rule).action == Action::Drop;
-            cx.note(Code { is_blocked, ..code }.into(), &self.details[detail]);
+            cx.note(Code { is_blocked, ..code }.into(), Some(index.clone()), &self.details[detail]);
         }
         self.details.clear();
         verdict
@@ -212,7 +212,7 @@ impl Judge<'_> {
         if gate.is_some() || rule.sets_host_bits() {
             let mut tables = room.shared.lock();
             let is_admitted = gate.is_none_or(|threshold| {
-                tables.thresholds.admit((id, threshold), self.flow, &scene.route, self.time)
+                tables.thresholds.admit((rule, threshold), self.flow, &scene.route, self.time)
             });
             room.limits.extend((0..tables.take_lost()).map(|_| "rules.table_full"));
             if !is_admitted {

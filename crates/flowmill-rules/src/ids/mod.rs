@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 use flowmill_engine::staged::{Preview, Scanned, Setup};
 use flowmill_engine::{Body, Context, Data, Direction, Gap, Interest, Module, Packet, Verdict};
+use flowmill_modules::Latest;
 
 use crate::groups::Index;
 use crate::{Action, Rules, extract};
@@ -35,7 +36,7 @@ use submit::{Submitted, Submitter};
 /// [`Report`](flowmill_engine::Report) counts them. Thresholds span all pipelines.
 #[must_use]
 pub struct Ids {
-    index: Arc<Index>,
+    index: Latest<Index>,
     is_enforcing: bool,
     callback: Option<Callback>,
     submitter: Submitter,
@@ -52,10 +53,10 @@ pub struct FlowState {
 impl Ids {
     /// A module that only watches: `drop` rules raise alerts.
     pub fn new(rules: &Rules) -> Self {
-        Self::on(rules.index.clone())
+        Self::on(Latest::new(rules.index.clone()))
     }
 
-    fn on(index: Arc<Index>) -> Self {
+    fn on(index: Latest<Index>) -> Self {
         Self {
             index,
             is_enforcing: false,
@@ -68,6 +69,14 @@ impl Ids {
     /// Whether `drop` rules drop. A packet then gets its verdict after its rules, which makes batches smaller.
     pub fn enforce(self, is_enforcing: bool) -> Self {
         Self { is_enforcing, ..self }
+    }
+
+    /// Replaces the rules of this module and all of its clones, in running pipelines from the next second on.
+    ///
+    /// Flows keep their bits and the bytes that rules look back on, and thresholds their counts. Whoever lets
+    /// go of the old [`Rules`] last frees them, so keep a large set for a few seconds to spare the pipelines.
+    pub fn reload(&mut self, rules: &Rules) {
+        self.index.replace(rules.index.clone());
     }
 
     /// Gives each alert to `callback` in place of writing an event. The calls come in packet order, on
@@ -95,6 +104,7 @@ impl fmt::Debug for Ids {
 
 impl Module for Ids {
     type FlowState = FlowState;
+    const NAME: &'static str = "rules";
 
     fn interest(&self) -> Interest {
         let decides = self.is_enforcing && self.index.rules.iter().any(|rule| rule.action == Action::Drop);
@@ -104,8 +114,18 @@ impl Module for Ids {
     }
 
     fn prepare(&mut self, setup: &mut Setup<'_>) {
-        setup.collect(|| Reporter::new(self.index.clone(), self.callback.clone()));
+        let is_dry_run = setup.is_dry_run;
+        setup.collect(|| Reporter::new(is_dry_run, self.callback.clone()));
         self.applier = Applier::new(&self.index, self.is_enforcing, setup);
+    }
+
+    fn is_stale(&self) -> bool {
+        self.index.is_stale()
+    }
+
+    fn refresh(&mut self, flows: &mut [FlowState]) {
+        let old = self.index.refresh();
+        self.applier.switch(&old, &self.index, flows.iter_mut().map(|flow| &mut flow.progress));
     }
 
     fn on_stream(&mut self, cx: &mut Context<'_, Self>, data: &Data<'_>) -> Verdict {

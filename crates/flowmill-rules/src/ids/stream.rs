@@ -71,6 +71,11 @@ impl StreamProgress {
         }
     }
 
+    pub(super) fn renumber(&mut self, new: impl Fn(RuleId) -> Option<RuleId>) {
+        self.waiting.retain_mut(|waiting| new(waiting.rule).map(|rule| waiting.rule = rule).is_some());
+        self.waiting.sort_unstable_by_key(|waiting| waiting.rule);
+    }
+
     /// Where the texts start that a waiting rule is tried on.
     fn views(&self, rule: &Rule, waiting: &Waiting) -> impl Iterator<Item = u64> + use<> {
         let earliest = self.start().max(waiting.floor);

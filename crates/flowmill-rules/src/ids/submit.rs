@@ -258,7 +258,7 @@ impl Submitter {
             }
             half.body.push(body.bytes);
         } else {
-            cx.count("rules.body_limit");
+            cx.count_limit("rules.body_limit");
         }
     }
 

@@ -4,13 +4,12 @@ use flowmill_engine::Flow;
 use flowmill_modules::Recent;
 use flowmill_packet::Timestamp;
 
-use crate::groups::RuleId;
-use crate::rule::{Rate, Route, Threshold, Track};
+use crate::rule::{Rate, Route, Rule, Threshold, Track};
 
 const MOST_COUNTS: usize = 1 << 20;
 
-/// For each rule and what it tracks, the matches since its time began.
-pub(super) struct Thresholds(Recent<(RuleId, [u128; 2]), Option<u32>>);
+/// For each rule, by ids that outlast a reload, and what it tracks, the matches since its time began.
+pub(super) struct Thresholds(Recent<([u32; 2], [u128; 2]), Option<u32>>);
 
 impl Default for Thresholds {
     fn default() -> Self {
@@ -22,7 +21,7 @@ impl Thresholds {
     /// Counts a match, and returns whether it gets through.
     pub(super) fn admit(
         &mut self,
-        (rule, threshold): (RuleId, &Threshold),
+        (rule, threshold): (&Rule, &Threshold),
         flow: &Flow,
         route: &Route,
         time: Timestamp,
@@ -35,7 +34,7 @@ impl Thresholds {
             Track::Rule => [0; 2],
             Track::Flow => [flow.id().into(), 0],
         };
-        let (until, count) = self.0.entry((rule, tracked), time);
+        let (until, count) = self.0.entry(([rule.gid(), rule.sid()], tracked), time);
         if count.is_none() {
             *until = time.after(threshold.time);
         }

@@ -7,6 +7,7 @@ mod numbers;
 mod payload;
 mod values;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use flowmill_engine::Builder;
@@ -46,7 +47,6 @@ pub(crate) struct Syntax {
     /// Each keyword that names a buffer, and whether it is sticky.
     buffers: HashMap<&'static str, (Buffer, bool)>,
     regexes: HashMap<(String, Options), Arc<Regex>>,
-    names: HashMap<String, Name>,
 }
 
 impl Syntax {
@@ -59,7 +59,6 @@ impl Syntax {
             protocols: flowmill_proto::add_protocols(Builder::without_parsers()).protocols().collect(),
             buffers: keywords.collect(),
             regexes: HashMap::default(),
-            names: HashMap::default(),
         }
     }
 
@@ -89,13 +88,12 @@ impl Syntax {
         Err(Fault::new("syntax", format!("it has more than {MAX_OPTIONS} options")))
     }
 
-    /// The number for a name. Each `kind` has names of its own.
-    fn name(&mut self, kind: char, name: &str) -> Parsed<Name> {
+    /// The number for a name, which is the same in every set so that bits outlast a reload. Each `kind` has names of its own.
+    fn name(&self, kind: char, name: &str) -> Parsed<Name> {
         if name.trim().is_empty() {
             return Err("a name is missing".into());
         }
-        let next = self.names.len() as Name;
-        Ok(*self.names.entry(format!("{kind}{}", name.trim())).or_insert(next))
+        Ok(BuildHasherDefault::<DefaultHasher>::new().hash_one((kind, name.trim())))
     }
 
     /// The protocols that Suricata means by `name`.

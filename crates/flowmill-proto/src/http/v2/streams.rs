@@ -100,7 +100,7 @@ impl Streams {
         while (self.open.len() > MAX_STREAMS || self.held > MAX_HELD)
             && let Some(&oldest) = self.open.keys().next()
         {
-            cx.count("http2.too_many_streams");
+            cx.count_limit("http2.too_many_streams");
             self.reset(oldest, cx);
         }
     }

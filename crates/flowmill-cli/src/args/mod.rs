@@ -1,12 +1,18 @@
 //! The command line.
 
+mod config;
+pub mod wire;
+
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use flowmill::modules::ScanDetector;
 use flowmill::{Builder, Engine};
+
+pub use config::parse;
 
 /// Stateful packet processing: flows, reassembled streams, parsed messages, pattern matches and alerts.
 #[derive(Parser)]
@@ -20,6 +26,10 @@ pub struct Arguments {
 pub enum Command {
     /// Read captures, and summarise or log what is in them
     Analyze(Box<Analyze>),
+    /// Watch an interface
+    Live(Box<wire::Live>),
+    /// Stand in the way of traffic, as a bridge between two interfaces or on an NFQUEUE, and decide on each packet
+    Inline(Box<wire::Inline>),
     /// Work with Suricata and Snort 2 rules
     #[command(subcommand)]
     Rules(RulesCommand),
@@ -44,7 +54,7 @@ pub struct Check {
 #[command(next_help_heading = "Rules")]
 pub struct RuleOptions {
     /// Set a variable of the rules, such as HOME_NET=192.0.2.0/24; the option may be repeated
-    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = variable)]
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = pair::<String, String>)]
     pub variables: Vec<(String, String)>,
     /// Fail if any rule has to be skipped
     #[arg(long)]
@@ -54,8 +64,17 @@ pub struct RuleOptions {
     pub dfa_states: u32,
 }
 
-fn variable(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("it must be NAME=VALUE")
+fn pair<A: FromStr, B: FromStr<Err: ToString>>(text: &str) -> Result<(A, B), String> {
+    let (name, value) = text.split_once('=').ok_or("it must have two parts with = between them")?;
+    let name = name.trim().parse().map_err(|_| format!("`{name}` is not valid"))?;
+    Ok((name, value.trim().parse().map_err(|error: B::Err| format!("`{value}`: {}", error.to_string()))?))
+}
+
+fn shard(text: &str) -> Result<(u16, u16), &'static str> {
+    let parts = text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
+    parts
+        .filter(|&(index, count)| (1..=count).contains(&index))
+        .ok_or("it must be such as 2/3, counted from 1")
 }
 
 #[derive(Args)]
@@ -84,6 +103,19 @@ pub struct Analyze {
     /// pcap or pcapng files (plain, gzip or zstd), folders of them, or - for standard input; all form one timeline
     #[arg(required = true, value_name = "CAPTURE")]
     pub captures: Vec<PathBuf>,
+    /// Handle only share I of N of the flows
+    #[arg(long, value_name = "I/N", value_parser = shard)]
+    pub shard: Option<(u16, u16)>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+// What all commands have that read packets.
+#[derive(Args)]
+pub struct Common {
+    /// Read options from a TOML file, whose keys are their names; the command line outweighs it
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
     #[command(flatten)]
     pub results: Results,
     #[command(flatten)]
@@ -124,29 +156,57 @@ pub struct Results {
     /// Run Suricata or Snort 2 rules from a file, or a folder of them; the option may be repeated
     #[arg(long, value_name = "PATH")]
     pub rules: Vec<PathBuf>,
+    /// Accept or drop flows by a file of firewall rules; only `inline` really drops
+    #[arg(long, value_name = "FILE", conflicts_with = "filter")]
+    pub firewall: Option<PathBuf>,
+    /// Write the flows that --dump-flows chooses to a pcap file
+    #[arg(long, value_name = "FILE")]
+    pub dump: Option<PathBuf>,
+    /// The flows for --dump, such as "bittorrent or host 192.0.2.7" [default: all]
+    #[arg(long, value_name = "FILTER", requires = "dump")]
+    pub dump_flows: Option<String>,
+    /// Write a flow_update event this often for each long flow; 0 is never [default: 60 on the wire, else 0]
+    #[arg(long, value_name = "SECONDS")]
+    pub flow_updates: Option<u32>,
+    /// Send events to these Kafka brokers, such as one:9092,two:9092
+    #[arg(long, value_name = "BROKERS")]
+    pub kafka: Option<String>,
+    /// The topic for them
+    #[arg(long, value_name = "TOPIC", default_value = "flowmill", requires = "kafka")]
+    pub kafka_topic: String,
+    /// Set a property of librdkafka; the option may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair::<String, String>, requires = "kafka")]
+    pub kafka_option: Vec<(String, String)>,
 }
 
 impl Results {
+    /// Whether events go anywhere.
+    pub fn has_log(&self) -> bool {
+        self.output.is_some() || self.kafka.is_some()
+    }
+
     /// Whether events of this type are written.
     pub fn logs(&self, event_type: &str) -> bool {
-        self.output.is_some()
+        self.has_log()
             && self.events.as_ref().is_none_or(|types| types.iter().any(|wanted| wanted == event_type))
     }
 }
 
 fn event_types() -> impl TypedValueParser<Value = String> {
-    let types: Vec<&str> =
-        ["flow", "match", "alert", "scan"].into_iter().chain(Engine::builder().event_types()).collect();
+    let types: Vec<&str> = ["flow", "flow_update", "match", "alert", "scan", "stats"]
+        .into_iter()
+        .chain(Engine::builder().event_types())
+        .collect();
     PossibleValuesParser::new(types).map(|name| name.to_ascii_lowercase())
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Engine")]
 pub struct EngineOptions {
-    /// The number of pipelines [default: suits the usable cores]
+    /// The number of pipelines [default: suits the usable cores, or on the wire one for each queue]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
     pipelines: Option<u16>,
-    /// How flows reach pipelines
+    /// How the flows of captures reach pipelines
     #[arg(long, value_enum, value_name = "MODE", default_value = "self")]
     dispatch: Dispatch,
     /// Leave the placement of threads to the operating system

@@ -1,0 +1,286 @@
+//! Packets that netfilter holds until they have a verdict.
+//!
+//! The messages are those of `linux/netfilter/nfnetlink_queue.h`. Verdicts are sent many at a time.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::{fmt, io};
+
+use flowmill_packet::{LinkType, Timestamp};
+use rustix::io::Errno;
+use rustix::net::netlink::{self, SocketAddrNetlink};
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
+use rustix::thread::{CapabilitySet, capabilities};
+
+use super::{Nature, Port, Spares, Tally, Wire};
+use crate::{CaptureError, CaptureFault, Frame, Origin, Source};
+
+// The types of messages.
+const ERROR: u16 = 2;
+const PACKET: u16 = 3 << 8;
+const VERDICT: u16 = 3 << 8 | 1;
+const CONFIG: u16 = 3 << 8 | 2;
+// The attributes of packets and verdicts.
+const PACKET_HEADER: u16 = 1;
+const VERDICT_HEADER: u16 = 2;
+const MARK: u16 = 3;
+const PAYLOAD: u16 = 10;
+const WHOLE_LENGTH: u16 = 13;
+// The attributes of a configuration.
+const COMMAND: u16 = 1;
+const PARAMETERS: u16 = 2;
+const QUEUE_LENGTH: u16 = 3;
+const MASK: u16 = 4;
+const FLAGS: u16 = 5;
+
+/// Netlink's header and netfilter's.
+const HEADERS: usize = 20;
+const QUEUED_PACKETS: u32 = 16 << 10;
+const SOCKET_BYTES: usize = 32 << 20;
+/// Verdicts are sent when they take this much, so that with one more they fit a socket's usual buffer.
+const VERDICT_BYTES: usize = 64 << 10;
+
+/// The packets that `iptables ... -j NFQUEUE --queue-num N` sends, each of which waits for its verdict.
+///
+/// Queue both directions. One pipeline reads, and hands flows to the others. It needs `CAP_NET_ADMIN`.
+pub struct NfQueue {
+    number: u16,
+    socket: OwnedFd,
+    incoming: Vec<u8>,
+    outgoing: Vec<u8>,
+    /// Packets that came while an answer was awaited.
+    early: Vec<Frame<'static>>,
+    spares: Spares,
+    failure: Option<Errno>,
+    tally: Tally,
+    /// The kernel's own count of drops, which wraps.
+    counted: u32,
+}
+
+impl NfQueue {
+    /// Binds to a queue. From then on its packets wait for the engine.
+    pub fn open(number: u16) -> Result<Self, CaptureError> {
+        Self::bind(number).map_err(|error| {
+            let is_admin =
+                || capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::NET_ADMIN));
+            let unusable = |text: &str| CaptureFault::Unusable(text.into());
+            let fault = match error {
+                Errno::PERM if is_admin() => {
+                    unusable("is in use by another program; stop that, or choose another number")
+                }
+                Errno::PERM => CaptureFault::NotPermitted("CAP_NET_ADMIN"),
+                Errno::INVAL | Errno::PROTONOSUPPORT => {
+                    unusable("the kernel has no queues; run `modprobe nfnetlink_queue`")
+                }
+                error => io::Error::from(error).into(),
+            };
+            CaptureError::new(format!("NFQUEUE {number}"), fault)
+        })
+    }
+
+    fn bind(number: u16) -> Result<Self, Errno> {
+        let socket = net::socket_with(
+            AddressFamily::NETLINK,
+            SocketType::RAW,
+            SocketFlags::CLOEXEC,
+            Some(netlink::NETFILTER),
+        )?;
+        net::connect(&socket, &SocketAddrNetlink::new(0, 0))?;
+        // In a user namespace only the system's limit can be had.
+        sockopt::set_socket_recv_buffer_size_force(&socket, SOCKET_BYTES)
+            .or_else(|_| sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BYTES))?;
+        let (outgoing, early, spares, failure, tally, counted) = Default::default();
+        let mut queue = Self {
+            number,
+            socket,
+            incoming: vec![0; 128 << 10],
+            outgoing,
+            early,
+            spares,
+            failure,
+            tally,
+            counted,
+        };
+        // Bind, and copy whole packets.
+        queue.configure(&[
+            (COMMAND, &[1, 0, 0, 0]),
+            (PARAMETERS, &[0, 0, 0xFF, 0xFF, 2]),
+            (QUEUE_LENGTH, &QUEUED_PACKETS.to_be_bytes()),
+        ])?;
+        Ok(queue)
+    }
+
+    fn error(&self, error: Errno) -> CaptureError {
+        CaptureError::new(format!("NFQUEUE {}", self.number), io::Error::from(error))
+    }
+
+    /// Adds a message to those that wait to be sent.
+    fn write<'a>(&mut self, kind: u16, attributes: impl Iterator<Item = (u16, &'a [u8])>) {
+        const REQUEST: u16 = 1;
+        const ACKNOWLEDGE: u16 = 4;
+        let (out, flags) = (&mut self.outgoing, if kind == CONFIG { REQUEST | ACKNOWLEDGE } else { REQUEST });
+        let start = out.len();
+        out.resize(start + HEADERS, 0);
+        out[start + 4..start + 8].copy_from_slice([kind, flags].map(u16::to_ne_bytes).as_flattened());
+        out[start + 18..].copy_from_slice(&self.number.to_be_bytes());
+        for (kind, value) in attributes {
+            out.extend_from_slice([4 + value.len() as u16, kind].map(u16::to_ne_bytes).as_flattened());
+            out.extend_from_slice(value);
+            out.resize(out.len().next_multiple_of(4), 0);
+        }
+        let len = (out.len() - start) as u32;
+        out[start..start + 4].copy_from_slice(&len.to_ne_bytes());
+    }
+
+    fn send(&mut self) -> Result<(), Errno> {
+        let sent = rustix::io::retry_on_intr(|| net::send(&self.socket, &self.outgoing, SendFlags::empty()));
+        self.outgoing.clear();
+        sent.map(drop)
+    }
+
+    fn configure(&mut self, attributes: &[(u16, &[u8])]) -> Result<(), Errno> {
+        self.write(CONFIG, attributes.iter().copied());
+        self.send()?;
+        // The kernel has answered by now, unless packets had filled the socket.
+        loop {
+            match self.read(Timestamp::now())? {
+                Heard::Packet(frame) => self.early.push(frame),
+                Heard::Answer(0) | Heard::Nothing => return Ok(()),
+                Heard::Answer(error) => return Err(Errno::from_raw_os_error(error)),
+                Heard::Other => {}
+            }
+        }
+    }
+
+    /// Each datagram holds one message.
+    fn read(&mut self, time: Timestamp) -> Result<Heard, Errno> {
+        let message = match net::recv(&self.socket, &mut self.incoming[..], RecvFlags::DONTWAIT) {
+            Ok((len, _)) => &self.incoming[..len],
+            Err(Errno::AGAIN) => return Ok(Heard::Nothing),
+            // The second says that packets were dropped, which the kernel counts.
+            Err(Errno::INTR | Errno::NOBUFS) => return Ok(Heard::Other),
+            Err(error) => return Err(error),
+        };
+        let Some((headers, mut rest)) = message.split_first_chunk::<HEADERS>() else {
+            return Ok(Heard::Other);
+        };
+        match u16::from_ne_bytes([headers[4], headers[5]]) {
+            ERROR => return Ok(Heard::Answer(-i32::from_ne_bytes(std::array::from_fn(|i| headers[16 + i])))),
+            PACKET => {}
+            _ => return Ok(Heard::Other),
+        }
+        let (mut ticket, mut whole_len, mut payload) = (None, None, &[][..]);
+        while let [a, b, c, d, ..] = *rest
+            && let Some(value) = rest.get(4..u16::from_ne_bytes([a, b]).into())
+        {
+            let number = value.first_chunk().copied().map(u32::from_be_bytes);
+            match u16::from_ne_bytes([c, d]) {
+                PACKET_HEADER => ticket = number,
+                WHOLE_LENGTH => whole_len = number,
+                PAYLOAD => payload = value,
+                _ => {}
+            }
+            rest = rest.get((4 + value.len()).next_multiple_of(4)..).unwrap_or_default();
+        }
+        Ok(ticket.map_or(Heard::Other, |ticket| {
+            let frame = Frame::new(self.spares.copy(payload), time);
+            Heard::Packet(Frame { ticket, wire_len: whole_len.unwrap_or(frame.wire_len), ..frame })
+        }))
+    }
+}
+
+enum Heard {
+    Packet(Frame<'static>),
+    /// An error's number, or zero.
+    Answer(i32),
+    Other,
+    Nothing,
+}
+
+impl fmt::Debug for NfQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "NfQueue({})", self.number)
+    }
+}
+
+impl Source for NfQueue {
+    fn into_origin(self) -> Origin {
+        Origin::Wire(Box::new(self))
+    }
+}
+
+impl Wire for NfQueue {
+    fn nature(&self) -> Nature {
+        Nature { link: LinkType::RAW, is_inline: true, is_symmetric: false }
+    }
+
+    fn ports(&mut self) -> Vec<Box<dyn Port<'_> + '_>> {
+        vec![Box::new(self)]
+    }
+}
+
+impl<'a> Port<'a> for &'a mut NfQueue {
+    fn receive(&mut self, frames: &mut Vec<Frame<'a>>, most: usize) -> Result<bool, CaptureError> {
+        let (time, early) = (Timestamp::now(), self.early.len().min(most));
+        frames.extend(self.early.drain(..early));
+        for _ in early..most {
+            match self.read(time).map_err(|error| self.error(error))? {
+                Heard::Packet(frame) => frames.push(frame),
+                Heard::Nothing => return Ok(true),
+                // A verdict came too late, as when the packet's interface had gone down.
+                Heard::Answer(_) | Heard::Other => {}
+            }
+        }
+        Ok(false)
+    }
+
+    fn settle(&mut self, frame: Frame<'a>) {
+        // A payload in the verdict replaces the packet, so it must be whole.
+        let is_unsent = frame.is_changed && frame.bytes.len() < frame.wire_len as usize && !frame.is_dropped;
+        let is_accepted = !frame.is_dropped && !is_unsent;
+        let (header, mark) =
+            ([is_accepted.into(), frame.ticket].map(u32::to_be_bytes), frame.mark.map(u32::to_be_bytes));
+        let attributes = [
+            Some((VERDICT_HEADER, header.as_flattened())),
+            mark.as_ref().map(|mark| (MARK, &mark[..])),
+            (is_accepted && frame.is_changed).then_some((PAYLOAD, &frame.bytes[..])),
+        ];
+        self.write(VERDICT, attributes.into_iter().flatten());
+        self.tally.forwarded += u64::from(is_accepted);
+        self.tally.unsent += u64::from(is_unsent);
+        self.spares.put(frame.bytes);
+        if self.outgoing.len() >= VERDICT_BYTES {
+            self.failure = self.send().err().or(self.failure);
+        }
+    }
+
+    fn flush(&mut self) -> Result<bool, CaptureError> {
+        let sent = if self.outgoing.is_empty() { Ok(()) } else { self.send() };
+        self.failure.take().or(sent.err()).map_or(Ok(false), |error| Err(self.error(error)))
+    }
+
+    fn descriptors(&self) -> [Option<BorrowedFd<'_>>; 2] {
+        [Some(self.socket.as_fd()), None]
+    }
+
+    fn fail_open(&mut self) -> Result<(), CaptureError> {
+        let flag = 1u32.to_be_bytes();
+        self.configure(&[(MASK, &flag), (FLAGS, &flag)]).map_err(|error| self.error(error))
+    }
+
+    fn tally(&mut self) -> Result<Tally, CaptureError> {
+        // Only root may read the file. Its columns are the queue, its socket, its length, the mode and
+        // range of copying, and the packets dropped for a full queue and for a full socket.
+        let table =
+            std::fs::read_to_string("/proc/thread-self/net/netfilter/nfnetlink_queue").unwrap_or_default();
+        for line in table.lines() {
+            let columns: Vec<u32> = line.split_whitespace().map_while(|column| column.parse().ok()).collect();
+            if let [number, _, _, _, _, queue, socket, ..] = columns[..]
+                && number == self.number.into()
+            {
+                let before = std::mem::replace(&mut self.counted, queue.wrapping_add(socket));
+                self.tally.kernel_drops += u64::from(self.counted.wrapping_sub(before));
+            }
+        }
+        Ok(self.tally)
+    }
+}

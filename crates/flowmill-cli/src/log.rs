@@ -1,0 +1,175 @@
+//! Where events go: a file, Kafka, or both.
+
+use std::fs::File;
+use std::io::{self, IoSlice, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+#[cfg(feature = "kafka")]
+use flowmill::modules::Kafka;
+
+use crate::args::Results;
+use crate::{outputs, warn};
+
+/// Each write holds whole lines, and stays together whichever clone makes it.
+#[derive(Clone)]
+pub struct Log {
+    file: Option<Arc<Mutex<LogFile>>>,
+    #[cfg(feature = "kafka")]
+    kafka: Option<Kafka>,
+    /// Whether the run must go on whatever becomes of its events.
+    is_lenient: bool,
+    /// The events that could not be written to the file.
+    lost: Arc<AtomicU64>,
+}
+
+struct LogFile {
+    path: PathBuf,
+    file: File,
+    is_failing: bool,
+    /// Whether the file ends inside a line.
+    is_cut: bool,
+}
+
+impl LogFile {
+    /// On failure, the slices are left with what was not written.
+    fn write_all(&mut self, slices: &mut &mut [IoSlice<'_>]) -> io::Result<()> {
+        if self.is_cut {
+            self.file.write_all(b"\n")?;
+            self.is_cut = false;
+        }
+        while !slices.is_empty() {
+            match self.file.write_vectored(slices) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => {
+                    IoSlice::advance_slices(slices, written);
+                    self.is_cut = !slices.is_empty();
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Log {
+    /// A sensor on the wire appends to its file, and does not need Kafka to be up when it starts.
+    pub fn open<'a>(
+        results: &Results,
+        is_live: bool,
+        is_lenient: bool,
+        others: impl Iterator<Item = &'a Path>,
+    ) -> Result<Self> {
+        #[cfg(not(feature = "kafka"))]
+        anyhow::ensure!(
+            results.kafka.is_none(),
+            "this build cannot send to Kafka; build with `--features kafka`"
+        );
+        #[cfg(feature = "kafka")]
+        let kafka = results
+            .kafka
+            .as_deref()
+            .map(|brokers| connect(brokers, results, is_live, is_lenient))
+            .transpose()?;
+        let open = |path: PathBuf| {
+            let file = outputs::create(&path, is_live, others)?;
+            anyhow::Ok(Arc::new(Mutex::new(LogFile { path, file, is_failing: false, is_cut: false })))
+        };
+        Ok(Self {
+            file: results.output.clone().map(open).transpose()?,
+            #[cfg(feature = "kafka")]
+            kafka,
+            is_lenient,
+            lost: Arc::default(),
+        })
+    }
+
+    fn file(&self) -> Option<MutexGuard<'_, LogFile>> {
+        self.file.as_ref().map(|file| file.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Goes on in whatever file now has the name, as after a rotation.
+    #[cfg(target_os = "linux")]
+    pub fn reopen(&self) -> Result<()> {
+        let Some(mut log) = self.file() else { return Ok(()) };
+        (log.file, log.is_cut) = (outputs::create(&log.path, true, std::iter::empty())?, false);
+        Ok(())
+    }
+
+    /// The counters that it adds to a report's.
+    pub fn counters(&self) -> Vec<(&'static str, u64)> {
+        let lost = Some(self.lost.load(Relaxed));
+        let counters = lost.filter(|&lost| lost > 0).map(|lost| ("output.unwritten", lost)).into_iter();
+        #[cfg(feature = "kafka")]
+        let counters =
+            counters.chain(self.kafka.iter().flat_map(|kafka| {
+                [("kafka.delivered", kafka.delivered()), ("kafka.failed", kafka.failed())]
+            }));
+        counters.collect()
+    }
+
+    /// Waits for Kafka to take what is left, for as long as `keeps_waiting` says.
+    pub fn finish(&self, keeps_waiting: impl FnMut() -> bool) -> io::Result<()> {
+        #[cfg(feature = "kafka")]
+        if let Some(kafka) = &self.kafka {
+            return kafka.finish(keeps_waiting);
+        }
+        drop(keeps_waiting);
+        Ok(())
+    }
+}
+
+#[cfg(feature = "kafka")]
+fn connect(brokers: &str, results: &Results, is_live: bool, is_lenient: bool) -> Result<Kafka> {
+    use anyhow::Context;
+    let settings = results.kafka_option.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let kafka = Kafka::new(brokers, &results.kafka_topic, settings).context("--kafka-option")?;
+    match kafka.check(std::time::Duration::from_secs(if is_live { 2 } else { 10 })) {
+        Err(error) if is_live => warn(format_args!("{brokers}: {error}")),
+        checked => checked.context(brokers.to_owned())?,
+    }
+    if is_lenient {
+        kafka.stop_waiting();
+    }
+    Ok(kafka)
+}
+
+impl Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        #[cfg(feature = "kafka")]
+        if let Some(kafka) = &mut self.kafka {
+            slices.iter().try_for_each(|slice| kafka.write_all(slice))?;
+        }
+        if let Some(mut log) = self.file() {
+            let mut rest = &mut slices.to_vec()[..];
+            match log.write_all(&mut rest) {
+                Ok(()) => log.is_failing = false,
+                Err(error) if !self.is_lenient || error.kind() == io::ErrorKind::BrokenPipe => {
+                    return Err(error);
+                }
+                Err(error) => {
+                    let lines = rest.iter().flat_map(|slice| slice.iter()).filter(|&&byte| byte == b'\n');
+                    self.lost.fetch_add(lines.count() as u64, Relaxed);
+                    if !std::mem::replace(&mut log.is_failing, true) {
+                        warn(format_args!(
+                            "{}: {error}; events are lost until that is mended",
+                            outputs::name(&log.path)
+                        ));
+                    }
+                }
+            }
+        }
+        Ok(slices.iter().map(|slice| slice.len()).sum())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

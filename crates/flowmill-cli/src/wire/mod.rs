@@ -1,0 +1,173 @@
+//! `flowmill live` and `flowmill inline`.
+
+mod metrics;
+mod operator;
+
+use std::net::TcpListener;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use flowmill::live::{NfQueue, Xdp};
+use flowmill::modules::{Cipher, Rewriter};
+use flowmill::{Builder, Limit, Source};
+
+use crate::args::Common;
+use crate::args::wire::{Driver, Inline, Live, Operation, Verdicts};
+use crate::sensor::{self, Sensor, Stance};
+use crate::{BadUsage, tell, warn};
+use operator::Operator;
+
+/// How long a sensor that has been stopped waits for Kafka.
+const LAST_WAIT: Duration = Duration::from_secs(10);
+
+pub fn live(options: &Live) -> Result<()> {
+    let (interface, operation) = (&options.interface, &options.operation);
+    match options.driver {
+        Driver::Xdp if options.bpf.is_some() => {
+            bail!(BadUsage("--bpf needs the pcap driver; try --filter".into()))
+        }
+        Driver::Pcap if operation.symmetric => bail!(BadUsage("--symmetric needs the xdp driver".into())),
+        _ => {}
+    }
+    let (start, builder) = Start::new(&options.common, Stance::Watching, options.shard, operation)?;
+    match options.driver {
+        Driver::Xdp => {
+            let (xdp, how) = describe(Xdp::open(interface)?, operation);
+            start.run(builder, |builder| builder, xdp, &format!("watching {interface} {how}"))
+        }
+        #[cfg(feature = "pcap")]
+        Driver::Pcap => {
+            let source =
+                flowmill::live::Libpcap::open_filtered(interface, options.bpf.as_deref().unwrap_or(""))?;
+            start.run(builder, |builder| builder, source, &format!("watching {interface} through libpcap"))
+        }
+        #[cfg(not(feature = "pcap"))]
+        Driver::Pcap => bail!("this build has no libpcap; build with `--features pcap`"),
+    }
+}
+
+pub fn inline(options: &Inline) -> Result<()> {
+    let (verdicts, operation) = (&options.verdicts, &options.operation);
+    let mut policies = Vec::new();
+    for &limit in Limit::ALL {
+        policies.extend(verdicts.is_open(limit).map_err(BadUsage)?.map(|is_open| (limit, is_open)));
+    }
+    let leaks = |&&(limit, is_open): &&(Limit, bool)| {
+        is_open && matches!(limit, Limit::Fragments | Limit::Decoding | Limit::Overload)
+    };
+    if let Some((limit, _)) = policies.iter().find(leaks).filter(|_| verdicts.cipher_key.is_some()) {
+        bail!(BadUsage(format!(
+            "with --cipher-key, `{limit}` must not fail open, since packets would pass in the clear"
+        )));
+    }
+    let (rewriter, cipher) =
+        (rewriter(verdicts)?, verdicts.cipher_key.as_ref().map(Cipher::from_file).transpose()?);
+    let (mut start, builder) =
+        Start::new(&options.common, Stance::Inline { is_dry_run: verdicts.dry_run }, None, operation)?;
+    (start.is_lenient, start.key) =
+        (!policies.contains(&(Limit::Output, false)), verdicts.cipher_key.as_deref());
+    let builder =
+        policies.into_iter().fold(builder, |builder, (limit, is_open)| builder.fail_open(limit, is_open));
+    let add_last = |builder: Builder| {
+        cipher.into_iter().fold(rewriter.into_iter().fold(builder, sensor::add), sensor::add)
+    };
+    let dry = if verdicts.dry_run { ", as a dry run" } else { "" };
+    match (options.nfqueue, &options.interfaces[..]) {
+        (None, [first, second]) => {
+            let (xdp, how) = describe(Xdp::bridge(first, second)?, operation);
+            start.run(builder, add_last, xdp, &format!("bridging {first} and {second} {how}{dry}"))
+        }
+        (number, _) => {
+            let number = number.unwrap_or(0);
+            start.run(
+                builder,
+                add_last,
+                NfQueue::open(number)?,
+                &format!("deciding on NFQUEUE {number}{dry}"),
+            )
+        }
+    }
+}
+
+fn rewriter(options: &Verdicts) -> Result<Option<Rewriter>> {
+    let Verdicts { mark, dscp, map_address, map_port, ttl, .. } = options;
+    let mut rewriter = ttl.iter().fold(Rewriter::new(), |rewriter, &ttl| rewriter.ttl(ttl));
+    rewriter = mark.iter().fold(rewriter, |rewriter, (protocol, mark)| rewriter.mark(protocol, *mark));
+    rewriter = dscp.iter().fold(rewriter, |rewriter, (protocol, class)| rewriter.dscp(protocol, *class));
+    rewriter = map_port.iter().fold(rewriter, |rewriter, &(from, to)| rewriter.map_port(from, to));
+    for (from, to) in map_address {
+        rewriter =
+            rewriter.map_address(from, to).map_err(|error| BadUsage(format!("--map-address: {error}")))?;
+    }
+    Ok((mark.len() + dscp.len() + map_address.len() + map_port.len() > 0 || ttl.is_some())
+        .then_some(rewriter))
+}
+
+fn describe(xdp: Xdp, operation: &Operation) -> (Xdp, String) {
+    xdp.warnings().iter().for_each(warn);
+    let (queues, mode) = (xdp.queues(), if xdp.is_zero_copy() { "zero-copy" } else { "copy" });
+    let how =
+        format!("through AF_XDP, on {queues} queue{} in {mode} mode", if queues == 1 { "" } else { "s" });
+    (xdp.symmetric(operation.symmetric), how)
+}
+
+/// All that can be made ready before packets start to wait.
+struct Start<'a> {
+    sensor: Sensor<'a>,
+    operation: &'a Operation,
+    listener: Option<TcpListener>,
+    hangup: Arc<AtomicBool>,
+    is_lenient: bool,
+    key: Option<&'a Path>,
+}
+
+impl<'a> Start<'a> {
+    fn new(
+        options: &'a Common,
+        stance: Stance,
+        shard: Option<(u16, u16)>,
+        operation: &'a Operation,
+    ) -> Result<(Self, Builder)> {
+        let hangup = Arc::new(AtomicBool::new(false));
+        signal_hook::flag::register(signal_hook::consts::SIGHUP, hangup.clone())
+            .context("cannot handle signals")?;
+        let bind = |address| TcpListener::bind(address).context(format!("cannot serve metrics on {address}"));
+        let listener = operation.metrics.map(bind).transpose()?;
+        let (sensor, builder) = Sensor::load(options, stance, shard)?;
+        Ok((Self { sensor, operation, listener, hangup, is_lenient: true, key: None }, builder))
+    }
+
+    fn run(
+        mut self,
+        builder: Builder,
+        add_last: impl FnOnce(Builder) -> Builder,
+        source: impl Source,
+        what: &str,
+    ) -> Result<()> {
+        let (builder, outputs) = self.sensor.equip(builder, self.key.as_slice(), self.is_lenient)?;
+        let stop = sensor::stop_on_signals().context("cannot handle signals")?;
+        let (mut builder, options, started) =
+            (add_last(builder).stop_on(stop), self.sensor.options, Instant::now());
+        let mut operator = Operator::new(
+            &mut self.sensor,
+            self.operation,
+            builder.monitor(),
+            outputs.log.clone(),
+            self.hangup,
+        );
+        if let Some(listener) = self.listener {
+            tell(format_args!("flowmill: metrics are at http://{}/metrics", listener.local_addr()?));
+            metrics::serve(listener, operator.gauge())?;
+        }
+        tell(format_args!("flowmill: {what}"));
+        let report = operator.attend(|| sensor::run(builder, source, options));
+        let report = report.map(|report| operator.log_stats(report));
+        let (elapsed, stopped) = (started.elapsed(), Instant::now());
+        let delivered = outputs.log.finish(|| stopped.elapsed() < LAST_WAIT);
+        self.sensor.conclude(outputs, report?, elapsed)?;
+        Ok(delivered?)
+    }
+}

@@ -1,0 +1,9 @@
+//! The command on real sockets, between real programs. `cargo xtask net-test` runs it.
+#![cfg(target_os = "linux")]
+
+mod examples;
+mod inline;
+mod kafka;
+mod operation;
+mod support;
+mod watching;

@@ -1,0 +1,140 @@
+//! The module that chooses flows for the dump.
+//!
+//! A flow's protocol and fields are known only after some packets, so those are kept until then.
+
+use std::any::{Any, TypeId};
+
+use flowmill_flow::Slot;
+
+use super::{Filter, Outlook, Vocabulary};
+use crate::label::Label;
+use crate::stages::link::{Event, Link, Moment, Shared};
+use crate::stages::output::pack;
+use crate::{Error, Flow, Forwarded, Interest, Verdict};
+
+/// The most that is kept for one flow.
+const FLOW_BYTES: usize = 64 << 10;
+/// What a kept packet costs besides its frame.
+const OVERHEAD: usize = 64;
+
+#[derive(Default)]
+struct Candidate {
+    /// Its first packets, packed.
+    packets: Vec<Vec<u8>>,
+    cost: usize,
+    /// Whether the last of those is the flow's latest.
+    has_latest: bool,
+    /// Whether one has been left out, so that no more are kept.
+    is_cut: bool,
+    is_decided: bool,
+    was_tested: bool,
+}
+
+pub(crate) struct FlowDump {
+    filter: Filter,
+    messages: Vec<TypeId>,
+    flows: Vec<Candidate>,
+    /// The memory that is left for kept packets.
+    room: usize,
+}
+
+impl FlowDump {
+    /// A flow must pass all of `filters`.
+    pub(crate) fn new<'a>(
+        mut filters: impl Iterator<Item = &'a String>,
+        vocabulary: &Vocabulary,
+        room: usize,
+    ) -> Result<Self, Error> {
+        let mut filter = Filter::default();
+        filters.try_for_each(|text| filter.add(text, vocabulary))?;
+        Ok(Self { messages: filter.messages(vocabulary), filter, flows: Vec::new(), room })
+    }
+
+    /// Whether the flow is chosen, once that can be said.
+    fn judge(&mut self, event: Event<'_>, flow: &Flow, slot: Slot, kind: Label) -> Option<bool> {
+        let (filter, candidate) = (&mut self.filter, &mut self.flows[slot as usize]);
+        let passes = match event {
+            Event::FlowStart if !filter.may_hold(flow, Outlook::Open) => return Some(false),
+            Event::FlowStart => filter.must_hold(flow, Outlook::Open),
+            Event::Stream(_) | Event::Datagram(_) if filter.needs_payload => {
+                flow.protocol().is_some() && filter.tests.is_empty() && filter.holds(flow, None)
+            }
+            Event::Stream(_) | Event::Datagram(_) => return Some(filter.holds(flow, None)),
+            Event::Message(message) => {
+                candidate.was_tested |= filter.reads(kind);
+                filter.holds(flow, Some((kind, message)))
+            }
+            Event::FlowEnd => return Some(!candidate.was_tested && filter.holds(flow, None)),
+            _ => false,
+        };
+        passes.then_some(true)
+    }
+}
+
+impl Link for FlowDump {
+    fn name(&self) -> &'static str {
+        "dump"
+    }
+
+    fn interest(&self) -> Interest {
+        self.filter.widen(Interest::flows().packets().streams().datagrams(), &self.messages)
+    }
+
+    fn call(&mut self, event: Event<'_>, flow: &Flow, slot: Slot, shared: &mut Shared) -> Verdict {
+        self.flows.resize_with(self.flows.len().max(slot as usize + 1), Candidate::default);
+        let candidate = &mut self.flows[slot as usize];
+        candidate.is_decided &= !matches!(event, Event::FlowStart);
+        if candidate.is_decided {
+            return Verdict::Pass;
+        }
+        if let Event::Packet(packet) = event {
+            let cost = packet.frame.len() + OVERHEAD;
+            candidate.is_cut |= cost > self.room || candidate.cost + cost > FLOW_BYTES;
+            candidate.has_latest = !candidate.is_cut;
+            if candidate.has_latest {
+                let mut packed = Vec::with_capacity(packet.frame.len() + OVERHEAD / 4);
+                pack(shared.time, packet, &mut packed);
+                candidate.packets.push(packed);
+                (candidate.cost, self.room) = (candidate.cost + cost, self.room - cost);
+            }
+        }
+        let Some(is_chosen) = self.judge(event, flow, slot, shared.event) else { return Verdict::Pass };
+        let decided = Candidate { is_decided: true, ..Candidate::default() };
+        let Candidate { packets, cost, has_latest, is_cut, .. } =
+            std::mem::replace(&mut self.flows[slot as usize], decided);
+        self.room += cost;
+        if !is_chosen {
+            return Verdict::Pass;
+        }
+        // The verdict sends the present packet there.
+        for packed in &packets[..packets.len() - usize::from(has_latest && shared.has_packet)] {
+            shared.output.dump_packed(|out| out.extend_from_slice(packed));
+        }
+        shared.counters.note("dump.incomplete_flows", is_cut.into());
+        Verdict::Dump
+    }
+
+    fn lend(&mut self, _: Moment, _: &mut Forwarded<'_>, _: &Flow, _: Slot, _: &mut Shared) -> Verdict {
+        Verdict::Pass
+    }
+
+    fn prefetch(&self, _: Slot) -> bool {
+        false
+    }
+
+    fn tick(&mut self, _: &mut Shared) {}
+
+    fn is_stale(&self) -> bool {
+        false
+    }
+
+    fn refresh(&mut self) {}
+
+    fn module(&mut self) -> &mut dyn Any {
+        self
+    }
+
+    fn into_module(self: Box<Self>) -> Box<dyn Any + Send> {
+        Box::new(())
+    }
+}

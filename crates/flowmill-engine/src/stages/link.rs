@@ -1,0 +1,240 @@
+//! A module of any type, with its state for each flow.
+
+use std::any::Any;
+
+use flowmill_capture::prefer_huge_pages;
+use flowmill_flow::Slot;
+use flowmill_packet::Timestamp;
+use flowmill_packet::simd::prefetch;
+
+use super::matching::Matching;
+use super::output::Output;
+use crate::api::flow::mark;
+use crate::filter::Outlook;
+use crate::label::Label;
+use crate::policy::{Cause, Policy};
+use crate::staged::{Preview, Scanned, Scanner, Setup};
+use crate::{Body, Context, Counts, Data, Direction, Error, Flow, Forwarded, Gap, Interest, Limit, Match};
+use crate::{Message, Module, Packet, Verdict};
+
+/// A call of one hook.
+#[derive(Clone, Copy)]
+pub(crate) enum Event<'a> {
+    FlowStart,
+    Packet(&'a Packet<'a>),
+    Stream(&'a Data<'a>),
+    Gap(&'a Gap),
+    StreamEnd(Direction),
+    Datagram(&'a Data<'a>),
+    Message(&'a dyn Message),
+    Body(&'a Body<'a>),
+    Match(&'a Match),
+    Preview(&'a Preview<'a>),
+    PacketEnd(&'a Packet<'a>),
+    Scanned(&'a Scanned<'a>),
+    FlowUpdate,
+    FlowEnd,
+}
+
+/// When a packet is lent to be changed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Moment {
+    Arrival,
+    Departure,
+}
+
+/// What all hooks share.
+#[derive(Default)]
+pub(crate) struct Shared {
+    pub time: Timestamp,
+    pub output: Output,
+    pub failure: Option<Error>,
+    pub counters: Counts,
+    /// Absent without patterns, and while matches are delivered.
+    pub matching: Option<Box<Matching>>,
+    /// The type of the present message.
+    pub event: Label,
+    pub policy: Policy,
+    /// Whether the present step is a packet's.
+    pub has_packet: bool,
+    /// Whether a scanning module has reached a limit in it.
+    pub is_past_limit: bool,
+}
+
+impl Shared {
+    /// Drops a flow that has reached `limit`, if that is the policy.
+    #[cold]
+    pub(crate) fn reach(&self, limit: Limit, flow: &mut Flow) {
+        if self.policy.drops_at(limit) {
+            flow.refuse(mark::DROPPED, Cause::limit(limit));
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn check_rules_limit(&mut self, flow: &mut Flow) {
+        if self.is_past_limit {
+            self.is_past_limit = false;
+            self.reach(Limit::Rules, flow);
+        }
+    }
+}
+
+/// A module of any type.
+pub(crate) trait Link: Send {
+    fn name(&self) -> &'static str;
+    fn interest(&self) -> Interest;
+    fn call(&mut self, event: Event<'_>, flow: &Flow, slot: Slot, shared: &mut Shared) -> Verdict;
+    fn lend(
+        &mut self,
+        moment: Moment,
+        packet: &mut Forwarded<'_>,
+        flow: &Flow,
+        slot: Slot,
+        shared: &mut Shared,
+    ) -> Verdict;
+    /// Whether anything that may come of the flow can pass the module's filter.
+    fn may_want(&self, _: &Flow, _: Slot, _: Outlook) -> bool {
+        true
+    }
+    /// Starts loading what the module keeps for a flow, if it keeps anything, and returns whether it does.
+    fn prefetch(&self, slot: Slot) -> bool;
+    fn tick(&mut self, shared: &mut Shared);
+    fn is_stale(&self) -> bool;
+    fn refresh(&mut self);
+    fn module(&mut self) -> &mut dyn Any;
+    fn into_module(self: Box<Self>) -> Box<dyn Any + Send>;
+}
+
+/// A module and its state for each slot of the flow table.
+pub(crate) struct Linked<M: Module> {
+    module: M,
+    link: u8,
+    states: Vec<M::FlowState>,
+}
+
+impl<M: Module> Linked<M> {
+    pub(crate) fn new(mut module: M, setup: &mut Setup<'_>) -> Self {
+        module.prepare(setup);
+        Self { module, link: setup.link, states: Vec::new() }
+    }
+
+    #[inline(never)]
+    fn grow(&mut self, len: usize) {
+        if len > self.states.capacity() {
+            let mut states: Vec<M::FlowState> = Vec::with_capacity(2 * len);
+            prefer_huge_pages(states.as_ptr().cast()..states.as_ptr().wrapping_add(2 * len).cast());
+            states.append(&mut self.states);
+            self.states = states;
+        }
+        self.states.resize_with(len, Default::default);
+    }
+
+    #[inline(always)]
+    fn open<'a>(
+        &'a mut self,
+        flow: &'a Flow,
+        slot: Slot,
+        shared: &'a mut Shared,
+    ) -> (&'a mut M, Context<'a, M>) {
+        if self.states.len() <= slot as usize {
+            self.grow(slot as usize + 1);
+        }
+        let Shared { time, output, failure, counters, matching, event, policy, is_past_limit, .. } = shared;
+        let cx = Context {
+            flow,
+            state: &mut self.states[slot as usize],
+            time: *time,
+            output,
+            scanner: Scanner { matching: matching.as_deref_mut(), link: self.link },
+            counters,
+            is_past_limit,
+            is_dry_run: policy.is_dry_run,
+            failure,
+            event: *event,
+        };
+        (&mut self.module, cx)
+    }
+}
+
+impl<M: Module> Link for Linked<M> {
+    fn name(&self) -> &'static str {
+        M::NAME
+    }
+
+    fn interest(&self) -> Interest {
+        self.module.interest()
+    }
+
+    fn lend(
+        &mut self,
+        moment: Moment,
+        packet: &mut Forwarded<'_>,
+        flow: &Flow,
+        slot: Slot,
+        shared: &mut Shared,
+    ) -> Verdict {
+        let (module, cx) = &mut self.open(flow, slot, shared);
+        match moment {
+            Moment::Arrival => module.on_arrival(cx, packet),
+            Moment::Departure => module.on_forward(cx, packet),
+        }
+    }
+
+    fn call(&mut self, event: Event<'_>, flow: &Flow, slot: Slot, shared: &mut Shared) -> Verdict {
+        let (module, cx) = &mut self.open(flow, slot, shared);
+        match event {
+            Event::FlowStart => module.on_flow_start(cx),
+            Event::Packet(packet) => module.on_packet(cx, packet),
+            Event::Stream(data) => module.on_stream(cx, data),
+            Event::Gap(gap) => module.on_gap(cx, gap),
+            Event::StreamEnd(direction) => module.on_stream_end(cx, direction),
+            Event::Datagram(data) => module.on_datagram(cx, data),
+            Event::Message(message) => module.on_message(cx, message),
+            Event::Body(body) => module.on_body(cx, body),
+            Event::Match(found) => module.on_match(cx, found),
+            Event::Scanned(scanned) => module.on_scanned(cx, scanned.clone()),
+            Event::Preview(preview) => {
+                module.on_preview(cx, preview);
+                Verdict::Pass
+            }
+            Event::PacketEnd(packet) => {
+                module.on_packet_end(cx, packet);
+                Verdict::Pass
+            }
+            Event::FlowUpdate => {
+                module.on_flow_update(cx);
+                Verdict::Pass
+            }
+            Event::FlowEnd => {
+                module.on_flow_end(cx);
+                *cx.state = Default::default();
+                Verdict::Pass
+            }
+        }
+    }
+
+    fn prefetch(&self, slot: Slot) -> bool {
+        self.states.get(slot as usize).inspect(|&state| prefetch(state));
+        size_of::<M::FlowState>() > 0
+    }
+
+    fn tick(&mut self, shared: &mut Shared) {
+        self.module.on_tick(shared.time, &mut shared.output);
+    }
+
+    fn is_stale(&self) -> bool {
+        self.module.is_stale()
+    }
+
+    fn refresh(&mut self) {
+        self.module.refresh(&mut self.states);
+    }
+
+    fn module(&mut self) -> &mut dyn Any {
+        &mut self.module
+    }
+
+    fn into_module(self: Box<Self>) -> Box<dyn Any + Send> {
+        Box::new(self.module)
+    }
+}

@@ -1,0 +1,151 @@
+//! The first stage for frames that each need a verdict: what is to become of each, one at a time.
+
+use flowmill_capture::Frame;
+use flowmill_flow::{DatagramId, Tick};
+use flowmill_packet::{Fragment, LinkType, Skip, Timestamp};
+
+use super::front::{Admitted, Front, Intake, Job, Share};
+use crate::policy::Policy;
+use crate::{Counts, Limit, Report};
+
+/// What a frame needs next.
+pub(crate) enum Sorted {
+    /// Its flow's verdict.
+    Packet(Job),
+    /// Nothing: it belongs to no flow, and this is why.
+    Stray(Skip),
+    /// It is a fragment for the reader with this index.
+    Elsewhere(usize),
+    /// The other fragments of its datagram.
+    Held(DatagramId),
+    /// The verdict on the datagram that it has completed, unless that belongs to no flow.
+    Completed(DatagramId, Result<Box<Joined>, Skip>),
+}
+
+/// A datagram that came in fragments.
+pub(crate) struct Joined {
+    pub job: Job,
+    pub bytes: Vec<u8>,
+    pub first: Fragment,
+}
+
+/// What the front has said since it was last asked.
+struct Heard {
+    /// Of the readers that put datagrams together.
+    share: Share,
+    job: Option<Job>,
+    datagram: Vec<u8>,
+    joiner: usize,
+    tick: Option<Tick>,
+    settled: Vec<(DatagramId, Skip)>,
+}
+
+impl Intake for Heard {
+    #[inline(always)]
+    fn packet(&mut self, job: Job) {
+        self.job = Some(job);
+    }
+
+    fn datagram(&mut self, _: &[u8], job: Job, frame: &[u8]) {
+        (self.job, self.datagram) = (Some(job), frame.to_vec());
+    }
+
+    fn tick(&mut self, _: &[u8], _: u64, now: Tick) {
+        self.tick = Some(now);
+    }
+
+    /// A card may put a datagram's first fragment on another queue than the rest, so its addresses decide.
+    fn joins(&mut self, fragment: &Fragment) -> bool {
+        self.joiner = ((fragment.addresses[0] ^ fragment.addresses[1]) % self.share.count as u128) as usize;
+        self.joiner == self.share.index
+    }
+
+    fn fragments_settled(&mut self, id: DatagramId, reason: Skip) {
+        self.settled.push((id, reason));
+    }
+}
+
+pub(crate) struct Sorter {
+    pub front: Front,
+    pub link: LinkType,
+    pub policy: Policy,
+    heard: Heard,
+    dropped: Counts,
+}
+
+impl Sorter {
+    pub(crate) fn new(front: Front, link: LinkType, policy: Policy, share: Share) -> Self {
+        let (job, datagram, joiner, tick, settled) = Default::default();
+        Self {
+            front,
+            link,
+            policy,
+            heard: Heard { share, job, datagram, joiner, tick, settled },
+            dropped: Counts::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn sort(&mut self, frame: &Frame<'_>) -> Sorted {
+        match (
+            self.front.admit(&frame.record(self.link), &frame.bytes, &mut self.heard),
+            self.heard.job.take(),
+        ) {
+            (Admitted::Plain, Some(job)) => Sorted::Packet(job),
+            (Admitted::Plain, None) => Sorted::Elsewhere(self.heard.joiner),
+            (Admitted::Skipped(reason), _) => Sorted::Stray(reason),
+            (Admitted::Held(id), _) => Sorted::Held(id),
+            (Admitted::Completed(id, Ok(first)), Some(job)) => Sorted::Completed(
+                id,
+                Ok(Box::new(Joined { job, bytes: std::mem::take(&mut self.heard.datagram), first })),
+            ),
+            (Admitted::Completed(id, first), _) => {
+                Sorted::Completed(id, Err(first.err().unwrap_or(Skip::OtherShard)))
+            }
+        }
+    }
+
+    /// Whether frames are dropped that belong to no flow for this reason. If so, they are counted.
+    pub(crate) fn drops(&mut self, reason: Skip, frames: usize) -> bool {
+        let limit = match reason {
+            Skip::NotIp | Skip::OtherShard | Skip::Overload => return false,
+            Skip::FragmentIncomplete => None,
+            Skip::FragmentLimit => Some(Limit::Fragments),
+            _ => Some(Limit::Decoding),
+        };
+        let is_dropped = limit.is_none_or(|limit| self.policy.drops_at(limit));
+        if is_dropped && self.policy.is_inline {
+            self.dropped.note(limit.map_or(reason.name(), Limit::cause), frames as u64);
+        }
+        is_dropped
+    }
+
+    pub(crate) fn advance(&mut self, now: Timestamp) {
+        self.front.advance(now, &[], &mut self.heard);
+    }
+
+    /// The second that the clock has entered, if it has since the last call.
+    #[inline]
+    pub(crate) fn take_tick(&mut self) -> Option<Tick> {
+        self.heard.tick.take()
+    }
+
+    /// A datagram whose held fragments will get no verdict from a flow.
+    #[inline]
+    pub(crate) fn pop_settled(&mut self) -> Option<(DatagramId, Skip)> {
+        self.heard.settled.pop()
+    }
+
+    /// Returns whether there was a datagram to give up.
+    pub(crate) fn give_up_oldest(&mut self) -> bool {
+        self.front.give_up_oldest(&mut self.heard)
+    }
+
+    pub(crate) fn give_up_all(&mut self) {
+        self.front.give_up_all(&mut self.heard);
+    }
+
+    pub(crate) fn report(&self) -> Report {
+        Report { dropped: self.dropped.clone(), ..self.front.report() }
+    }
+}

@@ -1,0 +1,186 @@
+//! A stateful firewall.
+
+mod icmp;
+mod index;
+mod rules;
+mod syntax;
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use flowmill_engine::staged::Setup;
+use flowmill_engine::{Context, Data, Direction, Flow, Interest, Module, Packet, Verdict};
+use flowmill_packet::Transport;
+
+use crate::{Latest, SetupError};
+use index::Route;
+pub use rules::FirewallRules;
+use rules::{Compiled, Known};
+
+/// A flow that is not identified within so many pieces of payload, or so many bytes, has no protocol.
+const PIECES: u8 = 10;
+const BYTES: u16 = 4096;
+
+/// Accepts or drops flows by their addresses, ports and identified protocols.
+///
+/// A packet that the [rules](FirewallRules) accept opens its flow, and from then on both directions pass.
+#[derive(Clone)]
+pub struct Firewall {
+    rules: Latest<Compiled>,
+    /// The engine's protocols, once it has started.
+    protocols: Arc<OnceLock<Vec<&'static str>>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Stage {
+    #[default]
+    Closed,
+    /// Accepted by earlier rules.
+    Stale,
+    /// Accepted for as long as its protocol allows.
+    Watched,
+    Open,
+}
+
+/// What [`Firewall`] keeps for a flow.
+#[derive(Default)]
+pub struct Standing {
+    stage: Stage,
+    /// Whether it was opened by the end that sorts first. Which end is the client may still change.
+    is_opener_low: bool,
+    pieces: u8,
+    bytes: u16,
+    /// The protocol by which it was last judged, as the address of its name.
+    judged: Option<std::num::NonZeroUsize>,
+}
+
+impl Standing {
+    fn known(&self, flow: &Flow) -> Known {
+        let protocols = [flow.protocol(), flow.original_protocol()];
+        let may_be_identified = matches!(flow.transport(), Transport::TCP | Transport::UDP);
+        match may_be_identified && protocols[0].is_none() && self.pieces <= PIECES && self.bytes <= BYTES {
+            true if protocols[1].is_none() => Known::NotYet,
+            _ => Known::Protocols(protocols),
+        }
+    }
+}
+
+fn route(flow: &Flow, direction: Direction) -> Route {
+    Route { transport: flow.transport(), ends: [flow.sender(direction), flow.sender(direction.reverse())] }
+}
+
+impl Firewall {
+    /// A firewall with these rules.
+    pub fn new(rules: &FirewallRules) -> Self {
+        Self { rules: Latest::new(rules.0.clone()), protocols: Arc::default() }
+    }
+
+    /// Replaces the rules of this firewall and all of its clones, in running pipelines from the next second
+    /// on. Each open flow is judged again at its next packet. It fails for a protocol that is not identified.
+    pub fn reload(&mut self, rules: &FirewallRules) -> Result<(), SetupError> {
+        self.protocols.get().map_or(Ok(()), |known| rules.0.check(known))?;
+        self.rules.replace(rules.0.clone());
+        Ok(())
+    }
+
+    /// Judges a flow as the packet `opening` would open it, and returns whether it is accepted.
+    fn judge(&self, standing: &mut Standing, flow: &Flow, opening: Route) -> bool {
+        let ruling = self
+            .rules
+            .judge(&opening, if self.rules.has_protocols { standing.known(flow) } else { Known::NotYet });
+        standing.is_opener_low = opening.ends[0] <= opening.ends[1];
+        standing.stage = match (ruling.accepts, ruling.is_final) {
+            (false, _) => Stage::Closed,
+            (true, false) => Stage::Watched,
+            (true, true) => Stage::Open,
+        };
+        ruling.accepts
+    }
+
+    fn judge_again(&self, standing: &mut Standing, flow: &Flow) -> bool {
+        let there = route(flow, Direction::ToServer);
+        let opening =
+            if (there.ends[0] <= there.ends[1]) == standing.is_opener_low { there } else { there.reverse() };
+        self.judge(standing, flow, opening)
+    }
+
+    #[inline(never)]
+    fn admits(&self, standing: &mut Standing, flow: &Flow, packet: &Packet<'_>) -> bool {
+        let route = route(flow, packet.direction());
+        let may_be_open = |route: Route| self.rules.judge(&route, Known::NotYet).accepts;
+        standing.stage == Stage::Stale && self.judge_again(standing, flow)
+            || self.judge(standing, flow, route)
+            || icmp::is_neighbour_discovery(&route, packet)
+            // Its flow may be another pipeline's, so the rules must stand in for the table.
+            || icmp::subject_of_error(&route, packet).is_some_and(|subject| may_be_open(subject) || may_be_open(subject.reverse()))
+    }
+
+    #[inline]
+    fn watch(&self, cx: &mut Context<'_, Self>, data: &Data<'_>) -> Verdict {
+        let standing = &mut *cx.state;
+        if standing.stage != Stage::Watched {
+            return Verdict::Pass;
+        }
+        let was_known = standing.known(cx.flow) != Known::NotYet;
+        standing.pieces = standing.pieces.saturating_add(1);
+        standing.bytes = standing.bytes.saturating_add(data.bytes.len().try_into().unwrap_or(u16::MAX));
+        let name = cx.flow.protocol().and_then(|name| name.as_ptr().addr().try_into().ok());
+        let is_news = std::mem::replace(&mut standing.judged, name) != name
+            || !was_known && standing.known(cx.flow) != Known::NotYet;
+        if !is_news || self.judge_again(standing, cx.flow) { Verdict::Pass } else { Verdict::DropFlow }
+    }
+}
+
+impl fmt::Debug for Firewall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Firewall").field(&FirewallRules((*self.rules).clone())).finish()
+    }
+}
+
+impl Module for Firewall {
+    type FlowState = Standing;
+    const NAME: &'static str = "firewall";
+
+    fn interest(&self) -> Interest {
+        let interest = Interest::flows().packets();
+        if self.rules.has_protocols { interest.protocols().streams().datagrams() } else { interest }
+    }
+
+    fn prepare(&mut self, setup: &mut Setup<'_>) {
+        setup.refusal =
+            self.rules.check(self.protocols.get_or_init(|| setup.protocols.to_vec())).err().map(Into::into);
+    }
+
+    fn is_stale(&self) -> bool {
+        self.rules.is_stale()
+    }
+
+    fn refresh(&mut self, standings: &mut [Standing]) {
+        self.rules.refresh();
+        standings
+            .iter_mut()
+            .filter(|standing| standing.stage != Stage::Closed)
+            .for_each(|standing| standing.stage = Stage::Stale);
+    }
+
+    fn on_packet(&mut self, cx: &mut Context<'_, Self>, packet: &Packet<'_>) -> Verdict {
+        // Anyone can write any addresses inside a tunnel, so each of its own packets must be accepted too.
+        let is_tunnel_accepted = |(transport, source, destination)| {
+            self.rules
+                .judge(&Route { transport, ends: [source, destination] }, Known::Protocols([None; 2]))
+                .accepts
+        };
+        let passes = packet.tunnels().all(is_tunnel_accepted)
+            && (matches!(cx.state.stage, Stage::Open | Stage::Watched)
+                || self.admits(cx.state, cx.flow, packet));
+        if passes { Verdict::Pass } else { Verdict::DropPacket }
+    }
+
+    fn on_stream(&mut self, cx: &mut Context<'_, Self>, data: &Data<'_>) -> Verdict {
+        self.watch(cx, data)
+    }
+
+    fn on_datagram(&mut self, cx: &mut Context<'_, Self>, data: &Data<'_>) -> Verdict {
+        self.watch(cx, data)
+    }
+}
