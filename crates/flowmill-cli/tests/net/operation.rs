@@ -111,16 +111,16 @@ fn a_full_disk_does_not_stop_the_traffic() {
 #[test]
 fn what_is_missing_is_told_with_its_remedy() {
     let [host, peer] = Host::several();
-    for (own, queues) in [("one", 1), ("two", 2), ("busy", 1), ("jumbo", 1), ("down", 1)] {
+    for (own, queues) in [("one", 1), ("two", 2), ("busy", 1), ("jumbo", 1), ("off", 1)] {
         host.link(own, &peer, own, queues);
     }
-    host.sh("ip link set jumbo mtu 9000; ip link set down down");
+    host.sh("ip link set jumbo mtu 9000; ip link set off down");
     let _others =
         ["live busy --driver xdp", "inline --nfqueue 5"].map(|arguments| Sensor::start(&host, arguments));
     for (capabilities, arguments, expected) in [
         ("+all", "live none --driver xdp", "none: there is no such interface; `ip link` lists them"),
         ("+all", "live none --driver pcap", "none: there is no such interface"),
-        ("+all", "live down --driver xdp", "down: is down; run `ip link set down up`"),
+        ("+all", "live off --driver xdp", "off: is down; run `ip link set off up`"),
         ("+all", "live jumbo --driver xdp", "lower it with `ip link set jumbo mtu 1500`"),
         ("+all", "live busy --driver xdp", "busy: another XDP program has it"),
         ("+all", "live one --driver pcap --bpf nonsense(", "one: the BPF filter `nonsense(`"),

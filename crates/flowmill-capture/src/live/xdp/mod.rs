@@ -22,8 +22,8 @@ use program::Program;
 use queue::Queue;
 
 const CAPABILITIES: &str = "CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF and CAP_IPC_LOCK";
-/// What a chunk holds besides an IP packet: the kernel's headroom, and Ethernet with two VLAN tags.
-const OVERHEAD: usize = 256 + 22;
+/// What a chunk holds besides an IP packet: the kernel's headroom, a stamp, and Ethernet with two VLAN tags.
+const OVERHEAD: usize = 256 + program::STAMP + 22;
 const MOST_QUEUES: u32 = 256;
 /// The kernel frees a queue some time after its last user has gone.
 const BUSY_WAIT: Duration = Duration::from_secs(2);
@@ -93,11 +93,11 @@ impl Xdp {
         for index in 0..self.interfaces.len() {
             chunk = chunk.max(self.check(index, count).map_err(|fault| (index, fault))?);
         }
-        // A driver may offer zero-copy only once it has a program. Until a queue has a socket, that lets all pass.
+        // A driver may offer zero-copy only once it has a program.
         let mut is_native = true;
         for (index, interface) in self.interfaces.iter().enumerate() {
             let failed = |error: io::Error| (index, explain(error));
-            let program = Program::load(count).map_err(failed)?;
+            let program = Program::load(count, self.interfaces.len() == 1).map_err(failed)?;
             let attached = program.attach(interface.index, false).or_else(|error| {
                 if matches!(Errno::from_io_error(&error), Some(Errno::BUSY | Errno::EXIST | Errno::PERM)) {
                     return Err(error);

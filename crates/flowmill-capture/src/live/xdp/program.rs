@@ -13,7 +13,8 @@ const XDP_ATTACHMENT: u32 = 37;
 const GENERIC_MODE: u32 = 2;
 const DRIVER_MODE: u32 = 4;
 
-/// The bytes before each frame that hold its time of arrival, where the driver has room for them.
+/// The bytes that a stamping program puts before each frame: its time of arrival. They are no XDP metadata,
+/// which not every driver and kernel has.
 pub(super) const STAMP: usize = 8;
 
 #[repr(C)]
@@ -29,8 +30,8 @@ fn op(code: u8, to: u8, from: u8, offset: i16, value: i32) -> Instruction {
     Instruction { code, registers, offset, value }
 }
 
-/// Stamps a frame, and redirects it to the socket of its queue. The codes are those of RFC 9669.
-fn instructions(map: i32) -> [Instruction; 16] {
+/// Redirects a frame to the socket of its queue, or without one drops it. The codes are those of RFC 9669.
+fn instructions(map: i32, stamps: bool) -> Vec<Instruction> {
     const MOVE: u8 = 0xBF;
     const SET: u8 = 0xB7;
     const ADD: u8 = 0x07;
@@ -40,25 +41,27 @@ fn instructions(map: i32) -> [Instruction; 16] {
     const SKIP_IF_GREATER: u8 = 0x2D;
     const CALL: u8 = 0x85;
     const EXIT: u8 = 0x95;
-    const PASS: i32 = 2;
-    [
-        op(MOVE, 6, 1, 0, 0),
+    const DROP: i32 = 1;
+    let stamp = [
         op(SET, 2, 0, 0, -(STAMP as i32)),
-        op(CALL, 0, 0, 0, 54),   // bpf_xdp_adjust_meta
-        op(CALL, 0, 0, 0, 5),    // bpf_ktime_get_ns
-        op(LOAD_32, 1, 6, 8, 0), // data_meta
-        op(LOAD_32, 2, 6, 0, 0), // data
+        op(CALL, 0, 0, 0, 44), // bpf_xdp_adjust_head, for which every driver leaves room
+        op(CALL, 0, 0, 0, 5),  // bpf_ktime_get_ns
+        op(LOAD_32, 1, 6, 0, 0), // data
+        op(LOAD_32, 2, 6, 4, 0), // data_end
         op(MOVE, 3, 1, 0, 0),
         op(ADD, 3, 0, 0, STAMP as i32),
         op(SKIP_IF_GREATER, 3, 2, 1, 0),
         op(STORE_64, 1, 0, 0, 0),
+    ];
+    let redirect = [
         op(SET_64, 1, 1, 0, map),
         op(0, 0, 0, 0, 0),
         op(LOAD_32, 2, 6, 16, 0), // rx_queue_index
-        op(SET, 3, 0, 0, PASS),
+        op(SET, 3, 0, 0, DROP),
         op(CALL, 0, 0, 0, 51), // bpf_redirect_map
         op(EXIT, 0, 0, 0, 0),
-    ]
+    ];
+    [op(MOVE, 6, 1, 0, 0)].into_iter().chain(stamp.into_iter().filter(|_| stamps)).chain(redirect).collect()
 }
 
 /// # Safety
@@ -85,12 +88,12 @@ pub(super) struct Program {
 }
 
 impl Program {
-    pub(super) fn load(queues: u32) -> io::Result<Self> {
+    pub(super) fn load(queues: u32, stamps: bool) -> io::Result<Self> {
         // SAFETY: these are the type, the sizes of a key and a value, and the number of entries.
         let map = unsafe { create(MAP_CREATE, &[XSKMAP, 4, 4, queues])? };
         #[repr(C)]
         struct Load([u32; 2], u64, u64, [u64; 3], [u8; 16]);
-        let (instructions, licence) = (instructions(map.as_raw_fd()), c"MIT");
+        let (instructions, licence) = (instructions(map.as_raw_fd(), stamps), c"MIT");
         let (head, name) = ([XDP_PROGRAM, instructions.len() as u32], *b"flowmill\0\0\0\0\0\0\0\0");
         let load = Load(head, instructions.as_ptr() as u64, licence.as_ptr() as u64, [0; 3], name);
         // SAFETY: these are the type and length, the code, the licence, no log or flags, and the name.

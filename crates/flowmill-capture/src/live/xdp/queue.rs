@@ -23,7 +23,7 @@ use crate::{Buffer, CaptureError, Frame};
 /// The frames that can wait to be received on a queue, and to be sent on each socket.
 const RECEIVING: u32 = 4096;
 const SENDING: u32 = 1024;
-/// An older stamp is taken for stray bytes.
+/// In nanoseconds.
 const OLDEST_STAMP: u64 = 60_000_000_000;
 
 pub(super) struct Socket {
@@ -196,14 +196,18 @@ impl<'a> Port<'a> for &'a mut Queue {
         if frames.len() > first {
             let (now, time) = (monotonic(), Timestamp::now().as_nanos());
             for frame in &mut frames[first..] {
-                let at = frame.bytes.as_ptr().addr() - memory.as_ptr().addr() - STAMP;
-                // SAFETY: these bytes are in the headroom of the frame's chunk. They are cleared so that a
-                // driver without room for stamps is not taken for one that has it.
-                let stamp = unsafe { memory.as_mut_ptr().add(at).cast::<[u8; STAMP]>().replace([0; STAMP]) };
-                let age = Some(now.wrapping_sub(u64::from_ne_bytes(stamp)))
-                    .filter(|&age| age < OLDEST_STAMP.min(now));
-                let age = age.unwrap_or(0);
+                // A bridge's frames have no stamps, since the order of their arrival does not matter.
+                let stamp = match &mut frame.bytes {
+                    Buffer::Lent(bytes) if sockets.len() == 1 => bytes.split_off_mut(..STAMP),
+                    _ => None,
+                };
+                let stamp =
+                    stamp.and_then(|stamp| stamp.first_chunk().copied()).map_or(now, u64::from_ne_bytes);
+                // In a time namespace, the two clocks differ.
+                let age =
+                    Some(now.wrapping_sub(stamp)).filter(|&age| age < OLDEST_STAMP.min(now)).unwrap_or(0);
                 (frame.stamp, frame.time) = (now - age, Timestamp::from_nanos(time.saturating_sub(age)));
+                frame.wire_len = frame.bytes.len() as u32;
             }
             self.refill();
         }
