@@ -1,8 +1,7 @@
 //! No input may panic, and every line of the log stays JSON.
 
 use flowmill::PcapFile;
-use flowmill_traffic::Capture;
-use flowmill_traffic::Sender;
+use flowmill_traffic::{Capture, Sender, wire};
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -117,4 +116,40 @@ fn damaged_files() {
         packets += PcapFile::from_bytes(file).map_or(0, |source| Seen::with(engine(), source).report.packets);
     }
     assert!(packets > 1000);
+}
+
+#[test]
+fn damaged_frames_through_the_modules_that_read_and_change_headers() {
+    use flowmill::modules::{Cipher, Firewall, FirewallRules, Rewriter};
+    let mut rng = SmallRng::seed_from_u64(6);
+    let firewall = Firewall::new(&FirewallRules::parse("drop icmp\ndrop app dns").unwrap());
+    let rewriter = Rewriter::new().ttl(3).map_port(7, 8).map_address("0.0.0.0/1", "128.0.0.0/1").unwrap();
+    let error = |version: [&str; 2], protocol, frame: &[u8]| {
+        let [from, to] = version.map(|address| address.parse().unwrap());
+        wire::ethernet(&wire::ip(from, to, protocol, &[&[3, 0, 0, 0, 0, 0, 0, 0], &frame[14..]].concat()))
+    };
+    let tcp = flowmill_traffic::Tcp::open(7).client([0; 40]).take();
+    let others = [error(["10.0.0.9", "10.0.0.1"], 1, &tcp[3]), error(["::9", "::1"], 58, &tcp[3])];
+    let others = wire::fragments(&tcp[3], 1, 24).into_iter().chain(tcp.clone()).chain(others).collect();
+    let each =
+        crate::decoding::encapsulations().into_iter().map(|(name, link, frame)| (name, link, vec![frame]));
+    for (name, link, frames) in each.chain([("TCP, fragments and ICMP", 1, others)]) {
+        let (firewall, rewriter) = (firewall.clone(), rewriter.clone());
+        let builder = engine()
+            .module(move |_| firewall.clone())
+            .module(move |_| rewriter.clone())
+            .module(|_| Cipher::new(&[1; 32]));
+        let mut middlebox =
+            crate::inline::Middlebox::new(builder.link_type(flowmill::LinkType::new(link as u16)));
+        let mut passed = 0;
+        for mut frame in (0..1500).flat_map(|_| frames.clone()) {
+            mutate(&mut frame, &mut rng);
+            passed += middlebox.forward([frame]).len() as u64;
+        }
+        let report = middlebox.pipeline.finish().unwrap();
+        assert!(
+            passed > 300 && passed + report.dropped.total() == report.packets,
+            "{name}: {passed} {report:?}"
+        );
+    }
 }

@@ -256,8 +256,9 @@ impl Builder {
     /// Tells [a pipeline of your own](Self::into_pipeline) that frames reach their receivers only through it.
     /// For a run, the source says so.
     ///
-    /// Modules may then [change packets](Module::on_forward), and each [`Limit`] has its policy. A segment is
-    /// inspected as soon as it is next in its stream, and a dropped connection stays dropped until it times out.
+    /// Each [`Limit`] then has its policy, a segment is inspected as soon as it is next in its stream, and a
+    /// dropped connection stays dropped until it times out. Without this, the frames are taken for a capture
+    /// that may lose and reorder them, and what cannot be inspected passes.
     pub fn inline(mut self, is_inline: bool) -> Self {
         self.policy.is_inline = is_inline;
         self
@@ -317,6 +318,11 @@ impl Builder {
     /// Makes one pipeline to feed from your own loop. No thread is started.
     pub fn into_pipeline(self) -> Result<Pipeline, Error> {
         Pipeline::new(self)
+    }
+
+    /// Frees what modules are made from, such as rules that a reload will replace.
+    pub(crate) fn forget_modules(&mut self) {
+        self.modules.clear();
     }
 
     pub(crate) fn front(&self, share: Share) -> Front {

@@ -59,6 +59,7 @@ impl Outlet for Direct {
 
 impl Pipeline {
     pub(crate) fn new(mut builder: Builder) -> Result<Self, Error> {
+        builder.policy.may_forward = true;
         builder.check()?;
         let sorter = Sorter::new(builder.front(Share::ALL), builder.link, builder.policy, Share::ALL);
         let worker = builder.worker(Share::ALL)?(Direct { sinks: builder.sinks, failure: None })?;
@@ -67,7 +68,7 @@ impl Pipeline {
 
     /// Inspects a frame, matching included, and says what to do with it.
     ///
-    /// Send on what is in `frame` afterwards: in an [inline](Builder::inline) pipeline, modules may rewrite it.
+    /// Send on what is in `frame` afterwards, since modules may rewrite it.
     pub fn feed(&mut self, time: Timestamp, frame: &mut [u8]) -> Outcome {
         let (mut frame, number) = (Frame::new(Buffer::Lent(frame), time), self.sorter.front.next_number());
         let sorted = self.sorter.sort(&frame);
@@ -136,10 +137,9 @@ impl Pipeline {
     }
 
     /// Gives a fragment that has just been released its part of what modules changed in its datagram, and
-    /// where fragments overlap, the bytes that were inspected. An [inline](Builder::inline) loop should
-    /// call it for each before sending it on.
+    /// where fragments overlap, the bytes that were inspected. Call it for each before sending it on.
     pub fn amend(&self, fragment: &mut [u8]) {
-        if let Some(joined) = self.joined.as_ref().filter(|_| self.sorter.policy.is_enforced()) {
+        if let Some(joined) = self.joined.as_ref().filter(|_| self.sorter.policy.rewrites()) {
             amend_fragment(self.sorter.link, fragment, &joined.first, &joined.bytes);
         }
     }

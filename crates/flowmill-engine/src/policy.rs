@@ -94,6 +94,8 @@ impl Cause {
 pub(crate) struct Policy {
     /// Whether packets reach their receivers only through it.
     pub is_inline: bool,
+    /// Whether they may, as in a loop of the user's own.
+    pub may_forward: bool,
     pub is_dry_run: bool,
     /// A bit for each limit.
     open: u8,
@@ -102,7 +104,7 @@ pub(crate) struct Policy {
 impl Default for Policy {
     fn default() -> Self {
         let open = [Limit::Parsers, Limit::Rules, Limit::Output].iter().map(|&limit| 1 << limit as u8).sum();
-        Self { is_inline: false, is_dry_run: false, open }
+        Self { is_inline: false, may_forward: false, is_dry_run: false, open }
     }
 }
 
@@ -120,6 +122,12 @@ impl Policy {
     #[inline]
     pub(crate) fn drops_at(self, limit: Limit) -> bool {
         self.is_inline && !self.is_open(limit)
+    }
+
+    /// Whether modules get to change packets.
+    #[inline]
+    pub(crate) fn rewrites(self) -> bool {
+        self.may_forward && !self.is_dry_run
     }
 
     /// Whether a dropped packet is sure not to reach its receiver.

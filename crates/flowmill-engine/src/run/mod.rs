@@ -101,6 +101,7 @@ fn supervise<'env>(
         let written = control.guard(|| {
             let mut merger = Merger::new(control);
             start(builder, &mut merger, &mut threads)?;
+            builder.forget_modules();
             merger.run(&mut builder.sinks, Post::new(builder.monitor.as_ref()))
         });
         let (mut total, mut failure) = (Report::default(), written.err());

@@ -129,8 +129,8 @@ impl Chain {
         });
         self.readers = readers.collect();
         self.packets = audience(&|interest| interest.packets);
-        self.arrivals = audience(&|interest| interest.arrivals && policy.is_enforced());
-        self.departures = audience(&|interest| interest.forwarded && policy.is_enforced());
+        self.arrivals = audience(&|interest| interest.arrivals && policy.rewrites());
+        self.departures = audience(&|interest| interest.forwarded && policy.rewrites());
         self.packet_ends = audience(&|interest| interest.scans.is_some());
         self.streams = audience(&|interest| interest.streams);
         self.datagrams = audience(&|interest| interest.datagrams);

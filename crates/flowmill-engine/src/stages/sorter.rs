@@ -110,6 +110,7 @@ impl Sorter {
         let limit = match reason {
             Skip::NotIp | Skip::OtherShard | Skip::Overload => return false,
             Skip::FragmentIncomplete => None,
+            Skip::FragmentLimit if !self.policy.is_inline => None,
             Skip::FragmentLimit => Some(Limit::Fragments),
             _ => Some(Limit::Decoding),
         };

@@ -1,6 +1,6 @@
 //! Finding the few rules that may match a packet.
 //!
-//! Each rule is filed under one of its four fields: the one whose values the fewest other rules share.
+//! TCP, UDP and the other transports each have trees for both IP versions. Each rule is filed under one of its four fields: the one whose values the fewest other rules share.
 //! The values are prefixes, so they nest, and a search leads to the innermost and from there outwards.
 
 use std::collections::HashMap;
@@ -87,7 +87,6 @@ pub(super) struct Candidate {
     pub has_protocols: bool,
     /// Whether the rule fits all packets within its entry's bounds.
     is_exact: bool,
-    transport: Option<Transport>,
 }
 
 #[derive(Clone, Copy)]
@@ -99,7 +98,8 @@ struct Entry<K> {
 
 /// A stretch of values with the same innermost prefix.
 #[derive(Clone, Copy, Default)]
-struct Node {
+struct Node<K> {
+    start: K,
     /// That prefix's entries, in the order of their rules.
     entries: (u32, u32),
     /// A node of the prefix around it. Node 0 stands for none.
@@ -108,56 +108,52 @@ struct Node {
 
 /// The rules that are filed under one field.
 struct Tree<K> {
-    /// Where each node starts, and for each of many equal parts of that range, how many start before it.
-    starts: Vec<K>,
+    nodes: Vec<Node<K>>,
+    /// For each of many equal parts of the range from `low` on, the last node that starts before it.
     guide: Vec<u32>,
+    low: K,
     shift: u32,
-    nodes: Vec<Node>,
     entries: Vec<Entry<K>>,
 }
 
 impl<K: Key> Tree<K> {
     fn new(mut filed: Vec<(Span<K>, Entry<K>)>) -> Self {
         filed.sort_by_key(|((first, last), entry)| (*first, std::cmp::Reverse(*last), entry.candidate.rule));
-        let (mut starts, mut nodes) = (Vec::new(), vec![Node::default()]);
-        let (mut open, mut at): (Vec<(K, u32)>, u32) = (Vec::new(), 0);
+        // The prefixes that the sweep is in, each with its last value and its node.
+        let (mut nodes, mut open, mut at): (_, Vec<(K, u32)>, u32) = (vec![Node::default()], Vec::new(), 0);
         for same in filed.chunk_by(|a, b| a.0 == b.0).map(Some).chain([None]) {
             while let Some((last, _)) = open.pop_if(|(last, _)| same.is_none_or(|same| *last < same[0].0.0)) {
                 if last < K::MAX {
-                    starts.push(K::narrow(last.into() + 1));
-                    nodes.push(nodes[open.last().map_or(0, |outer| outer.1 as usize)]);
+                    let outer = nodes[open.last().map_or(0, |outer| outer.1 as usize)];
+                    nodes.push(Node { start: K::narrow(last.into() + 1), ..outer });
                 }
             }
-            let Some(same @ [((first, last), _), ..]) = same else { break };
-            starts.push(*first);
-            nodes.push(Node {
-                entries: (at, at + same.len() as u32),
-                parent: open.last().map_or(0, |outer| outer.1),
-            });
-            open.push((*last, starts.len() as u32));
-            at += same.len() as u32;
+            let Some(same @ &[((start, last), _), ..]) = same else { break };
+            let (entries, parent) = ((at, at + same.len() as u32), open.last().map_or(0, |outer| outer.1));
+            open.push((last, nodes.len() as u32));
+            nodes.push(Node { start, entries, parent });
+            at = entries.1;
         }
-        let [low, high]: [u128; 2] =
-            [starts.first(), starts.last()].map(|start| start.copied().unwrap_or_default().into());
-        let shift =
-            ((high - low) / starts.len().max(1) as u128).checked_ilog2().map_or(0, |bits| bits + 1).min(127);
-        let before =
-            |part: u128| starts.partition_point(|&start| (start.into() - low) >> shift < part) as u32;
-        let guide = (0..=((high - low) >> shift) + 1).map(before).collect();
-        Self { starts, guide, shift, nodes, entries: filed.into_iter().map(|filed| filed.1).collect() }
+        let (low, high) =
+            (nodes.get(1).map_or(K::default(), |node| node.start), nodes[nodes.len() - 1].start);
+        let range = high.into() - low.into();
+        let shift = (range / nodes.len() as u128).checked_ilog2().map_or(0, |bits| bits + 1).min(127);
+        let before = |part: u128| {
+            nodes[1..].partition_point(|node| (node.start.into() - low.into()) >> shift < part) as u32
+        };
+        let guide = (0..=(range >> shift) + 1).map(before).collect();
+        Self { nodes, guide, low, shift, entries: filed.into_iter().map(|filed| filed.1).collect() }
     }
 
     /// The entries of each prefix that holds `value`.
     #[inline]
     fn find(&self, value: K, mut visit: impl FnMut(&[Entry<K>])) {
-        let Some(offset) = self.starts.first().and_then(|&low| value.into().checked_sub(low.into())) else {
-            return;
-        };
+        let Some(offset) = value.into().checked_sub(self.low.into()) else { return };
         let part = (offset >> self.shift).min(self.guide.len() as u128 - 2) as usize;
         let (from, to) = (self.guide[part] as usize, self.guide[part + 1] as usize);
-        let mut node = from + self.starts[from..to].partition_point(|&start| start <= value);
+        let mut node = from + self.nodes[from + 1..to + 1].partition_point(|node| node.start <= value);
         while node != 0 {
-            let Node { entries: (start, end), parent } = self.nodes[node];
+            let Node { entries: (start, end), parent, .. } = self.nodes[node];
             visit(&self.entries[start as usize..end as usize]);
             node = parent as usize;
         }
@@ -185,9 +181,26 @@ fn fields<K: Key>(rule: &Rule) -> Option<[Vec<Span<K>>; 4]> {
     Some([from?, to?, sport, port])
 }
 
-/// A tree for each field.
-fn plant<K: Key>(rules: &[Rule]) -> [Tree<K>; 4] {
-    let fields = || (0..).zip(rules).filter_map(|(index, rule)| Some((index, rule, fields::<K>(rule)?)));
+/// Which trees are for a transport.
+fn class(transport: Transport) -> usize {
+    match transport {
+        Transport::TCP => 0,
+        Transport::UDP => 1,
+        _ => 2,
+    }
+}
+
+/// A tree for each field, with the rules for one class of transports.
+fn plant<K: Key>(rules: &[Rule], of_class: usize) -> [Tree<K>; 4] {
+    let is_meant = |rule: &Rule| {
+        rule.transports.is_empty() || rule.transports.iter().any(|&transport| class(transport) == of_class)
+    };
+    let fields = || {
+        (0..)
+            .zip(rules)
+            .filter(|(_, rule)| is_meant(rule))
+            .filter_map(|(index, rule)| Some((index, rule, fields::<K>(rule)?)))
+    };
     let key = |field: usize, &(first, last): &Span<K>| (field, first.into(), last.into());
     let mut sharers: HashMap<(usize, u128, u128), usize> = HashMap::new();
     for (field, spans) in fields().flat_map(|(_, _, fields)| fields.into_iter().enumerate()) {
@@ -210,15 +223,13 @@ fn plant<K: Key>(rules: &[Rule]) -> [Tree<K>; 4] {
                 .map_or((0, u16::MAX), |(first, last)| (*first.start(), *last.end()))
         });
         let lens = [fields[0].len(), fields[1].len(), rule.ports[0].len(), rule.ports[1].len()];
-        let transport = if let [only] = rule.transports[..] { Some(only) } else { None };
         let is_exact = (0..4).all(|field| field == chosen || lens[field] <= 1)
-            && (transport.is_some() || rule.transports.is_empty() && !rule.has_ports());
+            && (of_class < 2 || rule.transports.is_empty() && !rule.has_ports());
         let candidate = Candidate {
             rule: index,
             accepts: rule.accepts,
             has_protocols: !rule.protocols.is_empty(),
             is_exact,
-            transport,
         };
         let spans = if fields[chosen].is_empty() { &[all][..] } else { &fields[chosen] };
         filed[chosen].extend(spans.iter().map(|&span| (span, Entry { candidate, addresses, ports })));
@@ -227,21 +238,24 @@ fn plant<K: Key>(rules: &[Rule]) -> [Tree<K>; 4] {
 }
 
 pub(super) struct Index {
-    v4: [Tree<u32>; 4],
-    v6: [Tree<u128>; 4],
+    v4: [[Tree<u32>; 4]; 3],
+    v6: [[Tree<u128>; 4]; 3],
 }
 
 impl Index {
     pub(super) fn new(rules: &[Rule]) -> Self {
-        Self { v4: plant(rules), v6: plant(rules) }
+        Self {
+            v4: [0, 1, 2].map(|class| plant(rules, class)),
+            v6: [0, 1, 2].map(|class| plant(rules, class)),
+        }
     }
 
     /// Shows `visit` the rules that fit, in any order. It returns the index from which none is of interest.
     #[inline]
     pub(super) fn search(&self, rules: &[Rule], route: &Route, visit: impl FnMut(Candidate) -> u32) {
         match route.ends[0] {
-            SocketAddr::V4(_) => search(&self.v4, rules, route, visit),
-            SocketAddr::V6(_) => search(&self.v6, rules, route, visit),
+            SocketAddr::V4(_) => search(&self.v4[class(route.transport)], rules, route, visit),
+            SocketAddr::V6(_) => search(&self.v6[class(route.transport)], rules, route, visit),
         }
     }
 }
@@ -269,7 +283,6 @@ fn search<K: Key>(
                 };
                 if is_within(0)
                     && is_within(1)
-                    && candidate.transport.is_none_or(|transport| transport == route.transport)
                     && (candidate.is_exact || route.fits(&rules[candidate.rule as usize]))
                 {
                     limit = visit(*candidate);

@@ -252,7 +252,7 @@ impl<'a> Port<'a> for &'a mut Queue {
             tally.unsent += rest.len() as u64;
             free.extend(rest.map(|frame| frame.addr & !(*chunk - 1)));
             socket.outgoing = outgoing;
-            is_waiting |= socket.sending.untaken() > 0;
+            is_waiting |= socket.sending.untaken() > 0 || free.is_empty();
         }
         self.refill();
         Ok(is_waiting)

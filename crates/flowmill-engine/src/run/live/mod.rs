@@ -23,7 +23,7 @@ use station::{Layout, Station};
 
 pub(super) fn run(builder: &mut Builder, wire: &mut dyn Wire, control: &Control) -> Result<Report, Error> {
     let nature = wire.nature();
-    builder.policy.is_inline = nature.is_inline;
+    (builder.policy.is_inline, builder.policy.may_forward) = (nature.is_inline, nature.is_inline);
     builder.check()?;
     let (mut ports, policy) = (wire.ports(), builder.policy);
     let count = builder.pipelines.unwrap_or(ports.len());

@@ -27,6 +27,9 @@ const FLUSH: Duration = Duration::from_millis(50);
 const COUNT: u64 = 200_000_000;
 /// The sleep of a thread that waits for something that does not wake it.
 const NAP: Duration = Duration::from_micros(500);
+/// For so many nanoseconds after a frame, an inline thread looks for the next without sleeping, since being
+/// woken takes longer than inspecting it.
+const VIGIL: u64 = 100_000;
 /// The fragments that all readers together hold back, which leaves each port room for other frames.
 const HELD_FRAGMENTS: usize = MOST_AWAY * 2 / 3;
 
@@ -83,7 +86,7 @@ impl<'a, 'run> Station<'a, 'run> {
 
     pub(super) fn run(mut self, mut post: Post, control: &Control) -> Result<Finished, Error> {
         let (mut frames, mut mail) = (Vec::new(), Vec::new());
-        let (mut stopped_at, [mut flush_at, mut count_at, mut nudge_at]) = (None, [0; 3]);
+        let (mut stopped_at, [mut flush_at, mut count_at, mut nudge_at, mut sleep_at]) = (None, [0; 4]);
         while !self.node.is_all_finished() && !self.worker.has_failed() {
             if control.is_aborted() {
                 return Ok(Finished::default());
@@ -129,7 +132,11 @@ impl<'a, 'run> Station<'a, 'run> {
             {
                 self.node.nudge(self.layout.readers, stamp);
             }
-            if !is_busy {
+            if is_busy {
+                sleep_at = if self.sorter.policy.is_inline { monotonic() + VIGIL } else { 0 };
+            } else if now < sleep_at {
+                std::thread::yield_now();
+            } else {
                 let naps = is_waiting || stopped_at.is_some() || self.lineup.first().is_some();
                 self.node.sleep(self.ports.descriptors(), if naps { NAP } else { FLUSH }, &mut mail);
             }
