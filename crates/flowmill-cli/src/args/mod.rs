@@ -114,7 +114,7 @@ pub struct Analyze {
 #[derive(Args)]
 pub struct Common {
     /// Read options from a TOML file, whose keys are their names; the command line outweighs it
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = None)]
     pub config: Option<PathBuf>,
     #[command(flatten)]
     pub results: Results,

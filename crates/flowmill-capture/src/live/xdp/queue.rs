@@ -40,6 +40,8 @@ pub(super) struct Socket {
     outgoing: Vec<XdpDesc>,
     /// Those that have, and whose chunks have not come back.
     unfinished: usize,
+    /// Whether the interface was down at the last try to send, so that the next is in no hurry.
+    is_down: bool,
 }
 
 impl Socket {
@@ -87,6 +89,7 @@ impl Socket {
             depth,
             outgoing,
             unfinished: 0,
+            is_down: false,
         })
     }
 
@@ -102,7 +105,9 @@ impl Socket {
         while let before @ 1.. = self.sending.untaken()
             && self.sending.needs_wakeup()
         {
-            match net::send(&self.descriptor, &[], SendFlags::DONTWAIT) {
+            let sent = net::send(&self.descriptor, &[], SendFlags::DONTWAIT);
+            self.is_down = sent == Err(Errno::NETDOWN);
+            match sent {
                 Err(Errno::BUSY) => refused += u64::from(self.sending.untaken() < before),
                 Ok(_) | Err(Errno::AGAIN | Errno::NOBUFS | Errno::NETDOWN | Errno::INTR) => {}
                 Err(error) => return Err(self.error(error)),
@@ -252,7 +257,7 @@ impl<'a> Port<'a> for &'a mut Queue {
             tally.unsent += rest.len() as u64;
             free.extend(rest.map(|frame| frame.addr & !(*chunk - 1)));
             socket.outgoing = outgoing;
-            is_waiting |= socket.sending.untaken() > 0 || free.is_empty();
+            is_waiting |= !socket.is_down && (socket.sending.untaken() > 0 || free.is_empty());
         }
         self.refill();
         Ok(is_waiting)
