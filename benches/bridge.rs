@@ -12,7 +12,10 @@ fn main() {
 fn main() -> anyhow::Result<()> {
     match flowmill_traffic::lab::Host::try_new() {
         Ok(middle) => linux::compare(&middle),
-        Err(reason) => Ok(println!("bridge: NOT RUN, since it needs a network namespace: {reason}")),
+        Err(reason) => {
+            println!("bridge: NOT RUN, since it needs a network namespace: {reason}");
+            Ok(())
+        }
     }
 }
 

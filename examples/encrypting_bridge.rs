@@ -5,6 +5,7 @@
 //! openssl rand -hex 32 > key
 //! encrypting_bridge key eth1 eth2
 //! ```
+#![cfg_attr(not(target_os = "linux"), allow(unused))]
 
 use anyhow::{Result, bail};
 use flowmill::Engine;

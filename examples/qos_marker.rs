@@ -7,6 +7,7 @@
 //! tc filter add dev eth0 parent 1: handle 3 fw classid 1:3
 //! qos_marker 0
 //! ```
+#![cfg_attr(not(target_os = "linux"), allow(unused))]
 
 use anyhow::{Context as _, Result};
 use flowmill::{Context, Engine, Forwarded, Interest, Module, Verdict};

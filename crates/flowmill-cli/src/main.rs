@@ -1,5 +1,6 @@
 //! The `flowmill` command.
 #![forbid(unsafe_code)]
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
 mod analyze;
 mod args;

@@ -22,12 +22,8 @@ use crate::{BadFilter, outputs, rules, tell, warn};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stance {
     Files,
-    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     Watching,
-    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-    Inline {
-        is_dry_run: bool,
-    },
+    Inline { is_dry_run: bool },
 }
 
 /// Asks for what the summary counts: every protocol parsed, and the matches that no log is making.

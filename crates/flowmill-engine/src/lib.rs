@@ -4,6 +4,7 @@
 //! way of a packet through one pipeline, and `run` the threads around the pipelines.
 //! A part of the `flowmill` crate, which re-exports what is stable.
 #![forbid(unsafe_code)]
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
 mod api;
 mod builder;
