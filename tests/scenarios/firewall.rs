@@ -132,6 +132,26 @@ fn new_rules_keep_the_flows_that_they_accept() {
 }
 
 #[test]
+fn a_server_cannot_open_what_its_client_may_not() {
+    assert_eq!(verdicts("drop port 7", Tcp::open(7).server("a").take()), "----");
+    assert_eq!(verdicts("drop port 7", Tcp::midstream(7).server("a").client("b").take()), "--");
+    assert_eq!(verdicts("drop port 8", Tcp::midstream(7).server("a").client("b").take()), "++");
+    assert_eq!(
+        verdicts("accept port 7\ndefault drop", Tcp::midstream(7).server("a").client("b").server("c").take()),
+        "-++"
+    );
+
+    let mut firewall = firewall("default accept");
+    let (mut middlebox, both) =
+        (Middlebox::with(firewall.clone()), [Server, Client].map(|sender| datagram(sender, 7, "a")));
+    assert_eq!(middlebox.verdicts([datagram(Client, 7, "a")]), "+");
+    for (rules, expected) in [("drop port 7", "----"), ("drop port 8", "++++")] {
+        firewall.reload(&FirewallRules::parse(rules).unwrap()).unwrap();
+        assert_eq!(middlebox.wait(1).verdicts([both.clone(), both.clone()].concat()), expected);
+    }
+}
+
+#[test]
 fn a_faulty_line_is_named() {
     for (text, expected) in [
         ("# none", "there is no rule"),

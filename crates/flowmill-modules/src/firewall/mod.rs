@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 use flowmill_engine::staged::Setup;
 use flowmill_engine::{Context, Data, Direction, Flow, Interest, Module, Packet, Verdict};
 use flowmill_packet::Transport;
+use flowmill_packet::tcp_flags::{ACK, SYN};
 
 use crate::{Latest, SetupError};
 use index::Route;
@@ -35,8 +36,10 @@ pub struct Firewall {
 enum Stage {
     #[default]
     Closed,
-    /// Accepted by earlier rules.
+    /// Judged by earlier rules.
     Stale,
+    /// Refused although its ends have heard each other, so a packet from the other end must not open it.
+    Cut,
     /// Accepted for as long as its protocol allows.
     Watched,
     Open,
@@ -101,15 +104,31 @@ impl Firewall {
         let there = route(flow, Direction::ToServer);
         let opening =
             if (there.ends[0] <= there.ends[1]) == standing.is_opener_low { there } else { there.reverse() };
-        self.judge(standing, flow, opening)
+        let is_accepted = self.judge(standing, flow, opening);
+        standing.stage = if is_accepted { standing.stage } else { Stage::Cut };
+        is_accepted
     }
 
     #[inline(never)]
-    fn admits(&self, standing: &mut Standing, flow: &Flow, packet: &Packet<'_>) -> bool {
+    fn admits(&self, cx: &mut Context<'_, Self>, packet: &Packet<'_>) -> bool {
+        let (flow, is_dry_run, standing) = (cx.flow, cx.is_dry_run(), &mut *cx.state);
         let route = route(flow, packet.direction());
         let may_be_open = |route: Route| self.rules.judge(&route, Known::NotYet).accepts;
-        standing.stage == Stage::Stale && self.judge_again(standing, flow)
-            || self.judge(standing, flow, route)
+        // What a TCP server sends is part of a connection to it, which must be accepted too.
+        let is_answer = flow.transport() == Transport::TCP
+            && packet.direction() == Direction::ToClient
+            && packet.transport_header()[13] & (SYN | ACK) != SYN;
+        let is_accepted = match standing.stage {
+            Stage::Stale => self.judge_again(standing, flow),
+            Stage::Cut => false,
+            _ if is_answer => may_be_open(route) && self.judge(standing, flow, route.reverse()),
+            _ => self.judge(standing, flow, route),
+        };
+        // In a dry run the packet arrives, and is answered.
+        if !is_accepted && is_dry_run && !is_answer {
+            standing.stage = Stage::Cut;
+        }
+        is_accepted
             || icmp::is_neighbour_discovery(&route, packet)
             // Its flow may be another pipeline's, so the rules must stand in for the table.
             || icmp::subject_of_error(&route, packet).is_some_and(|subject| may_be_open(subject) || may_be_open(subject.reverse()))
@@ -171,8 +190,7 @@ impl Module for Firewall {
                 .accepts
         };
         let passes = packet.tunnels().all(is_tunnel_accepted)
-            && (matches!(cx.state.stage, Stage::Open | Stage::Watched)
-                || self.admits(cx.state, cx.flow, packet));
+            && (matches!(cx.state.stage, Stage::Open | Stage::Watched) || self.admits(cx, packet));
         if passes { Verdict::Pass } else { Verdict::DropPacket }
     }
 
