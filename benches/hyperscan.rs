@@ -81,7 +81,7 @@ fn main() -> Result<()> {
                                         results.hits(input).map(|(id, end)| (number, id, u64::from(end))),
                                     );
                                 }
-                            })?;
+                            });
                         }
                     } else {
                         database.scan(bytes, &scratch, |id, _, end, _| {

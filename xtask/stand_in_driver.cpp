@@ -2,51 +2,88 @@
 // launch's threads one after another.
 //
 // Stream work is put off until something waits for it, and fresh device memory holds junk, so a missing
-// synchronise or upload gives wrong results. A copy outside an allocation, or a call on a thread
-// without a context, is refused as the real driver would.
+// synchronise or upload gives wrong results. A copy outside an allocation, from memory that is not pinned or
+// on another device's stream, and a call on a thread without a context, are refused. From the environment:
+//
+//   STAND_IN_DEVICES     the number of devices, by default 1
+//   STAND_IN_SHUFFLE     a seed for the order of each launch's threads, which otherwise run backwards
+//   STAND_IN_FAIL_AFTER  about how many launches a stream survives; some fail at once, and some when waited for
 
+#include <algorithm>
+#include <atomic>
 #include <cstdint>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
+#include <numeric>
+#include <random>
+#include <string>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 struct Dim {
     unsigned x;
 };
 static thread_local Dim blockIdx, blockDim, threadIdx;
 
-static unsigned atomicAdd(unsigned *counter, unsigned amount) {
-    return std::exchange(*counter, *counter + amount);
-}
+struct alignas(16) uint4 {
+    unsigned x, y, z, w;
+};
+
+template <typename T> static T __ldg(const T *place) { return *place; }
+template <typename T> static T atomicAdd(T *place, T amount) { return std::exchange(*place, *place + amount); }
+template <typename T> static T atomicMin(T *place, T value) { return std::exchange(*place, std::min(*place, value)); }
+template <typename T> static T atomicCAS(T *place, T old, T value) { return *place == old ? std::exchange(*place, value) : *place; }
 
 #define __global__ __attribute__((visibility("hidden")))
-#include "../kernels/dfa.cu"
+#define __device__
+#include "../kernels/examples/quota.cu"
+#include "../kernels/match.cu"
+#include "../kernels/modules.cu"
+#include "../kernels/pipeline.cu"
 
 namespace {
 
-enum Result { SUCCESS = 0, INVALID_VALUE = 1, INVALID_CONTEXT = 201, NOT_FOUND = 500 };
+enum Result { SUCCESS = 0, INVALID_VALUE = 1, INVALID_CONTEXT = 201, NOT_FOUND = 500, REGISTERED = 712, LAUNCH_FAILED = 719 };
+
+unsigned setting(const char *name, unsigned otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
+const unsigned DEVICES = setting("STAND_IN_DEVICES", 1), SHUFFLE = setting("STAND_IN_SHUFFLE", 0);
+const unsigned FAIL_AFTER = setting("STAND_IN_FAIL_AFTER", 0);
 
 using Work = std::function<void()>;
 
-struct Stream {
+struct Memory;
+thread_local Memory *current;
+
+struct Queue {
     std::deque<Work> waiting;
     uint64_t done = 0;
+    bool has_failed = false;
 
-    void run_until(uint64_t count) {
-        for (; done < count && !waiting.empty(); done++) {
-            waiting.front()();
-            waiting.pop_front();
+    int run_until(uint64_t count) {
+        while (done < count && !waiting.empty()) {
+            const Work work = std::move(waiting.front());
+            waiting.pop_front(), done++;
+            if (!has_failed) work();
         }
+        return has_failed ? LAUNCH_FAILED : SUCCESS;
     }
 };
 
-struct Event {
-    Stream *stream = nullptr;
+struct Stream {
+    std::shared_ptr<Queue> queue = std::make_shared<Queue>();
+    Memory *context = current;
+    unsigned number, launches = 0;
+};
+
+struct Mark {
+    std::shared_ptr<Queue> queue;
     uint64_t position = 0;
 };
 
@@ -63,46 +100,60 @@ template <typename... Types> Work prepare(void (*kernel)(Types...), void **argum
     return prepare(kernel, arguments, std::index_sequence_for<Types...>{});
 }
 
+#define KERNEL(name) {#name, [](void **arguments) { return prepare(name, arguments); }}
+#define MODULE(name) KERNEL(name##_packets), KERNEL(name##_streams), KERNEL(name##_forward)
+const std::map<std::string, Kernel *> KERNELS = {
+    KERNEL(walk_jobs),      KERNEL(expire),      KERNEL(decode_packets), KERNEL(exile_strays),  KERNEL(connect_packets),
+    KERNEL(pair_packets),   KERNEL(order_flows), KERNEL(gather_packets), KERNEL(sort_count),    KERNEL(sort_sum),
+    KERNEL(sort_place),     KERNEL(free_flows),  KERNEL(keep_segments),  KERNEL(commit_flows),  KERNEL(collect_fates),
+    MODULE(firewall),       MODULE(protocols),   MODULE(signatures),     MODULE(cipher),        MODULE(quota),
+};
+
 struct Memory {
     std::mutex lock;
     std::map<char *, size_t> sizes;
 
-    int allocate(char **out, size_t size) {
+    int add(char *start, size_t size) {
         std::lock_guard guard(lock);
-        *out = static_cast<char *>(memset(malloc(size), 0xA5, size));
-        sizes[*out] = size;
-        return SUCCESS;
+        auto after = sizes.lower_bound(start + size);
+        if (after != sizes.begin() && std::prev(after)->first + std::prev(after)->second > start) return REGISTERED;
+        return sizes[start] = size, SUCCESS;
     }
 
-    int release(char *start) {
+    int remove(char *start) {
         std::lock_guard guard(lock);
-        if (!sizes.erase(start)) return INVALID_VALUE;
-        free(start);
-        return SUCCESS;
+        return sizes.erase(start) ? SUCCESS : INVALID_VALUE;
     }
+
+    int allocate(char **out, size_t size) { return add(*out = static_cast<char *>(memset(malloc(size), 0xA5, size)), size); }
+    int release(char *start) { return remove(start) == SUCCESS ? (free(start), SUCCESS) : INVALID_VALUE; }
 
     bool holds(char *start, size_t size) {
         std::lock_guard guard(lock);
         auto after = sizes.upper_bound(start);
         return after != sizes.begin() && start + size <= std::prev(after)->first + std::prev(after)->second;
     }
-} device, pinned;
+};
 
-int context;
-thread_local void *current;
+// They are never destroyed, since threads may outlive `main`.
+Memory *const devices = new Memory[DEVICES], &pinned = *new Memory;
 
 int copy(char *to, char *from, size_t size, char *on_device) {
     if (!current) return INVALID_CONTEXT;
-    if (!device.holds(on_device, size)) return INVALID_VALUE;
+    if (!current->holds(on_device, size)) return INVALID_VALUE;
     memcpy(to, from, size);
     return SUCCESS;
 }
 
+int enqueue(Stream *stream, Work work) {
+    if (!current || stream->context != current) return INVALID_CONTEXT;
+    if (stream->queue->has_failed) return LAUNCH_FAILED;
+    return stream->queue->waiting.push_back(work), SUCCESS;
+}
+
 int copy_later(char *to, char *from, size_t size, char *on_device, Stream *stream) {
-    if (!current) return INVALID_CONTEXT;
-    if (!device.holds(on_device, size) || !pinned.holds(to == on_device ? from : to, size)) return INVALID_VALUE;
-    stream->waiting.push_back([=] { memcpy(to, from, size); });
-    return SUCCESS;
+    if (current && (!current->holds(on_device, size) || !pinned.holds(to == on_device ? from : to, size))) return INVALID_VALUE;
+    return enqueue(stream, [=] { memcpy(to, from, size); });
 }
 
 template <typename T> int give(T *out, T value) {
@@ -116,40 +167,43 @@ extern "C" {
 
 int cuInit(unsigned) { return SUCCESS; }
 int cuGetErrorString(int, const char **text) { return give(text, "refused by the stand-in driver"); }
-int cuDeviceGet(int *out, int ordinal) { return ordinal == 0 ? give(out, 0) : INVALID_VALUE; }
-int cuDevicePrimaryCtxRetain(int **out, int) { return give(out, &context); }
+int cuDeviceGetCount(unsigned *out) { return give(out, DEVICES); }
+int cuDeviceGet(unsigned *out, unsigned ordinal) { return ordinal < DEVICES ? give(out, ordinal) : INVALID_VALUE; }
+int cuDeviceGetName(char *out, int len, int ordinal) { return snprintf(out, len, "stand-in %d", ordinal), SUCCESS; }
+int cuDevicePrimaryCtxRetain(Memory **out, int ordinal) { return give(out, devices + ordinal); }
 int cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
-int cuCtxSetCurrent(void *chosen) { return give(&current, chosen); }
+int cuCtxSetCurrent(Memory *chosen) { return give(&current, chosen); }
 
-int cuMemAlloc_v2(char **out, size_t size) { return current ? device.allocate(out, size) : INVALID_CONTEXT; }
-int cuMemFree_v2(char *start) { return device.release(start); }
+int cuMemAlloc_v2(char **out, size_t size) { return current ? current->allocate(out, size) : INVALID_CONTEXT; }
+int cuMemFree_v2(char *start) { return current ? current->release(start) : INVALID_CONTEXT; }
 int cuMemAllocHost_v2(char **out, size_t size) { return current ? pinned.allocate(out, size) : INVALID_CONTEXT; }
 int cuMemFreeHost(char *start) { return pinned.release(start); }
+int cuMemHostRegister_v2(char *start, size_t size, unsigned) { return current ? pinned.add(start, size) : INVALID_CONTEXT; }
+int cuMemHostUnregister(char *start) { return pinned.remove(start); }
 int cuMemcpyHtoD_v2(char *to, char *from, size_t size) { return copy(to, from, size, to); }
 int cuMemcpyDtoH_v2(char *to, char *from, size_t size) { return copy(to, from, size, from); }
 
-int cuMemcpyHtoDAsync_v2(char *to, char *from, size_t size, Stream *stream) {
-    return copy_later(to, from, size, to, stream);
+int cuMemcpyHtoDAsync_v2(char *to, char *from, size_t size, Stream *stream) { return copy_later(to, from, size, to, stream); }
+int cuMemcpyDtoHAsync_v2(char *to, char *from, size_t size, Stream *stream) { return copy_later(to, from, size, from, stream); }
+
+int cuStreamCreateWithPriority(Stream **out, unsigned, int) {
+    static std::atomic<unsigned> made;
+    *out = new Stream, (*out)->number = made++;
+    return SUCCESS;
 }
 
-int cuMemcpyDtoHAsync_v2(char *to, char *from, size_t size, Stream *stream) {
-    return copy_later(to, from, size, from, stream);
-}
-
-int cuStreamCreateWithPriority(Stream **out, unsigned, int) { return give(out, new Stream); }
-int cuStreamSynchronize(Stream *stream) { return stream->run_until(UINT64_MAX), SUCCESS; }
+int cuStreamSynchronize(Stream *stream) { return stream->queue->run_until(UINT64_MAX); }
 int cuStreamDestroy_v2(Stream *stream) { return cuStreamSynchronize(stream), delete stream, SUCCESS; }
 
-int cuEventCreate(Event **out, unsigned) { return give(out, new Event); }
-int cuEventDestroy_v2(Event *event) { return delete event, SUCCESS; }
-
-int cuEventRecord(Event *event, Stream *stream) {
-    return give(event, Event{stream, stream->done + stream->waiting.size()});
+int cuStreamWaitEvent(Stream *stream, Mark *event, unsigned) {
+    return enqueue(stream, [own = stream->queue.get(), mark = *event] { own->has_failed = mark.queue->run_until(mark.position); });
 }
 
-int cuEventSynchronize(Event *event) {
-    if (event->stream) event->stream->run_until(event->position);
-    return SUCCESS;
+int cuEventCreate(Mark **out, unsigned) { return give(out, new Mark); }
+int cuEventDestroy_v2(Mark *event) { return delete event, SUCCESS; }
+
+int cuEventRecord(Mark *event, Stream *stream) {
+    return give(event, Mark{stream->queue, stream->queue->done + stream->queue->waiting.size()});
 }
 
 // The module is its PTX text, in which a kernel must at least be named.
@@ -157,22 +211,26 @@ int cuModuleLoadDataEx(char **out, const char *ptx, unsigned, int *, void **) { 
 int cuModuleUnload(char *module) { return free(module), SUCCESS; }
 
 int cuModuleGetFunction(Kernel **out, char *module, const char *name) {
-    if (!strstr(module, name) || strcmp(name, "walk_chunks")) return NOT_FOUND;
-    return give<Kernel *>(out, [](void **arguments) { return prepare(walk_chunks, arguments); });
+    return KERNELS.count(name) && strstr(module, (".entry " + std::string(name) + "(").c_str()) ? give(out, KERNELS.at(name)) : NOT_FOUND;
 }
 
 int cuLaunchKernel(Kernel *kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned,
                    unsigned, Stream *stream, void **arguments, void **) {
-    if (!current) return INVALID_CONTEXT;
     if (blocks == 0 || threads == 0 || threads > 1024) return INVALID_VALUE;
-    stream->waiting.push_back([=, thread = kernel(arguments)] {
+    const bool fails = FAIL_AFTER > 0 && stream->launches++ == stream->number * 7 % (2 * FAIL_AFTER);
+    if (fails && stream->number / 2 % 2 == 0) return LAUNCH_FAILED;
+    return enqueue(stream, [=, queue = stream->queue.get(), thread = kernel(arguments)] {
+        static thread_local std::mt19937 random(SHUFFLE);
+        std::vector<unsigned> order(blocks * threads);
+        std::iota(order.rbegin(), order.rend(), 0);
+        if (SHUFFLE) std::shuffle(order.begin(), order.end(), random);
+        // A launch that fails has done half of its work.
+        if (fails) order.resize(order.size() / 2), queue->has_failed = true;
         blockDim.x = threads;
-        // Backwards, since a kernel must not depend on the order.
-        for (unsigned index = blocks * threads; index-- > 0;) {
+        for (unsigned index : order) {
             blockIdx.x = index / threads, threadIdx.x = index % threads;
             thread();
         }
     });
-    return SUCCESS;
 }
 }

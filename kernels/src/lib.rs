@@ -3,5 +3,14 @@
 //! `cargo xtask ptx` writes the PTX from the sources beside it.
 #![no_std]
 
-/// `dfa.cu`: the kernel `walk_chunks`.
-pub const DFA: &str = include_str!("../dfa.ptx");
+/// `match.cu`: the kernel `walk_jobs`.
+pub const MATCH: &str = include_str!("../match.ptx");
+/// `pipeline.cu`: the stages of the device pipeline.
+pub const PIPELINE: &str = include_str!("../pipeline.ptx");
+/// `modules.cu`: the modules that come with it.
+pub const MODULES: &str = include_str!("../modules.ptx");
+/// `examples/quota.cu`: a module as a user would write it.
+pub const QUOTA: &str = include_str!("../examples/quota.ptx");
+/// The names and texts of the headers that a module is written against.
+pub const HEADERS: [(&str, &str); 2] =
+    [("flowmill.cuh", include_str!("../flowmill.cuh")), ("table.cuh", include_str!("../table.cuh"))];

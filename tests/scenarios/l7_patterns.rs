@@ -7,10 +7,11 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use regex::bytes::RegexBuilder;
 
+use crate::matching::BACKEND;
 use crate::support::{Seen, engine, seeded, source};
 
 fn run(patterns: &L7Patterns, frames: Vec<Frame>) -> Seen {
-    Seen::with(engine().l7_patterns(patterns), source(&Capture::of(frames)))
+    Seen::with(engine().match_on(BACKEND).l7_patterns(patterns), source(&Capture::of(frames)))
 }
 
 fn label(expression: &str, frames: Vec<Frame>) -> String {

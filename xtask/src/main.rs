@@ -12,7 +12,9 @@ const USAGE: &str = "usage: cargo xtask VERB
   loom         model-check the ring
   avx512-test  test the sieve's AVX-512 path on any processor, under nightly Miri
   ptx          compile kernels/*.cu with nvcc, or with the program that $NVCC names
-  cuda-test    lint the CUDA backend and run the matching and rule tests on it, through a stand-in driver
+  ptx-check    check that the PTX is what that gives, and that it assembles for sm_90 without spills
+  cuda-test    lint the CUDA code and compare its results with the CPU's, through a stand-in driver
+  gpu-bundle   build one program that checks and measures a real GPU
   net-test     test live capture, inline verdicts and Kafka in network namespaces, as root; more words go to the tests
   sample       write examples/captures/sample.pcap
   record       record tests/captures with Debian's clients and servers; see xtask/record.sh
@@ -25,6 +27,8 @@ fn main() -> Result<()> {
         Some("loom") => loom(&shell),
         Some("avx512-test") => avx512(&shell),
         Some("ptx") => cuda::ptx(&shell),
+        Some("ptx-check") => cuda::check_ptx(&shell),
+        Some("gpu-bundle") => cuda::bundle(&shell),
         Some("cuda-test") => cuda::test(&shell),
         Some("net-test") => net::test(&shell),
         Some("sample") => Ok(shell.write_file("examples/captures/sample.pcap", sample::capture()?.pcap())?),

@@ -4,8 +4,13 @@
 #![cfg(feature = "cuda")]
 #![allow(unsafe_code)]
 
-mod backend;
-mod layout;
+mod gpu;
+mod matching;
 mod mirror;
+mod pinned;
 
-pub use backend::CudaBackend;
+pub use cust;
+pub use gpu::{Gpu, Resident, failed};
+pub use matching::CudaDevice;
+pub use mirror::Mirror;
+pub use pinned::Pinned;

@@ -18,6 +18,7 @@ use crate::staged::Setup;
 use crate::stages::app::AppLayer;
 use crate::stages::chain::Chain;
 use crate::stages::classify::Classifier;
+use crate::stages::device::Venue;
 use crate::stages::front::{Front, Share};
 use crate::stages::link::{Link, Linked};
 use crate::stages::parsers::{AnyParser, Description, Pooled};
@@ -418,14 +419,16 @@ impl Builder {
                 )?),
             });
         }
-        let classifier =
-            self.l7_patterns.as_ref().map(|patterns| Classifier::new(patterns, vocabulary.patterns));
+        let l7_patterns = self.l7_patterns.clone();
         let parsers: Vec<Box<dyn AnyParser>> = self.parsers.iter_mut().map(|(_, make)| make()).collect();
-        let (match_on, policy) = (self.match_on, self.policy);
+        let (venue, policy) = (Venue { match_on: self.match_on, pipeline: share.index }, self.policy);
         let settings =
             Settings { limits, seed: self.seed, dumps: self.sinks.has_dump(), period: self.period };
         Ok(move |outlet| {
-            let chain = Chain::new(modules, &vocabulary.parsers, match_on, policy)?;
+            let chain = Chain::new(modules, &vocabulary.parsers, venue, policy)?;
+            let classifier = l7_patterns
+                .map(|patterns| Classifier::new(patterns, vocabulary.patterns, venue))
+                .transpose()?;
             let app = AppLayer::new(parsers, vocabulary.parsers, classifier)?;
             Ok(Worker::new(chain, app, settings, outlet))
         })

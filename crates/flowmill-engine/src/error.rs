@@ -27,7 +27,7 @@ pub enum Error {
     /// The dump cannot be written.
     #[error("cannot write the dump: {0}")]
     Dump(io::Error),
-    /// The matching backend cannot start or go on.
+    /// The matching backend cannot start.
     #[error("{0}")]
     Matcher(String),
     /// A thread cannot be started.

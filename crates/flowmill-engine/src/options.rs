@@ -23,9 +23,11 @@ pub enum MatchOn {
     /// On each pipeline's own core.
     #[default]
     Cpu,
-    /// On the first CUDA device. It needs the `cuda` feature.
+    /// On CUDA devices, which the pipelines take in turn. It needs the `cuda` feature. If one fails during
+    /// the run, the CPU takes over with a [warning](crate::Report::warnings).
     Cuda,
-    /// On a CUDA device if the build has the feature and one opens, or else on the CPU.
+    /// The same for the work that a measurement at the start finds to be faster there. Without the feature
+    /// or a device, on the CPU.
     Auto,
 }
 

@@ -111,6 +111,7 @@ impl Report {
     /// Adds the totals, warnings and modules of another thread.
     pub(crate) fn absorb(&mut self, mut other: Self) {
         self.add(&other);
+        other.warnings.retain(|warning| !self.warnings.contains(warning));
         self.warnings.append(&mut other.warnings);
         self.modules.0.append(&mut other.modules.0);
     }

@@ -1,6 +1,7 @@
-//! What a batch is, and what a device must do to match one.
+//! What a batch is, and what a backend must do to match one.
 
-use crate::{BackendError, Dfa, State};
+use crate::device::Usage;
+use crate::{Dfa, State};
 
 /// What a chunk's walk begins with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +16,7 @@ pub enum Start {
 
 /// Bytes of one stream for one automaton.
 #[derive(Clone, Copy, Debug)]
-pub struct Chunk {
+pub(crate) struct Chunk {
     /// The index of the automaton among those that the backend was made with.
     pub automaton: u32,
     /// A small number under which the backend keeps what carries over from chunk to chunk.
@@ -34,9 +35,9 @@ pub struct Chunk {
     pub is_last: bool,
 }
 
-/// Chunks, and their bytes back to back.
+/// Chunks, and their bytes back to back on the backend's boundaries.
 #[derive(Debug, Default)]
-pub struct Batch {
+pub(crate) struct Batch {
     /// In the order of their arrival.
     pub chunks: Vec<Chunk>,
     /// What the chunks refer to, and then some padding for vector loads.
@@ -48,14 +49,14 @@ pub struct Batch {
 impl Batch {
     /// The bytes of one of the batch's chunks.
     #[inline]
-    pub fn bytes_of(&self, chunk: &Chunk) -> &[u8] {
+    pub(crate) fn bytes_of(&self, chunk: &Chunk) -> &[u8] {
         &self.bytes[chunk.offset as usize..][..chunk.len as usize]
     }
 }
 
 /// One pattern that ends in one chunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Found {
+pub(crate) struct Found {
     /// The index of the chunk in its batch.
     pub chunk: u32,
     /// The offset after the match, from the start of the chunk.
@@ -66,27 +67,40 @@ pub struct Found {
 
 impl Found {
     /// Appends what it means that `dfa` entered `state` after `read` bytes of a chunk.
-    pub fn on_entering(dfa: &Dfa, state: State, chunk: u32, read: u32, found: &mut Vec<Self>) {
+    pub(crate) fn on_entering(dfa: &Dfa, state: State, chunk: u32, read: u32, found: &mut Vec<Self>) {
         found.extend(dfa.entered(state, read).map(|(pattern, end)| Self { chunk, end, pattern }));
     }
 
     /// Appends what it means that a stream ended in `state` with a chunk of `end` bytes.
-    pub fn on_ending(dfa: &Dfa, state: State, chunk: u32, end: u32, found: &mut Vec<Self>) {
+    pub(crate) fn on_ending(dfa: &Dfa, state: State, chunk: u32, end: u32, found: &mut Vec<Self>) {
         found.extend(dfa.ended(state).map(|pattern| Self { chunk, end, pattern }));
     }
 }
 
 /// A place where batches are matched. All backends find the same matches.
-pub trait Backend: Send {
+pub(crate) trait Backend: Send {
     /// The bytes that a batch should have before it is worth submitting.
     fn batch_bytes(&self) -> usize;
 
     /// How many batches may be submitted and not yet collected.
     fn depth(&self) -> usize;
 
-    /// Starts on a batch.
-    fn submit(&mut self, batch: &Batch) -> Result<(), BackendError>;
+    /// What each input's offset must be a multiple of, which is a power of two.
+    fn alignment(&self) -> usize {
+        1
+    }
+
+    /// Starts on a batch, whose bytes stay where they are until they are [released](Self::release).
+    fn submit(&mut self, _batch: &Batch) {}
 
     /// Waits for the oldest submitted batch, which is `batch`, and appends its matches in any order.
-    fn collect(&mut self, batch: &Batch, found: &mut Vec<Found>) -> Result<(), BackendError>;
+    fn collect(&mut self, batch: &Batch, found: &mut Vec<Found>);
+
+    /// Learns that the bytes of a batch that has been collected are about to move.
+    fn release(&mut self, _bytes: &[u8]) {}
+
+    /// What has become of the work so far.
+    fn usage(&self) -> Usage {
+        Usage::default()
+    }
 }

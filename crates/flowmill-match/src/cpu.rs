@@ -5,13 +5,13 @@
 
 use crate::compile::Automaton;
 use crate::strings::{ROOT, Room, Strings};
-use crate::{Backend, BackendError, Batch, Dfa, Found, Start, State};
+use crate::{Backend, Batch, Dfa, Found, Start, State};
 
 /// Matches batches on the calling thread.
 pub(crate) struct CpuBackend {
     automata: Vec<Automaton>,
     room: Box<Room>,
-    states: Vec<State>,
+    pub states: Vec<State>,
     /// For each automaton, the chunks that start a chain, and the automata that have any.
     heads: Vec<Vec<u32>>,
     busy: Vec<u32>,
@@ -55,15 +55,23 @@ impl Backend for CpuBackend {
         1
     }
 
-    fn submit(&mut self, _: &Batch) -> Result<(), BackendError> {
-        Ok(())
+    fn collect(&mut self, batch: &Batch, found: &mut Vec<Found>) {
+        self.run(
+            batch,
+            (0..).zip(&batch.chunks).filter(|(_, chunk)| chunk.is_head).map(|(index, _)| index),
+            found,
+        );
     }
+}
 
-    fn collect(&mut self, batch: &Batch, found: &mut Vec<Found>) -> Result<(), BackendError> {
+impl CpuBackend {
+    /// Matches the chains of chunks that start with `heads`.
+    pub(crate) fn run(&mut self, batch: &Batch, heads: impl Iterator<Item = u32>, found: &mut Vec<Found>) {
         self.states.resize(self.states.len().max(batch.streams), 0);
-        for (index, chunk) in (0..).zip(&batch.chunks).filter(|(_, chunk)| chunk.is_head) {
-            let heads = &mut self.heads[chunk.automaton as usize];
-            self.busy.extend(heads.is_empty().then_some(chunk.automaton));
+        for index in heads {
+            let automaton = batch.chunks[index as usize].automaton;
+            let heads = &mut self.heads[automaton as usize];
+            self.busy.extend(heads.is_empty().then_some(automaton));
             heads.push(index);
         }
         for automaton in self.busy.drain(..) {
@@ -79,7 +87,6 @@ impl Backend for CpuBackend {
             }
             heads.clear();
         }
-        Ok(())
     }
 }
 

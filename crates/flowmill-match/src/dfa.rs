@@ -1,7 +1,7 @@
-//! The one table form that every pattern compiles to and every backend walks.
+//! The table that expressions compile to.
 
 /// The index of a state's row in its table.
-pub type State = u32;
+pub(crate) type State = u32;
 
 /// What entering a state, or ending a stream in it, says of one pattern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +22,7 @@ pub(crate) enum When {
 
 /// A deterministic automaton: the next state is `table[state + classes[byte]]`.
 #[derive(Debug)]
-pub struct Dfa {
+pub(crate) struct Dfa {
     /// Bytes that no pattern tells apart share a class, which shortens the rows.
     pub classes: [u8; 256],
     /// A row for each state.
@@ -40,12 +40,6 @@ pub struct Dfa {
 }
 
 impl Dfa {
-    /// The state after `byte`.
-    #[inline(always)]
-    pub fn step(&self, state: State, byte: u8) -> State {
-        self.table[state as usize + usize::from(self.classes[usize::from(byte)])]
-    }
-
     fn reports(&self, state: State) -> &[Report] {
         let row = (state / self.stride) as usize;
         &self.reports[self.report_starts[row] as usize..self.report_starts[row + 1] as usize]

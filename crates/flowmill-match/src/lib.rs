@@ -6,6 +6,7 @@
 mod backend;
 mod compile;
 mod cpu;
+pub mod device;
 mod dfa;
 mod error;
 mod l7;
@@ -16,8 +17,9 @@ mod patterns;
 mod source;
 mod strings;
 
-pub use backend::{Backend, Batch, Chunk, Found, Start};
-pub use dfa::{Dfa, State};
+pub use backend::Start;
+use backend::{Backend, Batch, Chunk, Found};
+use dfa::{Dfa, State};
 pub use error::{BackendError, PatternError};
 pub use l7::L7Patterns;
 pub use lexer::{Condition, LexState, Lexer, Token};

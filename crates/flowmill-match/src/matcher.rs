@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Arc;
 
 use flowmill_packet::simd::Sieve;
 
 use crate::cpu::CpuBackend;
+use crate::device::{Device, Hybrid, Routing, Usage};
 use crate::ordered::{Hits, Ordered};
-use crate::{Backend, BackendError, Batch, Chunk, Dfa, Found, Patterns, Start};
+use crate::{Backend, BackendError, Batch, Chunk, Found, Patterns, Start};
 
 /// A batch is also full at this many chunks, however short they are.
 const BYTES_PER_CHUNK: usize = 32;
@@ -34,14 +34,14 @@ struct Work<T> {
     batch: Batch,
     /// For each chunk, the index of its input.
     inputs: Vec<u32>,
-    /// For each input, its tag and where its bytes end.
+    /// For each input, its tag and where its bytes are.
     tags: Vec<T>,
-    ends: Vec<u32>,
+    places: Vec<Range<u32>>,
 }
 
 impl<T> Default for Work<T> {
     fn default() -> Self {
-        Self { batch: Batch::default(), inputs: Vec::new(), tags: Vec::new(), ends: Vec::new() }
+        Self { batch: Batch::default(), inputs: Vec::new(), tags: Vec::new(), places: Vec::new() }
     }
 }
 
@@ -67,8 +67,8 @@ impl<'a, T> Results<'a, T> {
     /// An input's bytes.
     #[inline]
     pub fn bytes(&self, input: usize) -> &'a [u8] {
-        let start = input.checked_sub(1).map_or(0, |before| self.work.ends[before]);
-        &self.work.batch.bytes[start as usize..self.work.ends[input] as usize]
+        let Range { start, end } = self.work.places[input];
+        &self.work.batch.bytes[start as usize..end as usize]
     }
 
     /// An input's matches.
@@ -80,7 +80,9 @@ impl<'a, T> Results<'a, T> {
 
 /// Matches pattern sets over streams. Each input has a tag of type `T`, which comes back with its matches.
 pub struct Matcher<T> {
+    /// It goes before the batches, whose bytes it may have pinned.
     backend: Box<dyn Backend>,
+    alignment: usize,
     /// For each set, its automata and whether the end of a stream can make it match.
     sets: Vec<(Range<u32>, bool)>,
     /// The automata of the sets that are matched over streams.
@@ -99,38 +101,37 @@ impl<T> Matcher<T> {
     /// A matcher for `sets` on the calling thread. The first `streamed` of them can be matched over streams.
     pub fn on_cpu(sets: &[Patterns], streamed: usize) -> Self {
         let automata = sets.iter().flat_map(|set| set.compiled.automata.iter().cloned()).collect();
-        let counts = sets.iter().map(|set| set.compiled.automata.len());
-        Self::new(sets, streamed, counts, Box::new(CpuBackend::new(automata)))
+        Self::new(sets, streamed, Box::new(CpuBackend::new(automata)))
     }
 
-    /// The same on the backend that `open` makes for the sets' tables.
-    pub fn on_tables(
+    /// The same with the help of a device. Without a `routing`, it first measures what is faster there.
+    pub fn on_device(
         sets: &[Patterns],
         streamed: usize,
-        open: impl FnOnce(&[Arc<Dfa>]) -> Result<Box<dyn Backend>, BackendError>,
+        device: Box<dyn Device>,
+        routing: Option<Routing>,
     ) -> Result<Self, BackendError> {
-        let tables: Result<Vec<_>, _> = sets.iter().map(|set| set.compiled.as_tables()).collect();
-        let tables = tables.map_err(|reason| BackendError(reason.into()))?;
-        Ok(Self::new(sets, streamed, tables.iter().map(|tables| tables.len()), open(&tables.concat())?))
+        let hybrid = Hybrid::new(sets.iter().flat_map(Patterns::laid).cloned().collect(), device, routing)?;
+        Ok(if hybrid.is_worthwhile() {
+            Self::new(sets, streamed, Box::new(hybrid))
+        } else {
+            Self::on_cpu(sets, streamed)
+        })
     }
 
-    /// The backend has `counts` automata for each of the sets.
-    fn new(
-        sets: &[Patterns],
-        streamed: usize,
-        counts: impl Iterator<Item = usize>,
-        backend: Box<dyn Backend>,
-    ) -> Self {
+    fn new(sets: &[Patterns], streamed: usize, backend: Box<dyn Backend>) -> Self {
         let mut automata = 0;
-        let add = |(set, count): (&Patterns, usize)| {
-            automata += count as u32;
-            (automata - count as u32..automata, set.compiled.looks_ahead())
+        let add = |set: &Patterns| {
+            let first = automata;
+            automata += set.compiled.automata.len() as u32;
+            (first..automata, set.looks_ahead())
         };
-        let sets: Vec<(Range<u32>, bool)> = sets.iter().zip(counts).map(add).collect();
+        let sets: Vec<(Range<u32>, bool)> = sets.iter().map(add).collect();
         Self {
             automata: sets[..streamed].last().map_or(0, |set| set.0.end),
             sets,
             batch_bytes: backend.batch_bytes(),
+            alignment: backend.alignment(),
             backend,
             open: Work::default(),
             submitted: VecDeque::new(),
@@ -141,6 +142,26 @@ impl<T> Matcher<T> {
         }
     }
 
+    /// What has become of the work that a device was given.
+    pub fn usage(&self) -> Usage {
+        self.backend.usage()
+    }
+
+    /// Makes room in the open batch for `len` bytes and the padding after them, and returns their offset.
+    #[inline(always)]
+    fn make_room(&mut self, len: usize) -> u32 {
+        let bytes = &mut self.open.batch.bytes;
+        let padding = bytes.len().wrapping_neg() & (self.alignment - 1);
+        if bytes.len() + padding + len + Sieve::SLACK > bytes.capacity() {
+            self.backend.release(bytes);
+            bytes.reserve((padding + len + Sieve::SLACK).max(self.batch_bytes + self.batch_bytes / 8));
+        }
+        if padding > 0 {
+            bytes.resize(bytes.len() + padding, 0);
+        }
+        bytes.len() as u32
+    }
+
     /// Whether the end of a stream can make a pattern of this set match.
     pub fn looks_ahead(&self, set: usize) -> bool {
         self.sets[set].1
@@ -148,8 +169,8 @@ impl<T> Matcher<T> {
 
     /// Adds an input to the open batch.
     pub fn push(&mut self, input: Input<'_>, tag: T) {
-        let Work { batch, inputs, tags, ends } = &mut self.open;
-        let (offset, len) = (batch.bytes.len() as u32, input.bytes.len() as u32);
+        let (offset, len) = (self.make_room(input.bytes.len()), input.bytes.len() as u32);
+        let Work { batch, inputs, tags, places } = &mut self.open;
         batch.bytes.extend_from_slice(input.bytes);
         batch.streams = batch.streams.max(1 + (input.stream as usize + 1) * self.automata as usize);
         self.latest.resize(self.latest.len().max(batch.streams), 0);
@@ -163,14 +184,14 @@ impl<T> Matcher<T> {
             inputs.push(tags.len() as u32);
         }
         tags.push(tag);
-        ends.push(offset + len);
+        places.push(offset..offset + len);
     }
 
     /// Adds an input that is no part of a stream: `parts`, joined, for any number of sets.
     #[inline]
     pub fn push_alone(&mut self, sets: impl Iterator<Item = usize>, parts: [&[u8]; 2], tag: T) {
-        let Work { batch, inputs, tags, ends } = &mut self.open;
-        let offset = batch.bytes.len() as u32;
+        let offset = self.make_room(parts[0].len() + parts[1].len());
+        let Work { batch, inputs, tags, places } = &mut self.open;
         parts
             .into_iter()
             .filter(|part| !part.is_empty())
@@ -191,7 +212,7 @@ impl<T> Matcher<T> {
         }
         batch.streams = batch.streams.max(1);
         tags.push(tag);
-        ends.push(offset + len);
+        places.push(offset..offset + len);
     }
 
     /// The inputs in the open batch.
@@ -208,25 +229,21 @@ impl<T> Matcher<T> {
     }
 
     /// Submits the open batch, and delivers as many earlier ones as it takes to make room for the next.
-    pub fn submit(&mut self, deliver: impl FnMut(Results<'_, T>)) -> Result<(), BackendError> {
+    pub fn submit(&mut self, deliver: impl FnMut(Results<'_, T>)) {
         self.advance(self.backend.depth() - 1, deliver)
     }
 
     /// Delivers every input so far.
-    pub fn settle(&mut self, deliver: impl FnMut(Results<'_, T>)) -> Result<(), BackendError> {
+    pub fn settle(&mut self, deliver: impl FnMut(Results<'_, T>)) {
         self.advance(0, deliver)
     }
 
-    fn advance(
-        &mut self,
-        in_flight: usize,
-        mut deliver: impl FnMut(Results<'_, T>),
-    ) -> Result<(), BackendError> {
+    fn advance(&mut self, in_flight: usize, mut deliver: impl FnMut(Results<'_, T>)) {
         if !self.open.tags.is_empty() {
             self.open.batch.bytes.extend_from_slice(&[0; Sieve::SLACK]);
             let work = std::mem::replace(&mut self.open, self.spare.pop().unwrap_or_default());
             if !work.batch.chunks.is_empty() {
-                self.backend.submit(&work.batch)?;
+                self.backend.submit(&work.batch);
             }
             self.submitted.push_back(work);
         }
@@ -235,14 +252,13 @@ impl<T> Matcher<T> {
         {
             self.found.clear();
             if !work.batch.chunks.is_empty() {
-                self.backend.collect(&work.batch, &mut self.found)?;
+                self.backend.collect(&work.batch, &mut self.found);
             }
             self.ordered.fill(&self.found, |found| work.inputs[found.chunk as usize], work.tags.len());
             deliver(Results { work: &work, ordered: &self.ordered });
             work.clear();
             self.spare.push(work);
         }
-        Ok(())
     }
 }
 
@@ -252,6 +268,6 @@ impl<T> Work<T> {
         self.batch.bytes.clear();
         self.inputs.clear();
         self.tags.clear();
-        self.ends.clear();
+        self.places.clear();
     }
 }

@@ -54,6 +54,18 @@ impl Patterns {
         &self.warnings
     }
 
+    /// The automata as a device takes them.
+    #[doc(hidden)]
+    pub fn laid(&self) -> &[Arc<crate::device::Laid>] {
+        self.compiled.laid()
+    }
+
+    /// Whether the end of a stream, or the byte after a match, can decide it.
+    #[doc(hidden)]
+    pub fn looks_ahead(&self) -> bool {
+        self.compiled.looks_ahead()
+    }
+
     fn read(path: &Path) -> Result<Self, PatternError> {
         let (text, mut compiler, mut warnings) = (read_text(path)?, Compiler::default(), Vec::new());
         for (number, line) in lines(&text)? {

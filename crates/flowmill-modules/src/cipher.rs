@@ -75,6 +75,12 @@ impl Cipher {
         Self(Hkdf::new(Some(LABEL), key))
     }
 
+    /// What the keys of flows are expanded from, given the master key.
+    #[doc(hidden)]
+    pub fn extracted(key: &[u8; 32]) -> [u8; 32] {
+        Hkdf::<Sha256>::extract(Some(LABEL), key).0.into()
+    }
+
     /// Reads the key as 64 hexadecimal digits, such as `openssl rand -hex 32` writes.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, SetupError> {
         let parse = |text: String| {

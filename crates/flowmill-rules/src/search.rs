@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use foldhash::HashMap;
 use memchr::memmem;
 
 use crate::condition::big_endian;
@@ -59,6 +60,15 @@ pub(crate) struct Searcher {
     barren: Vec<Range<usize>>,
     /// The text in lower case, once a step needs it.
     lowered: Vec<u8>,
+    /// Whether some expressions match anywhere in some texts, as a device has found.
+    pub known: HashMap<Question, bool>,
+}
+
+/// The addresses of an expression and a text, and the text's length.
+pub(crate) type Question = [usize; 3];
+
+pub(crate) fn question(regex: &Regex, text: &[u8]) -> Question {
+    [std::ptr::from_ref(regex).addr(), text.as_ptr().addr(), text.len()]
 }
 
 impl Searcher {
@@ -173,7 +183,10 @@ impl Search<'_> {
             }
             Op::Regex { regex, is_relative, .. } => {
                 let (start, from) = self.subject(base, *is_relative);
-                regex.end(&bytes[start..], from, true, &mut self.budget)?.is_none()
+                match self.known(regex, &bytes[start..], from) {
+                    Some(is_found) => !is_found,
+                    None => regex.end(&bytes[start..], from, true, &mut self.budget)?.is_none(),
+                }
             }
             &Op::DataAt { offset, is_negated, is_relative } => {
                 // As in Suricata, a relative offset counts bytes and an absolute one names a byte.
@@ -275,10 +288,22 @@ impl Search<'_> {
         (start, usize::from(base < 0))
     }
 
+    #[inline]
+    fn known(&self, regex: &Regex, subject: &[u8], from: usize) -> Option<bool> {
+        if from > 0 || self.room.known.is_empty() {
+            None
+        } else {
+            self.room.known.get(&question(regex, subject)).copied()
+        }
+    }
+
     fn regex(&mut self, index: usize, regex: &Regex, base: i64, is_relative: bool) -> Result<(), Miss> {
         let (start, mut from) = self.subject(base, is_relative);
         let (subject, is_last) = (&self.text.bytes[start..], index + 1 == self.ops.len());
         require(!self.room.barren[index].contains(&start))?;
+        if let Some(is_found) = self.known(regex, subject, from).filter(|&is_found| is_last || !is_found) {
+            return require(is_found);
+        }
         while let Some(end) = regex.end(subject, from, is_last, &mut self.budget)? {
             match self.run(index + 1, (start + end) as i64) {
                 Err(Miss::Here) => from = regex.start(subject, from..end, &mut self.budget)? + 1,

@@ -98,6 +98,24 @@ pub mod rules {
     pub use flowmill_rules::{Action, Alert, Ids, Rule, RuleError, RuleLoader, Rules, SkippedRule};
 }
 
+/// A pipeline that runs on a CUDA device. **Unlike the rest of the crate, it may change in any release.**
+///
+/// ```no_run
+/// use flowmill::experimental::{DeviceModule, DevicePipeline};
+/// use flowmill::{Patterns, PcapFile, Verdict};
+///
+/// let signatures = DeviceModule::signatures(&Patterns::literals(["secret"])?, Verdict::DropFlow)?;
+/// let pipeline = DevicePipeline::builder().module(signatures).build()?;
+/// pipeline.run(PcapFile::open("web.pcap")?, |batch| batch.findings.iter().for_each(|found| println!("{found:?}")))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[cfg(feature = "cuda")]
+pub mod experimental {
+    pub use flowmill_device::{
+        DeviceBuilder, DeviceModule, DevicePipeline, Finding, HEADERS, Totals, Twin, TwinContext, Verdicts,
+    };
+}
+
 /// Where every program starts.
 #[derive(Debug)]
 #[non_exhaustive]

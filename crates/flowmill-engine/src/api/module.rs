@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use flowmill_match::device::Walker;
 use flowmill_packet::Timestamp;
 
 use crate::label::Label;
@@ -191,6 +192,10 @@ pub trait Module: Send + 'static {
     /// A packet, after all that it has yielded.
     #[doc(hidden)]
     fn on_packet_end(&mut self, cx: &mut Context<'_, Self>, packet: &Packet<'_>) {}
+
+    /// On a device, all that the module has in a batch, before the steps come. It may ask ahead for walks.
+    #[doc(hidden)]
+    fn on_batch(&mut self, scanned: Scanned<'_>, walker: &mut Walker) {}
 
     /// What the module gave its scanner in one step.
     #[doc(hidden)]

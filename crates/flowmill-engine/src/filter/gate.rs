@@ -3,9 +3,11 @@
 use std::any::{Any, TypeId};
 
 use flowmill_flow::Slot;
+use flowmill_match::device::Walker;
 
 use super::{Filter, Outlook, Vocabulary};
 use crate::label::Label;
+use crate::staged::Scanned;
 use crate::stages::link::{Event, Link, Moment, Shared};
 use crate::{Error, Flow, Forwarded, Interest, Verdict};
 
@@ -144,6 +146,10 @@ impl Link for Gate {
 
     fn tick(&mut self, shared: &mut Shared) {
         self.inner.tick(shared);
+    }
+
+    fn screen(&mut self, scanned: Scanned<'_>, walker: &mut Walker) {
+        self.inner.screen(scanned, walker);
     }
 
     fn is_stale(&self) -> bool {

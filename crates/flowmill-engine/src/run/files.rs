@@ -113,5 +113,5 @@ fn read(
 pub(super) fn add_notes(source: PcapFile, report: &mut Report) {
     let notes = source.finish();
     report.skipped.note("damaged_record", notes.damaged);
-    report.warnings = notes.warnings;
+    report.warnings.extend(notes.warnings);
 }

@@ -1,6 +1,7 @@
 //! A flow's application layer: undecided at first, then in a parser's hands, and in the end left alone.
 
 use flowmill_flow::Slot;
+use flowmill_match::device::Foresight;
 use flowmill_packet::Side;
 
 use super::chain::Chain;
@@ -117,6 +118,11 @@ impl AppLayer {
     #[inline(always)]
     pub(super) fn prefetch(&self, expected: &Expected, upcoming: Option<Upcoming>) -> bool {
         self.parsers[usize::from(expected.parser)].prefetch(expected.handle, upcoming)
+    }
+
+    #[inline]
+    pub(crate) fn foresight(&self) -> Option<&Foresight> {
+        self.classifier.as_ref()?.foresight.as_ref()
     }
 
     fn parser_named(&self, name: &str) -> Option<u8> {

@@ -4,18 +4,21 @@ use std::any::TypeId;
 use std::ops::Range;
 
 use flowmill_flow::Slot;
+use flowmill_match::device::{Usage, Walker};
 use flowmill_packet::{Editor, Timestamp};
 
+use super::device::Venue;
 use super::frames::Transit;
 use super::front::Job;
 use super::link::{Event, Link, Moment, Shared};
-use super::matching::{Delivery, Matching};
+use super::matching::{Delivery, Matching, Recipient};
 use super::parsers::Description;
 use crate::api::flow::mark;
 use crate::filter::Outlook;
 use crate::label::Label;
 use crate::policy::{Cause, Policy};
-use crate::{Error, Flow, Forwarded, Interest, Limit, MatchOn, Module, Report, Verdict};
+use crate::staged::Scanned;
+use crate::{Error, Flow, Forwarded, Interest, Limit, Module, Report, Verdict};
 
 /// The modules that want one kind of event, as a range of [`Chain::listeners`].
 #[derive(Clone, Copy, Default)]
@@ -72,19 +75,21 @@ pub(crate) struct Chain {
     pub shared: Shared,
     /// Each parser's message and its type of event.
     messages: Vec<(Option<TypeId>, Label)>,
-    match_on: MatchOn,
+    venue: Venue,
+    /// Of the matchers before the present one.
+    earlier_usage: Usage,
 }
 
 impl Chain {
     pub(crate) fn new(
         links: Vec<Box<dyn Link>>,
         parsers: &[Description],
-        match_on: MatchOn,
+        venue: Venue,
         policy: Policy,
     ) -> Result<Self, Error> {
         let messages = parsers.iter().map(|parser| (parser.message, parser.event)).collect();
         let shared = Shared { policy, ..Shared::default() };
-        let mut chain = Self { links, messages, match_on, shared, last_link: u8::MAX, ..Self::default() };
+        let mut chain = Self { links, messages, venue, shared, last_link: u8::MAX, ..Self::default() };
         chain.wire().map(|()| chain)
     }
 
@@ -135,8 +140,9 @@ impl Chain {
         self.streams = audience(&|interest| interest.streams);
         self.datagrams = audience(&|interest| interest.datagrams);
         (self.identifies, self.listeners) = (interests.iter().any(|interest| interest.protocols), listeners);
-        let matching = Matching::new(&interests, self.match_on, policy.drops_at(Limit::Rules))?;
+        let matching = Matching::new(&interests, self.venue, policy.drops_at(Limit::Rules))?;
         let matches = self.shared.matching.as_ref().map_or(0, |earlier| earlier.matches);
+        self.earlier_usage = self.usage();
         self.shared.matching = matching.map(Box::new);
         self.shared.matching.iter_mut().for_each(|matching| matching.matches = matches);
         Ok(())
@@ -266,24 +272,18 @@ impl Chain {
     ) {
         let Self { links, shared, .. } = self;
         let Some(mut matching) = shared.matching.take() else { return };
-        let result = matching.collect(wait, |Delivery { to, event, then }| {
-            let flow = flows[to.slot].as_mut();
-            shared.time = to.time;
-            let verdict = links[usize::from(to.link)].call(event, then.unwrap_or(flow), to.slot, shared);
-            shared.output.cut(to.key);
-            if to.decides {
-                apply(verdict, to.link, flow, false);
-            }
-            shared.check_rules_limit(flow);
-        });
+        matching.collect(wait, Delivering { links, shared, flows });
         shared.matching = Some(matching);
-        if let Err(error) = result {
-            shared.failure.get_or_insert(error);
-        }
     }
 
     pub(crate) fn module<M: Module>(&mut self) -> Option<&mut M> {
         self.links.iter_mut().find_map(|link| link.module().downcast_mut())
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        let mut usage = self.earlier_usage.clone();
+        self.shared.matching.iter().for_each(|matching| usage.add(matching.usage()));
+        usage
     }
 
     pub(crate) fn report(&self, report: &mut Report) {
@@ -294,6 +294,30 @@ impl Chain {
     pub(crate) fn finish(self, report: &mut Report) -> Result<(), Error> {
         report.modules.0.extend(self.links.into_iter().map(Link::into_module));
         self.shared.failure.map_or(Ok(()), Err)
+    }
+}
+
+struct Delivering<'a, T> {
+    links: &'a mut [Box<dyn Link>],
+    shared: &'a mut Shared,
+    flows: &'a mut T,
+}
+
+impl<T: std::ops::IndexMut<Slot, Output: AsMut<Flow>>> Recipient for Delivering<'_, T> {
+    fn screen(&mut self, link: u8, scanned: Scanned<'_>, walker: &mut Walker) {
+        self.links[usize::from(link)].screen(scanned, walker);
+    }
+
+    #[inline]
+    fn deliver(&mut self, Delivery { to, event, then }: Delivery<'_>) {
+        let (flow, shared) = (self.flows[to.slot].as_mut(), &mut *self.shared);
+        shared.time = to.time;
+        let verdict = self.links[usize::from(to.link)].call(event, then.unwrap_or(flow), to.slot, shared);
+        shared.output.cut(to.key);
+        if to.decides {
+            apply(verdict, to.link, flow, false);
+        }
+        shared.check_rules_limit(flow);
     }
 }
 

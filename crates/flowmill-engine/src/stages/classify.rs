@@ -2,9 +2,11 @@
 
 use flowmill_flow::Slot;
 use flowmill_match::L7Patterns;
+use flowmill_match::device::Foresight;
 
-use crate::Flow;
+use super::device::Venue;
 use crate::label::Label;
+use crate::{Error, Flow};
 
 /// The patterns see a flow's first packets, handshake included.
 const PACKETS: u64 = 10;
@@ -14,11 +16,38 @@ pub(crate) struct Classifier {
     labels: Vec<Label>,
     /// The patterns' state for each slot of the flow table.
     states: Vec<u16>,
+    /// That of a new flow.
+    fresh: Vec<u16>,
+    pub foresight: Option<Foresight>,
 }
 
 impl Classifier {
-    pub(crate) fn new(patterns: &L7Patterns, labels: Vec<Label>) -> Self {
-        Self { patterns: patterns.clone(), labels, states: Vec::new() }
+    pub(crate) fn new(patterns: L7Patterns, labels: Vec<Label>, venue: Venue) -> Result<Self, Error> {
+        let foresight =
+            venue.open(|device, measures| Ok(Foresight::new(&patterns, device, measures)))?.flatten();
+        let mut fresh = vec![0; patterns.state_len()];
+        patterns.start(&mut fresh);
+        Ok(Self { patterns, labels, states: Vec::new(), fresh, foresight })
+    }
+
+    /// Has a device walk the payloads that are about to come, each with its flow if that exists.
+    pub(crate) fn foresee<'a>(&mut self, coming: impl Iterator<Item = (Option<(&'a Flow, Slot)>, &'a [u8])>) {
+        let Some(foresight) = &mut self.foresight else { return };
+        let len = self.fresh.len();
+        let state = |known: Option<(&Flow, Slot)>| match known {
+            Some((flow, _))
+                if flow.packets[0] + flow.packets[1] >= PACKETS || flow.pattern != Label::NONE =>
+            {
+                None
+            }
+            Some((flow, slot)) if flow.has_payload() => {
+                self.states.get(slot as usize * len..(slot as usize + 1) * len)
+            }
+            _ => Some(&self.fresh[..]),
+        };
+        foresight.prepare(
+            coming.filter_map(|(known, bytes)| Some((state(known)?, bytes))).collect::<Vec<_>>().into_iter(),
+        );
     }
 
     /// Takes a flow's next payload, before the flow is marked as having some.
@@ -29,10 +58,13 @@ impl Classifier {
             self.states.resize(self.states.len().max((slot + 1) * len), 0);
             let state = &mut self.states[slot * len..][..len];
             if !flow.has_payload() {
-                self.patterns.start(state);
+                state.copy_from_slice(&self.fresh);
             }
-            flow.pattern =
-                self.patterns.advance(state, bytes).map_or(Label::NONE, |index| self.labels[index]);
+            let first = match &self.foresight {
+                Some(foresight) => foresight.advance(state, bytes),
+                None => self.patterns.advance(state, bytes),
+            };
+            flow.pattern = first.map_or(Label::NONE, |index| self.labels[index]);
         }
     }
 }

@@ -4,6 +4,7 @@ use std::any::Any;
 
 use flowmill_capture::prefer_huge_pages;
 use flowmill_flow::Slot;
+use flowmill_match::device::Walker;
 use flowmill_packet::Timestamp;
 use flowmill_packet::simd::prefetch;
 
@@ -99,6 +100,7 @@ pub(crate) trait Link: Send {
     /// Starts loading what the module keeps for a flow, if it keeps anything, and returns whether it does.
     fn prefetch(&self, slot: Slot) -> bool;
     fn tick(&mut self, shared: &mut Shared);
+    fn screen(&mut self, _: Scanned<'_>, _: &mut Walker) {}
     fn is_stale(&self) -> bool;
     fn refresh(&mut self);
     fn module(&mut self) -> &mut dyn Any;
@@ -220,6 +222,10 @@ impl<M: Module> Link for Linked<M> {
 
     fn tick(&mut self, shared: &mut Shared) {
         self.module.on_tick(shared.time, &mut shared.output);
+    }
+
+    fn screen(&mut self, scanned: Scanned<'_>, walker: &mut Walker) {
+        self.module.on_batch(scanned, walker);
     }
 
     fn is_stale(&self) -> bool {

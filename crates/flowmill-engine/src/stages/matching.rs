@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 
 use flowmill_flow::Slot;
-use flowmill_match::{BackendError, Input, Matcher, Patterns, Results, Start};
+use flowmill_match::device::{Routing, Usage, Walker};
+use flowmill_match::{Input, Matcher, Patterns, Results, Start};
 use flowmill_packet::{Side, Timestamp};
 
+use super::device::Venue;
 use super::link::Event;
 use super::output::{Key, Step};
 use crate::api::flow::mark;
@@ -32,6 +34,13 @@ pub(crate) enum Tag {
     Scan(u8),
     /// The end of a step, whose first scan is the input with this index.
     StepEnd(Address, u32),
+}
+
+/// What takes a batch's results.
+pub(crate) trait Recipient {
+    /// Shows a scanning module all of its inputs, before any is delivered.
+    fn screen(&mut self, link: u8, scanned: Scanned<'_>, walker: &mut Walker);
+    fn deliver(&mut self, delivery: Delivery<'_>);
 }
 
 /// A call that results lead to.
@@ -73,6 +82,8 @@ pub(crate) struct Origin {
 
 pub(crate) struct Matching {
     matcher: Matcher<Tag>,
+    /// For the second stage of scanning modules.
+    walker: Option<Walker>,
     /// For each pattern set that is matched over streams, its module and whether that module's verdicts count.
     owners: Vec<(u8, bool)>,
     scanning: Vec<Scanning>,
@@ -90,7 +101,7 @@ impl Matching {
     /// With `limits_decide`, packets wait for scanning modules even if those give no verdicts.
     pub(crate) fn new(
         interests: &[Interest],
-        match_on: MatchOn,
+        venue: Venue,
         limits_decide: bool,
     ) -> Result<Option<Self>, Error> {
         let with_patterns = (0..=u8::MAX).zip(interests).filter_map(|(link, interest)| {
@@ -111,17 +122,19 @@ impl Matching {
         if owners.is_empty() && scanning.is_empty() {
             return Ok(None);
         }
-        let on_cpu = || Matcher::on_cpu(&sets, owners.len());
-        let matcher = match match_on {
-            _ if sets.is_empty() => on_cpu(),
-            MatchOn::Cpu => on_cpu(),
-            MatchOn::Cuda => on_cuda(&sets, owners.len()).map_err(|error| Error::Matcher(error.0))?,
-            MatchOn::Auto => on_cuda(&sets, owners.len()).unwrap_or_else(|_| on_cpu()),
+        let venue = if sets.is_empty() { Venue::default() } else { venue };
+        let on_device = |device, measures: bool| {
+            Matcher::on_device(&sets, owners.len(), device, (!measures).then_some(Routing::DEVICE))
         };
+        let matcher = venue.open(on_device)?.unwrap_or_else(|| Matcher::on_cpu(&sets, owners.len()));
+        // Asking ahead costs the CPU a second look at the candidates, which no measurement at the start can weigh.
+        let screens = venue.match_on == MatchOn::Cuda && !scanning.is_empty();
+        let walker = if screens { venue.open(|device, _| Ok(Walker::new(device)))? } else { None };
         let decides = interests.iter().any(|interest| interest.decides_on_matches)
             || limits_decide && !scanning.is_empty();
         Ok(Some(Self {
             matcher,
+            walker,
             owners,
             scanning,
             snapshots: VecDeque::new(),
@@ -202,8 +215,23 @@ impl Matching {
         self.matcher.is_full()
     }
 
-    pub(crate) fn collect(&mut self, wait: bool, mut deliver: impl FnMut(Delivery<'_>)) -> Result<(), Error> {
+    pub(crate) fn usage(&self) -> Usage {
+        let mut usage = self.matcher.usage();
+        self.walker.iter().for_each(|walker| usage.add(walker.usage()));
+        usage
+    }
+
+    pub(crate) fn collect(&mut self, wait: bool, mut recipient: impl Recipient) {
         let deliver = |results: Results<'_, Tag>| {
+            if let Some(walker) = &mut self.walker {
+                for &Scanning { link, .. } in &self.scanning {
+                    recipient.screen(
+                        link,
+                        Scanned { results: results.clone(), inputs: 0..results.tags().len(), link },
+                        walker,
+                    );
+                }
+            }
             for (input, tag) in results.tags().iter().enumerate() {
                 match tag {
                     &Tag::Piece(ref to, direction, offset) => {
@@ -211,7 +239,7 @@ impl Matching {
                             self.matches += 1;
                             let found =
                                 Match { pattern: pattern as usize, direction, end: offset + u64::from(end) };
-                            deliver(Delivery { to, event: Event::Match(&found), then: None });
+                            recipient.deliver(Delivery { to, event: Event::Match(&found), then: None });
                         }
                     }
                     Tag::Scan(_) => {}
@@ -221,7 +249,7 @@ impl Matching {
                             inputs: *first as usize..input,
                             link: to.link,
                         };
-                        deliver(Delivery {
+                        recipient.deliver(Delivery {
                             to,
                             event: Event::Scanned(&scanned),
                             then: self.snapshots.front(),
@@ -231,18 +259,11 @@ impl Matching {
                 }
             }
         };
-        let result = if wait { self.matcher.settle(deliver) } else { self.matcher.submit(deliver) };
+        if wait {
+            self.matcher.settle(deliver)
+        } else {
+            self.matcher.submit(deliver)
+        }
         self.epoch = self.epoch.wrapping_add(wait.into());
-        result.map_err(|error| Error::Matcher(error.0))
     }
-}
-
-#[cfg(feature = "cuda")]
-fn on_cuda(sets: &[Patterns], streamed: usize) -> Result<Matcher<Tag>, BackendError> {
-    Matcher::on_tables(sets, streamed, |tables| Ok(Box::new(flowmill_cuda::CudaBackend::new(tables)?)))
-}
-
-#[cfg(not(feature = "cuda"))]
-fn on_cuda(_: &[Patterns], _: usize) -> Result<Matcher<Tag>, BackendError> {
-    Err(BackendError("this build cannot match on CUDA; build with `--features cuda`".into()))
 }

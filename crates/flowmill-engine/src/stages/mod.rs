@@ -7,6 +7,7 @@
 pub(crate) mod app;
 pub(crate) mod chain;
 pub(crate) mod classify;
+pub(crate) mod device;
 pub(crate) mod frames;
 pub(crate) mod front;
 mod identify;

@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 use flowmill_packet::simd::Sieve;
 use regex_syntax::hir::Hir;
 
+use crate::device::Laid;
 use crate::strings::{self, Strings};
 use crate::{Dfa, PatternError};
 use literal::Literal;
@@ -54,8 +55,7 @@ impl Compiler {
             caseless
                 .extend(exact.extract_if(.., |literal| !literal.bytes.iter().any(u8::is_ascii_alphabetic)));
         }
-        let (mut tables, mut automata, mut sieved) =
-            (Tables::default(), Vec::new(), <[Vec<Literal>; 2]>::default());
+        let (mut tables, mut automata) = (Tables::default(), Vec::new());
         for (literals, caseless) in self.literals.into_iter().zip([false, true]) {
             let is_long = |literal: &Literal| literal.bytes.len() >= strings::SHORTEST;
             let has_few_short =
@@ -67,11 +67,10 @@ impl Compiler {
                 literal::groups(&long, strings::MAX_TEXT)
                     .map(|group| Automaton::Strings(Strings::new(group, caseless).into())),
             );
-            sieved[usize::from(caseless)] = long;
         }
         regex::compile(&self.expressions, &mut tables)?;
-        automata.extend(tables.dfas.iter().cloned().map(Automaton::Table));
-        Ok(Compiled { automata, tables, sieved, all_tables: OnceLock::new() })
+        automata.extend(tables.dfas.into_iter().map(Automaton::Table));
+        Ok(Compiled { automata, laid: OnceLock::new() })
     }
 }
 
@@ -93,27 +92,19 @@ impl Automaton {
 
 pub(crate) struct Compiled {
     pub automata: Vec<Automaton>,
-    /// The tables among those, and the strings that the others hold.
-    tables: Tables,
-    sieved: [Vec<Literal>; 2],
-    all_tables: OnceLock<Result<Tables, String>>,
+    laid: OnceLock<Vec<Arc<Laid>>>,
 }
 
 impl Compiled {
-    /// Everything as tables, for a device. Those of many strings are large, so they are made on demand.
-    pub(crate) fn as_tables(&self) -> Result<&[Arc<Dfa>], &str> {
-        let compile = || {
-            let mut tables = self.tables.clone();
-            literal::compile(&self.sieved[0], false, &mut tables)?;
-            literal::compile(&self.sieved[1], true, &mut tables).map(|()| tables)
-        };
-        let tables = self.all_tables.get_or_init(|| compile().map_err(|error| error.to_string()));
-        tables.as_ref().map(|tables| &tables.dfas[..]).map_err(String::as_str)
+    /// The automata as a device takes them, which are made on demand.
+    pub(crate) fn laid(&self) -> &[Arc<Laid>] {
+        self.laid
+            .get_or_init(|| self.automata.iter().map(|automaton| Arc::new(Laid::new(automaton))).collect())
     }
 
     /// Whether the end of a stream can make a pattern match.
     pub(crate) fn looks_ahead(&self) -> bool {
-        self.tables.dfas.iter().any(|dfa| dfa.looks_ahead())
+        self.automata.iter().any(|automaton| matches!(automaton, Automaton::Table(dfa) if dfa.looks_ahead()))
     }
 }
 
@@ -125,7 +116,7 @@ fn check_len(id: u32, len: usize) -> Result<(), PatternError> {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Tables {
     dfas: Vec<Arc<Dfa>>,
     bytes: usize,

@@ -9,26 +9,27 @@ use regex_automata::Anchored;
 use regex_syntax::hir::Hir;
 
 use crate::compile::plain::Plain;
+use crate::device::Table;
 
 pub(super) const NO_MATCH: u16 = u16::MAX;
-const SINGLE_BYTES: usize = 32 << 20;
 /// How many tables of the other half each one tries to join, which keeps the work near linear.
 const PARTNERS: usize = 6;
 const MOST_ROUNDS: usize = 100;
 
 /// In state 0 nothing has matched or can.
-pub(super) struct Machine {
+pub(crate) struct Machine {
     classes: [u8; 256],
     stride: usize,
     table: Vec<u16>,
     /// For each state, the first pattern that matches the bytes so far.
-    first: Vec<u16>,
+    pub first: Vec<u16>,
     pub start: u16,
 }
 
 impl Machine {
-    pub(super) fn new(hir: &Hir, id: u16) -> Option<Self> {
-        let (plain, _) = Plain::new(&[hir], Anchored::No, &[Vec::new()], SINGLE_BYTES)?;
+    /// There is none if building it takes more than `budget` bytes.
+    pub(crate) fn new(hir: &Hir, id: u16, budget: usize) -> Option<Self> {
+        let (plain, _) = Plain::new(&[hir], Anchored::No, &[Vec::new()], budget)?;
         let may_match = plain.can_reach(|state| plain.at_end[state].is_some());
         // State 1 has matched for good.
         let (mut states, mut numbers) = (Vec::new(), Vec::new());
@@ -94,7 +95,23 @@ impl Machine {
         self
     }
 
-    pub(super) fn len(&self) -> usize {
+    /// The table for a device, in which no state gives hits. With `skips_nul`, that byte changes no state.
+    pub(crate) fn lay(&self, skips_nul: bool) -> Table {
+        // Letters of both cases share a class in such a table, so there is room for one more.
+        let (mut classes, stride) = (self.classes, self.stride + usize::from(skips_nul));
+        classes[0] = if skips_nul { self.stride as u8 } else { classes[0] };
+        let next = |(state, class): (usize, usize)| {
+            if class < self.stride { self.next(state as u16, class as u8).into() } else { state as u32 }
+        };
+        Table::new(
+            &classes,
+            stride,
+            self.len(),
+            (0..self.len() * stride).map(|at| 2 * next((at / stride, at % stride))),
+        )
+    }
+
+    pub(crate) fn len(&self) -> usize {
         self.first.len()
     }
 

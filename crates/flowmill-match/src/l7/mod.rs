@@ -1,19 +1,24 @@
 //! The pattern files of the L7-filter project.
 
 mod combine;
+mod foresight;
 mod syntax;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::PatternError;
+use crate::device::Table;
 use crate::source::{doubt, lines, read_text};
-use combine::{Machine, NO_MATCH};
+pub(crate) use combine::Machine;
+use combine::NO_MATCH;
+pub use foresight::Foresight;
 
 /// The bytes of a flow that patterns see, not counting NULs.
 const WINDOW: u16 = 2048;
 const MAX_PATTERNS: usize = 2048;
+const SINGLE_BYTES: usize = 32 << 20;
 const MAX_NAME: usize = 64;
 /// The states of a table that holds several patterns.
 const STATE_BUDGET: usize = 8192;
@@ -26,6 +31,7 @@ const STATE_BUDGET: usize = 8192;
 pub struct L7Patterns {
     names: Arc<[String]>,
     machines: Arc<[Machine]>,
+    tables: Arc<OnceLock<Vec<Arc<Table>>>>,
     warnings: Arc<[String]>,
 }
 
@@ -68,6 +74,16 @@ impl L7Patterns {
     #[doc(hidden)]
     pub fn state_len(&self) -> usize {
         self.machines.len() + 1
+    }
+
+    /// The tables for a device, whose states are twice those of a flow, each with the first pattern that
+    /// matches in each state, or `u16::MAX`.
+    #[doc(hidden)]
+    pub fn tables(&self) -> impl Iterator<Item = (&Arc<Table>, &[u16])> {
+        let tables = self
+            .tables
+            .get_or_init(|| self.machines.iter().map(|machine| machine.lay(true).into()).collect());
+        tables.iter().zip(self.machines.iter().map(|machine| &machine.first[..]))
     }
 
     /// Sets the state for a new flow.
@@ -160,7 +176,7 @@ impl Set {
         }
         // L7-filter keeps these two names for flows that no pattern has matched, and ignores their patterns.
         if name != "unknown" && name != "unset" {
-            let machine = Machine::new(&syntax::parse(expression)?, self.names.len() as u16);
+            let machine = Machine::new(&syntax::parse(expression)?, self.names.len() as u16, SINGLE_BYTES);
             self.machines.push(
                 machine.ok_or("needs too large a table; a long run of `.?` after `.*` is the usual cause")?,
             );
@@ -172,6 +188,7 @@ impl Set {
     fn finish(self) -> L7Patterns {
         L7Patterns {
             names: self.names.into(),
+            tables: Arc::default(),
             warnings: self.warnings.into(),
             machines: combine::combine(self.machines, STATE_BUDGET).into(),
         }

@@ -12,7 +12,7 @@ use flowmill_packet::simd::{Path, Sieve, Sifted};
 use crate::State;
 use crate::compile::literal::Literal;
 pub(crate) use trie::ROOT;
-use trie::Trie;
+pub(crate) use trie::Trie;
 
 /// Only a few strings in a set can have fewer bytes than this.
 pub(crate) const SHORTEST: usize = Sieve::shortest(1);
@@ -53,7 +53,7 @@ pub(crate) struct Strings {
     starts: Vec<u64>,
     /// It knows a short string by as many bytes as the shortest has, or by four.
     short_start: usize,
-    trie: Trie,
+    pub trie: Trie,
 }
 
 impl Strings {

@@ -53,8 +53,8 @@ struct Links {
     depth: u32,
 }
 
-pub(super) struct Trie {
-    fold: [u8; 256],
+pub(crate) struct Trie {
+    pub fold: [u8; 256],
     /// For each node, the byte that leads to its first child, and its facts.
     nodes: Vec<[u8; 2]>,
     /// By the parent's number and the byte.
@@ -240,6 +240,27 @@ impl Trie {
     #[inline]
     pub(super) fn state_after(&self, bytes: &[u8]) -> State {
         bytes.iter().fold(ROOT, |node, &byte| self.next(node, byte))
+    }
+
+    /// Each edge as its parent, byte and child.
+    pub(crate) fn edges(&self) -> impl Iterator<Item = (State, u8, State)> {
+        let first = (0..)
+            .zip(&self.nodes)
+            .filter(|(_, node)| node[1] & HAS_CHILD != 0)
+            .map(|(at, node)| (at, node[0], at + 1));
+        let others = self.other_children.0.iter().filter(|entry| entry.1 != ROOT);
+        first.chain(others.map(|&(key, child)| (key >> 8, key as u8, child)))
+    }
+
+    /// A node's failure link, its depth, and whether any string ends there.
+    pub(crate) fn describe(&self, node: State) -> (State, u32, bool) {
+        let Links { failure, shorter, depth } = self.links[node as usize];
+        (failure, depth, self.ends_string(node) || shorter != ROOT)
+    }
+
+    /// Reports all strings that end at `node`.
+    pub(crate) fn ended(&self, node: State, mut report: impl FnMut(u32)) {
+        self.report_all(node, 0, 0, &mut |id, _| report(id));
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -1,5 +1,6 @@
 //! A stateful firewall.
 
+mod flat;
 mod icmp;
 mod index;
 mod rules;

@@ -29,10 +29,10 @@ const MAX_FILE: u64 = 128 << 20;
 pub struct FirewallRules(pub(super) Arc<Compiled>);
 
 pub(super) struct Compiled {
-    path: Option<PathBuf>,
-    rules: Vec<Rule>,
+    pub path: Option<PathBuf>,
+    pub rules: Vec<Rule>,
     index: Index,
-    accepts_by_default: bool,
+    pub accepts_by_default: bool,
     pub has_protocols: bool,
 }
 

@@ -174,8 +174,8 @@ pub(super) struct Step<'a> {
 
 #[derive(Default)]
 pub(super) struct Applier {
-    room: Room,
-    candidates: Candidates,
+    pub room: Room,
+    pub candidates: Candidates,
     blocks: Blocks,
     joined: [Vec<u8>; 3],
 }

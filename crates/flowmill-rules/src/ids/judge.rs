@@ -50,7 +50,7 @@ struct Fired {
 pub(super) struct Room {
     is_enforcing: bool,
     shared: Arc<Shared>,
-    searcher: Searcher,
+    pub searcher: Searcher,
     transformer: Transformer,
     /// The matches of the present step, and the limits that it has reached.
     fired: Vec<Fired>,

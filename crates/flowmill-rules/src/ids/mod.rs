@@ -10,6 +10,7 @@ mod apply;
 mod bits;
 mod body;
 mod judge;
+mod screen;
 mod stream;
 mod submit;
 mod threshold;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 
 use flowmill_engine::staged::{Preview, Scanned, Setup};
 use flowmill_engine::{Body, Context, Data, Direction, Gap, Interest, Module, Packet, Verdict};
+use flowmill_match::device::Walker;
 use flowmill_modules::Latest;
 
 use crate::groups::Index;
@@ -41,6 +43,8 @@ pub struct Ids {
     callback: Option<Callback>,
     submitter: Submitter,
     applier: Applier,
+    /// The inputs that are left of a batch that a device has screened.
+    unapplied: usize,
 }
 
 /// What [`Ids`] keeps for each flow.
@@ -63,6 +67,7 @@ impl Ids {
             callback: None,
             submitter: Submitter::default(),
             applier: Applier::default(),
+            unapplied: 0,
         }
     }
 
@@ -156,10 +161,22 @@ impl Module for Ids {
         self.submitter.packet(&self.index, cx, packet);
     }
 
+    fn on_batch(&mut self, scanned: Scanned<'_>, walker: &mut Walker) {
+        self.unapplied = scanned.clone().count();
+        self.applier.screen(&self.index, self.submitter.parts.iter().copied(), scanned, walker);
+    }
+
     fn on_scanned(&mut self, cx: &mut Context<'_, Self>, scanned: Scanned<'_>) -> Verdict {
         let (parts, count) = (&mut self.submitter.parts, scanned.clone().count());
         let verdict = self.applier.step(&self.index, cx, parts.range(..count).copied(), scanned);
         parts.drain(..count);
+        if self.unapplied > 0 {
+            self.unapplied -= count;
+            if self.unapplied == 0 {
+                // Other bytes will have those addresses.
+                self.applier.room.searcher.known.clear();
+            }
+        }
         verdict
     }
 

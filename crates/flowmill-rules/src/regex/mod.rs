@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use flowmill_match::device::Acceptor;
 use regex_automata::dfa::{Automaton, StartKind, dense};
 use regex_automata::nfa::thompson::{self, WhichCaptures};
 use regex_automata::{Input, meta};
@@ -39,6 +40,7 @@ struct Linear {
     /// Absent where it would have too many states.
     dfa: OnceLock<Option<dense::DFA<Vec<u32>>>>,
     other: OnceLock<Option<meta::Regex>>,
+    acceptor: OnceLock<Option<Acceptor>>,
 }
 
 enum Engine {
@@ -153,6 +155,7 @@ impl Regex {
                     searched: AtomicUsize::new(0),
                     dfa: OnceLock::new(),
                     other: OnceLock::new(),
+                    acceptor: OnceLock::new(),
                 }
                 .into(),
             )
@@ -163,6 +166,15 @@ impl Regex {
             looks_behind: translated.looks_behind,
             looks_ahead: translated.looks_ahead,
         })
+    }
+
+    /// The table for a device, unless it would be over the budget of states.
+    pub(crate) fn acceptor(&self) -> Option<&Acceptor> {
+        let Engine::Linear(linear) = &self.engine else { return None };
+        linear
+            .acceptor
+            .get_or_init(|| Acceptor::new(&parse(&linear.pattern).ok()?, linear.most_states))
+            .as_ref()
     }
 
     /// Where the leftmost match from `from` on ends. With `is_any_end`, an earlier end of a match will do.

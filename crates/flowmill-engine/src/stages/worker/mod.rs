@@ -250,7 +250,18 @@ impl<O: Outlet> Worker<O> {
             Report { flows, open_flows, dropped, stream_bytes, pipelines: 1, ..Report::default() };
         self.layer.report(&self.chain, &mut report);
         self.chain.report(&mut report);
+        let mut usage = self.chain.usage();
+        self.layer.foresight().inspect(|foresight| usage.add(foresight.usage()));
+        report.warnings.extend(
+            usage
+                .failure
+                .iter()
+                .map(|failure| format!("{failure}; the CPU has taken over, and no match is lost")),
+        );
         for (name, count) in [
+            ("device.bytes", usage.bytes),
+            ("device.failures", usage.failure.is_some().into()),
+            ("device.overflows", usage.overflows),
             ("flow.evicted", self.evicted),
             ("output.lost", self.outlet.lost()),
             ("tcp.gaps", tcp.gaps),

@@ -1,7 +1,10 @@
 //! The way of each packet through its flow, up to its verdict.
 
+use std::collections::HashSet;
+
 use flowmill_flow::Slot;
 use flowmill_flow::tcp::Sink;
+use flowmill_match::device::Foresight;
 use flowmill_packet::Transport;
 
 use super::{Outlet, Worker};
@@ -19,6 +22,10 @@ impl<O: Outlet> Worker<O> {
     #[inline(never)]
     pub(crate) fn run_staged(&mut self, frames: &mut (impl Frames + ?Sized)) {
         let mut batch = std::mem::take(&mut self.staged);
+        let foresees = self.layer.foresight().is_some() && self.chain.arrivals.is_empty();
+        if foresees {
+            self.foresee(&batch, frames);
+        }
         if let [lone] = &mut batch[..] {
             lone.guess = self.table.guess(lone.hash);
             self.process(lone, frames);
@@ -35,8 +42,31 @@ impl<O: Outlet> Worker<O> {
             }
         }
         self.settle_held(frames);
+        if foresees {
+            self.layer
+                .classifier
+                .iter_mut()
+                .flat_map(|classifier| &mut classifier.foresight)
+                .for_each(Foresight::forget);
+        }
         batch.clear();
         self.staged = batch;
+    }
+
+    /// Shows the classifier each flow's first payload in the batch. The state before a later one is not known.
+    #[inline(never)]
+    fn foresee(&mut self, batch: &[Staged], frames: &(impl Frames + ?Sized)) {
+        let (mut seen, Some(classifier)) = (HashSet::new(), &mut self.layer.classifier) else { return };
+        let is_read = |job: &Job| matches!(job.headers.key.transport(), Transport::TCP | Transport::UDP);
+        let firsts = batch.iter().filter(|Staged { job, hash, .. }| {
+            is_read(job) && job.headers.end > job.headers.payload && seen.insert(*hash)
+        });
+        classifier.foresee(firsts.map(|Staged { job, hash, .. }| {
+            (
+                self.table.find(*hash, &job.headers.key).map(|slot| (&self.table[slot].flow, slot)),
+                job.headers.payload(frames.frame(job)),
+            )
+        }));
     }
 
     #[inline(always)]

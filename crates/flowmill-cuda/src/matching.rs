@@ -1,0 +1,221 @@
+//! Plans on a CUDA device. Each of two flights has a stream, so that one's copies overlap the other's kernel.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use cust::error::CudaResult;
+use cust::memory::AsyncCopyDestination;
+use cust::prelude::*;
+use cust::stream::StreamWaitEventFlags;
+use flowmill_match::BackendError;
+use flowmill_match::device::{Device, Hit, Job, Plan, Table, Walked};
+
+use crate::gpu::Resident;
+use crate::{Gpu, Mirror, Pinned, failed};
+
+/// The room for hits follows their number, since all of it is copied back.
+const LEAST_HITS: usize = 1 << 10;
+const MOST_HITS: usize = 4 << 20;
+
+struct Flight {
+    stream: Stream,
+    jobs: Mirror<[u32; 6]>,
+    order: Mirror<u32>,
+    bytes: DeviceBuffer<u8>,
+    exits: Mirror<u32>,
+    hits: Mirror<Hit>,
+    hit_count: Mirror<u64>,
+    /// Of the plan that it has.
+    job_count: usize,
+    chains: u32,
+    hit_room: u32,
+}
+
+impl Flight {
+    fn new() -> CudaResult<Self> {
+        let (jobs, order, exits, hits, hit_count) =
+            (Mirror::new(1)?, Mirror::new(1)?, Mirror::new(1)?, Mirror::new(1)?, Mirror::new(1)?);
+        let (stream, bytes) = (Stream::new(StreamFlags::DEFAULT, None)?, DeviceBuffer::from_slice(&[0])?);
+        Ok(Self { stream, jobs, order, bytes, exits, hits, hit_count, job_count: 0, chains: 0, hit_room: 0 })
+    }
+}
+
+/// One pipeline's use of a CUDA device.
+pub struct CudaDevice {
+    gpu: &'static Gpu,
+    module: &'static Module,
+    flights: [Flight; 2],
+    submitted: usize,
+    collected: usize,
+    tables: Vec<Arc<Resident>>,
+    /// Their addresses, and how many of those the device has.
+    addresses: Mirror<u64>,
+    addressed: usize,
+    /// By where it starts, the memory of the batches that have been submitted.
+    pinned: HashMap<usize, Option<Pinned>>,
+    hit_room: usize,
+}
+
+impl CudaDevice {
+    /// Pipelines take the devices in turn, by their indices.
+    pub fn open(pipeline: usize) -> Result<Self, BackendError> {
+        let open = || {
+            let gpu = Gpu::of(pipeline)?;
+            let (module, flights, addresses) =
+                (gpu.module(flowmill_kernels::MATCH)?, [Flight::new()?, Flight::new()?], Mirror::new(1)?);
+            let (submitted, collected, tables, addressed, pinned) = Default::default();
+            Ok(Self {
+                gpu,
+                module,
+                flights,
+                submitted,
+                collected,
+                tables,
+                addresses,
+                addressed,
+                pinned,
+                hit_room: 16 * LEAST_HITS,
+            })
+        };
+        open().map_err(failed)
+    }
+
+    /// The next flight, and the one before it.
+    fn flights(flights: &mut [Flight; 2], submitted: usize) -> [&mut Flight; 2] {
+        let [even, odd] = flights;
+        if submitted.is_multiple_of(2) { [even, odd] } else { [odd, even] }
+    }
+
+    fn upload(&mut self, plan: &Plan, bytes: &[u8], capacity: usize) -> CudaResult<()> {
+        let [flight, earlier] = Self::flights(&mut self.flights, self.submitted);
+        if self.addressed < self.tables.len() {
+            self.addresses.reserve(self.tables.len())?;
+            let addresses = self.tables.iter().map(|table| table.words.as_device_ptr().as_raw());
+            self.addresses.host.iter_mut().zip(addresses).for_each(|(place, address)| *place = address);
+            // SAFETY: tables are loaded only while nothing is outstanding, and later kernels wait for this stream.
+            unsafe { self.addresses.upload(self.tables.len(), &flight.stream)? };
+            self.addressed = self.tables.len();
+        }
+        if plan.jobs.len() > flight.exits.host.len() {
+            // The other flight's kernel may still read the old ones.
+            earlier.stream.synchronize()?;
+        }
+        (flight.job_count, flight.chains, flight.hit_room) =
+            (plan.jobs.len(), plan.order.len() as u32, self.hit_room as u32);
+        flight.exits.reserve(plan.jobs.len())?;
+        flight.jobs.reserve(plan.jobs.len())?;
+        flight.order.reserve(plan.order.len())?;
+        flight.hits.reserve(self.hit_room)?;
+        if bytes.len() + 16 > flight.bytes.len() {
+            // SAFETY: only what is copied there decides a result.
+            flight.bytes = unsafe { DeviceBuffer::uninitialized(capacity + 16)? };
+        }
+        for (place, &Job { offset, len, table, entry, next, quiet }) in
+            flight.jobs.host.iter_mut().zip(&plan.jobs)
+        {
+            *place = [offset, len, table, entry, next, quiet];
+        }
+        flight.order.host[..plan.order.len()].copy_from_slice(&plan.order);
+        flight.hit_count.host[0] = 0;
+        // SAFETY: the caller keeps the bytes as `Device::submit` asks. The host leaves this flight alone until
+        // `collect` has waited for its stream, and so does `drop`.
+        unsafe {
+            self.pinned
+                .entry(bytes.as_ptr().addr())
+                .or_insert_with(|| Pinned::new(self.gpu, bytes.as_ptr(), capacity));
+            if !bytes.is_empty() {
+                flight.bytes.index(..bytes.len()).async_copy_from(bytes, &flight.stream)?;
+            }
+            flight.jobs.upload(plan.jobs.len(), &flight.stream)?;
+            flight.order.upload(plan.order.len(), &flight.stream)?;
+            flight.hit_count.upload(1, &flight.stream)
+        }
+    }
+
+    fn launch(&self, flight: &Flight, earlier: &Flight) -> CudaResult<()> {
+        let addresses = [&self.addresses.address(), &flight.jobs.address(), &flight.order.address()];
+        let more = [
+            &flight.bytes.as_device_ptr().as_raw(),
+            &earlier.exits.address(),
+            &flight.exits.address(),
+            &flight.hits.address(),
+            &flight.hit_count.address(),
+        ];
+        let pointer = |value: &u64| std::ptr::from_ref(value).cast_mut().cast();
+        let [chains, room] =
+            [&flight.chains, &flight.hit_room].map(|value| std::ptr::from_ref(value).cast_mut().cast());
+        let arguments = [&addresses.map(pointer)[..], &[chains], &more.map(pointer), &[room]].concat();
+        // SAFETY: these are the kernel's arguments, and a plan has only jobs within its bytes and tables.
+        unsafe {
+            Gpu::launch(
+                &flight.stream,
+                &self.module.get_function("walk_jobs")?,
+                flight.chains as usize,
+                &arguments,
+            )
+        }
+    }
+
+    fn start(&mut self, plan: &Plan, bytes: &[u8], capacity: usize) -> CudaResult<()> {
+        self.gpu.enter()?;
+        self.upload(plan, bytes, capacity)?;
+        let (flight, earlier) = (&self.flights[self.submitted % 2], &self.flights[1 - self.submitted % 2]);
+        // The kernel reads the exits that the earlier one writes, and overwrites those that it reads.
+        let event = Event::new(EventFlags::DISABLE_TIMING)?;
+        event.record(&earlier.stream)?;
+        flight.stream.wait_event(event, StreamWaitEventFlags::DEFAULT)?;
+        self.launch(flight, earlier)?;
+        let [flight, _] = Self::flights(&mut self.flights, self.submitted);
+        self.submitted += 1;
+        // SAFETY: as for the uploads.
+        unsafe {
+            flight.exits.download(plan.jobs.len(), &flight.stream)?;
+            flight.hits.download(self.hit_room, &flight.stream)?;
+            flight.hit_count.download(1, &flight.stream)
+        }
+    }
+
+    /// Runs the kernel of the last plan, which has been collected, so many times more without any copies.
+    pub fn repeat_kernel(&mut self, times: usize) -> Result<(), BackendError> {
+        let (flight, earlier) = (&self.flights[1 - self.submitted % 2], &self.flights[self.submitted % 2]);
+        (0..times)
+            .try_for_each(|_| self.launch(flight, earlier))
+            .and_then(|()| flight.stream.synchronize())
+            .map_err(failed)
+    }
+}
+
+impl Device for CudaDevice {
+    fn load(&mut self, table: &Arc<Table>) -> Result<(), BackendError> {
+        self.tables.push(self.gpu.enter().and_then(|()| self.gpu.table(table)).map_err(failed)?);
+        Ok(())
+    }
+
+    fn submit(&mut self, plan: &Plan, bytes: &[u8], capacity: usize) -> Result<(), BackendError> {
+        assert!(self.submitted - self.collected < 2, "a plan was never collected");
+        self.start(plan, bytes, capacity).map_err(failed)
+    }
+
+    fn collect(&mut self) -> Result<Walked<'_>, BackendError> {
+        let flight = &self.flights[self.collected % 2];
+        self.gpu.enter().and_then(|()| flight.stream.synchronize()).map_err(failed)?;
+        self.collected += 1;
+        let count = flight.hit_count.host[0].min(u32::MAX.into()) as usize;
+        self.hit_room = (2 * count).max(self.hit_room - self.hit_room / 8).clamp(LEAST_HITS, MOST_HITS);
+        Ok(Walked {
+            hits: flight.hits.host[..flight.hit_room as usize].get(..count),
+            exits: &flight.exits.host[..flight.job_count],
+        })
+    }
+
+    fn release(&mut self, bytes: &[u8]) {
+        self.pinned.remove(&bytes.as_ptr().addr());
+    }
+}
+
+impl Drop for CudaDevice {
+    fn drop(&mut self) {
+        let _ = self.gpu.enter();
+        self.flights.iter().for_each(|flight| _ = flight.stream.synchronize());
+    }
+}

@@ -1,0 +1,69 @@
+//! Matching on a device: what one must do, and how work is shared with it.
+//!
+//! A device only walks [`Table`]s. The host plans its jobs, turns its hits into matches, and keeps every
+//! stream's state, so it can take over at any time.
+
+mod calibrate;
+mod hybrid;
+mod plan;
+mod table;
+mod walker;
+
+use std::sync::Arc;
+
+use crate::BackendError;
+pub use crate::l7::Foresight;
+pub use calibrate::Routing;
+pub(crate) use calibrate::{best_time, prose};
+pub(crate) use hybrid::Hybrid;
+pub use plan::{Job, Plan};
+pub use table::{Laid, Table};
+pub use walker::{Acceptor, Walker};
+
+/// A job's index, the bytes that it had read, and the matching state that it then entered.
+pub type Hit = [u32; 3];
+
+/// The result of a plan.
+pub struct Walked<'a> {
+    /// Absent if there were more than the device had room for.
+    pub hits: Option<&'a [Hit]>,
+    /// For each job, its last state.
+    pub exits: &'a [u32],
+}
+
+/// One thread's use of a device. After an error it is not used again.
+pub trait Device: Send {
+    /// Makes a table available under the next number, from 0. No plan may be outstanding.
+    fn load(&mut self, table: &Arc<Table>) -> Result<(), BackendError>;
+
+    /// Starts on a plan, while at most one other is outstanding.
+    ///
+    /// `bytes` must stay as they are until the plan is collected, and where they are until they are
+    /// released or the device is dropped. They are readable up to `capacity`.
+    fn submit(&mut self, plan: &Plan, bytes: &[u8], capacity: usize) -> Result<(), BackendError>;
+
+    /// Waits for the oldest outstanding plan.
+    fn collect(&mut self) -> Result<Walked<'_>, BackendError>;
+
+    /// Lets go of the memory that starts where `bytes` do.
+    fn release(&mut self, bytes: &[u8]);
+}
+
+/// What a device has been good for.
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    /// The bytes that it has walked, once for each automaton.
+    pub bytes: u64,
+    /// The batches that were matched again on the CPU, because it had no room for their hits.
+    pub overflows: u64,
+    /// Why the CPU has taken over, if it has.
+    pub failure: Option<String>,
+}
+
+impl Usage {
+    /// Adds another's.
+    pub fn add(&mut self, other: Self) {
+        (self.bytes, self.overflows) = (self.bytes + other.bytes, self.overflows + other.overflows);
+        self.failure = self.failure.take().or(other.failure);
+    }
+}

@@ -1,0 +1,74 @@
+//! The index of a batch: what each of a device's threads is to walk.
+
+/// Chains are grouped by their lengths in steps of this, so that a warp's threads finish together.
+const STEP: u32 = 32;
+const GROUPS: usize = 64;
+
+/// Bytes for one table. It mirrors `Job` in `kernels/match.cu`.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Job {
+    /// Where they start, which is a multiple of 16.
+    pub offset: u32,
+    /// Their number.
+    pub len: u32,
+    /// The table's number.
+    pub table: u32,
+    /// The state that a chain starts in, or with [`EARLIER`](Self::EARLIER) the job of the plan before whose exit that is.
+    pub entry: u32,
+    /// The job that goes on from this one's exit, or 0.
+    pub next: u32,
+    /// So many first bytes only lead up to the right state, and give no hits.
+    pub quiet: u32,
+}
+
+impl Job {
+    /// A bit of [`entry`](Self::entry).
+    pub const EARLIER: u32 = 1 << 31;
+}
+
+/// Jobs in chains, each of which one thread walks.
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// A job comes after the one that it goes on from.
+    pub jobs: Vec<Job>,
+    /// The first job of each chain, the longest first.
+    pub order: Vec<u32>,
+    /// The bytes of all jobs.
+    pub bytes: u64,
+    /// Each chain's first job and its length.
+    chains: Vec<(u32, u32)>,
+}
+
+impl Plan {
+    pub(crate) fn clear(&mut self) {
+        self.jobs.clear();
+        self.chains.clear();
+        self.bytes = 0;
+    }
+
+    /// Adds a job that starts a chain, or else goes on from the last.
+    #[inline]
+    pub fn push(&mut self, job: Job, goes_on: bool) {
+        let index = self.jobs.len() as u32;
+        match self.jobs.last_mut().zip(self.chains.last_mut()).filter(|_| goes_on) {
+            Some((last, chain)) => (last.next, chain.1) = (index, chain.1.saturating_add(job.len)),
+            None => self.chains.push((index, job.len)),
+        }
+        self.jobs.push(job);
+        self.bytes += u64::from(job.len);
+    }
+
+    /// Puts the chains in order.
+    pub fn finish(&mut self) {
+        let (group, mut starts) =
+            (|len: u32| GROUPS - 1 - (GROUPS - 1).min((len / STEP) as usize), [0; GROUPS]);
+        self.chains.iter().for_each(|chain| starts[group(chain.1)] += 1);
+        starts.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+        self.order.resize(self.chains.len(), 0);
+        for &(first, len) in &self.chains {
+            self.order[starts[group(len)]] = first;
+            starts[group(len)] += 1;
+        }
+    }
+}

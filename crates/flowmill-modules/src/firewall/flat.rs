@@ -1,0 +1,48 @@
+//! A firewall's rules as the words that `Firewall` in `kernels/modules.cu` reads.
+
+use std::net::IpAddr;
+
+use flowmill_packet::Transport;
+
+use super::FirewallRules;
+use crate::SetupError;
+
+fn address(address: IpAddr) -> [u32; 5] {
+    let bits = match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped().to_bits(),
+        IpAddr::V6(address) => address.to_bits(),
+    };
+    [address.is_ipv6().into(), (bits >> 96) as u32, (bits >> 64) as u32, (bits >> 32) as u32, bits as u32]
+}
+
+impl FirewallRules {
+    /// The rules for a device, which does not identify protocols.
+    #[doc(hidden)]
+    pub fn flat(&self) -> Result<Vec<u32>, SetupError> {
+        let mut words = vec![self.0.accepts_by_default.into(), self.count() as u32];
+        for rule in &self.0.rules {
+            if !rule.protocols.is_empty() {
+                let error = SetupError::new("the device pipeline's firewall cannot use `app`");
+                return Err(error.on_line(rule.line).in_file(self.0.path.as_deref()));
+            }
+            let has = |transport: Transport| {
+                u32::from(rule.transports.is_empty() || rule.transports.contains(&transport))
+            };
+            words.extend([rule.accepts.into(), has(Transport::TCP) | has(Transport::UDP) << 1]);
+            for nets in &rule.addresses {
+                words.push(nets.len() as u32);
+                words.extend(nets.iter().flat_map(|net| [net.network(), net.broadcast()]).flat_map(address));
+            }
+            for ranges in &rule.ports {
+                words.push(ranges.len() as u32);
+                words.extend(
+                    ranges
+                        .iter()
+                        .flat_map(|range| [range.start(), range.end()])
+                        .flat_map(|&port| [0, 0, 0, 0, port.into()]),
+                );
+            }
+        }
+        Ok(words)
+    }
+}

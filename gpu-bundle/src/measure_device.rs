@@ -1,0 +1,102 @@
+//! Literal matching on one device, from the bus up.
+
+use anyhow::{Result, ensure};
+use flowmill::Patterns;
+use flowmill_cuda::cust::stream::{Stream, StreamFlags};
+use flowmill_cuda::{CudaDevice, Gpu, Mirror, failed};
+use flowmill_match::Matcher;
+use flowmill_match::device::{Device, Job, Plan, Routing};
+
+use crate::{best_seconds, inputs};
+
+const CHUNKS: [usize; 4] = [64, 256, 512, 1456];
+const BATCHES: [usize; 4] = [64 << 10, 1 << 20, 4 << 20, 32 << 20];
+
+fn gbits(bytes: usize, seconds: f64) -> f64 {
+    bytes as f64 * 8.0 / seconds / 1e9
+}
+
+/// The rate at which pinned memory reaches the device.
+fn ceiling(bytes: usize) -> Result<f64> {
+    Gpu::of(0).map_err(failed)?;
+    let (mut mirror, stream) =
+        (Mirror::<u8>::new(bytes).map_err(failed)?, Stream::new(StreamFlags::DEFAULT, None).map_err(failed)?);
+    // SAFETY: the copy is waited for.
+    let copy = || Ok(unsafe { mirror.upload(bytes, &stream) }.and(stream.synchronize()).map_err(failed)?);
+    Ok(gbits(bytes, best_seconds(copy)?))
+}
+
+/// For a batch that lies packed: the seconds of the kernel, of a round trip, and of each of many with two in flight.
+fn times(patterns: &Patterns, batch: &[u8], chunk: usize, count: usize) -> Result<[f64; 3]> {
+    let (mut device, mut plan) = (CudaDevice::open(0)?, Plan::default());
+    device.load(&patterns.laid()[0].table)?;
+    for start in (0..batch.len()).step_by(chunk) {
+        plan.push(
+            Job { offset: start as u32, len: chunk.min(batch.len() - start) as u32, ..Job::default() },
+            false,
+        );
+    }
+    plan.finish();
+    let trips = |device: &mut CudaDevice, count: usize| -> Result<()> {
+        device.submit(&plan, batch, batch.len())?;
+        for left in (0..count).rev() {
+            if left > 0 {
+                device.submit(&plan, batch, batch.len())?;
+            }
+            ensure!(device.collect()?.hits.is_some(), "the match buffer was full");
+        }
+        Ok(())
+    };
+    let (many, one) = (best_seconds(|| trips(&mut device, count))?, best_seconds(|| trips(&mut device, 1))?);
+    Ok([best_seconds(|| Ok(device.repeat_kernel(count)?))? / count as f64, one, many / count as f64])
+}
+
+/// The rate of a whole matcher, which also packs the batches and orders the matches.
+fn matcher_rate(mut matcher: Matcher<()>, text: &[u8], chunk: usize) -> Result<f64> {
+    let seconds = best_seconds(|| {
+        for bytes in text.chunks(chunk) {
+            matcher.push_alone(0..1, [bytes, &[]], ());
+            if matcher.is_full() {
+                matcher.submit(|_| {});
+            }
+        }
+        matcher.settle(|_| {});
+        Ok(())
+    })?;
+    ensure!(matcher.usage().failure.is_none(), "the device failed");
+    Ok(gbits(text.len(), seconds))
+}
+
+/// Each measurement takes about so many `bytes`.
+pub fn all(bytes: usize) -> Result<()> {
+    let literals = inputs::literals(15_000);
+    let (sets, text, ceiling) =
+        ([Patterns::literals(&literals)?], inputs::text(&literals, bytes), ceiling(bytes)?);
+    println!("\nPinned copy to the device: {ceiling:.1} Gbit/s\n\n15,000 literals, in Gbit/s");
+    println!("batch KiB  chunk  kernel alone  with transfers  of the ceiling  latency in us");
+    for (batch, chunk) in BATCHES
+        .into_iter()
+        .filter(|&batch| batch <= bytes)
+        .flat_map(|batch| CHUNKS.map(|chunk| (batch, chunk)))
+    {
+        let [kernel, latency, overlapped] =
+            times(&sets[0], &text[..batch], chunk, (bytes / batch / 4).clamp(2, 64))?;
+        let (kernel, rate) = (gbits(batch, kernel), gbits(batch, overlapped));
+        println!(
+            "{:9}  {chunk:5}  {kernel:12.1}  {rate:14.1}  {:13.0}%  {:13.0}",
+            batch >> 10,
+            100.0 * rate / ceiling,
+            latency * 1e6
+        );
+    }
+    println!("\nThe same through one thread's matcher, with packing\nchunk  CPU  device");
+    for chunk in CHUNKS {
+        let device = Matcher::on_device(&sets, 0, Box::new(CudaDevice::open(0)?), Some(Routing::DEVICE))?;
+        println!(
+            "{chunk:5}  {:3.1}  {:6.1}",
+            matcher_rate(Matcher::on_cpu(&sets, 0), &text, chunk)?,
+            matcher_rate(device, &text, chunk)?
+        );
+    }
+    Ok(())
+}

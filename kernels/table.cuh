@@ -1,0 +1,53 @@
+// Walking the tables that crates/flowmill-match/src/device/table.rs lays out.
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+// The index of this thread in its launch.
+__device__ inline u32 thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
+
+// A state is twice its node's number, and one more if a pattern ends there.
+struct Table {
+    const u32 *words;
+    u32 stride, dense, is_narrow;
+
+    __device__ explicit Table(const u32 *words) : words(words), stride(words[0]), dense(words[1]), is_narrow(words[2]) {}
+
+    __device__ u32 step(u32 state, u32 byte) const {
+        const u32 kind = __ldg((const u8 *)(words + 8) + byte);
+        while (state / 2 >= dense) {
+            const u32 *node = words + __ldg(words + 3) + 2 * (state / 2 - dense);
+            const u16 *labels = (const u16 *)(words + __ldg(words + 4));
+            for (u32 child = __ldg(node), end = __ldg(node + 2); child < end; child++) {
+                const u32 label = __ldg(labels + child);
+                if ((label & 0xFF) == kind) return child * 2 + (label >> 8);
+            }
+            state = __ldg(node + 1);
+        }
+        const u32 index = state / 2 * stride + kind;
+        return is_narrow ? __ldg((const u16 *)(words + 72) + index) : __ldg(words + 72 + index);
+    }
+
+    // Returns the last state, and calls `hit(bytes read, state)` wherever a pattern ends. From the first
+    // boundary of 16 bytes on it reads that many at a time, so the memory must reach the next after the end.
+    template <typename Hit> __device__ u32 walk(u32 state, const u8 *text, u32 len, Hit hit) const {
+        u32 at = 0;
+        for (; at < len && (u64)(text + at) % 16 != 0; at++) {
+            state = step(state, text[at]);
+            if (state & 1) hit(at + 1, state);
+        }
+        while (at < len) {
+            const uint4 block = *(const uint4 *)(text + at);
+            u64 low = block.x | (u64)block.y << 32, high = block.z | (u64)block.w << 32;
+            for (const u32 end = len - at < 16 ? len : at + 16; at < end; at++) {
+                state = step(state, low & 0xFF);
+                if (state & 1) hit(at + 1, state);
+                low = low >> 8 | high << 56, high >>= 8;
+            }
+        }
+        return state;
+    }
+};
