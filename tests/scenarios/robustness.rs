@@ -1,7 +1,7 @@
 //! No input may panic, and every line of the log stays JSON.
 
 use flowmill::PcapFile;
-use flowmill_traffic::{Capture, Sender, wire};
+use flowmill_traffic::{Capture, Sender, quic, wire};
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -90,13 +90,13 @@ fn damaged_certificates_and_quic_frames() {
     let streams = Seen::with(engine(), crate::support::recording("tls")).streams.remove(0);
     let capture = (0..1000).fold(Capture::of([]), |capture, number| {
         let mut flight: Vec<u8> = streams[1].chars().map(|byte| byte as u8).collect();
-        let mut frames = crate::quic::crypto(0, &crate::tls::client_hello("a.example"));
+        let mut frames = quic::crypto(0, &crate::tls::client_hello("a.example"));
         mutate(&mut flight, &mut rng);
         mutate(&mut frames, &mut rng);
         let initial = flowmill_traffic::datagram(
             Sender::Client,
             number,
-            crate::quic::initial(1, b"12345678", b"12345678", &frames),
+            quic::initial(1, b"12345678", b"12345678", &frames),
         );
         capture.then(flowmill_traffic::Tcp::open(number).server(flight).take()).then([initial])
     });

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod cuda;
+mod fuzz;
 mod net;
 mod sample;
 
@@ -16,6 +17,7 @@ const USAGE: &str = "usage: cargo xtask VERB
   cuda-test    lint the CUDA code and compare its results with the CPU's, through a stand-in driver
   gpu-bundle   build one program that checks and measures a real GPU
   net-test     test live capture, inline verdicts and Kafka in network namespaces, as root; more words go to the tests
+  fuzz         run each target of fuzz/ for 300 s; more words are the seconds, targets, and folders of more seeds
   sample       write examples/captures/sample.pcap
   record       record tests/captures with Debian's clients and servers; see xtask/record.sh
   examples     run the command that each example's first lines give";
@@ -30,6 +32,7 @@ fn main() -> Result<()> {
         Some("ptx-check") => cuda::check_ptx(&shell),
         Some("gpu-bundle") => cuda::bundle(&shell),
         Some("cuda-test") => cuda::test(&shell),
+        Some("fuzz") => fuzz::run(&shell, &std::env::args().skip(2).collect::<Vec<String>>()),
         Some("net-test") => net::test(&shell),
         Some("sample") => Ok(shell.write_file("examples/captures/sample.pcap", sample::capture()?.pcap())?),
         Some("record") => Ok(cmd!(shell, "bash xtask/record.sh").args(std::env::args().skip(2)).run()?),

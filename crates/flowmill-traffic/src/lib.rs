@@ -14,6 +14,7 @@ mod capture;
 pub mod fix;
 #[cfg(target_os = "linux")]
 pub mod lab;
+pub mod quic;
 mod tcp;
 pub mod wire;
 pub mod workload;

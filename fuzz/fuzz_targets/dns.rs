@@ -1,0 +1,4 @@
+//! The target `dns`.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = flowmill_fuzz::run("dns", input));

@@ -1,0 +1,4 @@
+//! The target `filter`.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = flowmill_fuzz::run("filter", input));

@@ -1,0 +1,4 @@
+//! The target `identify`.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = flowmill_fuzz::run("identify", input));

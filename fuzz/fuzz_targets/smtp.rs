@@ -1,0 +1,4 @@
+//! The target `smtp`.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = flowmill_fuzz::run("smtp", input));

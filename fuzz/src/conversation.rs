@@ -1,0 +1,35 @@
+//! An input as the turns of one flow. The first byte of each says how it is sent.
+
+use flowmill::Report;
+use flowmill_traffic::{Frame, Sender, Tcp, datagram, quic};
+
+use crate::{feed, inspecting, parts};
+
+pub const FROM_SERVER: u8 = 0x01;
+pub const DATAGRAM: u8 = 0x02;
+/// A datagram is sealed as the frames of a QUIC Initial, since no mutation gets past its tag. On TCP, bytes are lost.
+pub const SEALED_OR_GAP: u8 = 0x04;
+const LAST: u8 = 0x08;
+const MIDSTREAM: u8 = 0x10;
+
+fn frames(port: u16, input: &[u8]) -> Vec<Frame> {
+    let is_open = input.first().is_some_and(|how| how & (MIDSTREAM | DATAGRAM) == 0);
+    let (mut tcp, mut datagrams) = (if is_open { Tcp::open(port) } else { Tcp::midstream(port) }, Vec::new());
+    for (&how, bytes) in parts(input).filter_map(<[u8]>::split_first) {
+        let sender = if how & FROM_SERVER == 0 { Sender::Client } else { Sender::Server };
+        match how & (DATAGRAM | SEALED_OR_GAP) {
+            0 => _ = tcp.mss([1460, 1, 5, 64][usize::from(how >> 6)]).send(sender, bytes),
+            SEALED_OR_GAP => _ = tcp.unseen(sender, bytes.len()),
+            DATAGRAM => datagrams.push(datagram(sender, port, bytes)),
+            _ => datagrams.push(datagram(sender, port, quic::initial(1, b"12345678", b"12345678", bytes))),
+        }
+        if how & (LAST | DATAGRAM) == LAST {
+            tcp.fin(sender);
+        }
+    }
+    [tcp.take(), datagrams].concat()
+}
+
+pub fn run(port: u16, input: &[u8]) -> Report {
+    feed(inspecting(), frames(port, input)).expect("a pipeline")
+}
