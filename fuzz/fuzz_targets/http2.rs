@@ -1,4 +1,6 @@
 //! The target `http2`.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = flowmill_fuzz::run("http2", input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    flowmill_fuzz::run("http2", input);
+});

@@ -125,7 +125,7 @@ pub fn cases() -> Vec<Case> {
         tcp("pgsql", Client, b"\0\0\0\x15\0\x03\0\0user\0miller\0\0"),
         tcp("pop3", Server, b"+OK ready\r\n"),
         tcp("pptp", Client, &padded(&hex!("009c 0001 1a2b3c4d 0001"), 0, 156)),
-        udp("quic", &crate::quic::initial(1, b"12345678", b"12345678", &[1])),
+        udp("quic", &flowmill_traffic::quic::initial(1, b"12345678", b"12345678", &[1])),
         then(case("quic", false, 443, Client, &padded(b"\x43abcdefgh", 1, 40)), Client, &padded(b"\x5eabcdefgh", 2, 40)),
         udp("radius", &[&hex!("01 07 001a")[..], &[5; 16], b"\x01\x06mill"].concat()),
         tcp("rdp", Client, &hex!("0300 0013 0e e0 0000 0000 00 01 00 0800 03000000")),

@@ -3,8 +3,9 @@
 use flowmill_traffic::Sender::{Client, Server};
 use flowmill_traffic::datagram;
 use flowmill_traffic::quic::{VERSION_2, crypto, initial};
+use hex_literal::hex;
 
-use crate::support::Seen;
+use crate::support::{Seen, counted};
 use crate::tls::client_hello;
 
 const ID: &[u8] = b"12345678";

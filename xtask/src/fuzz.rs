@@ -25,6 +25,7 @@ pub fn run(shell: &Shell, arguments: &[String]) -> Result<()> {
         (all.lines().any(|target| is_named(&target)), format!("-max_total_time={seconds}"));
     cmd!(shell, "cargo run --quiet -p flowmill-fuzz --example sow {folders...}").run()?;
     shell.set_var("CARGO_PROFILE_RELEASE_LTO", "off");
+    cmd!(shell, "cargo fuzz build {BUILD...}").run()?;
     let mut failed = Vec::new();
     for target in all.lines().filter(|target| !chooses || is_named(target)) {
         let run = cmd!(

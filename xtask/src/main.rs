@@ -18,6 +18,7 @@ const USAGE: &str = "usage: cargo xtask VERB
   gpu-bundle   build one program that checks and measures a real GPU
   net-test     test live capture, inline verdicts and Kafka in network namespaces, as root; more words go to the tests
   fuzz         run each target of fuzz/ for 300 s; more words are the seconds, targets, and folders of more seeds
+  soak         abuse the engine under a memory cap; more words choose scenarios
   sample       write examples/captures/sample.pcap
   record       record tests/captures with Debian's clients and servers; see xtask/record.sh
   examples     run the command that each example's first lines give";
@@ -33,6 +34,9 @@ fn main() -> Result<()> {
         Some("gpu-bundle") => cuda::bundle(&shell),
         Some("cuda-test") => cuda::test(&shell),
         Some("fuzz") => fuzz::run(&shell, &std::env::args().skip(2).collect::<Vec<String>>()),
+        Some("soak") => {
+            Ok(cmd!(shell, "cargo test --workspace --test soak --").args(std::env::args().skip(2)).run()?)
+        }
         Some("net-test") => net::test(&shell),
         Some("sample") => Ok(shell.write_file("examples/captures/sample.pcap", sample::capture()?.pcap())?),
         Some("record") => Ok(cmd!(shell, "bash xtask/record.sh").args(std::env::args().skip(2)).run()?),

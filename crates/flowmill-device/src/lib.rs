@@ -1,10 +1,9 @@
 //! A pipeline that decodes, orders and inspects batches of packets on a CUDA device.
 //!
-//! The host keeps a [ledger](ledger) of the device's connections. So at any batch it can hand one to an ordinary
-//! pipeline, by [replaying](replay) packets that lead to the same state.
+//! The host keeps a ledger of the device's connections. So at any batch it can hand one to an ordinary
+//! pipeline, by replaying packets that lead to the same state.
 //! A part of the `flowmill` crate, whose `cuda` feature turns it on.
 #![cfg(feature = "cuda")]
-#![allow(rustdoc::private_intra_doc_links)]
 
 mod builder;
 mod builtin;

@@ -16,6 +16,7 @@ use crate::label::Label;
 use crate::policy::Policy;
 use crate::staged::Setup;
 use crate::stages::app::AppLayer;
+use crate::stages::budget::Budget;
 use crate::stages::chain::Chain;
 use crate::stages::classify::Classifier;
 use crate::stages::device::Venue;
@@ -387,6 +388,7 @@ impl Builder {
         let limits = Limits {
             flows: self.limits.flows.div_ceil(share.count),
             reorder_bytes: self.limits.reorder_bytes / share.count,
+            parser_bytes: self.limits.parser_bytes / share.count,
             look_back_bytes: self.limits.look_back_bytes / share.count,
             dump_bytes: self.limits.dump_bytes / share.count,
             ..self.limits.clone()
@@ -422,6 +424,7 @@ impl Builder {
         let l7_patterns = self.l7_patterns.clone();
         let parsers: Vec<Box<dyn AnyParser>> = self.parsers.iter_mut().map(|(_, make)| make()).collect();
         let (venue, policy) = (Venue { match_on: self.match_on, pipeline: share.index }, self.policy);
+        let budget = Budget::new(limits.parser_bytes);
         let settings =
             Settings { limits, seed: self.seed, dumps: self.sinks.has_dump(), period: self.period };
         Ok(move |outlet| {
@@ -429,7 +432,7 @@ impl Builder {
             let classifier = l7_patterns
                 .map(|patterns| Classifier::new(patterns, vocabulary.patterns, venue))
                 .transpose()?;
-            let app = AppLayer::new(parsers, vocabulary.parsers, classifier)?;
+            let app = AppLayer::new(parsers, vocabulary.parsers, classifier, budget)?;
             Ok(Worker::new(chain, app, settings, outlet))
         })
     }

@@ -40,8 +40,11 @@ pub struct Limits {
     pub flows: usize,
     /// Memory for one flow's out-of-order data. Beyond it, holes become gaps. Default: 32 MiB.
     pub flow_reorder_bytes: usize,
-    /// The same for all flows. Default: 512 MiB.
+    /// The same for all flows. The oldest holes are given up first. Default: 512 MiB.
     pub reorder_bytes: usize,
+    /// Memory for what parsers keep of unfinished messages. Beyond it, the flows that keep the most are no
+    /// longer parsed. Default: 1 GiB.
+    pub parser_bytes: usize,
     /// Memory for the earlier bytes of streams and bodies that rules look back on.
     /// Beyond it, rules see each piece alone. Default: 1 GiB.
     pub look_back_bytes: usize,
@@ -67,6 +70,7 @@ impl Default for Limits {
             flows: 1 << 21,
             flow_reorder_bytes: 32 << 20,
             reorder_bytes: 512 << 20,
+            parser_bytes: 1 << 30,
             look_back_bytes: 1 << 30,
             fragment_bytes: 32 << 20,
             dump_bytes: 256 << 20,

@@ -59,6 +59,11 @@ impl<T: Default> Slab<T> {
         })
     }
 
+    /// All values with their indices, whether in use or not.
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
+        (0..).zip(&self.values)
+    }
+
     /// Offers the value at `index` for reuse.
     #[inline]
     pub fn release(&mut self, index: u32) {

@@ -130,6 +130,10 @@ impl Parser for Ssh {
         state.is_done[cx.direction()] |= len.is_some();
     }
 
+    fn memory(&self, state: &SshState) -> usize {
+        state.banners.lines.iter().map(Vec::capacity).sum()
+    }
+
     fn finish(&mut self, state: &mut SshState, cx: &mut Parse<'_, Self>) {
         if state.banners.client().or(state.banners.server()).is_some() {
             cx.emit(&state.banners);

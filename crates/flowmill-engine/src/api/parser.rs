@@ -58,6 +58,12 @@ pub trait Parser: Send + 'static {
         false
     }
 
+    /// About how much memory `state` points to, which counts against [`parser_bytes`](crate::Limits::parser_bytes).
+    /// It is asked rarely. If a state has to be freed, its flow is no longer parsed.
+    fn memory(&self, state: &Self::State) -> usize {
+        0
+    }
+
     /// May start loading what `state` points to. Returns whether it wants the second announcement.
     #[doc(hidden)]
     fn prefetch(&self, state: &Self::State, upcoming: Upcoming) -> bool {
@@ -137,6 +143,13 @@ impl<P: Parser + ?Sized> Parse<'_, P> {
     pub fn count_limit(&mut self, name: &'static str) {
         self.count(name);
         self.session.chain.shared.reach(Limit::Parsers, self.session.flow);
+    }
+
+    /// Owns up that a state has grown by `bytes`, beyond twice those of this call, or with less than none that it has kept fewer.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn grew(&mut self, bytes: isize) {
+        *self.session.headroom -= bytes;
     }
 
     /// Gives up on the flow after this call. It keeps its label.

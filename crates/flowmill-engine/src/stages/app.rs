@@ -4,6 +4,7 @@ use flowmill_flow::Slot;
 use flowmill_match::device::Foresight;
 use flowmill_packet::Side;
 
+use super::budget::{Budget, Keeper};
 use super::chain::Chain;
 use super::classify::Classifier;
 use super::identify::{self, Identifier, Inquiry};
@@ -101,6 +102,7 @@ pub(crate) struct AppLayer {
     identifier: Identifier,
     pub(super) classifier: Option<Classifier>,
     replay: Replay,
+    budget: Budget,
     /// Ended flows with payload, by the index of their label.
     flows: Vec<(Label, u64)>,
 }
@@ -110,9 +112,18 @@ impl AppLayer {
         parsers: Vec<Box<dyn AnyParser>>,
         descriptions: Vec<Description>,
         classifier: Option<Classifier>,
+        budget: Budget,
     ) -> Result<Self, Error> {
         let identifier = Identifier::new(&parsers)?;
-        Ok(Self { parsers, descriptions, identifier, classifier, replay: Replay::new(), flows: Vec::new() })
+        Ok(Self {
+            parsers,
+            descriptions,
+            identifier,
+            classifier,
+            replay: Replay::new(),
+            budget,
+            flows: Vec::new(),
+        })
     }
 
     #[inline(always)]
@@ -159,6 +170,8 @@ impl AppLayer {
             if app.budget == [0, 0] {
                 self.finish(subject);
             }
+            self.budget.headroom -= 2 * bytes.len() as isize;
+            self.keep_budget();
             return None;
         };
         if let Probe::FromClient | Probe::FromServer = probe {
@@ -273,11 +286,34 @@ impl AppLayer {
         let (mut next, parser, is_reversed) = (Next::Continue, app.parser, app.history & 1 != 0);
         let direction =
             if (sender == flow.client) != is_reversed { Direction::ToServer } else { Direction::ToClient };
-        let replay = &mut self.replay;
-        let session =
-            Session { flow, slot: *slot, chain, parser, direction, is_reversed, next: &mut next, replay };
+        let (replay, headroom) = (&mut self.replay, &mut self.budget.headroom);
+        let session = Session {
+            flow,
+            slot: *slot,
+            chain,
+            parser,
+            direction,
+            is_reversed,
+            next: &mut next,
+            replay,
+            headroom,
+        };
         self.parsers[usize::from(parser)].call(call, &mut app.handle, session);
+        self.keep_budget();
         next
+    }
+
+    #[inline(always)]
+    fn keep_budget(&mut self) {
+        if self.budget.headroom < 0 {
+            self.audit();
+        }
+    }
+
+    #[cold]
+    fn audit(&mut self) {
+        let parsers = self.parsers.iter_mut().map(|parser| &mut **parser as &mut dyn Keeper);
+        self.budget.audit(&mut parsers.chain([&mut self.identifier as &mut dyn Keeper]).collect::<Vec<_>>());
     }
 
     #[inline(never)]

@@ -4,6 +4,7 @@ use flowmill_flow::Slab;
 use flowmill_packet::Side;
 
 use super::app::{App, fact};
+use super::budget::Keeper;
 use super::parsers::{AnyParser, Replay};
 use super::signatures::{Question, Scope, Search, Signatures, Start};
 use crate::{Error, Flow, Probe, Sample};
@@ -65,6 +66,16 @@ pub(super) struct Identifier {
     held: Slab<[Vec<u8>; 2]>,
     /// Buffers that were replayed.
     spare: Vec<Vec<u8>>,
+}
+
+impl Keeper for Identifier {
+    fn measure(&self, note: &mut dyn FnMut(u32, usize)) {
+        self.held.iter().for_each(|(index, [low, high])| note(index, low.capacity() + high.capacity()));
+    }
+
+    fn evict(&mut self, index: u32) {
+        self.held[index] = Default::default();
+    }
 }
 
 impl Identifier {

@@ -5,6 +5,7 @@
 //! and `sinks` writes it out.
 
 pub(crate) mod app;
+pub(crate) mod budget;
 pub(crate) mod chain;
 pub(crate) mod classify;
 pub(crate) mod device;

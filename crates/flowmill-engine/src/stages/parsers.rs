@@ -1,7 +1,7 @@
 //! Parsers of any type, with their per-flow states in a pool.
 
 use std::any::TypeId;
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use flowmill_flow::{Slab, Slot};
 use flowmill_packet::Side;
 use flowmill_packet::simd::prefetch;
 
+use super::budget::Keeper;
 use super::chain::Chain;
 use super::link::Event;
 use crate::api::detector::Sequel;
@@ -50,6 +51,8 @@ pub(crate) struct Session<'a> {
     pub is_reversed: bool,
     pub next: &'a mut Next,
     pub replay: &'a mut Replay,
+    /// The [budget](super::budget)'s.
+    pub headroom: &'a mut isize,
 }
 
 impl Session<'_> {
@@ -132,7 +135,7 @@ impl Description {
     }
 }
 
-pub(crate) trait AnyParser: Send {
+pub(crate) trait AnyParser: Keeper + Send {
     fn signatures(&self) -> Vec<Signature>;
     fn probe(&self, sample: &Sample<'_>) -> Probe;
     /// Starts loading the state, or with `upcoming` what that points to. Returns whether there is more.
@@ -141,6 +144,11 @@ pub(crate) trait AnyParser: Send {
     }
     /// After `Call::Finish` the handle is zero.
     fn call(&mut self, _: Call<'_>, _: &mut Handle, _: Session<'_>) {}
+}
+
+impl Keeper for Arc<Detector> {
+    fn measure(&self, _: &mut dyn FnMut(u32, usize)) {}
+    fn evict(&mut self, _: u32) {}
 }
 
 impl AnyParser for Arc<Detector> {
@@ -156,11 +164,30 @@ impl AnyParser for Arc<Detector> {
 pub(crate) struct Pooled<P: Parser> {
     parser: P,
     states: Slab<P::State>,
+    /// The states that were freed under their flows.
+    evicted: HashSet<u32>,
 }
 
 impl<P: Parser> Pooled<P> {
     pub(crate) fn new(parser: P) -> Self {
-        Self { parser, states: Slab::default() }
+        Self { parser, states: Slab::default(), evicted: HashSet::new() }
+    }
+}
+
+impl<P: Parser> Keeper for Pooled<P> {
+    fn measure(&self, note: &mut dyn FnMut(u32, usize)) {
+        let sizes = self.states.iter().map(|(index, state)| (index, self.parser.memory(state)));
+        sizes.filter(|&(_, bytes)| bytes > 0).for_each(|(index, bytes)| note(index, bytes));
+    }
+
+    fn evict(&mut self, index: u32) {
+        // One that is idle has no flow, and only keeps its buffers. Nor has one that is as new.
+        let state = std::mem::take(&mut self.states[index]);
+        if !self.parser.is_idle(&state)
+            && self.parser.memory(&state) > self.parser.memory(&self.states[index])
+        {
+            self.evicted.insert(index);
+        }
     }
 }
 
@@ -186,7 +213,16 @@ impl<P: Parser> AnyParser for Pooled<P> {
         let index = handle.checked_sub(1).unwrap_or_else(|| self.states.acquire());
         let (state, cx) = (&mut self.states[index], &mut Parse { session, parser: PhantomData });
         match call {
-            Call::Data(bytes) => self.parser.parse(state, bytes, cx),
+            _ if !self.evicted.is_empty() && *handle != 0 && self.evicted.remove(&index) => {
+                cx.count_limit("parser.memory_limit");
+                cx.stop();
+                self.states.release(index);
+                return *handle = 0;
+            }
+            Call::Data(bytes) => {
+                *cx.session.headroom -= 2 * bytes.len() as isize;
+                self.parser.parse(state, bytes, cx)
+            }
             Call::Gap(len) => self.parser.gap(state, len, cx),
             Call::End => self.parser.end(state, cx),
             Call::Finish => self.parser.finish(state, cx),

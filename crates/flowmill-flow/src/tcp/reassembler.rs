@@ -262,6 +262,22 @@ impl Reassembler {
         self.drain(connection, sink, |_, _| true);
     }
 
+    /// Whether the backlogs take more than so many sixteenths of their limit.
+    #[inline]
+    pub fn is_fuller_than(&self, sixteenths: usize) -> bool {
+        self.cost > self.total_limit / 16 * sixteenths
+    }
+
+    /// Since when a connection has had a hole, and the memory behind that.
+    pub fn waiting(&self, connection: &Connection) -> Option<(Tick, usize)> {
+        let backlog = &self.backlogs[connection.backlog.checked_sub(1)?];
+        let since = [Side::Low, Side::High]
+            .into_iter()
+            .filter_map(|side| Some(backlog.front(side)?.arrived))
+            .min()?;
+        Some((since, backlog.cost()))
+    }
+
     /// When [`resume`](Self::resume) must be called if no segment comes.
     #[inline(always)]
     pub fn deadline(&self, connection: &Connection) -> Option<Tick> {

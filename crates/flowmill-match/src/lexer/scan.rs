@@ -34,6 +34,11 @@ impl LexState {
         self.condition
     }
 
+    /// The memory that it keeps for a token that was cut.
+    pub fn memory(&self) -> usize {
+        self.carried.as_deref().map_or(0, Vec::capacity)
+    }
+
     /// Whether it is as at the start of a stream.
     pub fn is_idle(&self) -> bool {
         self.counted == 0

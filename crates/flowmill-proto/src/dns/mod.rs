@@ -154,6 +154,10 @@ impl<const FLAVOUR: usize> Parser for Dns<FLAVOUR> {
         };
     }
 
+    fn memory(&self, state: &DnsState) -> usize {
+        state.0.iter().map(|half| half.gathered.capacity()).sum()
+    }
+
     fn finish(&mut self, state: &mut DnsState, cx: &mut Parse<'_, Self>) {
         state.0.iter().filter(|half| half.gathered.len() > 12).for_each(|half| self.emit(&half.gathered, cx));
     }

@@ -139,6 +139,10 @@ impl Parser for Fix {
         *half = Half { is_lost: true, ..Half::default() };
     }
 
+    fn memory(&self, state: &FixState) -> usize {
+        state.0.iter().map(|half| half.carried.capacity()).sum()
+    }
+
     fn finish(&mut self, state: &mut FixState, cx: &mut Parse<'_, Self>) {
         state.0.iter_mut().for_each(|half| self.flush(half, cx));
     }

@@ -140,6 +140,14 @@ impl Parser for Ftp {
         }
     }
 
+    fn memory(&self, FtpState { lexers, session }: &FtpState) -> usize {
+        let waiting = session.waiting.iter().map(|FtpExchange { line, codes, text }| {
+            line.capacity() + 2 * codes.capacity() + text.capacity()
+        });
+        lexers.iter().map(LexState::memory).chain(waiting).sum::<usize>()
+            + session.waiting.capacity() * size_of::<FtpExchange>()
+    }
+
     fn finish(&mut self, FtpState { session, .. }: &mut FtpState, cx: &mut Parse<'_, Self>) {
         session.waiting.drain(..).for_each(|exchange| cx.emit(&exchange));
         session.continued = None;

@@ -59,6 +59,19 @@ impl Codec {
         }
     }
 
+    /// Its window and tables, roughly.
+    pub(super) fn memory(&self) -> usize {
+        match self {
+            Self::Inflate(..) => 48 << 10,
+            Self::Brotli(state) => (128 << 10) + state.ringbuffer_size as usize,
+            Self::Zstd(zstd) => {
+                zstd.input.capacity()
+                    + ((1 + zstd.frame.blocks_decoded()) << 18).min(2 * ZSTD_WINDOW as usize)
+            }
+            Self::Unstarted(..) | Self::Plain | Self::Ended => 0,
+        }
+    }
+
     pub(super) fn push(&mut self, mut bytes: &[u8], out: Sink<'_>) -> Result<(), Fault> {
         let mut buffer = [0; BUFFER];
         loop {

@@ -6,7 +6,7 @@ use flowmill_engine::Direction::{self, ToClient, ToServer};
 use flowmill_engine::Parse;
 
 use super::codec::Fault;
-use super::decoder::Decoder;
+use super::decoder::{Decoder, Reserve};
 use super::framing::{Framing, Piece};
 use super::head::{Head, Known, MAX_HEAD, Progress};
 use super::state::{Half, HeadPool, Phase, Stray};
@@ -25,6 +25,7 @@ fn may_switch(request: &Head) -> bool {
 pub(super) struct Connection<'a, 'b> {
     pub state: &'a mut HttpState,
     pub heads: &'a mut HeadPool,
+    pub reserve: &'a mut Reserve,
     pub cx: &'a mut Parse<'b, Http>,
 }
 
@@ -152,6 +153,7 @@ impl Connection<'_, '_> {
     }
 
     fn make_room(&mut self) {
+        self.cx.grew((Head::OVERHEAD * usize::from(!self.state.exchanges.is_empty())) as isize);
         if self.state.exchanges.len() >= MAX_WAITING {
             self.cx.count_limit("http.too_many_requests");
             let Half { phase, stray, .. } = self.half(ToClient);
@@ -248,6 +250,7 @@ impl Connection<'_, '_> {
             match framing.step(bytes) {
                 Piece::Data(data) => {
                     self.half(direction).body_len += data.len() as u64;
+                    self.cx.grew(-2 * data.len() as isize);
                     if self.cx.wants_bodies() {
                         self.stream(direction, Some(data));
                     }
@@ -282,7 +285,10 @@ impl Connection<'_, '_> {
             self.cx.body(exchange, direction, bytes);
         };
         let Some(decoder) = decoder else { return out(data.unwrap_or_default()) };
-        match decoder.push(data, &mut out) {
+        let before = decoder.memory();
+        let result = decoder.push(data, self.reserve, &mut out);
+        self.cx.grew(decoder.memory().saturating_sub(before) as isize);
+        match result {
             Ok(()) => {}
             Err(Fault::TooLarge) => self.cx.count_limit("http.decoded_too_large"),
             Err(_) => self.cx.count("http.bad_encoding"),

@@ -9,11 +9,23 @@ const MAX_CODINGS: usize = 3;
 const FREE_BYTES: u64 = 16 << 20;
 const MAX_RATIO: u64 = 1100;
 
+/// What a pipeline's bodies have decoded beyond that ratio. It is limited too, since many small bombs cost as
+/// much as a large one, and is paid off by their encoded bytes.
+#[derive(Default)]
+pub(super) struct Reserve {
+    drawn: u64,
+}
+
+impl Reserve {
+    const BYTES: u64 = 16 * FREE_BYTES;
+}
+
 pub(super) struct Decoder {
     /// The outermost first. None are left after a fault.
     codecs: Vec<Codec>,
-    /// The bytes that may still come out of the codecs.
-    allowance: u64,
+    /// The bytes that may still come out of the codecs: by the ratio, and from the reserve.
+    earned: u64,
+    free: u64,
 }
 
 impl Decoder {
@@ -39,24 +51,38 @@ impl Decoder {
                 codecs.insert(0, Codec::Unstarted(coding, None));
             }
         }
-        (!codecs.is_empty()).then_some(Self { codecs, allowance: FREE_BYTES })
+        (!codecs.is_empty()).then_some(Self { codecs, earned: 0, free: FREE_BYTES })
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        self.codecs.iter().map(Codec::memory).sum()
     }
 
     /// Decodes the next bytes, or with `None` what is held back at the end. A fault is returned once.
-    pub(super) fn push(&mut self, bytes: Option<&[u8]>, out: &mut dyn FnMut(&[u8])) -> Result<(), Fault> {
+    pub(super) fn push(
+        &mut self,
+        bytes: Option<&[u8]>,
+        reserve: &mut Reserve,
+        out: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), Fault> {
         if self.codecs.is_empty() {
             return Ok(());
         }
-        self.allowance =
-            self.allowance.saturating_add(bytes.map_or(0, |bytes| bytes.len() as u64 * MAX_RATIO));
+        let len = bytes.map_or(0, |bytes| bytes.len() as u64);
+        reserve.drawn = reserve.drawn.saturating_sub(len * 16);
+        let lent = self.free.min(Reserve::BYTES - reserve.drawn);
+        let mut allowance = self.earned.saturating_add(len * MAX_RATIO + lent);
         let out: Sink<'_> = &mut |bytes| {
             out(bytes);
             Ok(())
         };
         let result = match bytes {
-            Some(bytes) => pass(&mut self.codecs, bytes, &mut self.allowance, out),
-            None => finish(&mut self.codecs, &mut self.allowance, out),
+            Some(bytes) => pass(&mut self.codecs, bytes, &mut allowance, out),
+            None => finish(&mut self.codecs, &mut allowance, out),
         };
+        let drawn = lent.saturating_sub(allowance);
+        (self.earned, self.free, reserve.drawn) =
+            (allowance.saturating_sub(lent), self.free - drawn, reserve.drawn + drawn);
         if result.is_err() || bytes.is_none() {
             self.codecs.clear();
         }

@@ -111,6 +111,14 @@ fn without_cr(line: &[u8]) -> &[u8] {
 }
 
 impl Head {
+    /// What even the shortest takes, with its place in a queue.
+    pub(super) const OVERHEAD: usize = size_of::<Self>() + USUAL_HEAD + 64;
+
+    #[inline]
+    pub(super) fn memory(&self) -> usize {
+        size_of::<Self>() + self.bytes.capacity()
+    }
+
     /// A head with these parts in its start line, and these whole header lines.
     pub(super) fn from_parts(parts: [&[u8]; 3], mut lines: &[u8]) -> Self {
         let mut head = Self::default();

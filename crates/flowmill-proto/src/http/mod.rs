@@ -16,6 +16,7 @@ use std::fmt;
 use flowmill_engine::{Field, Parse, Parser, Probe, Sample, Signature, Upcoming};
 
 use connection::Connection;
+use decoder::Reserve;
 pub use exchange::{HttpExchange, HttpHalf};
 pub use head::Headers;
 use state::HeadPool;
@@ -26,6 +27,7 @@ pub use v2::{Http2, Http2State};
 #[derive(Default)]
 pub struct Http {
     heads: HeadPool,
+    reserve: Reserve,
 }
 
 impl Http {
@@ -35,7 +37,7 @@ impl Http {
         state: &'a mut HttpState,
         cx: &'a mut Parse<'b, Self>,
     ) -> Connection<'a, 'b> {
-        Connection { state, heads: &mut self.heads, cx }
+        Connection { state, heads: &mut self.heads, reserve: &mut self.reserve, cx }
     }
 }
 
@@ -74,6 +76,10 @@ impl Parser for Http {
     fn end(&mut self, state: &mut HttpState, cx: &mut Parse<'_, Self>) {
         let direction = cx.direction();
         self.connection(state, cx).end(direction);
+    }
+
+    fn memory(&self, state: &HttpState) -> usize {
+        state.memory()
     }
 
     fn finish(&mut self, state: &mut HttpState, cx: &mut Parse<'_, Self>) {

@@ -29,6 +29,10 @@ impl Queue {
         self.first.as_ref()
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &HttpExchange> {
+        self.first.iter().chain(&self.rest)
+    }
+
     /// The exchange of the message that is under way in `direction`.
     #[inline]
     pub(super) fn current(&mut self, direction: Direction) -> Option<&mut HttpExchange> {

@@ -15,21 +15,25 @@ const FULL_SEGMENT: usize = 1200;
 /// Heads that keep their buffers, apart by direction because requests are the longer.
 #[derive(Default)]
 #[allow(clippy::vec_box, reason = "the boxes move to and from flows")]
-pub(super) struct HeadPool([Vec<Box<Head>>; 2]);
+pub(super) struct HeadPool {
+    heads: [Vec<Box<Head>>; 2],
+    memory: usize,
+}
 
 impl HeadPool {
-    const MOST: usize = 32 << 10;
+    const MOST_MEMORY: usize = 48 << 20;
 
     #[inline]
     pub(super) fn take(&mut self, direction: Direction) -> Box<Head> {
-        self.0[direction].pop().unwrap_or_default()
+        self.heads[direction].pop().inspect(|head| self.memory -= head.memory()).unwrap_or_default()
     }
 
     #[inline]
     pub(super) fn put(&mut self, direction: Direction, head: Option<Box<Head>>) {
-        if let Some(mut head) = head.filter(|_| self.0[direction].len() < Self::MOST) {
+        if let Some(mut head) = head.filter(|_| self.memory < Self::MOST_MEMORY) {
             head.clear();
-            self.0[direction].push(head);
+            self.memory += head.memory();
+            self.heads[direction].push(head);
         }
     }
 }
@@ -91,6 +95,16 @@ impl HttpState {
         let is_idle =
             |half: &Half| matches!(half, Half { phase: Phase::Start, head: None, stray: Stray::Unseen, .. });
         self.exchanges.is_empty() && self.halves.iter().all(is_idle)
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        let heads = self
+            .halves
+            .iter()
+            .map(|half| &half.head)
+            .chain(self.exchanges.iter().flat_map(|exchange| &exchange.heads));
+        let decoders = self.halves.iter().flat_map(|half| &half.decoder).map(|decoder| decoder.memory());
+        heads.flatten().map(|head| head.memory()).chain(decoders).sum()
     }
 
     /// Whether the only exchange's request is still sending its body.

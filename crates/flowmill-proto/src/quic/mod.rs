@@ -163,6 +163,10 @@ impl Parser for Quic {
         }
     }
 
+    fn memory(&self, state: &QuicState) -> usize {
+        state.stream.bytes.capacity()
+    }
+
     fn finish(&mut self, state: &mut QuicState, cx: &mut Parse<'_, Self>) {
         self.hello.version = state.version;
         state.stream.start().clone_into(&mut self.hello.bytes);

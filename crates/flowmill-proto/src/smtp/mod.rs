@@ -135,6 +135,14 @@ impl Parser for Smtp {
         }
     }
 
+    fn memory(&self, SmtpState { lexers, session }: &SmtpState) -> usize {
+        let SmtpEnvelope { helo, sender, recipients } = &session.envelope;
+        lexers.iter().map(LexState::memory).sum::<usize>()
+            + helo.capacity()
+            + sender.capacity()
+            + recipients.capacity()
+    }
+
     fn finish(&mut self, SmtpState { session, .. }: &mut SmtpState, cx: &mut Parse<'_, Self>) {
         session.end_mail(cx);
         if !session.has_emitted && session.envelope.helo().is_some() {

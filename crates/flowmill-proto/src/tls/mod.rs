@@ -228,6 +228,10 @@ impl Parser for Tls {
         }
     }
 
+    fn memory(&self, TlsState { handshake, .. }: &TlsState) -> usize {
+        handshake.client_hello.capacity() + handshake.server_hello.capacity() + handshake.chain.capacity()
+    }
+
     fn finish(&mut self, state: &mut TlsState, cx: &mut Parse<'_, Self>) {
         Direction::BOTH.into_iter().for_each(|direction| state.preview(direction, cx));
         if !state.handshake.is_empty() {

@@ -1,5 +1,7 @@
 //! Starting flows, keeping time for them, and ending them.
 
+use std::cmp::Reverse;
+
 use flowmill_flow::tcp::{Connection, Phase};
 use flowmill_flow::{Keyed, Slot, Tick};
 use flowmill_packet::{Side, Timestamp, Transport};
@@ -125,6 +127,30 @@ impl<O: Outlet> Worker<O> {
         inspector.end_step();
         self.schedule(slot);
         self.submit_if_full();
+    }
+
+    /// Gives up the oldest holes until a quarter of the memory for them is free, so that those which never fill
+    /// leave room for those which soon will. No packet may be held.
+    #[cold]
+    pub(super) fn give_up_holes(&mut self, moment: Key) {
+        let mut slots = Vec::new();
+        self.table.slots(&mut slots);
+        let waiting = |slot: Slot| {
+            self.reassembler.waiting(&self.table[slot].tcp).map(|(since, cost)| (since, Reverse(cost), slot))
+        };
+        let mut waiting: Vec<(Tick, Reverse<usize>, Slot)> = slots.into_iter().filter_map(waiting).collect();
+        waiting.sort_unstable();
+        for (_, _, slot) in waiting {
+            if !self.reassembler.is_fuller_than(12) {
+                break;
+            }
+            let (tcp, reassembler, mut inspector) = self.open(slot, moment, None);
+            reassembler.counters.limit_reached += 1;
+            reassembler.flush(tcp, &mut inspector);
+            inspector.end_step();
+            self.submit_if_full();
+        }
+        self.settle();
     }
 
     fn end_flow(&mut self, slot: Slot, reason: EndReason, moment: Key) {

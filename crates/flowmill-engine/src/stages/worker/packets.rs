@@ -187,6 +187,10 @@ impl<O: Outlet> Worker<O> {
             _ => self.release(job, slot, frames),
         }
         self.submit_if_full();
+        if self.reassembler.is_fuller_than(15) && !policy.drops_at(Limit::Reassembly) {
+            self.settle_held(frames);
+            self.give_up_holes(Key::packet(job.number));
+        }
     }
 
     /// Waits for all matches if any packets are held for them, and releases those.

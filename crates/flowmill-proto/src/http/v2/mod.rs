@@ -62,6 +62,8 @@ struct Half {
     opener: Option<(Frame, u32)>,
     block: Vec<u8>,
     decoder: Option<Box<Decoder<'static>>>,
+    /// The most that its table can have come to.
+    table_bytes: usize,
     /// Without every block the decoder's table is unknown, so a direction does not recover.
     is_lost: bool,
 }
@@ -145,6 +147,9 @@ impl Http2 {
             decoder
                 .decode_with_cb(&half.block, |name, value| self.block.add(&name, &value))
                 .or(Err(Short))?;
+            // Each header may have become an entry.
+            half.table_bytes = (half.table_bytes + self.block.new_bytes(half.block.len())).min(2 * MAX_TABLE);
+            cx.grew(self.block.new_bytes(half.block.len()) as isize);
             half.block.clear();
             // A promise is a whole request that the server makes for the client.
             let (direction, is_last) = match opener.kind {
@@ -202,6 +207,11 @@ impl Parser for Http2 {
             }
             None => *half = Half { is_lost: true, ..Half::default() },
         }
+    }
+
+    fn memory(&self, state: &Http2State) -> usize {
+        state.halves.iter().map(|half| half.block.capacity() + half.table_bytes).sum::<usize>()
+            + state.streams.memory()
     }
 
     fn finish(&mut self, state: &mut Http2State, cx: &mut Parse<'_, Self>) {

@@ -32,6 +32,11 @@ impl Block {
             .for_each(Vec::clear);
     }
 
+    /// The most that it can add to a decoder's table, if it was sent in `len` bytes.
+    pub(super) fn new_bytes(&self, len: usize) -> usize {
+        self.method.len() + self.path.len() + self.lines.len() + 4 * len
+    }
+
     pub(super) fn add(&mut self, name: &[u8], value: &[u8]) {
         // RFC 9113, 8.2.1 forbids line breaks, which would make further headers here.
         let put = |out: &mut Vec<u8>, text: &[u8]| {
@@ -67,6 +72,10 @@ pub(super) struct Streams {
 }
 
 impl Streams {
+    pub(super) fn memory(&self) -> usize {
+        self.held + self.open.len() * 2 * Head::OVERHEAD
+    }
+
     pub(super) fn add_headers(
         &mut self,
         id: u32,
@@ -96,6 +105,7 @@ impl Streams {
         }
         let cost = block.method.len() + block.path.len() + block.lines.len();
         (stream.cost, self.held) = (stream.cost + cost, self.held + cost);
+        cx.grew((cost + Head::OVERHEAD) as isize);
         self.end_if(is_last, id, direction, cx);
         while (self.open.len() > MAX_STREAMS || self.held > MAX_HELD)
             && let Some(&oldest) = self.open.keys().next()
