@@ -1,28 +1,40 @@
-//! A middlebox with its own I/O loop: it copies a pcap file of Ethernet frames, and cuts off each flow
-//! that sends a password in the clear. No thread is started.
+//! A filter in its own I/O loop: it copies a capture of Ethernet frames, without the flows that ask for one of
+//! the named hosts over HTTP or TLS. No thread is started.
 //!
-//! `cargo run --example embedded_loop -- examples/captures/sample.pcap target/clean.pcap`
+//! `cargo run --example embedded_loop -- examples/captures/sample.pcap target/clean.pcap shop.example.com`
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::BufWriter;
 
 use anyhow::{Result, bail};
-use flowmill::{Context, Engine, Interest, LinkType, Match, Module, Outcome, Patterns, PcapWriter};
-use flowmill::{Ticket, Timestamp, Verdict};
-use pcap_file::pcap::PcapReader;
+use flowmill::http::HttpExchange;
+use flowmill::tls::TlsHandshake;
+use flowmill::{
+    Context, Direction, Engine, Interest, LinkType, Message, Module, PcapFile, PcapWriter, Verdict,
+};
 
 #[derive(Clone)]
-struct Firewall(Patterns);
+struct Blocklist(Vec<String>);
 
-impl Module for Firewall {
+impl Module for Blocklist {
     type FlowState = ();
 
     fn interest(&self) -> Interest {
-        Interest::flows().matches(&self.0)
+        Interest::flows().heads::<HttpExchange>().heads::<TlsHandshake>()
     }
 
-    fn on_match(&mut self, cx: &mut Context<'_, Self>, _: &Match) -> Verdict {
+    fn on_head(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message, _: Direction) -> Verdict {
+        let host = message
+            .downcast_ref()
+            .and_then(HttpExchange::host)
+            .or(message.downcast_ref().and_then(TlsHandshake::sni));
+        if !self
+            .0
+            .iter()
+            .any(|blocked| host.is_some_and(|host| host.eq_ignore_ascii_case(blocked.as_bytes())))
+        {
+            return Verdict::Pass;
+        }
         println!("cutting off {}", cx.flow);
         Verdict::DropFlow
     }
@@ -30,31 +42,21 @@ impl Module for Firewall {
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [input, output] = &arguments[..] else { bail!("usage: embedded_loop IN.pcap OUT.pcap") };
-    let mut input = PcapReader::new(File::open(input)?)?;
+    let [input, output, hosts @ ..] = &arguments[..] else {
+        bail!("usage: embedded_loop IN.pcap OUT.pcap HOST...")
+    };
+    let (input, blocklist) = (PcapFile::open(input)?, Blocklist(hosts.to_vec()));
     let mut output = PcapWriter::new(BufWriter::new(File::create(output)?), LinkType::ETHERNET)?;
-
-    let firewall = Firewall(Patterns::new(["(?i)password="])?);
-    let mut pipeline = Engine::builder().inline(true).module(move |_| firewall.clone()).into_pipeline()?;
-    let mut held: HashMap<Ticket, Vec<Vec<u8>>> = HashMap::new();
-
-    while let Some(packet) = input.next_packet().transpose()? {
-        let time = Timestamp::from_nanos(packet.timestamp.as_nanos() as u64);
-        let mut frame = packet.data.into_owned();
-        let outcome = pipeline.feed(time, &mut frame);
-        // Fragments wait for the verdict on their whole datagram.
-        for (ticket, outcome) in pipeline.released() {
-            for fragment in held.remove(ticket).iter_mut().flatten().filter(|_| *outcome == Outcome::Pass) {
-                pipeline.amend(fragment);
-                output.write(time, fragment)?;
+    let mut pipeline = Engine::builder().inline(true).module(move |_| blocklist.clone()).into_pipeline()?;
+    input.for_each(|frame| -> Result<()> {
+        let mut written = Ok(());
+        pipeline.forward(frame.time, frame.bytes, |bytes| {
+            if written.is_ok() {
+                written = output.write(frame.time, bytes);
             }
-        }
-        match outcome {
-            Outcome::Pass => output.write(time, &frame)?,
-            Outcome::Held(ticket) => held.entry(ticket).or_default().push(frame),
-            _ => {}
-        }
-    }
+        });
+        Ok(written?)
+    })?;
     output.flush()?;
     let report = pipeline.finish()?;
     println!("dropped {} of {} packets", report.dropped.total(), report.packets);

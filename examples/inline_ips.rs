@@ -11,7 +11,7 @@ fn main() -> Result<()> {
     let [rules, source @ ..] = &arguments[..] else {
         bail!("usage: inline_ips RULES (IFACE IFACE | CAPTURE)")
     };
-    let ips = Ids::new(&Rules::from_path(rules)?).enforce(true).on_alert(|alert| {
+    let ips = Ids::new(&Rules::from_path(rules)?).on_alert(|alert| {
         println!(
             "{} {}: {}",
             if alert.is_blocked { "blocked" } else { "saw" },

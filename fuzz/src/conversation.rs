@@ -1,9 +1,11 @@
 //! An input as the turns of one flow. The first byte of each says how it is sent.
 
-use flowmill::Report;
+use std::cell::RefCell;
+
+use flowmill::{Pipeline, Timestamp};
 use flowmill_traffic::{Frame, Sender, Tcp, datagram, quic};
 
-use crate::{feed, inspecting, parts};
+use crate::{inspecting, parts};
 
 pub const FROM_SERVER: u8 = 0x01;
 pub const DATAGRAM: u8 = 0x02;
@@ -30,6 +32,21 @@ fn frames(port: u16, input: &[u8]) -> Vec<Frame> {
     [tcp.take(), datagrams].concat()
 }
 
-pub fn run(port: u16, input: &[u8]) -> Report {
-    feed(inspecting(), frames(port, input)).expect("a pipeline")
+/// Returns the messages and the identified flows. Making a pipeline takes far longer than an input, so one is kept.
+pub fn run(port: u16, input: &[u8]) -> [u64; 2] {
+    thread_local! {
+        static KEPT: RefCell<(Pipeline, u64, [u64; 2])> = RefCell::new((inspecting().into_pipeline().expect("a pipeline"), 1, [0; 2]));
+    }
+    KEPT.with_borrow_mut(|(pipeline, second, before)| {
+        frames(port, input)
+            .iter_mut()
+            .for_each(|frame| _ = pipeline.feed(Timestamp::from_secs(*second), frame));
+        *second += 2;
+        pipeline.advance(Timestamp::from_secs(*second));
+        let report = pipeline.report();
+        assert!(report.open_flows == 0 && !pipeline.has_failed());
+        let totals = [report.transactions.total(), report.protocols.total() - report.protocols.get("failed")];
+        let [messages, flows] = std::mem::replace(before, totals);
+        [totals[0] - messages, totals[1] - flows]
+    })
 }

@@ -39,9 +39,7 @@ pub fn run(target: &str, input: &[u8]) -> u64 {
         ("capture", _) => packets::capture(input),
         ("decode", _) => packets::decode(input),
         ("reassembly", _) => packets::reassembly(input),
-        ("identify", [high, low, rest @ ..]) => {
-            conversation::run(u16::from_be_bytes([*high, *low]), rest).protocols.total()
-        }
+        ("identify", [high, low, rest @ ..]) => conversation::run(u16::from_be_bytes([*high, *low]), rest)[1],
         ("identify", _) => 0,
         ("rules", _) => languages::rules(&text()),
         ("patterns", _) => languages::patterns(&text()),
@@ -50,7 +48,7 @@ pub fn run(target: &str, input: &[u8]) -> u64 {
         ("firewall", _) => languages::firewall(&text()),
         _ => {
             let port = PROTOCOLS.iter().find(|protocol| protocol.0 == target).expect("a target").1;
-            conversation::run(port, input).transactions.total()
+            conversation::run(port, input)[0]
         }
     }
 }
@@ -88,12 +86,15 @@ fn logging() -> Builder {
     Engine::builder().limits(|limits| limits.flows = 64).module(|_| EveLog::new()).output(JsonLines)
 }
 
-/// The same with rules that read every kind of buffer.
+/// The same with rules that read every kind of buffer, and flows that end within two seconds.
 fn inspecting() -> Builder {
     static RULES: LazyLock<Rules> = LazyLock::new(|| {
         Rules::loader().text(include_str!("../buffers.rules")).strict(true).load().expect("rules")
     });
-    logging().module(|_| Ids::new(&RULES))
+    logging().module(|_| Ids::new(&RULES)).limits(|limits| {
+        (limits.tcp_timeout, limits.datagram_timeout, limits.transient_timeout, limits.linger) =
+            Default::default();
+    })
 }
 
 fn feed(builder: Builder, frames: impl IntoIterator<Item = Frame>) -> Option<Report> {

@@ -1,12 +1,13 @@
 //! The targets below the application layer.
 
-use flowmill::modules::{Cipher, Firewall, FirewallRules, Rewriter};
-use flowmill::{
-    Builder, Context, Data, Gap, Interest, LinkType, Module, Outcome, PcapFile, Timestamp, Verdict,
-};
+use std::sync::LazyLock;
+
+use flowmill::modules::{Cipher, EveLog, Firewall, FirewallRules, Rewriter, ScanDetector};
+use flowmill::rules::{Ids, Rules};
+use flowmill::{Builder, Context, Data, Gap, Interest, LinkType, Module, PcapFile, Timestamp, Verdict};
 use flowmill_traffic::{Sender, Tcp};
 
-use crate::{inspecting, parts};
+use crate::{JsonLines, parts};
 
 pub fn capture(input: &[u8]) -> u64 {
     let run = |source: PcapFile| {
@@ -20,7 +21,21 @@ pub fn capture(input: &[u8]) -> u64 {
 /// A link type, a byte of options, and frames.
 pub fn decode(input: &[u8]) -> u64 {
     let &[high, low, options, ref frames @ ..] = input else { return 0 };
-    let builder = inspecting().link_type(LinkType::new(u16::from_be_bytes([high, low])));
+    static RULES: LazyLock<Rules> = LazyLock::new(|| {
+        let rules = r#"alert ip any any -> any any (ipv4.hdr; content:"|07|"; ipopts:rr; fragbits:!D; sid:1;)
+            alert ip any any -> any any (ipv6.hdr; content:"|07|"; ttl:<9; sid:2;)
+            alert icmp any any -> any any (itype:8; icmp_id:1; icmp_seq:1; sid:3;)
+            alert tcp any any -> any any (tcp.mss:<9; window:1; seq:1; sid:4;)"#;
+        Rules::loader().text(rules).strict(true).load().expect("rules")
+    });
+    let builder = Builder::without_parsers()
+        .limits(|limits| limits.flows = 8)
+        .module(|_| EveLog::new().only(["flow"]))
+        .output(JsonLines);
+    let builder = builder
+        .module(|_| Ids::new(&RULES))
+        .module(|_| ScanDetector::new())
+        .link_type(LinkType::new(u16::from_be_bytes([high, low])));
     let mut builder = builder
         .verify_checksums(options & 1 != 0)
         .key_by_vlan(options & 2 != 0)
@@ -35,17 +50,9 @@ pub fn decode(input: &[u8]) -> u64 {
             .module(move |_| rewriter.clone())
             .module(|_| Cipher::new(&[1; 32]));
     }
-    let (mut pipeline, mut held) = (builder.into_pipeline().expect("a pipeline"), Vec::new());
-    for mut frame in parts(frames).map(<[u8]>::to_vec) {
-        if let Outcome::Held(ticket) = pipeline.feed(Timestamp::from_secs(1), &mut frame) {
-            held.push((ticket, frame));
-        }
-        for (_, mut fragment) in
-            held.extract_if(.., |held| pipeline.released().contains(&(held.0, Outcome::Pass)))
-        {
-            pipeline.amend(&mut fragment);
-        }
-    }
+    let mut pipeline = builder.into_pipeline().expect("a pipeline");
+    parts(frames)
+        .for_each(|frame| _ = pipeline.forward(Timestamp::from_secs(1), &mut frame.to_vec(), |_| {}));
     let report = pipeline.finish().expect("no failure");
     assert_eq!(report.packets, parts(frames).count() as u64);
     report.flows

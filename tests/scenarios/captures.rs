@@ -156,3 +156,20 @@ fn what_the_writer_writes_is_read_back() {
     assert_eq!(seen.datagrams, [b"hello"]);
     assert_eq!(seen.report.span.unwrap().0.as_nanos(), 5_000_000_001);
 }
+
+#[test]
+fn a_loop_of_ones_own_gets_the_frames_and_the_warnings() {
+    let file = Capture::of([hello(1), hello(2), hello(3)]).pcap();
+    for (source, count, warnings) in [
+        (PcapFile::from_bytes(gzip(&file)).unwrap().take(1), 1, 0),
+        (PcapFile::from_bytes(&file[..file.len() - 1]).unwrap(), 2, 1),
+    ] {
+        let mut frames = Vec::new();
+        let keep = |frame: flowmill::CapturedFrame<'_>| {
+            frames.push(frame.bytes.to_vec());
+            Ok::<(), flowmill::Error>(())
+        };
+        assert_eq!(source.for_each(keep).unwrap().len(), warnings);
+        assert_eq!(frames, [hello(1), hello(2)][..count]);
+    }
+}

@@ -1,7 +1,5 @@
 //! Verdicts that are carried out, the policy at each limit, and new rules in a running pipeline.
 
-use std::collections::HashMap;
-
 use flowmill::modules::EveLog;
 use flowmill::rules::{Ids, Rules};
 use flowmill::*;
@@ -16,12 +14,11 @@ use crate::support::{Shared, engine};
 pub struct Middlebox {
     pub pipeline: Pipeline,
     now: u64,
-    held: HashMap<Ticket, Vec<Frame>>,
 }
 
 impl Middlebox {
     pub fn new(builder: Builder) -> Self {
-        Self { pipeline: builder.inline(true).into_pipeline().unwrap(), now: 1, held: HashMap::new() }
+        Self { pipeline: builder.inline(true).into_pipeline().unwrap(), now: 1 }
     }
 
     pub fn with(module: impl Module + Clone) -> Self {
@@ -32,17 +29,7 @@ impl Middlebox {
     pub fn forward(&mut self, frames: impl IntoIterator<Item = Frame>) -> Vec<Frame> {
         let mut out = Vec::new();
         for mut frame in frames {
-            let outcome = self.pipeline.feed(Timestamp::from_secs(self.now), &mut frame);
-            for (ticket, outcome) in self.pipeline.released() {
-                let mut fragments = self.held.remove(ticket).unwrap_or_default();
-                fragments.iter_mut().for_each(|fragment| self.pipeline.amend(fragment));
-                out.extend(fragments.into_iter().filter(|_| *outcome == Outcome::Pass));
-            }
-            match outcome {
-                Outcome::Pass => out.push(frame),
-                Outcome::Held(ticket) => self.held.entry(ticket).or_default().push(frame),
-                _ => {}
-            }
+            self.pipeline.forward(Timestamp::from_secs(self.now), &mut frame, |frame| out.push(frame.into()));
         }
         out
     }
@@ -64,7 +51,7 @@ impl Middlebox {
 }
 
 fn ips(rules: &[&str]) -> Ids {
-    Ids::new(&Rules::parse(&written(rules.iter().copied())).unwrap()).enforce(true).on_alert(|_| {})
+    Ids::new(&Rules::parse(&written(rules.iter().copied())).unwrap()).events(false)
 }
 
 const ATTACK: &str = r#"drop tcp: content:"attack";"#;
@@ -177,7 +164,7 @@ fn flows_keep_their_bits_and_earlier_bytes_through_a_reload() {
         Rules::parse(&format!("{first}\n{kept}")).unwrap()
     };
     let (matched, patterns) = (Shared::default(), Patterns::new(["^login", "later"]).unwrap());
-    let mut ids = Ids::new(&rules("")).enforce(true).on_alert(|_| {});
+    let mut ids = Ids::new(&rules("")).events(false);
     let (module, log) = (ids.clone(), EveLog::new().only(["match"]).matches(&patterns));
     let mut middlebox = Middlebox::new(
         engine().module(move |_| module.clone()).module(move |_| log.clone()).output(matched.clone()),
@@ -217,4 +204,39 @@ fn a_threshold_keeps_its_count_through_a_reload() {
     assert_eq!(middlebox.verdicts([7, 8].map(|port| datagram(Client, port, "a"))), "++");
     ids.reload(&Rules::parse(&format!("{}{rule}", written(["pass tcp:"]))).unwrap());
     assert_eq!(middlebox.wait(1).verdicts([datagram(Client, 9, "a")]), "-");
+}
+
+#[derive(Clone)]
+struct DropHeads(&'static str);
+
+impl Module for DropHeads {
+    type FlowState = ();
+
+    fn interest(&self) -> Interest {
+        Interest::flows().heads::<http::HttpExchange>().heads::<tls::TlsHandshake>().filter(self.0)
+    }
+
+    fn on_head(&mut self, _: &mut Context<'_, Self>, _: &dyn Message, _: Direction) -> Verdict {
+        Verdict::DropFlow
+    }
+}
+
+#[test]
+fn a_verdict_on_a_head_stops_the_packet_that_completes_it() {
+    let mut middlebox =
+        Middlebox::with(DropHeads("http.hostname = b.example or tls.sni = b.example or http.status = 0x194"));
+    for (port, host, expected) in [(80, "a.example", "++++++-"), (81, "b.example", "++++---")] {
+        let mut tcp = Tcp::open(port);
+        tcp.client("POST / HTTP/1.1\r\nContent-Length: 1\r\n")
+            .client(format!("Host: {host}\r\n\r\n"))
+            .client("x");
+        assert_eq!(
+            middlebox.verdicts(tcp.server("HTTP/1.1 404 No\r\nContent-Length: 9\r\n\r\n").take()),
+            expected
+        );
+    }
+    for (port, host, expected) in [(443, "a.example", "++++"), (444, "b.example", "+++-")] {
+        let record = [&[22, 3, 1][..], &crate::support::counted(2, crate::tls::client_hello(host))].concat();
+        assert_eq!(middlebox.verdicts(Tcp::open(port).client(record).take()), expected);
+    }
 }

@@ -153,3 +153,9 @@ fn the_savers_write_a_file_for_each_stream_and_body() {
     let (up, down) = ("10.0.0.1.40000-10.0.0.2.80", "10.0.0.2.80-10.0.0.1.40000");
     assert_eq!(files, [(up.into(), 18), (down.into(), 40), (format!("{down}-1"), 2)]);
 }
+
+#[test]
+fn a_signature_that_could_never_be_searched_for_is_refused() {
+    let detector = Detector::new("own", [Signature::message("").at(2, [0])], |_| Probe::Yes);
+    assert!(engine().detector(detector).into_pipeline().unwrap_err().to_string().contains("needs a prefix"));
+}

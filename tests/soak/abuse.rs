@@ -107,8 +107,7 @@ pub fn clock(link: &mut Link) {
     for (round, now) in
         (0..).zip([start + YEAR, start, 0, start + 2 * YEAR, start - YEAR, u64::MAX - YEAR, start])
     {
-        link.settle();
-        link.now = now;
+        link.jump(now);
         syns(link, round * 300_000..(round + 1) * 300_000);
     }
 }

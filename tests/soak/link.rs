@@ -7,7 +7,7 @@ use flowmill::http::HttpExchange;
 use flowmill::modules::{EveLog, ScanDetector};
 use flowmill::rules::{Ids, Rules};
 use flowmill::{Engine, Flow, Pipeline, Report, Timestamp};
-use flowmill_traffic::{Frame, Tcp, workload};
+use flowmill_traffic::{Frame, Sender, Tcp, workload};
 
 const RULES: &str = r#"alert tcp any any -> any any (content:"attack"; content:"again"; distance:0; sid:1;)
     alert http any any -> any any (file.data; content:"malware"; sid:2;)"#;
@@ -63,8 +63,18 @@ impl Link {
             .for_each(|mut frame| _ = self.pipeline.feed(Timestamp::from_nanos(self.now), &mut frame));
     }
 
+    /// Sets the clock. Each server then sends a keep-alive, since the first segment that is picked up cannot
+    /// be known to be early.
+    pub fn jump(&mut self, now: u64) {
+        self.settle();
+        self.now = now;
+        let frames: Vec<Frame> =
+            self.ordinary.iter_mut().flat_map(|tcp| tcp.ack(Sender::Server).take()).collect();
+        self.feed(frames);
+    }
+
     /// Finishes the ordinary exchange that is under way.
-    pub fn settle(&mut self) {
+    fn settle(&mut self) {
         let late = std::mem::take(&mut self.late);
         self.feed(late);
     }

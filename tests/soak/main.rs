@@ -14,14 +14,14 @@ use link::Link;
 type Scenario = (&'static str, u64, &'static str, fn(&mut Link));
 
 const SCENARIOS: [Scenario; 10] = [
-    ("half-open", 800, "flow.evicted", abuse::half_open),
+    ("half-open", 1700, "flow.evicted", abuse::half_open),
     ("holes", 250, "tcp.reorder_limit", abuse::holes),
     ("fragments", 100, "fragment_limit", abuse::fragments),
     ("endless-header", 50, "http.head_too_long", abuse::endless_header),
     ("many-headers", 300, "parser.memory_limit", abuse::many_headers),
     ("bombs", 250, "http.decoded_too_large", abuse::bombs),
     ("open-bombs", 300, "parser.memory_limit", abuse::open_bombs),
-    ("collisions", 250, "", abuse::collisions),
+    ("collisions", 500, "", abuse::collisions),
     ("clock", 150, "flow.evicted", abuse::clock),
     ("million", 400, "", abuse::million),
 ];

@@ -30,7 +30,7 @@ pub fn run(shell: &Shell, arguments: &[String]) -> Result<()> {
     for target in all.lines().filter(|target| !chooses || is_named(target)) {
         let run = cmd!(
             shell,
-            "cargo fuzz run {BUILD...} {target} -- {limit} -max_len=8192 -timeout=20 -print_final_stats=1"
+            "cargo fuzz run {BUILD...} {target} -- {limit} -max_len=8192 -len_control=20 -timeout=20 -print_final_stats=1"
         );
         let output = run.quiet().ignore_status().output()?;
         let log = String::from_utf8_lossy(&output.stderr);

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use flowmill_packet::{LinkType, Timestamp};
+
 use crate::input::Input;
 use crate::timeline::Timeline;
 use crate::{CaptureError, CaptureFault, Notes, Origin, Read, Record, Source};
@@ -20,6 +22,22 @@ pub struct PcapFile {
     progress: Progress,
     /// The position last written to `progress`.
     reported: u64,
+    /// The packets that may still be read.
+    left: u64,
+}
+
+/// A frame that [`PcapFile::for_each`] has read.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct CapturedFrame<'a> {
+    /// When it was captured.
+    pub time: Timestamp,
+    /// What it starts with.
+    pub link_type: LinkType,
+    /// Its length on the wire.
+    pub wire_len: usize,
+    /// A copy of what was captured.
+    pub bytes: &'a mut [u8],
 }
 
 impl PcapFile {
@@ -56,6 +74,36 @@ impl PcapFile {
         Ok(Self::new(vec![Input::memory(bytes.into())?], Notes::default()))
     }
 
+    /// Ends the capture after at most `count` more packets.
+    #[must_use]
+    pub fn take(self, count: u64) -> Self {
+        Self { left: self.left.min(count), ..self }
+    }
+
+    /// Calls `visit` for each frame, as for a loop of your own, until that fails.
+    /// Returns the warnings, such as for a capture that ends inside a packet.
+    pub fn for_each<E: From<CaptureError>>(
+        mut self,
+        mut visit: impl FnMut(CapturedFrame<'_>) -> Result<(), E>,
+    ) -> Result<Vec<String>, E> {
+        let (mut records, mut bytes) = (Vec::new(), Vec::new());
+        loop {
+            match self.read(&mut records)? {
+                Read::Batch(block) => records.iter().try_for_each(|record| {
+                    record.frame(block.bytes()).clone_into(&mut bytes);
+                    visit(CapturedFrame {
+                        time: record.time,
+                        link_type: record.link,
+                        wire_len: record.wire_len as usize,
+                        bytes: &mut bytes,
+                    })
+                })?,
+                Read::Idle => {}
+                Read::End => return Ok(self.finish().warnings),
+            }
+        }
+    }
+
     /// A handle through which another thread can watch the reading.
     pub fn progress(&self) -> Progress {
         self.progress.clone()
@@ -63,7 +111,7 @@ impl PcapFile {
 
     fn new(inputs: Vec<Input>, notes: Notes) -> Self {
         let progress = Progress { read: Arc::default(), total: inputs.iter().map(|input| input.len).sum() };
-        Self { timeline: Timeline::new(inputs.into(), 1, notes), progress, reported: 0 }
+        Self { timeline: Timeline::new(inputs.into(), 1, notes), progress, reported: 0, left: u64::MAX }
     }
 }
 
@@ -107,7 +155,9 @@ impl PcapFile {
     pub fn read(&mut self, records: &mut Vec<Record>) -> Result<Read, CaptureError> {
         // Readers on several cores share the counter, so it is written seldom.
         const STEP: u64 = 1 << 20;
-        let read = self.timeline.read(records)?;
+        let read = if self.left > 0 { self.timeline.read(records)? } else { Read::End };
+        records.truncate(self.left.try_into().unwrap_or(usize::MAX));
+        self.left -= records.len() as u64;
         let consumed = self.timeline.consumed();
         if consumed >= self.reported + STEP || !matches!(read, Read::Batch(_)) {
             self.progress.read.fetch_max(consumed, Relaxed);
@@ -119,7 +169,12 @@ impl PcapFile {
     /// `count` sources that each give all of this one's packets, if that costs no copying.
     pub fn replicate(&self, count: usize) -> Option<Vec<Self>> {
         let one = || {
-            Some(Self { timeline: self.timeline.replicate(count)?, progress: self.progress(), reported: 0 })
+            Some(Self {
+                timeline: self.timeline.replicate(count)?,
+                progress: self.progress(),
+                reported: 0,
+                left: self.left,
+            })
         };
         (0..count).map(|_| one()).collect()
     }

@@ -19,7 +19,7 @@ mod writer;
 mod zstd;
 
 pub use error::{CaptureError, CaptureFault};
-pub use file::{PcapFile, Progress};
+pub use file::{CapturedFrame, PcapFile, Progress};
 pub use frame::{Buffer, Frame};
 pub use memory::prefer_huge_pages;
 pub use source::{BATCH, Block, Notes, Origin, Read, Record, SPARSE, Source};

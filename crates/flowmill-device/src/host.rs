@@ -1,10 +1,6 @@
 //! The CPU's side: an inline pipeline of the modules' twins.
 
-use std::collections::HashMap;
-
-use flowmill_engine::{
-    Builder, Context, Error, Interest, Module, Outcome, Packet, Pipeline, Ticket, Verdict,
-};
+use flowmill_engine::{Builder, Context, Error, Interest, Module, Packet, Pipeline, Verdict};
 use flowmill_packet::{Timestamp, Transport};
 
 use crate::layout::Ends;
@@ -36,7 +32,6 @@ pub(crate) struct Host {
     pipeline: Pipeline,
     scout: Pipeline,
     pub exchange: Exchange,
-    held: HashMap<Ticket, Vec<Vec<u8>>>,
     /// The frame that is being inspected.
     frame: Vec<u8>,
     now: Timestamp,
@@ -103,15 +98,7 @@ impl Host {
             .limits(|limits| limits.flows = 1)
             .module(|_| Scout::default())
             .into_pipeline()?;
-        Ok(Self {
-            modules,
-            pipeline,
-            scout,
-            exchange,
-            held: HashMap::new(),
-            frame: Vec::new(),
-            now: Timestamp::default(),
-        })
+        Ok(Self { modules, pipeline, scout, exchange, frame: Vec::new(), now: Timestamp::default() })
     }
 
     pub(crate) fn modules(&self) -> &[DeviceModule] {
@@ -133,27 +120,14 @@ impl Host {
     pub(crate) fn inspect(&mut self, number: u64, frame: &[u8], verdicts: &mut Verdicts) -> &[u8] {
         frame.clone_into(&mut self.frame);
         self.exchange.lock().packet = Some(number);
-        let outcome = self.pipeline.feed(self.now, &mut self.frame);
-        if let Outcome::Held(ticket) = outcome {
-            self.held.entry(ticket).or_default().push(frame.into());
-        }
-        self.release(verdicts);
+        let own = self.frame.as_ptr();
+        let release = |sent: &[u8]| verdicts.released.extend((sent.as_ptr() != own).then(|| sent.to_vec()));
+        let outcome = self.pipeline.forward(self.now, &mut self.frame, release);
         let mut exchange = self.exchange.lock();
         exchange.packet = None;
         verdicts.findings.append(&mut exchange.findings);
         verdicts.outcomes.push(outcome);
         &self.frame
-    }
-
-    fn release(&mut self, verdicts: &mut Verdicts) {
-        for (ticket, outcome) in self.pipeline.released() {
-            for mut fragment in
-                self.held.remove(ticket).filter(|_| *outcome == Outcome::Pass).unwrap_or_default()
-            {
-                self.pipeline.amend(&mut fragment);
-                verdicts.released.push(fragment);
-            }
-        }
     }
 
     /// Enters the second `now`, in which the device's connections `expired` end.
@@ -165,7 +139,6 @@ impl Host {
     ) -> Result<(), Error> {
         self.now = now;
         self.pipeline.advance(now);
-        self.release(verdicts);
         end_flows(&self.modules, &self.exchange, expired)?;
         verdicts.findings.extend(of_ended_flows(&self.exchange));
         Ok(())

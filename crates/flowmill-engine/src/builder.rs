@@ -1,5 +1,6 @@
 //! Describing an engine, and making its pipelines.
 
+use std::fmt;
 use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -36,8 +37,8 @@ const MAX_FLOWS: usize = 1 << 28;
 /// Modules and parsers are numbered with a byte each.
 const MAX_PLUGINS: usize = 255;
 
-type ParserFactory = Box<dyn FnMut() -> Box<dyn AnyParser>>;
-type ModuleFactory = Box<dyn FnMut(usize, &mut Setup<'_>) -> Box<dyn Link>>;
+type ParserFactory = Box<dyn FnMut() -> Box<dyn AnyParser> + Send>;
+type ModuleFactory = Box<dyn FnMut(usize, &mut Setup<'_>) -> Box<dyn Link> + Send>;
 
 enum Member {
     Module(ModuleFactory),
@@ -68,6 +69,15 @@ pub struct Builder {
     parsers: Vec<(Description, ParserFactory)>,
     l7_patterns: Option<L7Patterns>,
     filters: Vec<String>,
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("modules", &self.modules.len())
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Builder {
@@ -144,7 +154,7 @@ impl Builder {
     }
 
     /// Adds a module after the earlier ones. `make` is called for each pipeline, with its index.
-    pub fn module<M: Module>(self, mut make: impl FnMut(usize) -> M + 'static) -> Self {
+    pub fn module<M: Module>(self, mut make: impl FnMut(usize) -> M + Send + 'static) -> Self {
         self.then(Member::Module(Box::new(move |pipeline, setup| {
             Box::new(Linked::new(make(pipeline), setup))
         })))
@@ -164,7 +174,7 @@ impl Builder {
 
     /// Adds a parser, which is tried before the earlier ones and replaces any with the same name.
     /// `make` is called for each pipeline.
-    pub fn parser<P: Parser>(self, mut make: impl FnMut() -> P + 'static) -> Self {
+    pub fn parser<P: Parser>(self, mut make: impl FnMut() -> P + Send + 'static) -> Self {
         self.protocol(Description::of_parser::<P>(), Box::new(move || Box::new(Pooled::new(make()))))
     }
 
@@ -195,6 +205,7 @@ impl Builder {
     }
 
     /// The types of the parsers' events.
+    #[doc(hidden)]
     pub fn event_types(&self) -> impl Iterator<Item = &'static str> + '_ {
         let parsers = self.parsers.iter().rev().map(|(described, _)| described);
         parsers
@@ -403,6 +414,7 @@ impl Builder {
                     let mut setup = Setup {
                         limits: &limits,
                         is_dry_run,
+                        is_inline: self.policy.is_inline,
                         protocols: &protocols,
                         refusal: None,
                         link,

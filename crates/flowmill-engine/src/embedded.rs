@@ -1,6 +1,7 @@
 //! One pipeline inside the user's own I/O loop.
 
 use std::collections::HashMap;
+use std::fmt;
 
 use flowmill_capture::{Buffer, Frame};
 use flowmill_flow::DatagramId;
@@ -36,6 +37,8 @@ pub struct Pipeline {
     /// How many frames the caller holds for each datagram.
     held: HashMap<DatagramId, usize>,
     released: Vec<(Ticket, Outcome)>,
+    /// The fragments that [`forward`](Self::forward) holds.
+    kept: HashMap<Ticket, Vec<Vec<u8>>>,
     /// The datagram that the latest frame completed.
     joined: Option<Box<Joined>>,
 }
@@ -57,18 +60,55 @@ impl Outlet for Direct {
     }
 }
 
+impl fmt::Debug for Pipeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pipeline").field("report", &self.report()).finish_non_exhaustive()
+    }
+}
+
 impl Pipeline {
     pub(crate) fn new(mut builder: Builder) -> Result<Self, Error> {
         builder.policy.may_forward = true;
         builder.check()?;
         let sorter = Sorter::new(builder.front(Share::ALL), builder.link, builder.policy, Share::ALL);
         let worker = builder.worker(Share::ALL)?(Direct { sinks: builder.sinks, failure: None })?;
-        Ok(Self { sorter, worker, held: HashMap::new(), released: Vec::new(), joined: None })
+        Ok(Self {
+            sorter,
+            worker,
+            held: HashMap::new(),
+            released: Vec::new(),
+            kept: HashMap::new(),
+            joined: None,
+        })
+    }
+
+    /// Inspects a frame, and calls `send` with each frame that is now to be sent on, in order.
+    ///
+    /// That is the frame itself, as the modules have left it, unless it is dropped. A fragment is copied, and sent
+    /// with the one that completes its datagram. To hold fragments without a copy, use only [`feed`](Self::feed).
+    pub fn forward(&mut self, time: Timestamp, frame: &mut [u8], mut send: impl FnMut(&[u8])) -> Outcome {
+        let outcome = self.feed(time, frame);
+        if let Outcome::Held(ticket) = outcome {
+            self.kept.entry(ticket).or_default().push(frame.into());
+        }
+        for (ticket, outcome) in &self.released {
+            for mut fragment in
+                self.kept.remove(ticket).filter(|_| *outcome == Outcome::Pass).unwrap_or_default()
+            {
+                self.amend(&mut fragment);
+                send(&fragment);
+            }
+        }
+        if outcome == Outcome::Pass {
+            send(frame);
+        }
+        outcome
     }
 
     /// Inspects a frame, matching included, and says what to do with it.
     ///
-    /// Send on what is in `frame` afterwards, since modules may rewrite it.
+    /// Send on what is in `frame` afterwards, since modules may rewrite it. Send any fragments that it has
+    /// [released](Self::released) first.
     pub fn feed(&mut self, time: Timestamp, frame: &mut [u8]) -> Outcome {
         let (mut frame, number) = (Frame::new(Buffer::Lent(frame), time), self.sorter.front.next_number());
         let sorted = self.sorter.sort(&frame);
@@ -148,6 +188,7 @@ impl Pipeline {
     pub fn advance(&mut self, now: Timestamp) {
         self.sorter.advance(now);
         self.catch_up(self.sorter.front.next_number());
+        self.released.iter().for_each(|(ticket, _)| drop(self.kept.remove(ticket)));
         self.worker.flush(self.sorter.front.next_number());
     }
 
@@ -169,7 +210,7 @@ impl Pipeline {
         report
     }
 
-    /// Ends every flow and returns the totals.
+    /// Ends every flow and returns the totals. Fragments that are still held count as dropped.
     pub fn finish(mut self) -> Result<Report, Error> {
         self.sorter.give_up_all();
         self.catch_up(self.sorter.front.next_number());

@@ -37,4 +37,6 @@ pub use monitor::Monitor;
 pub use options::{Dispatch, Limits, MatchOn};
 pub use policy::Limit;
 pub use report::{Counts, Report};
+#[doc(hidden)]
+pub use run::probe;
 pub use stages::output::Output;

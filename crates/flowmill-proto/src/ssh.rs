@@ -85,6 +85,7 @@ fn judge(sample: &Sample<'_>) -> Judged {
     only_if(matches!(rest.array()?, [b'-', _] | [b'0'..=b'9', b'-']), Probe::Yes)
 }
 
+#[doc(hidden)]
 impl Parser for Ssh {
     const PROTOCOL: &'static str = "ssh";
     const FIELDS: &'static [Field] = &[

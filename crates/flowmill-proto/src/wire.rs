@@ -6,6 +6,7 @@ use flowmill_engine::Probe;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Short;
 
+#[doc(hidden)]
 impl From<Short> for Probe {
     fn from(_: Short) -> Self {
         Self::NeedMore

@@ -1,7 +1,11 @@
 #![doc = include_str!("../guide.md")]
 #![forbid(unsafe_code)]
 
-pub use flowmill_capture::{CaptureError, CaptureFault, PcapFile, PcapWriter, Progress, Source};
+pub use flowmill_capture::{
+    CaptureError, CaptureFault, CapturedFrame, PcapFile, PcapWriter, Progress, Source,
+};
+#[doc(hidden)]
+pub use flowmill_engine::probe;
 pub use flowmill_engine::{
     Body, Builder, Context, Counts, Data, Detector, Direction, Dispatch, EndReason, Error, Field, Fields,
     FilterError, Flow, FlowPhase, Forwarded, Gap, Interest, Limit, Limits, Match, MatchOn, Message, Module,

@@ -1,5 +1,6 @@
 //! What the hooks of a module are given.
 
+use std::fmt;
 use std::net::SocketAddr;
 
 use flowmill_packet::{Headers, LinkType, Transport};
@@ -105,6 +106,17 @@ pub struct Body<'a> {
     pub bytes: &'a [u8],
     /// Whether this piece ends the body. Every body with bytes gets such a piece, whole or not.
     pub is_last: bool,
+}
+
+impl fmt::Debug for Body<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { direction, bytes, is_last, .. } = self;
+        f.debug_struct("Body")
+            .field("direction", direction)
+            .field("bytes", bytes)
+            .field("is_last", is_last)
+            .finish_non_exhaustive()
+    }
 }
 
 /// A place where a pattern ends.

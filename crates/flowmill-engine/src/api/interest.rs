@@ -107,9 +107,8 @@ impl Interest {
         Self { decides_on_matches: false, ..self.matches(patterns) }
     }
 
-    /// Each direction's part of messages of type `M`, as soon as it is known.
-    #[doc(hidden)]
-    pub fn previews<M: Message>(mut self) -> Self {
+    /// Each direction's part of messages of type `M`, as soon as it is known. See [`Module::on_head`](crate::Module::on_head).
+    pub fn heads<M: Message>(mut self) -> Self {
         self.previews.push(TypeId::of::<M>());
         self.protocols()
     }

@@ -1,6 +1,7 @@
 //! The trait for code that runs in a pipeline.
 
 use std::any::Any;
+use std::fmt;
 use std::sync::Arc;
 
 use flowmill_match::device::Walker;
@@ -51,6 +52,12 @@ pub struct Context<'a, M: Module + ?Sized> {
     pub(crate) is_dry_run: bool,
     pub(crate) failure: &'a mut Option<Error>,
     pub(crate) event: Label,
+}
+
+impl<M: Module + ?Sized> fmt::Debug for Context<'_, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").field("flow", self.flow).field("time", &self.time).finish_non_exhaustive()
+    }
 }
 
 impl<M: Module + ?Sized> Context<'_, M> {
@@ -135,7 +142,19 @@ pub trait Module: Send + 'static {
         Verdict::Pass
     }
 
-    /// A parsed message. `message.downcast_ref()` gives its type back.
+    /// A message of which only the part that goes in `direction` need be known: the head of an HTTP request or
+    /// response, a TLS or QUIC hello, an SSH banner, or a DNS message. A verdict stops the packet that completes it.
+    fn on_head(
+        &mut self,
+        cx: &mut Context<'_, Self>,
+        message: &dyn Message,
+        direction: Direction,
+    ) -> Verdict {
+        Verdict::Pass
+    }
+
+    /// A whole message. `message.downcast_ref()` gives its type back. An HTTP exchange or a TLS handshake is whole
+    /// only after its answer, so to keep a request from its server, use [`on_head`](Self::on_head).
     fn on_message(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message) -> Verdict {
         Verdict::Pass
     }
@@ -187,7 +206,9 @@ pub trait Module: Send + 'static {
 
     /// One direction's part of a message, before its body.
     #[doc(hidden)]
-    fn on_preview(&mut self, cx: &mut Context<'_, Self>, preview: &Preview<'_>) {}
+    fn on_preview(&mut self, cx: &mut Context<'_, Self>, preview: &Preview<'_>) -> Verdict {
+        self.on_head(cx, preview.message, preview.direction)
+    }
 
     /// A packet, after all that it has yielded.
     #[doc(hidden)]

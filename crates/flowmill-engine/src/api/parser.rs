@@ -1,5 +1,6 @@
 //! The trait for application protocols.
 
+use std::fmt;
 use std::marker::PhantomData;
 
 use crate::stages::parsers::{Next, Session};
@@ -8,6 +9,7 @@ use crate::{Direction, Field, Flow, Limit, Message, Probe, Sample, Signature};
 /// Turns a flow's payload into messages. Each pipeline has its own instance.
 ///
 /// A TCP stream may be cut anywhere, so a parser keeps what it cannot finish in its state.
+/// The project's `docs/extending.md` has a whole one.
 #[allow(unused_variables)]
 pub trait Parser: Send + 'static {
     /// The protocol's name, in lower case. It labels flows and events.
@@ -15,7 +17,8 @@ pub trait Parser: Send + 'static {
     /// The type of its events, if that is another protocol's, whose messages it shares.
     const EVENT: &'static str = Self::PROTOCOL;
 
-    /// The fields of its messages that filters may test.
+    /// The fields of its messages that filters may test, as `protocol.field`. They must have the names and
+    /// types that [`Message::fields`] gives, or such a test never holds.
     const FIELDS: &'static [Field] = &[];
 
     /// Whether it may [hand a flow over](Parse::hand_over). If so, it runs on a flow's first 16 KiB even
@@ -24,13 +27,13 @@ pub trait Parser: Send + 'static {
 
     /// What it produces. Use an enum for several kinds.
     type Message: Message;
-    /// What it keeps for each flow.
+    /// What it keeps for each flow, for both directions.
     type State: Default + Send;
 
     /// What makes a flow a candidate. It is asked once.
     fn signatures(&self) -> Vec<Signature>;
 
-    /// Judges bytes that fit one of the signatures. It is asked again as more of them come.
+    /// Judges bytes that fit one of the signatures. It is asked again as more of them come. The default accepts them.
     fn probe(&self, sample: &Sample<'_>) -> Probe {
         Probe::Yes
     }
@@ -87,6 +90,15 @@ pub struct Parse<'a, P: Parser + ?Sized> {
     pub(crate) parser: PhantomData<fn(&P)>,
 }
 
+impl<P: Parser + ?Sized> fmt::Debug for Parse<'_, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Parse")
+            .field("flow", self.flow())
+            .field("direction", &self.direction())
+            .finish_non_exhaustive()
+    }
+}
+
 impl<P: Parser + ?Sized> Parse<'_, P> {
     /// The flow.
     #[inline]
@@ -104,6 +116,11 @@ impl<P: Parser + ?Sized> Parse<'_, P> {
     #[inline]
     pub fn emit(&mut self, message: &P::Message) {
         self.session.emit(message);
+    }
+
+    /// Shows [the modules that want it](crate::Module::on_head) a message of which the present direction's part is known.
+    pub fn emit_head(&mut self, message: &P::Message) {
+        self.preview(message, self.direction(), || false);
     }
 
     /// Shows the modules that want it the part of `message` that goes in `direction`.

@@ -127,6 +127,8 @@ pub struct Setup<'a> {
     pub limits: &'a Limits,
     /// Whether verdicts are only counted.
     pub is_dry_run: bool,
+    /// Whether packets reach their receivers only through the engine.
+    pub is_inline: bool,
     /// The names that a flow's protocol may have.
     pub protocols: &'a [&'static str],
     /// Why the engine must not start.

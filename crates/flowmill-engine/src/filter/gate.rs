@@ -107,6 +107,7 @@ impl Link for Gate {
                 passes
                     && (self.own.all_messages || self.own.messages.contains(&(message as &dyn Any).type_id()))
             }
+            Event::Preview(preview) => filter.holds(flow, Some((kind, preview.message))),
             Event::Body(body) => {
                 let decided = history.bodies[body.direction];
                 let passes = decided.unwrap_or_else(|| filter.holds(flow, Some((kind, body.message))));

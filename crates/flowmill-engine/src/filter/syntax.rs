@@ -177,7 +177,11 @@ impl<'a> Reader<'a> {
         match field.kind {
             FieldKind::Number if !is_textual => {
                 let orders = ['<', '=', '>'].map(|sign| operator.text.contains(sign) != is_negated);
-                Ok(Comparison::Number(orders, value.text.parse().map_err(|_| value.instead_of("a number"))?))
+                let number = value
+                    .text
+                    .strip_prefix("0x")
+                    .map_or(value.text.parse(), |digits| u64::from_str_radix(digits, 16));
+                Ok(Comparison::Number(orders, number.map_err(|_| value.instead_of("a number"))?))
             }
             FieldKind::Flag if is_equality => {
                 let flag = value.text.to_ascii_lowercase().parse::<bool>();

@@ -7,6 +7,7 @@ mod files;
 mod live;
 mod merge;
 mod placement;
+pub mod probe;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;

@@ -112,19 +112,21 @@ pub(crate) struct Linked<M: Module> {
     module: M,
     link: u8,
     states: Vec<M::FlowState>,
+    most_states: usize,
 }
 
 impl<M: Module> Linked<M> {
     pub(crate) fn new(mut module: M, setup: &mut Setup<'_>) -> Self {
         module.prepare(setup);
-        Self { module, link: setup.link, states: Vec::new() }
+        Self { module, link: setup.link, states: Vec::new(), most_states: setup.limits.flows }
     }
 
     #[inline(never)]
     fn grow(&mut self, len: usize) {
         if len > self.states.capacity() {
-            let mut states: Vec<M::FlowState> = Vec::with_capacity(2 * len);
-            prefer_huge_pages(states.as_ptr().cast()..states.as_ptr().wrapping_add(2 * len).cast());
+            let room = len.next_power_of_two().min(self.most_states).max(len);
+            let mut states: Vec<M::FlowState> = Vec::with_capacity(room);
+            prefer_huge_pages(states.as_ptr().cast()..states.as_ptr().wrapping_add(room).cast());
             states.append(&mut self.states);
             self.states = states;
         }
@@ -195,10 +197,7 @@ impl<M: Module> Link for Linked<M> {
             Event::Body(body) => module.on_body(cx, body),
             Event::Match(found) => module.on_match(cx, found),
             Event::Scanned(scanned) => module.on_scanned(cx, scanned.clone()),
-            Event::Preview(preview) => {
-                module.on_preview(cx, preview);
-                Verdict::Pass
-            }
+            Event::Preview(preview) => module.on_preview(cx, preview),
             Event::PacketEnd(packet) => {
                 module.on_packet_end(cx, packet);
                 Verdict::Pass

@@ -10,7 +10,7 @@ use flowmill_packet::Side;
 use flowmill_packet::simd::prefetch;
 
 use super::budget::Keeper;
-use super::chain::Chain;
+use super::chain::{Chain, Readers};
 use super::link::Event;
 use crate::api::detector::Sequel;
 use crate::label::Label;
@@ -82,7 +82,8 @@ impl Session<'_> {
     #[inline(never)]
     pub(crate) fn preview(&mut self, message: &dyn Message, role: Direction, has_body: bool) {
         let preview = Preview { message, direction: self.on_the_wire(role), role, has_body };
-        let audience = self.chain.readers[usize::from(self.parser)].previews;
+        let Readers { previews: audience, event, .. } = self.chain.readers[usize::from(self.parser)];
+        self.chain.shared.event = event;
         self.chain.call(audience, Event::Preview(&preview), self.flow, self.slot);
     }
 

@@ -139,7 +139,13 @@ impl Signatures {
         let (datagrams, streams): (Vec<_>, Vec<_>) =
             all.partition(|(_, signature)| signature.place == Place::Datagram);
         let marks = streams.iter().filter(|(_, signature)| signature.place == Place::InStream);
-        let marks = marks.map(|(_, signature)| &signature.prefix).filter(|prefix| !prefix.is_empty());
+        let marks = marks.map(|(_, signature)| &signature.prefix);
+        if marks.clone().any(Vec::is_empty) {
+            return Err(Error::Config(
+                "`Signature::message` needs a prefix to search for; without one, use `Signature::stream`"
+                    .into(),
+            ));
+        }
         let mut starts_mark = [false; 256];
         marks.clone().for_each(|prefix| starts_mark[usize::from(prefix[0])] = true);
         let marks = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(marks);

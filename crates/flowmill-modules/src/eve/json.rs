@@ -161,6 +161,7 @@ impl<'a> Json<'a> {
     }
 }
 
+#[doc(hidden)]
 impl Fields for Json<'_> {
     fn value(&mut self, name: &'static str, value: Value<'_>) {
         match value {

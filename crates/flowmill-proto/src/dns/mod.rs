@@ -108,6 +108,7 @@ impl<const FLAVOUR: usize> Dns<FLAVOUR> {
     }
 }
 
+#[doc(hidden)]
 impl<const FLAVOUR: usize> Parser for Dns<FLAVOUR> {
     const PROTOCOL: &'static str = FLAVOURS[FLAVOUR].0;
     const FIELDS: &'static [Field] = fields::DECLARED;

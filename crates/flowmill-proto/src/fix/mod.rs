@@ -85,6 +85,7 @@ fn next_start(bytes: &[u8]) -> &[u8] {
     &rest[memmem::find(rest, BEGIN).or_else(cut_short).unwrap_or(rest.len())..]
 }
 
+#[doc(hidden)]
 impl Parser for Fix {
     const PROTOCOL: &'static str = "fix";
     const FIELDS: &'static [Field] = &[

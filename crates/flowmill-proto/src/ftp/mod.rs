@@ -108,6 +108,7 @@ fn judge(sample: &Sample<'_>) -> Judged {
     only_if(starts_with_any(sample.bytes(), &["USER "]), Probe::NeedMore)
 }
 
+#[doc(hidden)]
 impl Parser for Ftp {
     const PROTOCOL: &'static str = "ftp";
     const FIELDS: &'static [Field] = exchange::DECLARED;

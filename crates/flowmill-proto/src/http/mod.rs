@@ -47,6 +47,7 @@ impl fmt::Debug for Http {
     }
 }
 
+#[doc(hidden)]
 impl Parser for Http {
     const PROTOCOL: &'static str = "http";
     const FIELDS: &'static [Field] = exchange::DECLARED;

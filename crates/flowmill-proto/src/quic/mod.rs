@@ -117,6 +117,7 @@ impl Quic {
     }
 }
 
+#[doc(hidden)]
 impl Parser for Quic {
     const PROTOCOL: &'static str = "quic";
     const FIELDS: &'static [Field] = hello::DECLARED;

@@ -98,6 +98,7 @@ fn judge(sample: &Sample<'_>) -> Judged {
     require(is_text(&command[..command.len().min(12)])).map(|()| Probe::FromClient)
 }
 
+#[doc(hidden)]
 impl Parser for Smtp {
     const PROTOCOL: &'static str = "smtp";
     const FIELDS: &'static [Field] = envelope::DECLARED;

@@ -175,6 +175,7 @@ impl TlsState {
     }
 }
 
+#[doc(hidden)]
 impl Parser for Tls {
     const PROTOCOL: &'static str = "tls";
     const FIELDS: &'static [Field] = handshake::DECLARED;

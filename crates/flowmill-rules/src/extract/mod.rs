@@ -43,11 +43,11 @@ const QUIC_FIELDS: &[(&str, &str, Buffer)] = &[
 pub(crate) fn ask_for(index: &Index, interest: Interest) -> Interest {
     type Ask = fn(Interest) -> Interest;
     let askers: [(&str, Ask); 5] = [
-        ("http", Interest::previews::<HttpExchange>),
-        ("dns", Interest::previews::<DnsMessage>),
-        ("tls", Interest::previews::<TlsHandshake>),
-        ("quic", Interest::previews::<QuicHello>),
-        ("ssh", Interest::previews::<SshBanners>),
+        ("http", Interest::heads::<HttpExchange>),
+        ("dns", Interest::heads::<DnsMessage>),
+        ("tls", Interest::heads::<TlsHandshake>),
+        ("quic", Interest::heads::<QuicHello>),
+        ("ssh", Interest::heads::<SshBanners>),
     ];
     let interest = if index.bodies != [None; 2] { interest.bodies::<HttpExchange>() } else { interest };
     let needed = askers.into_iter().filter(|(protocol, _)| {

@@ -73,6 +73,7 @@ impl From<u64> for Code {
 
 pub(super) struct Reporter {
     is_dry_run: bool,
+    writes_events: bool,
     callback: Option<Callback>,
     thresholds: Thresholds,
     recorder: Recorder,
@@ -80,9 +81,10 @@ pub(super) struct Reporter {
 }
 
 impl Reporter {
-    pub(super) fn new(is_dry_run: bool, callback: Option<Callback>) -> Self {
+    pub(super) fn new(is_dry_run: bool, writes_events: bool, callback: Option<Callback>) -> Self {
         Self {
             is_dry_run,
+            writes_events,
             callback,
             thresholds: Thresholds::default(),
             recorder: Recorder::default(),
@@ -107,9 +109,9 @@ impl Collector for Reporter {
         self.alerts += 1;
         let (is_blocked, would_block) = (is_blocked && !self.is_dry_run, is_blocked && self.is_dry_run);
         let alert = Alert { rule, flow, direction, time, is_blocked, would_block };
-        match &self.callback {
-            Some(callback) => callback(&alert),
-            None => write(&alert, Packed(detail), self.recorder.start((flow, direction), time, "alert", out)),
+        self.callback.iter().for_each(|callback| callback(&alert));
+        if self.writes_events {
+            write(&alert, Packed(detail), self.recorder.start((flow, direction), time, "alert", out));
         }
     }
 

@@ -39,7 +39,9 @@ use submit::{Submitted, Submitter};
 #[must_use]
 pub struct Ids {
     index: Latest<Index>,
-    is_enforcing: bool,
+    /// Until it is set, the engine's mode decides.
+    is_enforcing: Option<bool>,
+    writes_events: bool,
     callback: Option<Callback>,
     submitter: Submitter,
     applier: Applier,
@@ -55,7 +57,7 @@ pub struct FlowState {
 }
 
 impl Ids {
-    /// A module that only watches: `drop` rules raise alerts.
+    /// A module whose `drop` rules drop if the engine is inline, and otherwise raise alerts.
     pub fn new(rules: &Rules) -> Self {
         Self::on(Latest::new(rules.index.clone()))
     }
@@ -63,7 +65,8 @@ impl Ids {
     fn on(index: Latest<Index>) -> Self {
         Self {
             index,
-            is_enforcing: false,
+            is_enforcing: None,
+            writes_events: true,
             callback: None,
             submitter: Submitter::default(),
             applier: Applier::default(),
@@ -71,9 +74,14 @@ impl Ids {
         }
     }
 
-    /// Whether `drop` rules drop. A packet then gets its verdict after its rules, which makes batches smaller.
+    /// Whether `drop` rules drop, whatever the engine's mode. A packet then gets its verdict after its rules, which makes batches smaller.
     pub fn enforce(self, is_enforcing: bool) -> Self {
-        Self { is_enforcing, ..self }
+        Self { is_enforcing: Some(is_enforcing), ..self }
+    }
+
+    /// Whether alerts are written to the run's output, if it has one. The default is yes.
+    pub fn events(self, writes_events: bool) -> Self {
+        Self { writes_events, ..self }
     }
 
     /// Replaces the rules of this module and all of its clones, in running pipelines from the next second on.
@@ -84,7 +92,7 @@ impl Ids {
         self.index.replace(rules.index.clone());
     }
 
-    /// Gives each alert to `callback` in place of writing an event. The calls come in packet order, on
+    /// Gives each alert to `callback`. The calls come in packet order, on
     /// the thread that started the run or feeds the pipeline.
     pub fn on_alert(self, callback: impl Fn(&Alert<'_>) + Send + Sync + 'static) -> Self {
         Self { callback: Some(Arc::new(callback)), ..self }
@@ -95,6 +103,7 @@ impl Clone for Ids {
     fn clone(&self) -> Self {
         Self {
             is_enforcing: self.is_enforcing,
+            writes_events: self.writes_events,
             callback: self.callback.clone(),
             ..Self::on(self.index.clone())
         }
@@ -112,7 +121,8 @@ impl Module for Ids {
     const NAME: &'static str = "rules";
 
     fn interest(&self) -> Interest {
-        let decides = self.is_enforcing && self.index.rules.iter().any(|rule| rule.action == Action::Drop);
+        let decides = self.is_enforcing == Some(true)
+            && self.index.rules.iter().any(|rule| rule.action == Action::Drop);
         let interest =
             extract::ask_for(&self.index, Interest::flows().protocols().scans(&self.index.sets, decides));
         if self.index.reads_streams { interest.streams() } else { interest }
@@ -120,8 +130,8 @@ impl Module for Ids {
 
     fn prepare(&mut self, setup: &mut Setup<'_>) {
         let is_dry_run = setup.is_dry_run;
-        setup.collect(|| Reporter::new(is_dry_run, self.callback.clone()));
-        self.applier = Applier::new(&self.index, self.is_enforcing, setup);
+        setup.collect(|| Reporter::new(is_dry_run, self.writes_events, self.callback.clone()));
+        self.applier = Applier::new(&self.index, *self.is_enforcing.get_or_insert(setup.is_inline), setup);
     }
 
     fn is_stale(&self) -> bool {
@@ -148,8 +158,9 @@ impl Module for Ids {
         Verdict::Pass
     }
 
-    fn on_preview(&mut self, cx: &mut Context<'_, Self>, preview: &Preview<'_>) {
+    fn on_preview(&mut self, cx: &mut Context<'_, Self>, preview: &Preview<'_>) -> Verdict {
         self.submitter.message(&self.index, cx, preview);
+        Verdict::Pass
     }
 
     fn on_body(&mut self, cx: &mut Context<'_, Self>, body: &Body<'_>) -> Verdict {

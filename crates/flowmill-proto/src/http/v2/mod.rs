@@ -172,6 +172,7 @@ fn judge_server(sample: &Sample<'_>) -> Judged {
     )
 }
 
+#[doc(hidden)]
 impl Parser for Http2 {
     const PROTOCOL: &'static str = "http2";
     const EVENT: &'static str = "http";
