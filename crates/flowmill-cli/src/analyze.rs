@@ -8,25 +8,32 @@ use anyhow::{Context, Result};
 use flowmill::PcapFile;
 
 use crate::args::Analyze;
+use crate::progress;
+use crate::report::Page;
 use crate::sensor::{self, Sensor, Stance};
-use crate::{progress, warn};
 
 pub fn run(options: &Analyze) -> Result<()> {
-    let (sensor, builder) = Sensor::load(&options.common, Stance::Files, options.shard)?;
+    let (mut sensor, mut builder) = Sensor::load(&options.common, Stance::Files, options.shard)?;
     // The inputs come first, so that a mistyped capture does not cost an earlier run's results.
     let source = PcapFile::open_all(&options.captures)?;
-    let captures: Vec<&Path> = options.captures.iter().map(AsRef::as_ref).collect();
-    let (builder, outputs) = sensor.equip(builder, &captures, false)?;
+    let captures = || options.captures.iter().map(AsRef::as_ref);
+    let page =
+        options.report.as_deref().map(|path| Page::create(path, &mut sensor, captures())).transpose()?;
+    let others: Vec<&Path> = captures().chain(options.report.as_deref()).collect();
+    let outputs;
+    (builder, outputs) = sensor.equip(builder, &others, false)?;
+    builder = page.iter().fold(builder, |builder, page| sensor::add(builder, page.survey()));
 
     let stop = sensor::stop_on_signals().context("cannot handle signals")?;
     let (reading, started) = (source.progress(), Instant::now());
     let run = || sensor::run(builder.stop_on(stop.clone()), source, &options.common);
     let report = if sensor.has_terminal() { progress::show(&reading, run) } else { run() };
     let (elapsed, delivered) = (started.elapsed(), outputs.log.finish(|| true));
-    let report = report?;
+    let mut totals = sensor.totals(&outputs, report?);
     if stop.load(Relaxed) {
-        warn("stopped by a signal; the results cover what was read");
+        totals.report.warnings.push("stopped by a signal; the results cover what was read".into());
     }
-    sensor.conclude(outputs, report, elapsed)?;
+    sensor.conclude(outputs, &totals, elapsed)?;
+    page.map_or(Ok(()), |page| page.write(options, totals))?;
     Ok(delivered?)
 }

@@ -34,25 +34,38 @@ struct LogFile {
 }
 
 impl LogFile {
-    /// On failure, the slices are left with what was not written.
+    /// On failure, the slices are left with what was not written, and a line that was begun is taken back.
     fn write_all(&mut self, slices: &mut &mut [IoSlice<'_>]) -> io::Result<()> {
         if self.is_cut {
             self.file.write_all(b"\n")?;
             self.is_cut = false;
         }
+        let mut begun = 0;
         while !slices.is_empty() {
-            match self.file.write_vectored(slices) {
-                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            let error = match self.file.write_vectored(slices) {
+                Ok(0) => io::ErrorKind::WriteZero.into(),
                 Ok(written) => {
+                    begun = unfinished(slices, written, begun);
                     IoSlice::advance_slices(slices, written);
-                    self.is_cut = !slices.is_empty();
+                    continue;
                 }
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Err(error) => error,
+            };
+            self.is_cut = begun > 0 && !outputs::take_back(&mut self.file, begun as u64);
+            return Err(error);
         }
         Ok(())
     }
+}
+
+/// The bytes of the last line that have been written, once `written` more of `slices` follow those `begun`.
+fn unfinished(slices: &[IoSlice<'_>], mut written: usize, begun: usize) -> usize {
+    slices.iter().fold(begun, |begun, slice| {
+        let part = &slice[..slice.len().min(written)];
+        written -= part.len();
+        part.iter().rev().position(|&byte| byte == b'\n').unwrap_or(begun + part.len())
+    })
 }
 
 impl Log {

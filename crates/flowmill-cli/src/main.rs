@@ -5,8 +5,11 @@
 mod analyze;
 mod args;
 mod log;
+mod manual;
 mod outputs;
+mod profile;
 mod progress;
+mod report;
 mod rules;
 mod sensor;
 mod summary;
@@ -41,6 +44,9 @@ fn run() -> anyhow::Result<()> {
         #[cfg(not(target_os = "linux"))]
         Command::Live(_) | Command::Inline(_) => Err(BadUsage("this command needs Linux".into()).into()),
         Command::Rules(RulesCommand::Check(options)) => rules::check(&options),
+        Command::Profile(options) => profile::run(&options),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man => manual::page(),
     }
 }
 

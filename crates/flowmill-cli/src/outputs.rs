@@ -1,7 +1,7 @@
 //! Opening the files that results go to.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -32,4 +32,20 @@ pub fn create<'a>(path: &Path, appends: bool, mut others: impl Iterator<Item = &
 fn holds_capture(path: &Path) -> bool {
     File::open(path).is_ok_and(|mut file| file.read(&mut [0]).is_ok_and(|len| len > 0))
         && PcapFile::open(path).is_ok()
+}
+
+/// Takes back the last `len` bytes that were written, and returns whether that was possible, as for a pipe it is not.
+pub fn take_back(file: &mut File, len: u64) -> bool {
+    let Ok(start) = file.seek(SeekFrom::Current(-(len as i64))) else { return false };
+    file.metadata().is_ok_and(|metadata| metadata.len() == start + len) && file.set_len(start).is_ok()
+}
+
+/// Writes all of `text`, or if the disk is full, none.
+pub fn write_whole(mut file: File, path: &Path, text: &str) -> Result<()> {
+    let before = file.metadata().map_or(0, |metadata| metadata.len());
+    let written = file.write_all(text.as_bytes());
+    if let (Err(_), Ok(metadata)) = (&written, file.metadata()) {
+        take_back(&mut file, metadata.len().saturating_sub(before));
+    }
+    written.context(name(path))
 }

@@ -1,7 +1,7 @@
 //! What the commands that read packets have in common: making the engine, and telling its results.
 
 use std::fs::File;
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -22,12 +22,19 @@ use crate::{BadFilter, outputs, rules, tell, warn};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stance {
     Files,
+    Profiling,
     Watching,
     Inline { is_dry_run: bool },
 }
 
+impl Stance {
+    pub fn is_live(self) -> bool {
+        matches!(self, Self::Watching | Self::Inline { .. })
+    }
+}
+
 /// Asks for what the summary counts: every protocol parsed, and the matches that no log is making.
-struct Census(Option<Patterns>);
+pub struct Census(pub Option<Patterns>);
 
 impl Module for Census {
     type FlowState = ();
@@ -43,7 +50,8 @@ pub struct Sensor<'a> {
     pub stance: Stance,
     pub ids: Option<(Ids, Rules)>,
     pub firewall: Option<Firewall>,
-    patterns: Option<Patterns>,
+    pub patterns: Option<Patterns>,
+    l7_patterns: Option<L7Patterns>,
 }
 
 /// The files that a run writes, besides those of its savers.
@@ -55,21 +63,38 @@ pub struct Outputs {
 impl<'a> Sensor<'a> {
     /// Reads the patterns and rules, and returns a builder with the engine's own settings.
     pub fn load(options: &'a Common, stance: Stance, shard: Option<(u16, u16)>) -> Result<(Self, Builder)> {
-        let (results, (index, count)) = (&options.results, shard.unwrap_or((1, 1)));
+        let results = &options.results;
         let patterns = results.patterns.as_ref().map(Patterns::from_file).transpose()?;
-        patterns.iter().flat_map(Patterns::warnings).for_each(warn);
-        if results.events.is_some() && !results.has_log() {
+        let l7_patterns = (!results.l7_patterns.is_empty())
+            .then(|| L7Patterns::from_paths(&results.l7_patterns))
+            .transpose()?;
+        patterns
+            .iter()
+            .flat_map(Patterns::warnings)
+            .chain(l7_patterns.iter().flat_map(L7Patterns::warnings))
+            .for_each(warn);
+        if results.events.is_some() && !results.has_log() && stance != Stance::Profiling {
             warn("--events has no effect without --output");
         }
-        let period = results.flow_updates.unwrap_or(if stance == Stance::Files { 0 } else { 60 });
-        let mut builder = (options.engine.builder().shard(index.into(), count.into()))
+        let mut sensor = Self { options, stance, ids: None, firewall: None, patterns, l7_patterns };
+        let (index, count) = shard.unwrap_or((1, 1));
+        let builder = sensor.builder()?.shard(index.into(), count.into());
+        sensor.firewall =
+            results.firewall.as_ref().map(FirewallRules::from_file).transpose()?.as_ref().map(Firewall::new);
+        let rules =
+            (!results.rules.is_empty()).then(|| rules::load(&results.rules, &options.rules)).transpose()?;
+        sensor.ids = rules.map(|rules| (Ids::new(&rules).events(results.logs("alert")), rules));
+        Ok((sensor, builder))
+    }
+
+    /// A builder with the engine's own settings.
+    pub fn builder(&self) -> Result<Builder> {
+        let results = &self.options.results;
+        let period = results.flow_updates.unwrap_or(if self.stance.is_live() { 60 } else { 0 });
+        let builder = (self.options.engine.builder())
             .flow_updates(Duration::from_secs(if results.logs("flow_update") { period.into() } else { 0 }))
-            .dry_run(stance != Stance::Inline { is_dry_run: false });
-        if !results.l7_patterns.is_empty() {
-            let patterns = L7Patterns::from_paths(&results.l7_patterns)?;
-            patterns.warnings().iter().for_each(warn);
-            builder = builder.l7_patterns(&patterns);
-        }
+            .dry_run(self.stance != Stance::Inline { is_dry_run: false });
+        let mut builder = self.l7_patterns.iter().fold(builder, Builder::l7_patterns);
         if let Some(filter) = &results.filter {
             builder = checked(builder.filter(filter), filter)?;
         }
@@ -77,23 +102,22 @@ impl<'a> Sensor<'a> {
             let filter = results.dump_flows.as_deref().unwrap_or("ipv4 or ipv6");
             builder = checked(builder.dump_flows(filter), filter)?;
         }
-        let firewall =
-            results.firewall.as_ref().map(FirewallRules::from_file).transpose()?.as_ref().map(Firewall::new);
-        let rules =
-            (!results.rules.is_empty()).then(|| rules::load(&results.rules, &options.rules)).transpose()?;
-        let ids =
-            rules.map(|rules| (Ids::new(&rules).enforce(matches!(stance, Stance::Inline { .. })), rules));
-        Ok((Self { options, stance, ids, firewall, patterns }, builder))
+        Ok(builder)
+    }
+
+    /// The files that the options say to read.
+    pub fn files(&self) -> impl Iterator<Item = &'a Path> + use<'a> {
+        let Common { results, config, .. } = self.options;
+        let named = [&results.patterns, &results.firewall, config].into_iter().flatten();
+        named.chain(&results.l7_patterns).chain(&results.rules).map(AsRef::as_ref)
     }
 
     /// Adds the modules and creates the outputs, none of which may be among `inputs`.
     /// With `is_lenient`, events that cannot be written are counted, and the run goes on.
     pub fn equip(&self, builder: Builder, inputs: &[&Path], is_lenient: bool) -> Result<(Builder, Outputs)> {
         let (results, mut builder) = (&self.options.results, self.add_modules(builder)?);
-        let named = [&results.patterns, &results.firewall, &self.options.config].into_iter().flatten();
-        let named = named.chain(&results.l7_patterns).chain(&results.rules).map(AsRef::as_ref);
-        let mut others: Vec<&Path> = named.chain(inputs.iter().copied()).collect();
-        let log = Log::open(results, self.stance != Stance::Files, is_lenient, others.iter().copied())?;
+        let mut others: Vec<&Path> = self.files().chain(inputs.iter().copied()).collect();
+        let log = Log::open(results, self.stance.is_live(), is_lenient, others.iter().copied())?;
         if results.has_log() {
             builder = builder.output(log.clone());
         }
@@ -122,8 +146,7 @@ impl<'a> Sensor<'a> {
             builder = add(builder, results.events.iter().fold(log, EveLog::only));
         }
         if let Some((ids, _)) = &self.ids {
-            builder =
-                add(builder, if results.logs("alert") { ids.clone() } else { ids.clone().on_alert(|_| {}) });
+            builder = add(builder, ids.clone());
         }
         if results.logs("scan") {
             builder = add(builder, self.options.scans.detector());
@@ -149,15 +172,17 @@ impl<'a> Sensor<'a> {
         self.ids.as_ref().map(|(_, rules)| [rules.iter().len() as u64, rules.skipped().len() as u64])
     }
 
+    pub fn totals(&self, outputs: &Outputs, report: Report) -> Totals {
+        Totals { report, rules: self.rule_counts(), stance: self.stance, more: outputs.log.counters() }
+    }
+
     /// Writes the final counters and the summary.
-    pub fn conclude(&self, outputs: Outputs, report: Report, elapsed: Duration) -> Result<()> {
-        report.warnings.iter().for_each(warn);
-        let totals =
-            Totals { report, rules: self.rule_counts(), stance: self.stance, more: outputs.log.counters() };
-        if let Some((mut file, path)) = outputs.stats.zip(self.options.results.stats.as_deref()) {
-            file.write_all(format!("{}\n", totals.json()).as_bytes()).context(outputs::name(path))?;
+    pub fn conclude(&self, outputs: Outputs, totals: &Totals, elapsed: Duration) -> Result<()> {
+        totals.report.warnings.iter().for_each(warn);
+        if let Some((file, path)) = outputs.stats.zip(self.options.results.stats.as_deref()) {
+            outputs::write_whole(file, path, &format!("{}\n", totals.json()))?;
         }
-        summary::lines(&totals, elapsed, self.patterns.is_some()).iter().for_each(tell);
+        summary::lines(totals, elapsed, self.patterns.is_some()).iter().for_each(tell);
         Ok(())
     }
 }
@@ -188,6 +213,9 @@ pub fn run(builder: Builder, source: impl Source, options: &Common) -> Result<Re
 /// The first SIGINT or SIGTERM asks for a clean finish, and a second ends the process.
 pub fn stop_on_signals() -> std::io::Result<Arc<AtomicBool>> {
     let stop = Arc::new(AtomicBool::new(false));
+    // A file that reaches `ulimit -f` is then a failed write, like any other.
+    #[cfg(unix)]
+    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register_conditional_default(signal, stop.clone())?;
         signal_hook::flag::register(signal, stop.clone())?;

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod config;
+mod engine;
 pub mod wire;
 
 use std::path::PathBuf;
@@ -8,11 +9,12 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{Args, Parser, Subcommand, value_parser};
+use flowmill::Engine;
 use flowmill::modules::ScanDetector;
-use flowmill::{Builder, Engine};
 
 pub use config::parse;
+use engine::EngineOptions;
 
 /// Stateful packet processing: flows, reassembled streams, parsed messages, pattern matches and alerts.
 #[derive(Parser)]
@@ -33,6 +35,16 @@ pub enum Command {
     /// Work with Suricata and Snort 2 rules
     #[command(subcommand)]
     Rules(RulesCommand),
+    /// Measure what each stage costs on captures, and advise a number of pipelines
+    Profile(Box<Profile>),
+    /// Print the script that completes flowmill's options in a shell
+    Completions {
+        /// The shell
+        #[arg(value_enum, ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page
+    Man,
 }
 
 #[derive(Subcommand)]
@@ -106,6 +118,21 @@ pub struct Analyze {
     /// Handle only share I of N of the flows
     #[arg(long, value_name = "I/N", value_parser = shard)]
     pub shard: Option<(u16, u16)>,
+    /// Write one HTML page about the traffic, which needs no network
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Profile {
+    /// Capture files or folders, which are read many times; events are made, and go to --output or nowhere
+    #[arg(required = true, value_name = "CAPTURE")]
+    pub captures: Vec<PathBuf>,
+    /// Use only the first so many packets
+    #[arg(long, value_name = "N", default_value_t = 2_000_000, value_parser = value_parser!(u64).range(1..))]
+    pub packets: u64,
     #[command(flatten)]
     pub common: Common,
 }
@@ -198,76 +225,4 @@ fn event_types() -> impl TypedValueParser<Value = String> {
         .chain(Engine::builder().event_types())
         .collect();
     PossibleValuesParser::new(types).map(|name| name.to_ascii_lowercase())
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Engine")]
-pub struct EngineOptions {
-    /// The number of pipelines [default: suits the usable cores, or on the wire one for each queue]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
-    pipelines: Option<u16>,
-    /// How the flows of captures reach pipelines
-    #[arg(long, value_enum, value_name = "MODE", default_value = "self")]
-    dispatch: Dispatch,
-    /// Leave the placement of threads to the operating system
-    #[arg(long)]
-    no_pin: bool,
-    /// Where patterns are matched
-    #[arg(long, value_enum, value_name = "DEVICE", default_value = "cpu")]
-    matcher: Matcher,
-    /// Skip packets with a wrong IPv4, TCP, UDP or ICMP checksum
-    #[arg(long)]
-    verify_checksums: bool,
-    /// Tell flows apart by these ids as well as by their five-tuples
-    #[arg(long, value_enum, value_name = "IDS", value_delimiter = ',')]
-    key_by: Vec<KeyPart>,
-    /// The most flows at a time [default: 2097152]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1 << 28))]
-    max_flows: Option<u32>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Dispatch {
-    /// A dispatcher thread, by symmetric hash
-    Hash,
-    /// A dispatcher thread, each new flow to the shortest queue
-    Shortest,
-    /// Each pipeline reads the files itself; for a pipe or a compressed file it means hash
-    #[value(name = "self")]
-    SelfService,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Matcher {
-    Cpu,
-    Cuda,
-    Auto,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum KeyPart {
-    Vlan,
-    Tunnel,
-}
-
-impl EngineOptions {
-    pub fn builder(&self) -> Builder {
-        let builder = Engine::builder()
-            .dispatch(match self.dispatch {
-                Dispatch::Hash => flowmill::Dispatch::Hash,
-                Dispatch::Shortest => flowmill::Dispatch::Shortest,
-                Dispatch::SelfService => flowmill::Dispatch::SelfService,
-            })
-            .match_on(match self.matcher {
-                Matcher::Cpu => flowmill::MatchOn::Cpu,
-                Matcher::Cuda => flowmill::MatchOn::Cuda,
-                Matcher::Auto => flowmill::MatchOn::Auto,
-            })
-            .pin(!self.no_pin)
-            .verify_checksums(self.verify_checksums)
-            .key_by_vlan(self.key_by.contains(&KeyPart::Vlan))
-            .key_by_tunnel(self.key_by.contains(&KeyPart::Tunnel))
-            .limits(|limits| limits.flows = self.max_flows.map_or(limits.flows, |flows| flows as usize));
-        self.pipelines.into_iter().fold(builder, |builder, count| builder.pipelines(count.into()))
-    }
 }

@@ -167,7 +167,8 @@ impl<'a> Start<'a> {
         let report = report.map(|report| operator.log_stats(report));
         let (elapsed, stopped) = (started.elapsed(), Instant::now());
         let delivered = outputs.log.finish(|| stopped.elapsed() < LAST_WAIT);
-        self.sensor.conclude(outputs, report?, elapsed)?;
+        let totals = self.sensor.totals(&outputs, report?);
+        self.sensor.conclude(outputs, &totals, elapsed)?;
         Ok(delivered?)
     }
 }

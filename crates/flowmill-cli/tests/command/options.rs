@@ -4,7 +4,7 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 
-const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/captures/sample.pcap");
+use crate::support::SAMPLE;
 
 /// Runs the command in a folder that has `sample` and these files.
 fn flowmill(files: &[(&str, &str)], arguments: &str) -> (Output, tempfile::TempDir) {
@@ -64,7 +64,7 @@ fn a_fault_in_it_names_the_file_and_the_key() {
 
 #[test]
 fn the_example_file_is_read_as_far_as_its_paths() {
-    let settings = include_str!("../../../examples/systemd/flowmill.toml")
+    let settings = include_str!("../../../../examples/systemd/flowmill.toml")
         .replace("metrics = 9464", "")
         .replace("/etc/", "");
     assert_refused(

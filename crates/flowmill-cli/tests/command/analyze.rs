@@ -1,28 +1,8 @@
-//! The command as a user runs it.
+//! `analyze` and `rules check`.
 
-use std::io::{BufRead, BufReader, Write};
-use std::path::Path;
-use std::process::{Command, Output, Stdio};
+use std::process::Command;
 
-use flowmill_traffic::{Capture, Tcp, workload};
-use serde_json::Value;
-
-const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/captures/sample.pcap");
-
-fn analyze(folder: impl AsRef<Path>, arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_flowmill"));
-    command.current_dir(folder).arg("analyze").args(arguments);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    command
-}
-
-fn lines(text: &[u8]) -> Vec<Value> {
-    text.lines().map(|line| serde_json::from_str(&line.unwrap()).unwrap()).collect()
-}
-
-fn complaint(output: &Output) -> String {
-    String::from_utf8(output.stderr.clone()).unwrap()
-}
+use crate::support::{SAMPLE, analyze, complaint, lines};
 
 #[test]
 fn the_sample_gives_a_summary_events_and_counters() {
@@ -78,32 +58,6 @@ fn a_filter_may_name_a_patterns_protocol_and_a_wrong_one_is_pointed_at() {
     let expected =
         "flowmill: filter, column 27: expected a number, not `ok`\n  port 80 and http.status = ok\n";
     assert_eq!((output.status.code(), complaint(&output)), (Some(2), format!("{expected}{:>29}\n", "^")));
-}
-
-#[test]
-fn a_closed_pipe_ends_the_run_quietly() {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("big"), workload::chatty(2000).pcap()).unwrap();
-    let mut child = analyze(&folder, &["big", "-o", "-"]).spawn().unwrap();
-    drop(child.stdout.take());
-    let output = child.wait_with_output().unwrap();
-    assert_eq!((output.status.code(), complaint(&output)), (Some(0), String::new()));
-}
-
-#[cfg(unix)]
-#[test]
-fn a_signal_flushes_the_open_flows() {
-    for signal in ["-INT", "-TERM"] {
-        let mut child = analyze(".", &["-", "-o", "-"]).spawn().unwrap();
-        let frames = Tcp::open(80).client("GET / HTTP/1.1\r\n\r\n").server("HTTP/1.1 204 OK\r\n\r\n").take();
-        let (mut input, output) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
-        input.write_all(&Capture::of(frames).pcap()).unwrap();
-        let mut events = BufReader::new(output).lines().map(Result::unwrap);
-        assert!(events.next().unwrap().contains(r#""status":204"#));
-        Command::new("sh").args(["-c", &format!("kill {signal} {}", child.id())]).status().unwrap();
-        assert!(events.next().unwrap().contains(r#""reason":"shutdown""#));
-        assert!(child.wait().unwrap().success());
-    }
 }
 
 const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/rules/sample.rules");

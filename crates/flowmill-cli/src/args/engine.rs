@@ -1,0 +1,115 @@
+//! The options that set the engine up.
+
+use std::str::FromStr;
+
+use clap::{Args, ValueEnum, value_parser};
+use flowmill::{Builder, Engine, Limits};
+
+use super::pair;
+
+#[derive(Args)]
+#[command(next_help_heading = "Engine")]
+pub struct EngineOptions {
+    /// The number of pipelines [default: suits the usable cores, or on the wire one for each queue]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
+    pub pipelines: Option<u16>,
+    /// How the flows of captures reach pipelines
+    #[arg(long, value_enum, value_name = "MODE", default_value = "self")]
+    dispatch: Dispatch,
+    /// Leave the placement of threads to the operating system
+    #[arg(long)]
+    no_pin: bool,
+    /// Where patterns are matched
+    #[arg(long, value_enum, value_name = "DEVICE", default_value = "cpu")]
+    matcher: Matcher,
+    /// Skip packets with a wrong IPv4, TCP, UDP or ICMP checksum
+    #[arg(long)]
+    verify_checksums: bool,
+    /// Tell flows apart by these ids as well as by their five-tuples
+    #[arg(long, value_enum, value_name = "IDS", value_delimiter = ',')]
+    key_by: Vec<KeyPart>,
+    /// The most flows at a time [default: 2097152]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1 << 28))]
+    max_flows: Option<u32>,
+    /// Set a limit on memory, such as parser=256; the option may be repeated [names: reorder, flow-reorder, parser, look-back, fragment, dump]
+    #[arg(long, value_name = "NAME=MIB", value_parser = pair::<Memory, u32>)]
+    max_memory: Vec<(Memory, u32)>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Dispatch {
+    /// A dispatcher thread, by symmetric hash
+    Hash,
+    /// A dispatcher thread, each new flow to the shortest queue
+    Shortest,
+    /// Each pipeline reads the files itself; for a pipe or a compressed file it means hash
+    #[value(name = "self")]
+    SelfService,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Matcher {
+    Cpu,
+    Cuda,
+    Auto,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum KeyPart {
+    Vlan,
+    Tunnel,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Memory {
+    Reorder,
+    FlowReorder,
+    Parser,
+    LookBack,
+    Fragment,
+    Dump,
+}
+
+impl FromStr for Memory {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        ValueEnum::from_str(&name.replace('_', "-"), true)
+    }
+}
+
+impl EngineOptions {
+    fn set(&self, limits: &mut Limits) {
+        limits.flows = self.max_flows.map_or(limits.flows, |flows| flows as usize);
+        for &(name, mebibytes) in &self.max_memory {
+            *match name {
+                Memory::Reorder => &mut limits.reorder_bytes,
+                Memory::FlowReorder => &mut limits.flow_reorder_bytes,
+                Memory::Parser => &mut limits.parser_bytes,
+                Memory::LookBack => &mut limits.look_back_bytes,
+                Memory::Fragment => &mut limits.fragment_bytes,
+                Memory::Dump => &mut limits.dump_bytes,
+            } = (mebibytes as usize).saturating_mul(1 << 20);
+        }
+    }
+
+    pub fn builder(&self) -> Builder {
+        let builder = Engine::builder()
+            .dispatch(match self.dispatch {
+                Dispatch::Hash => flowmill::Dispatch::Hash,
+                Dispatch::Shortest => flowmill::Dispatch::Shortest,
+                Dispatch::SelfService => flowmill::Dispatch::SelfService,
+            })
+            .match_on(match self.matcher {
+                Matcher::Cpu => flowmill::MatchOn::Cpu,
+                Matcher::Cuda => flowmill::MatchOn::Cuda,
+                Matcher::Auto => flowmill::MatchOn::Auto,
+            })
+            .pin(!self.no_pin)
+            .verify_checksums(self.verify_checksums)
+            .key_by_vlan(self.key_by.contains(&KeyPart::Vlan))
+            .key_by_tunnel(self.key_by.contains(&KeyPart::Tunnel))
+            .limits(|limits| self.set(limits));
+        self.pipelines.into_iter().fold(builder, |builder, count| builder.pipelines(count.into()))
+    }
+}

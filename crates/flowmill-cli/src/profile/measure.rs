@@ -1,0 +1,148 @@
+//! Timing the stages. Each run has one more than the last, so nothing is added to a packet's way.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use anyhow::Result;
+use cpu_time::{ProcessTime, ThreadTime};
+use flowmill::modules::EveLog;
+use flowmill::probe::{self, Upto};
+use flowmill::{Builder, Dispatch, Interest, Module, PcapFile};
+
+use super::model::Costs;
+use crate::args::Profile;
+use crate::sensor::{self, Census, Sensor};
+
+const RUNS: usize = 3;
+
+/// A module that only makes the engine work.
+#[derive(Clone)]
+struct Wants(Interest);
+
+impl Module for Wants {
+    type FlowState = ();
+
+    fn interest(&self) -> Interest {
+        self.0.clone()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Depth {
+    Flow,
+    Identify,
+    Parse,
+    Match,
+    Output,
+}
+
+/// Seconds: on the clock, of all threads, and of the calling one.
+type Times = [f64; 3];
+
+/// The core's cycles a second, from a chain of operations that each take one.
+pub fn clock_rate() -> f64 {
+    const STEPS: u32 = 10_000_000;
+    let once = |_| {
+        let (first, second, start): (u64, u64, _) = (black_box(3), black_box(5), ThreadTime::now());
+        black_box((0..STEPS).fold(1, |value: u64, _| (value ^ first).rotate_left(7).wrapping_add(second)));
+        3.0 * f64::from(STEPS) / start.elapsed().as_secs_f64()
+    };
+    (0..5).map(once).fold(0.0, f64::max)
+}
+
+pub struct Bench<'a> {
+    pub options: &'a Profile,
+    pub sensor: Sensor<'a>,
+    pub packets: u64,
+}
+
+impl Bench<'_> {
+    pub fn source(&self, packets: u64) -> Result<PcapFile> {
+        Ok(PcapFile::open_all(&self.options.captures)?.take(packets))
+    }
+
+    /// The least that `work` takes for a packet in a few runs, without what it takes for none.
+    fn time(
+        &self,
+        make: impl Fn() -> Result<Builder>,
+        work: impl Fn(Builder, PcapFile) -> Result<()>,
+    ) -> Result<Times> {
+        let mut best = [[f64::INFINITY; 3]; 2];
+        for _ in 0..RUNS {
+            for (best, packets) in best.iter_mut().zip([0, self.packets]) {
+                let (builder, source) = (make()?, self.source(packets)?);
+                let (clock, process, thread) = (Instant::now(), ProcessTime::now(), ThreadTime::now());
+                work(builder, source)?;
+                let times = [clock.elapsed(), process.elapsed(), thread.elapsed()];
+                best.iter_mut().zip(times).for_each(|(best, time)| *best = best.min(time.as_secs_f64()));
+            }
+        }
+        Ok(std::array::from_fn(|kind| (best[1][kind] - best[0][kind]).max(0.0) / self.packets as f64))
+    }
+
+    fn builder(&self, depth: Depth) -> Result<Builder> {
+        let (sensor, results) = (&self.sensor, &self.options.common.results);
+        if depth == Depth::Output && results.has_log() {
+            let captures: Vec<&std::path::Path> = self.options.captures.iter().map(AsRef::as_ref).collect();
+            return Ok(sensor.equip(sensor.builder()?, &captures, false)?.0);
+        }
+        // Streams come before a filter is decided.
+        let flows = if results.filter.is_some() { Interest::flows() } else { Interest::flows().streams() };
+        let builder = sensor.firewall.iter().cloned().fold(sensor.builder()?, sensor::add);
+        let patterns = sensor.patterns.clone().filter(|_| depth >= Depth::Match);
+        let mut builder = match depth {
+            Depth::Flow => sensor::add(builder, Wants(flows)),
+            Depth::Identify => sensor::add(builder, Wants(flows.protocols())),
+            _ => builder.module(move |_| Census(patterns.clone())),
+        };
+        if let Some((ids, _)) = sensor.ids.as_ref().filter(|_| depth >= Depth::Match) {
+            builder = sensor::add(builder, ids.clone().events(depth == Depth::Output));
+        }
+        if depth == Depth::Output {
+            builder = sensor::add(builder, results.events.iter().fold(EveLog::new(), EveLog::only))
+                .output(std::io::sink());
+        }
+        Ok(builder)
+    }
+
+    fn engine(&self, depth: Depth, pipelines: usize, dispatch: Dispatch) -> Result<Times> {
+        let make = || Ok(self.builder(depth)?.pipelines(pipelines).dispatch(dispatch));
+        self.time(make, |builder, source| sensor::run(builder, source, &self.options.common).map(drop))
+    }
+
+    /// Packets a second of a whole run.
+    pub fn rate(&self, pipelines: usize, dispatch: Dispatch) -> Result<f64> {
+        Ok(1.0 / self.engine(Depth::Output, pipelines, dispatch)?[0].max(1e-12))
+    }
+
+    pub fn costs(&self) -> Result<Costs> {
+        let front = |last: Upto| {
+            self.time(
+                || self.sensor.builder(),
+                |builder, source| Ok(probe::front(&builder, source, last).map(drop)?),
+            )
+        };
+        let engine = |depth: Depth| self.engine(depth, 1, Dispatch::SelfService);
+        let ([read, decode], [dispatch, ring]) =
+            ([front(Upto::Read)?, front(Upto::Decode)?], [front(Upto::Dispatch)?, front(Upto::Ring)?]);
+        let (flow, identify, parse) = (engine(Depth::Flow)?, engine(Depth::Identify)?, engine(Depth::Parse)?);
+        let has_patterns = self.sensor.ids.is_some() || self.sensor.patterns.is_some();
+        let (matching, output) =
+            (if has_patterns { engine(Depth::Match)? } else { parse }, engine(Depth::Output)?);
+        // Noise must not make a stage cost less than nothing, or count twice.
+        let mut reached = 0.0;
+        let [read, decode_cost, flow, identify, parse, matching, output_cost] =
+            [read, decode, flow, identify, parse, matching, output].map(|times| {
+                let cost = (times[1] - reached).max(0.0);
+                reached += cost;
+                cost
+            });
+        let [choice, ring] = [dispatch[2] - decode[2], ring[2] - dispatch[2]].map(|cost| cost.max(0.0));
+        Ok(Costs {
+            stages: [read, choice, ring, decode_cost, flow, identify, parse, matching, output_cost],
+            writing: output[2].min(output_cost),
+            shares: probe::front(&self.sensor.builder()?, self.source(self.packets)?, Upto::Dispatch)?,
+            is_streamed: self.source(0)?.replicate(1).is_none(),
+        })
+    }
+}

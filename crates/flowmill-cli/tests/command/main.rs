@@ -1,0 +1,8 @@
+//! The command as a user runs it.
+
+mod analyze;
+mod faults;
+mod options;
+mod profile;
+mod report;
+mod support;
