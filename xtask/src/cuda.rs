@@ -85,6 +85,7 @@ pub fn test(shell: &Shell) -> Result<()> {
     for runner in [&two, &sanitized, &early].map(|settings| runner(settings)) {
         cmd!(shell, "cargo test --config {runner} {features...} --test scenarios --lib -- matching:: rules:: l7_patterns:: host::").run()?;
     }
+    cmd!(shell, "cargo test {features...} --doc Gpu").run()?;
     cmd!(shell, "cargo build {features...} --bins").run()?;
     for (settings, mode) in [
         (&two, "--check"),

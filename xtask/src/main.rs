@@ -1,15 +1,22 @@
 //! `cargo xtask VERB`: the chores of the workspace.
 #![forbid(unsafe_code)]
 
+mod api;
+mod chart;
 mod cuda;
 mod fuzz;
 mod net;
+mod package;
 mod sample;
 
 use anyhow::{Result, bail};
 use xshell::{Shell, cmd};
 
 const USAGE: &str = "usage: cargo xtask VERB
+  api          list the public items and the options in crates/flowmill/public-api.txt
+  api-check    check that listing, and that every item is documented
+  package-test package every crate, install the command from a git URL, and run the README's example outside
+  chart        draw docs/speed.svg from docs/performance.md
   loom         model-check the ring
   avx512-test  test the sieve's AVX-512 path on any processor, under nightly Miri
   ptx          compile kernels/*.cu with nvcc, or with the program that $NVCC names
@@ -27,6 +34,10 @@ fn main() -> Result<()> {
     let shell = Shell::new()?;
     shell.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
     match std::env::args().nth(1).as_deref() {
+        Some("api") => api::write(&shell),
+        Some("api-check") => api::check(&shell),
+        Some("chart") => chart::draw(&shell),
+        Some("package-test") => package::test(&shell),
         Some("loom") => loom(&shell),
         Some("avx512-test") => avx512(&shell),
         Some("ptx") => cuda::ptx(&shell),
