@@ -7,6 +7,9 @@ struct Readme;
 #[doc = include_str!("../docs/extending.md")]
 struct Extending;
 
+#[doc = include_str!("../docs/lexer.md")]
+struct Lexer;
+
 #[cfg(feature = "cuda")]
 #[doc = include_str!("../docs/gpu.md")]
 struct Gpu;
