@@ -12,7 +12,7 @@ pub(crate) const LONGEST: usize = 24;
 pub(super) const SHORTEST: usize = 4;
 const AMPLE: usize = 7;
 /// A pattern is not cut shorter than this for the sake of a rarer start.
-const SUFFICIENT: usize = 12;
+const SUFFICIENT: usize = 8;
 
 /// Repeats, and the bytes that fill most traffic, say little.
 pub(super) fn strength(bytes: &[u8]) -> usize {
@@ -70,12 +70,15 @@ fn needed(section: &Section) -> impl Iterator<Item = Needed<'_>> {
     })
 }
 
-/// The content that the rule names, unless it is too short, or else its strongest.
+/// The content that the rule names, unless it would be found too often, or else its strongest.
 pub(super) fn choose(rule: &Rule) -> Option<Needed<'_>> {
     let contents = rule.sections.iter().filter(|section| is_scanned(rule, section)).flat_map(needed);
-    contents.max_by_key(|Needed { section, content, .. }| {
-        let is_long = content.bytes.len() >= SHORTEST;
-        (content.is_preferred && is_long, !section.buffer.is_common(), is_long, strength(&content.bytes))
+    contents.max_by_key(|Needed { section, content, span }| {
+        let (bytes, is_pinned) = (&content.bytes, (span.1 - span.0) as usize == content.bytes.len());
+        // Zeros match at every byte of any padding. Three bytes that have only one place are seldom there.
+        let is_rare = bytes.len() + usize::from(is_pinned && content.is_preferred) >= SHORTEST
+            && bytes.iter().any(|&byte| byte != 0);
+        (content.is_preferred && is_rare, !section.buffer.is_common(), is_rare, strength(bytes))
     })
 }
 
@@ -109,12 +112,33 @@ impl Grams {
             self.0.get(gram).map_or(0, |count| (count + 1).ilog2()) + common
         };
         let costs: Vec<u32> = bytes.array_windows().map(cost).collect();
-        // What is cut off costs more than the commonest gram.
+        // What is cut off costs as much as a common gram.
         let of_start = |&start: &usize| {
-            let rest = (start + 4..start + LONGEST - 3).map(|at| costs.get(at).copied().unwrap_or(12));
-            3 * costs[start..start + 4].iter().sum::<u32>() + rest.sum::<u32>()
+            let rest = (start + 4..start + LONGEST - 3).map(|at| costs.get(at).copied().unwrap_or(9));
+            4 * costs[start..start + 4].iter().sum::<u32>() + rest.sum::<u32>()
         };
         let start = (0..=bytes.len() - SUFFICIENT).min_by_key(of_start).unwrap_or(0);
         bytes[start..bytes.len().min(start + LONGEST)].into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Rules;
+
+    #[test]
+    fn a_start_that_many_rules_share_is_cut_off() {
+        let mut grams = Grams::default();
+        (0..200).for_each(|n| grams.add(format!("class=\"{n}\"").as_bytes()));
+        assert!(!grams.rarest(b"class=\"Qz_7x").starts_with(b"class"));
+        assert_eq!(grams.rarest(b"Qz_7x class=\""), b"qz_7x class=\"");
+    }
+
+    #[test]
+    fn zeros_give_way_to_a_named_pattern_with_one_place() {
+        let text = r#"alert tcp any any -> any any (content:"|05 00 00|"; startswith; fast_pattern; content:"|00 00 00 00 00 00|"; sid:1;)"#;
+        let rules = Rules::parse(text).unwrap();
+        assert_eq!(choose(&rules.index.rules[0]).unwrap().content.bytes, [5, 0, 0]);
     }
 }

@@ -26,6 +26,8 @@ struct Place {
     firsts: [u64; 4],
     /// In the order of their keys.
     probes: Vec<Probe>,
+    /// For each key, the first of its probes.
+    starts: Box<[u32; 256]>,
 }
 
 #[derive(Default)]
@@ -62,16 +64,17 @@ impl Probes {
         for offset in starts {
             let index = self.places.partition_point(|place| place.offset < offset);
             if self.places.get(index).is_none_or(|place| place.offset != offset) {
-                self.places.insert(index, Place { offset, firsts: [0; 4], probes: Vec::new() });
+                let starts = Box::new([0; _]);
+                self.places.insert(index, Place { offset, firsts: [0; 4], probes: Vec::new(), starts });
             }
             let place = &mut self.places[index];
             for first in [bytes[0].to_ascii_lowercase(), bytes[0].to_ascii_uppercase()] {
                 place.firsts[usize::from(first / 64)] |= 1 << (first % 64);
             }
             let probe = Probe { word: word(bytes) & mask, mask, entry };
-            place
-                .probes
-                .insert(place.probes.partition_point(|other| key(other.word) <= key(probe.word)), probe);
+            let own = usize::from(key(probe.word));
+            place.probes.insert(place.starts[own] as usize, probe);
+            place.starts[own + 1..].iter_mut().for_each(|start| *start += 1);
         }
     }
 
@@ -86,8 +89,7 @@ impl Probes {
             let Some(text @ &[first, ..]) = bytes.get(at..) else { return };
             if place.firsts[usize::from(first / 64)] >> (first % 64) & 1 != 0 {
                 let word = word(text);
-                let alike =
-                    &place.probes[place.probes.partition_point(|probe| key(probe.word) < key(word))..];
+                let alike = &place.probes[place.starts[usize::from(key(word))] as usize..];
                 for probe in alike.iter().take_while(|probe| key(probe.word) == key(word)) {
                     if word & probe.mask == probe.word {
                         report(probe.entry);
