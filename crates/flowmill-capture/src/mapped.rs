@@ -28,13 +28,11 @@ pub(crate) struct Mapping {
     readers: usize,
     /// For each window, the readers that are done with it.
     passed: Box<[AtomicUsize]>,
-    /// The last window that a reader has populated.
-    populated: AtomicUsize,
 }
 
 impl Mapping {
     pub(crate) fn new(contents: Contents, readers: usize) -> Self {
-        let mut mapping = Self { contents, readers, passed: Box::default(), populated: AtomicUsize::new(0) };
+        let mut mapping = Self { contents, readers, passed: Box::default() };
         mapping.passed = (0..=mapping.bytes().len() / WINDOW).map(|_| AtomicUsize::new(0)).collect();
         mapping
     }
@@ -47,10 +45,9 @@ impl Mapping {
         }
     }
 
+    /// Each reader does, as one that is far ahead may have given the window back.
     fn populate(&self, window: usize) {
-        if let Contents::File(map) = &self.contents
-            && self.populated.fetch_max(window, Relaxed) < window
-        {
+        if let Contents::File(map) = &self.contents {
             map.populate(window * WINDOW..(window + 1) * WINDOW);
         }
     }
@@ -123,8 +120,9 @@ impl MappedReader {
             self.block = hold(&self.mapping, self.window);
             self.mapping.populate(self.window + 1);
         }
-        let bytes = self.mapping.bytes();
-        let (start, count) = (self.at, (BATCH_BYTES / self.spacing).clamp(16, BATCH));
+        // Each of several readers keeps only its share.
+        let (bytes, most) = (self.mapping.bytes(), BATCH * self.mapping.readers);
+        let (start, count) = (self.at, (BATCH_BYTES / self.spacing).clamp(16, most));
         if self.spacing <= SPARSE {
             load(bytes.get(start..bytes.len().min(start + count * self.spacing)).unwrap_or_default());
         }

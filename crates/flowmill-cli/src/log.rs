@@ -60,12 +60,13 @@ impl LogFile {
 }
 
 /// The bytes of the last line that have been written, once `written` more of `slices` follow those `begun`.
-fn unfinished(slices: &[IoSlice<'_>], mut written: usize, begun: usize) -> usize {
-    slices.iter().fold(begun, |begun, slice| {
-        let part = &slice[..slice.len().min(written)];
-        written -= part.len();
-        part.iter().rev().position(|&byte| byte == b'\n').unwrap_or(begun + part.len())
-    })
+fn unfinished(slices: &[IoSlice<'_>], written: usize, begun: usize) -> usize {
+    let mut left = written;
+    let is_whole = |slice: &&IoSlice<'_>| left.checked_sub(slice.len()).map(|rest| left = rest).is_some();
+    let (whole, rest) = slices.split_at(slices.iter().take_while(is_whole).count());
+    let parts = whole.iter().map(|slice| &slice[..]).chain(rest.first().map(|slice| &slice[..left]));
+    // From the end, since the bytes lie in other cores' caches.
+    parts.flatten().rev().position(|&byte| byte == b'\n').unwrap_or(begun + written)
 }
 
 impl Log {
