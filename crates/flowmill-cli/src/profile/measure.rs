@@ -13,7 +13,7 @@ use super::model::Costs;
 use crate::args::Profile;
 use crate::sensor::{self, Census, Sensor};
 
-const RUNS: usize = 3;
+const ROUNDS: usize = 5;
 
 /// A module that only makes the engine work.
 #[derive(Clone)]
@@ -34,6 +34,12 @@ enum Depth {
     Parse,
     Match,
     Output,
+}
+
+#[derive(Clone, Copy)]
+enum Run {
+    Front(Upto),
+    Engine(Depth, usize, Dispatch),
 }
 
 /// Seconds: on the clock, of all threads, and of the calling one.
@@ -61,23 +67,38 @@ impl Bench<'_> {
         Ok(PcapFile::open_all(&self.options.captures)?.take(packets))
     }
 
-    /// The least that `work` takes for a packet in a few runs, without what it takes for none.
-    fn time(
-        &self,
-        make: impl Fn() -> Result<Builder>,
-        work: impl Fn(Builder, PcapFile) -> Result<()>,
-    ) -> Result<Times> {
-        let mut best = [[f64::INFINITY; 3]; 2];
-        for _ in 0..RUNS {
-            for (best, packets) in best.iter_mut().zip([0, self.packets]) {
-                let (builder, source) = (make()?, self.source(packets)?);
-                let (clock, process, thread) = (Instant::now(), ProcessTime::now(), ThreadTime::now());
-                work(builder, source)?;
-                let times = [clock.elapsed(), process.elapsed(), thread.elapsed()];
-                best.iter_mut().zip(times).for_each(|(best, time)| *best = best.min(time.as_secs_f64()));
+    fn time(&self, run: Run, packets: u64) -> Result<Times> {
+        let builder = match run {
+            Run::Front(_) => self.sensor.builder()?,
+            Run::Engine(depth, pipelines, dispatch) => {
+                self.builder(depth)?.pipelines(pipelines).dispatch(dispatch)
+            }
+        };
+        let source = self.source(packets)?;
+        let (clock, process, thread) = (Instant::now(), ProcessTime::now(), ThreadTime::now());
+        match run {
+            Run::Front(last) => drop(probe::front(&builder, source, last)?),
+            Run::Engine(..) => drop(sensor::run(builder, source, &self.options.common)?),
+        }
+        Ok([clock.elapsed(), process.elapsed(), thread.elapsed()].map(|time| time.as_secs_f64()))
+    }
+
+    /// The least that each run takes for a packet, without what it takes for none. They take turns, so that
+    /// a busy moment of the machine does not spoil all rounds of one.
+    fn best<const N: usize>(&self, runs: [Run; N]) -> Result<[Times; N]> {
+        let mut best = [[[f64::INFINITY; 3]; 2]; N];
+        for _ in 0..ROUNDS {
+            for (&run, best) in runs.iter().zip(&mut best) {
+                for (best, packets) in best.iter_mut().zip([0, self.packets]) {
+                    best.iter_mut()
+                        .zip(self.time(run, packets)?)
+                        .for_each(|(best, time)| *best = best.min(time));
+                }
             }
         }
-        Ok(std::array::from_fn(|kind| (best[1][kind] - best[0][kind]).max(0.0) / self.packets as f64))
+        Ok(best.map(|[none, all]| {
+            std::array::from_fn(|kind| (all[kind] - none[kind]).max(0.0) / self.packets as f64)
+        }))
     }
 
     fn builder(&self, depth: Depth) -> Result<Builder> {
@@ -105,30 +126,27 @@ impl Bench<'_> {
         Ok(builder)
     }
 
-    fn engine(&self, depth: Depth, pipelines: usize, dispatch: Dispatch) -> Result<Times> {
-        let make = || Ok(self.builder(depth)?.pipelines(pipelines).dispatch(dispatch));
-        self.time(make, |builder, source| sensor::run(builder, source, &self.options.common).map(drop))
-    }
-
     /// Packets a second of a whole run.
     pub fn rate(&self, pipelines: usize, dispatch: Dispatch) -> Result<f64> {
-        Ok(1.0 / self.engine(Depth::Output, pipelines, dispatch)?[0].max(1e-12))
+        let [[clock, ..]] = self.best([Run::Engine(Depth::Output, pipelines, dispatch)])?;
+        Ok(1.0 / clock.max(1e-12))
     }
 
     pub fn costs(&self) -> Result<Costs> {
-        let front = |last: Upto| {
-            self.time(
-                || self.sensor.builder(),
-                |builder, source| Ok(probe::front(&builder, source, last).map(drop)?),
-            )
-        };
-        let engine = |depth: Depth| self.engine(depth, 1, Dispatch::SelfService);
-        let ([read, decode], [dispatch, ring]) =
-            ([front(Upto::Read)?, front(Upto::Decode)?], [front(Upto::Dispatch)?, front(Upto::Ring)?]);
-        let (flow, identify, parse) = (engine(Depth::Flow)?, engine(Depth::Identify)?, engine(Depth::Parse)?);
+        let engine = |depth: Depth| Run::Engine(depth, 1, Dispatch::SelfService);
+        let [read, decode, dispatch, ring, flow, identify, parse, matching, output] = self.best([
+            Run::Front(Upto::Read),
+            Run::Front(Upto::Decode),
+            Run::Front(Upto::Dispatch),
+            Run::Front(Upto::Ring),
+            engine(Depth::Flow),
+            engine(Depth::Identify),
+            engine(Depth::Parse),
+            engine(Depth::Match),
+            engine(Depth::Output),
+        ])?;
         let has_patterns = self.sensor.ids.is_some() || self.sensor.patterns.is_some();
-        let (matching, output) =
-            (if has_patterns { engine(Depth::Match)? } else { parse }, engine(Depth::Output)?);
+        let matching = if has_patterns { matching } else { parse };
         // Noise must not make a stage cost less than nothing, or count twice.
         let mut reached = 0.0;
         let [read, decode_cost, flow, identify, parse, matching, output_cost] =

@@ -73,11 +73,13 @@ impl Costs {
         if self.is_streamed { &[Dispatch::Hash] } else { &[Dispatch::SelfService, Dispatch::Hash] }
     }
 
-    /// The fewest pipelines that come within a twentieth of the best that `cores` can do.
+    /// The fewest pipelines that come within a twentieth of the best that `cores` can do. A dispatcher
+    /// must have one to itself, as the pipelines wait whenever it does.
     pub fn advise(&self, cores: usize) -> Plan {
         let plans = || {
             (1..=cores.min(256))
                 .flat_map(|count| self.modes().iter().map(move |&mode| self.predict(count, mode, cores)))
+                .filter(|plan| plan.dispatch != Dispatch::Hash || plan.pipelines < cores)
         };
         let best = plans().map(|plan| plan.rate).fold(0.0, f64::max);
         plans()
