@@ -74,9 +74,10 @@ fn listing(shell: &Shell) -> Result<BTreeSet<String>> {
         (Reader { declarations, tags: Regex::new("(?s)<summary.*?</summary>|<[^>]*>")? }, BTreeSet::new());
     reader.folder(shell, Path::new("target/doc/flowmill"), "flowmill", &mut lines)?;
     let options = Regex::new(r"(?m)^ {2,6}((?:-\w, )?--[\w-]+(?: <\S+>)?)")?;
+    crate::build_programs(shell)?;
     for command in COMMANDS {
         let help =
-            cmd!(shell, "cargo run --quiet --").args(command.split(' ')).arg("--help").quiet().read()?;
+            cmd!(shell, "target/debug/flowmill").args(command.split(' ')).arg("--help").quiet().read()?;
         lines.extend(options.captures_iter(&help).map(|found| format!("flowmill {command} {}", &found[1])));
     }
     Ok(lines)

@@ -74,7 +74,13 @@ fn avx512(shell: &Shell) -> Result<()> {
     Ok(test.env("RUSTFLAGS", "-C target-feature=+avx2,+avx512f,+avx512bw,+bmi1,+popcnt").run()?)
 }
 
+/// With the features of `cargo test --workspace`. Those of `cargo run` differ, and would compile everything again.
+fn build_programs(shell: &Shell) -> Result<()> {
+    Ok(cmd!(shell, "cargo build --quiet --workspace --bins --examples").run()?)
+}
+
 fn examples(shell: &Shell) -> Result<()> {
+    build_programs(shell)?;
     for path in shell.read_dir("examples")?.iter().filter(|path| path.extension() == Some("rs".as_ref())) {
         let source = shell.read_file(path)?;
         // `net-test` runs those.
@@ -84,7 +90,9 @@ fn examples(shell: &Shell) -> Result<()> {
         let Some(command) = source.split('`').find(|text| text.starts_with("cargo run")) else {
             bail!("{} does not say how to run it", path.display())
         };
-        let printed = cmd!(shell, "sh -c {command}").env("CARGO_TERM_QUIET", "true").read()?;
+        let direct =
+            command.replace("cargo run --example ", "target/debug/examples/").replacen(" -- ", " ", 1);
+        let printed = cmd!(shell, "sh -c {direct}").read()?;
         if printed.is_empty() {
             bail!("`{command}` printed nothing");
         }
