@@ -254,6 +254,16 @@ fn tls_is_followed_behind_every_way_into_it() {
 }
 
 #[test]
+fn the_profile_can_identify_without_running_a_parser() {
+    let opening = turns(&[b">CONNECT a:443 HTTP/1.1\r\n\r\n", b"<HTTP/1.1 200 OK\r\n\r\n"]);
+    let capture = Capture::of(plain(ANY, &[opening, crate::tls::conversation()].concat()));
+    let builder = || engine().on(|_: &flowmill::Flow, _: &flowmill::dns::DnsMessage| {});
+    for (builder, protocol) in [(builder(), "tls"), (flowmill::probe::without_handovers(builder()), "http")] {
+        assert_eq!(builder.run(source(&capture)).unwrap().protocols.get(protocol), 1);
+    }
+}
+
+#[test]
 fn other_sequels() {
     let stun = datagram(Client, ANY, padded(&hex!("0001 0000 2112a442"), 7, 20));
     assert_eq!(

@@ -66,7 +66,7 @@ pub struct Builder {
     match_on: MatchOn,
     modules: Vec<Member>,
     /// In the order in which they are tried.
-    parsers: Vec<(Description, ParserFactory)>,
+    pub(crate) parsers: Vec<(Description, ParserFactory)>,
     l7_patterns: Option<L7Patterns>,
     filters: Vec<String>,
 }

@@ -113,7 +113,7 @@ impl Bench<'_> {
         let patterns = sensor.patterns.clone().filter(|_| depth >= Depth::Match);
         let mut builder = match depth {
             Depth::Flow => sensor::add(builder, Wants(flows)),
-            Depth::Identify => sensor::add(builder, Wants(flows.protocols())),
+            Depth::Identify => sensor::add(probe::without_handovers(builder), Wants(flows.protocols())),
             _ => builder.module(move |_| Census(patterns.clone())),
         };
         if let Some((ids, _)) = sensor.ids.as_ref().filter(|_| depth >= Depth::Match) {

@@ -1,4 +1,4 @@
-//! The stages before a pipeline's flows, on their own, so that `flowmill profile` can time them. It is not stable.
+//! A pipeline's first stages on their own, so that `flowmill profile` can time them. It is not stable.
 
 use std::hint::black_box;
 use std::sync::atomic::AtomicBool;
@@ -10,6 +10,7 @@ use flowmill_ring::Idle;
 use super::Control;
 use super::dispatch::Dispatcher;
 use super::merge::Merger;
+use crate::api::detector::Sequel;
 use crate::monitor::Post;
 use crate::stages::front::{Intake, Job, Share};
 use crate::stages::sinks::Sinks;
@@ -83,4 +84,12 @@ pub fn front(builder: &Builder, mut source: PcapFile, last: Upto) -> Result<Vec<
             _ => {}
         }
     }
+}
+
+/// Keeps parsers that nobody reads from following their flows for a handover, so that identification runs alone.
+pub fn without_handovers(mut builder: Builder) -> Builder {
+    for (described, _) in builder.parsers.iter_mut().filter(|parser| parser.0.sequel == Sequel::Parsed) {
+        described.sequel = Sequel::Nothing;
+    }
+    builder
 }
