@@ -9,7 +9,11 @@ use regex_syntax::hir::Hir;
 
 use super::flatten::Graph;
 
-/// A dense automaton that reports every pattern, if it fits `budget` bytes.
+/// Each state's set of NFA states is walked once for each byte class. Walking this many bytes takes 5 to 10 s.
+/// With sets of up to 64 bytes, which is usual, the largest table is reached first.
+const MOST_WORK: usize = 1 << 30;
+
+/// A dense automaton that reports every pattern, if it fits `budget` bytes and [`MOST_WORK`].
 pub(crate) fn determinise(hirs: &[&Hir], start: StartKind, budget: usize) -> Option<dense::DFA<Vec<u32>>> {
     let config =
         thompson::Config::new().utf8(false).which_captures(WhichCaptures::None).nfa_size_limit(Some(budget));
@@ -19,7 +23,7 @@ pub(crate) fn determinise(hirs: &[&Hir], start: StartKind, budget: usize) -> Opt
         .start_kind(start)
         .accelerate(false)
         .dfa_size_limit(Some(budget))
-        .determinize_size_limit(Some(budget));
+        .determinize_size_limit(Some(budget.min(MOST_WORK / nfa.byte_classes().alphabet_len())));
     dense::Builder::new().configure(config).build_from_nfa(&nfa).ok()
 }
 

@@ -50,10 +50,7 @@ fn compile_group(group: &[(u32, Hir)], tables: &mut Tables) -> Result<(), Patter
     match (table(group, if group.len() == 1 { SINGLE_BYTES } else { GROUP_BYTES }), group) {
         (Some(dfa), _) => tables.push(dfa),
         (None, [(id, _)]) => {
-            let limit = SINGLE_BYTES >> 20;
-            let reason = format!(
-                "needs a table of more than {limit} MiB; a counted repeat such as .{{50}} is the usual cause"
-            );
+            let reason = "needs too large a table; a counted repeat such as .{50} is the usual cause";
             Err(PatternError::new(Some(*id), reason))
         }
         (None, _) => group.chunks(group.len().div_ceil(2)).try_for_each(|half| compile_group(half, tables)),

@@ -60,7 +60,7 @@ impl Table {
             PatternError::new(
                 None,
                 format!(
-                    "the rules need a table of more than {} MiB or {} states",
+                    "the rules need a table of more than {} MiB or {} states, or too long to build",
                     MAX_BYTES >> 20,
                     State::MAX
                 ),
