@@ -15,9 +15,6 @@ const BUILD: [&str; 8] = [
     "libfuzzer",
 ];
 
-/// Building the largest table takes up to 10 s, ten times that when instrumented, and an input may have several.
-const HANG_SECONDS: &str = "300";
-
 /// The arguments are the seconds for each target, targets, and folders with more seeds.
 pub fn run(shell: &Shell, arguments: &[String]) -> Result<()> {
     let seconds: u32 = arguments.iter().find_map(|word| word.parse().ok()).unwrap_or(300);
@@ -31,9 +28,11 @@ pub fn run(shell: &Shell, arguments: &[String]) -> Result<()> {
     cmd!(shell, "cargo fuzz build {BUILD...}").run()?;
     let mut failed = Vec::new();
     for target in all.lines().filter(|target| !chooses || is_named(target)) {
+        // Building the largest table takes up to 10 s, and ten times that when instrumented.
+        let hang: &str = if ["patterns", "lexer"].contains(&target) { "300" } else { "20" };
         let run = cmd!(
             shell,
-            "cargo fuzz run {BUILD...} {target} -- {limit} -max_len=8192 -len_control=20 -timeout={HANG_SECONDS} -print_final_stats=1"
+            "cargo fuzz run {BUILD...} {target} -- {limit} -max_len=8192 -len_control=20 -timeout={hang} -print_final_stats=1"
         );
         let output = run.quiet().ignore_status().output()?;
         let log = String::from_utf8_lossy(&output.stderr);
