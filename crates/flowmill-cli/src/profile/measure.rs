@@ -38,6 +38,8 @@ enum Depth {
 
 #[derive(Clone, Copy)]
 enum Run {
+    /// For a stage that has nothing to do.
+    Skipped,
     Front(Upto),
     Engine(Depth, usize, Dispatch),
 }
@@ -69,6 +71,7 @@ impl Bench<'_> {
 
     fn time(&self, run: Run, packets: u64) -> Result<Times> {
         let builder = match run {
+            Run::Skipped => return Ok([0.0; 3]),
             Run::Front(_) => self.sensor.builder()?,
             Run::Engine(depth, pipelines, dispatch) => {
                 self.builder(depth)?.pipelines(pipelines).dispatch(dispatch)
@@ -78,7 +81,7 @@ impl Bench<'_> {
         let (clock, process, thread) = (Instant::now(), ProcessTime::now(), ThreadTime::now());
         match run {
             Run::Front(last) => drop(probe::front(&builder, source, last)?),
-            Run::Engine(..) => drop(sensor::run(builder, source, &self.options.common)?),
+            _ => drop(sensor::run(builder, source, &self.options.common)?),
         }
         Ok([clock.elapsed(), process.elapsed(), thread.elapsed()].map(|time| time.as_secs_f64()))
     }
@@ -134,6 +137,7 @@ impl Bench<'_> {
 
     pub fn costs(&self) -> Result<Costs> {
         let engine = |depth: Depth| Run::Engine(depth, 1, Dispatch::SelfService);
+        let has_patterns = self.sensor.ids.is_some() || self.sensor.patterns.is_some();
         let [read, decode, dispatch, ring, flow, identify, parse, matching, output] = self.best([
             Run::Front(Upto::Read),
             Run::Front(Upto::Decode),
@@ -142,11 +146,9 @@ impl Bench<'_> {
             engine(Depth::Flow),
             engine(Depth::Identify),
             engine(Depth::Parse),
-            engine(Depth::Match),
+            if has_patterns { engine(Depth::Match) } else { Run::Skipped },
             engine(Depth::Output),
         ])?;
-        let has_patterns = self.sensor.ids.is_some() || self.sensor.patterns.is_some();
-        let matching = if has_patterns { matching } else { parse };
         // Noise must not make a stage cost less than nothing, or count twice.
         let mut reached = 0.0;
         let [read, decode_cost, flow, identify, parse, matching, output_cost] =
