@@ -8,9 +8,9 @@ use anyhow::{Context, Result};
 use flowmill::PcapFile;
 
 use crate::args::Analyze;
-use crate::progress;
 use crate::report::Page;
 use crate::sensor::{self, Sensor, Stance};
+use crate::{progress, signals};
 
 pub fn run(options: &Analyze) -> Result<()> {
     let (mut sensor, mut builder) = Sensor::load(&options.common, Stance::Files, options.shard)?;
@@ -24,7 +24,7 @@ pub fn run(options: &Analyze) -> Result<()> {
     (builder, outputs) = sensor.equip(builder, &others, false)?;
     builder = page.iter().fold(builder, |builder, page| sensor::add(builder, page.survey()));
 
-    let stop = sensor::stop_on_signals().context("cannot handle signals")?;
+    let stop = signals::stop_flag().context("cannot handle signals")?;
     let (reading, started) = (source.progress(), Instant::now());
     let run = || sensor::run(builder.stop_on(stop.clone()), source, &options.common);
     let report = if sensor.has_terminal() { progress::show(&reading, run) } else { run() };

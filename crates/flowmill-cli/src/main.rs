@@ -12,6 +12,7 @@ mod progress;
 mod report;
 mod rules;
 mod sensor;
+mod signals;
 mod summary;
 #[cfg(target_os = "linux")]
 mod wire;

@@ -3,15 +3,12 @@
 use std::fs::File;
 use std::io::IsTerminal;
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use flowmill::modules::{BodySaver, EveLog, Firewall, FirewallRules, StreamSaver};
 use flowmill::rules::{Ids, Rules};
 use flowmill::{Builder, Error, Interest, L7Patterns, Module, Patterns, Report, Source};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::args::Common;
 use crate::log::Log;
@@ -208,17 +205,4 @@ pub fn run(builder: Builder, source: impl Source, options: &Common) -> Result<Re
         }
         (result, ..) => Ok(result?),
     }
-}
-
-/// The first SIGINT or SIGTERM asks for a clean finish, and a second ends the process.
-pub fn stop_on_signals() -> std::io::Result<Arc<AtomicBool>> {
-    let stop = Arc::new(AtomicBool::new(false));
-    // A file that reaches `ulimit -f` is then a failed write, like any other.
-    #[cfg(unix)]
-    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, stop.clone())?;
-        signal_hook::flag::register(signal, stop.clone())?;
-    }
-    Ok(stop)
 }

@@ -17,7 +17,7 @@ use flowmill::{Builder, Limit, Source};
 use crate::args::Common;
 use crate::args::wire::{Driver, Inline, Live, Operation, Verdicts};
 use crate::sensor::{self, Sensor, Stance};
-use crate::{BadUsage, tell, warn};
+use crate::{BadUsage, signals, tell, warn};
 use operator::Operator;
 
 /// How long a sensor that has been stopped waits for Kafka.
@@ -148,7 +148,7 @@ impl<'a> Start<'a> {
         what: &str,
     ) -> Result<()> {
         let (builder, outputs) = self.sensor.equip(builder, self.key.as_slice(), self.is_lenient)?;
-        let stop = sensor::stop_on_signals().context("cannot handle signals")?;
+        let stop = signals::stop_flag().context("cannot handle signals")?;
         let (mut builder, options, started) =
             (add_last(builder).stop_on(stop), self.sensor.options, Instant::now());
         let mut operator = Operator::new(

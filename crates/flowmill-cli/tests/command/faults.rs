@@ -118,3 +118,20 @@ fn a_signal_in_the_middle_of_a_file_writes_every_output() {
     assert_eq!(stats["flows"], events.iter().filter(|event| event["event_type"] == "flow").count());
     assert!(std::fs::read_to_string(folder.path().join("page")).unwrap().contains("stopped by a signal"));
 }
+
+#[cfg(unix)]
+#[test]
+fn a_doubled_signal_is_one_request_and_a_later_one_ends_the_process() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("big"), workload::fix(400).pcap()).unwrap();
+    for (pauses, code) in [("0.02", Some(0)), ("1 1 1 1", None)] {
+        let mut child = analyze(&folder, &["big", "-o", "-"]).spawn().unwrap();
+        // The run cannot end while nobody reads its events.
+        let mut events = BufReader::new(child.stdout.take().unwrap());
+        assert!(!events.fill_buf().unwrap().is_empty());
+        let script = format!("kill $0; for pause in {pauses}; do sleep $pause; kill $0; done");
+        Command::new("sh").args(["-c", &script, &child.id().to_string()]).status().unwrap();
+        std::io::copy(&mut events, &mut std::io::sink()).unwrap();
+        assert_eq!(child.wait().unwrap().code(), code, "after pauses of {pauses}");
+    }
+}

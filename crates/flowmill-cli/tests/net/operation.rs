@@ -1,8 +1,11 @@
 //! Running a sensor: reloads, metrics, its file of options, and what it says when it cannot start.
 
-use flowmill_traffic::lab::{Host, run, wait_for};
+use std::io::Write;
+use std::process::Stdio;
 
-use crate::support::{FLOWMILL, MODES, Mode, Network, Sensor, is_answered, of_type};
+use flowmill_traffic::lab::{Host, Process, wait_for};
+
+use crate::support::{FLOWMILL, Folder, MODES, Mode, Network, Sensor, is_answered, of_type};
 
 fn request(query: &str) -> String {
     format!("GET /small?{query} HTTP/1.1\r\nHost: a\r\n\r\n")
@@ -72,25 +75,23 @@ fn a_running_sensor_shows_its_counters() {
         of_type(&sensor.folder.events("events"), "stats").any(|event| event["stats"]["open_flows"] == 1)
     });
     let messages = sensor.folder.read("messages");
-    assert!(
-        messages.contains("as a dry run") && sensor.proc_file("status").contains("Threads:\t7\n"),
-        "{messages}"
-    );
+    assert!(messages.contains("as a dry run"), "{messages}");
+    let threads = network.middle.sh(&format!("cat /proc/{}/task/*/comm", sensor.process.0.id()));
+    assert!(threads.contains("flowmill-0") && !threads.contains("flowmill-1"), "{threads}");
     let (stats, events) = sensor.stop();
     assert_eq!(events.last().unwrap()["stats"]["packets"], stats["packets"]);
 }
 
 #[test]
 fn a_terminal_gets_a_status_line() {
-    let [host] = Host::several();
-    let shown = run(host.command("script").env("TERM", "xterm").args([
-        "-qec",
-        &format!(
-            "stty cols 100 rows 9; timeout --foreground --preserve-status 3 {FLOWMILL} live lo --driver pcap"
-        ),
-        "/dev/null",
-    ]));
-    assert!(shown.contains("0 pkt/s  0.0 Mbit/s  flows 0  kernel drops 0"), "{shown}");
+    let ([host], folder) = (Host::several(), Folder::new());
+    let line = format!("stty cols 100 rows 9; exec {FLOWMILL} live lo --driver pcap");
+    let mut command = host.command("script");
+    command.env("TERM", "xterm").args(["-qefc", &line]).arg(folder.path("shown"));
+    let mut terminal = Process::start(command.stdin(Stdio::piped()).stdout(Stdio::null()));
+    wait_for("the status", || folder.read("shown").contains("0 pkt/s  0.0 Mbit/s  flows 0  kernel drops 0"));
+    terminal.0.stdin.as_ref().unwrap().write_all(b"\x03").unwrap();
+    assert!(terminal.wait().success(), "{}", folder.read("shown"));
 }
 
 #[test]
@@ -167,6 +168,6 @@ fn the_capabilities_of_the_example_unit_are_enough() {
     let names = unit.lines().find_map(|line| line.strip_prefix("AmbientCapabilities=")).unwrap();
     let set = format!("-all,{}", names.to_lowercase().replace("cap_", "+").replace(' ', ","));
     for arguments in ["inline one two", "inline --nfqueue 1", "live one --driver pcap"] {
-        host.sh(&format!("timeout --preserve-status 1 setpriv --bounding-set {set} {FLOWMILL} {arguments}"));
+        Sensor::launch(host.command("setpriv").args(["--bounding-set", &set, FLOWMILL]), arguments).stop();
     }
 }

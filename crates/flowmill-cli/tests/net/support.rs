@@ -72,8 +72,12 @@ pub struct Sensor {
 impl Sensor {
     /// Returns once it takes packets.
     pub fn start(host: &Host, arguments: &str) -> Self {
+        Self::launch(&mut host.command(FLOWMILL), arguments)
+    }
+
+    /// The same for a command that ends in `flowmill`.
+    pub fn launch(command: &mut Command, arguments: &str) -> Self {
         let folder = Folder::new();
-        let mut command = host.command(FLOWMILL);
         command
             .current_dir(&folder)
             .args(arguments.split_whitespace())
