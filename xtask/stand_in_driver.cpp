@@ -152,8 +152,10 @@ int enqueue(Stream *stream, Work work) {
 }
 
 int copy_later(char *to, char *from, size_t size, char *on_device, Stream *stream) {
-    if (current && (!current->holds(on_device, size) || !pinned.holds(to == on_device ? from : to, size))) return INVALID_VALUE;
-    return enqueue(stream, [=] { memcpy(to, from, size); });
+    char *const on_host = to == on_device ? from : to;
+    if (current && (!current->holds(on_device, size) || !pinned.holds(on_host, size))) return INVALID_VALUE;
+    // The registration must last until the copy is done.
+    return enqueue(stream, [=] { pinned.holds(on_host, size) ? void(memcpy(to, from, size)) : abort(); });
 }
 
 template <typename T> int give(T *out, T value) {

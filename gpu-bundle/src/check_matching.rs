@@ -6,7 +6,7 @@ use std::sync::mpsc::{Sender, channel};
 use anyhow::{Result, ensure};
 use flowmill::modules::EveLog;
 use flowmill::rules::{Ids, Rules};
-use flowmill::{Engine, L7Patterns, MatchOn, Patterns, PcapFile, Report};
+use flowmill::{Builder, Engine, L7Patterns, MatchOn, Patterns, PcapFile, Report};
 use flowmill_cuda::CudaDevice;
 use flowmill_match::device::Routing;
 use flowmill_match::{Input, Matcher, Results, Start};
@@ -92,6 +92,13 @@ impl Write for Log {
     }
 }
 
+/// The event log of a run, and its report.
+pub fn logged(builder: Builder, source: PcapFile) -> Result<(Vec<u8>, Report)> {
+    let (sender, receiver) = channel();
+    let report = builder.output(Log(sender)).run(source)?;
+    Ok((receiver.iter().flatten().collect(), report))
+}
+
 /// The event log of three pipelines is the same bytes.
 pub fn events(tally: &mut Tally) -> Result<()> {
     let literals = inputs::literals(600);
@@ -104,15 +111,12 @@ pub fn events(tally: &mut Tally) -> Result<()> {
             .enumerate()
     {
         let run = |match_on: MatchOn| -> Result<(Vec<u8>, Report)> {
-            let ((sender, receiver), ids, log) =
-                (channel(), Ids::new(&rules), EveLog::new().matches(&patterns));
-            let builder =
-                Engine::builder().pipelines(3).match_on(match_on).l7_patterns(&l7).output(Log(sender));
-            let report = builder
-                .module(move |_| ids.clone())
-                .module(move |_| log.clone())
-                .run(PcapFile::from_bytes(capture.pcap())?)?;
-            Ok((receiver.iter().flatten().collect(), report))
+            let (ids, log) = (Ids::new(&rules), EveLog::new().matches(&patterns));
+            let builder = Engine::builder().pipelines(3).match_on(match_on).l7_patterns(&l7);
+            logged(
+                builder.module(move |_| ids.clone()).module(move |_| log.clone()),
+                PcapFile::from_bytes(capture.pcap())?,
+            )
         };
         let (expected, report) = run(MatchOn::Cpu)?;
         ensure!(index == 2 || report.alerts > 0 && report.matches > 0, "capture {index} shows nothing");

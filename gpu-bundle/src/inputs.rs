@@ -59,11 +59,16 @@ pub fn rules(literals: &[Vec<u8>]) -> String {
 
 /// `text` as the bodies of HTTP responses, each of sixteen segments of `mss` bytes.
 pub fn downloads(text: &[u8], mss: usize) -> Capture {
+    long_downloads(text, mss, 16)
+}
+
+/// The same with so many `segments`.
+pub fn long_downloads(text: &[u8], mss: usize, segments: usize) -> Capture {
     let flow = |(number, body): (u32, &[u8])| {
         let mut tcp = workload::connection(number, 80);
         tcp.client(format!("GET /page/{number} HTTP/1.1\r\nHost: example.com\r\n\r\n"));
         tcp.server(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", body.len()));
         tcp.mss(mss).server(body).ack(Sender::Client).close().take()
     };
-    Capture::of(interleave((0..).zip(text.chunks(16 * mss)).map(flow), 16_384))
+    Capture::of(interleave((0..).zip(text.chunks(segments * mss)).map(flow), 16_384))
 }

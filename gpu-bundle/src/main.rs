@@ -2,6 +2,8 @@
 
 mod check_matching;
 mod check_pipeline;
+#[allow(unsafe_code)]
+mod check_stretches;
 mod inputs;
 #[allow(unsafe_code)]
 mod measure_device;
@@ -41,9 +43,11 @@ fn best_seconds(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
 
 fn check(is_failing: bool) -> Result<()> {
     type Check = fn(&mut Tally) -> Result<()>;
-    let checks: [(&str, Check); 5] = [
+    let checks: [(&str, Check); 7] = [
         ("matcher, random streams", check_matching::random_streams),
         ("engine, events of rules and patterns", check_matching::events),
+        ("matcher, a text in place", check_stretches::random_streams),
+        ("engine, a capture in place", check_stretches::events),
         ("device pipeline, rough traffic against the twins", check_pipeline::against_twins),
         ("device pipeline, against the ordinary modules", check_pipeline::against_engine),
         ("device pipeline, a capture in place", check_pipeline::in_place),

@@ -1,5 +1,7 @@
 //! Literal matching on one device, from the bus up.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use flowmill::Patterns;
 use flowmill_cuda::cust::stream::{Stream, StreamFlags};
@@ -38,10 +40,10 @@ fn times(patterns: &Patterns, batch: &[u8], chunk: usize, count: usize) -> Resul
     }
     plan.finish();
     let trips = |device: &mut CudaDevice, count: usize| -> Result<()> {
-        device.submit(&plan, batch, batch.len())?;
+        device.submit(&plan, batch, batch.len(), None)?;
         for left in (0..count).rev() {
             if left > 0 {
-                device.submit(&plan, batch, batch.len())?;
+                device.submit(&plan, batch, batch.len(), None)?;
             }
             ensure!(device.collect()?.hits.is_some(), "the match buffer was full");
         }
@@ -51,7 +53,7 @@ fn times(patterns: &Patterns, batch: &[u8], chunk: usize, count: usize) -> Resul
     Ok([best_seconds(|| Ok(device.repeat_kernel(count)?))? / count as f64, one, many / count as f64])
 }
 
-/// The rate of a whole matcher, which also packs the batches and orders the matches.
+/// The rate of a whole matcher, which also packs the batches or registers the text, and orders the matches.
 fn matcher_rate(mut matcher: Matcher<()>, text: &[u8], chunk: usize) -> Result<f64> {
     let seconds = best_seconds(|| {
         for bytes in text.chunks(chunk) {
@@ -71,7 +73,7 @@ fn matcher_rate(mut matcher: Matcher<()>, text: &[u8], chunk: usize) -> Result<f
 pub fn all(bytes: usize) -> Result<()> {
     let literals = inputs::literals(15_000);
     let (sets, text, ceiling) =
-        ([Patterns::literals(&literals)?], inputs::text(&literals, bytes), ceiling(bytes)?);
+        ([Patterns::literals(&literals)?], Arc::new(inputs::text(&literals, bytes)), ceiling(bytes)?);
     println!("\nPinned copy to the device: {ceiling:.1} Gbit/s\n\n15,000 literals, in Gbit/s");
     println!("batch KiB  chunk  kernel alone  with transfers  of the ceiling  latency in us");
     for (batch, chunk) in BATCHES
@@ -89,13 +91,16 @@ pub fn all(bytes: usize) -> Result<()> {
             latency * 1e6
         );
     }
-    println!("\nThe same through one thread's matcher, with packing\nchunk  CPU  device");
+    println!("\nThe same through one thread's matcher\nchunk  CPU  device, packed  in place");
+    let device = || Matcher::on_device(&sets, 0, Box::new(CudaDevice::open(0)?), Some(Routing::DEVICE));
     for chunk in CHUNKS {
-        let device = Matcher::on_device(&sets, 0, Box::new(CudaDevice::open(0)?), Some(Routing::DEVICE))?;
+        let mut lent = device()?;
+        lent.lend(|| text.clone());
         println!(
-            "{chunk:5}  {:3.1}  {:6.1}",
+            "{chunk:5}  {:3.1}  {:14.1}  {:8.1}",
             matcher_rate(Matcher::on_cpu(&sets, 0), &text, chunk)?,
-            matcher_rate(device, &text, chunk)?
+            matcher_rate(device()?, &text, chunk)?,
+            matcher_rate(lent, &text, chunk)?
         );
     }
     Ok(())

@@ -55,6 +55,12 @@ impl Block {
     }
 }
 
+impl AsRef<[u8]> for Block {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
+    }
+}
+
 /// The result of one read.
 pub enum Read {
     /// At least one record, all in this block.

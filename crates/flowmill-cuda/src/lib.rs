@@ -8,6 +8,7 @@ mod gpu;
 mod matching;
 mod mirror;
 mod pinned;
+mod window;
 
 pub use cust;
 pub use gpu::{Gpu, Resident, failed};

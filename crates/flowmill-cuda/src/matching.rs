@@ -7,10 +7,11 @@ use cust::error::CudaResult;
 use cust::memory::AsyncCopyDestination;
 use cust::prelude::*;
 use cust::stream::StreamWaitEventFlags;
-use flowmill_match::BackendError;
 use flowmill_match::device::{Device, Hit, Job, Plan, Table, Walked};
+use flowmill_match::{BackendError, Stretch};
 
 use crate::gpu::Resident;
+use crate::window::Hold;
 use crate::{Gpu, Mirror, Pinned, failed};
 
 /// The room for hits follows their number, since all of it is copied back.
@@ -26,6 +27,7 @@ struct Flight {
     hits: Mirror<Hit>,
     hit_count: Mirror<u64>,
     /// Of the plan that it has.
+    windows: Vec<Hold>,
     job_count: usize,
     chains: u32,
     hit_room: u32,
@@ -36,7 +38,19 @@ impl Flight {
         let (jobs, order, exits, hits, hit_count) =
             (Mirror::new(1)?, Mirror::new(1)?, Mirror::new(1)?, Mirror::new(1)?, Mirror::new(1)?);
         let (stream, bytes) = (Stream::new(StreamFlags::DEFAULT, None)?, DeviceBuffer::from_slice(&[0])?);
-        Ok(Self { stream, jobs, order, bytes, exits, hits, hit_count, job_count: 0, chains: 0, hit_room: 0 })
+        Ok(Self {
+            stream,
+            jobs,
+            order,
+            bytes,
+            exits,
+            hits,
+            hit_count,
+            windows: Vec::new(),
+            job_count: 0,
+            chains: 0,
+            hit_room: 0,
+        })
     }
 }
 
@@ -53,6 +67,7 @@ pub struct CudaDevice {
     addressed: usize,
     /// By where it starts, the memory of the batches that have been submitted.
     pinned: HashMap<usize, Option<Pinned>>,
+    registers_stretches: bool,
     hit_room: usize,
 }
 
@@ -74,6 +89,7 @@ impl CudaDevice {
                 addresses,
                 addressed,
                 pinned,
+                registers_stretches: true,
                 hit_room: 16 * LEAST_HITS,
             })
         };
@@ -86,7 +102,41 @@ impl CudaDevice {
         if submitted.is_multiple_of(2) { [even, odd] } else { [odd, even] }
     }
 
-    fn upload(&mut self, plan: &Plan, bytes: &[u8], capacity: usize) -> CudaResult<()> {
+    fn upload_bytes(&mut self, bytes: &[u8], capacity: usize, stretch: Option<&Stretch>) -> CudaResult<()> {
+        let [flight, _] = Self::flights(&mut self.flights, self.submitted);
+        let len = bytes.len() + stretch.map_or(0, |stretch| stretch.range.len());
+        if len + 16 > flight.bytes.len() {
+            // SAFETY: only what is copied there decides a result.
+            flight.bytes = unsafe { DeviceBuffer::uninitialized(capacity.max(len + len / 8) + 16)? };
+        }
+        // SAFETY: the caller keeps the bytes as `Device::submit` asks, and `drop` waits for the copy.
+        unsafe {
+            self.pinned
+                .entry(bytes.as_ptr().addr())
+                .or_insert_with(|| Pinned::new(self.gpu, bytes.as_ptr(), capacity));
+            if !bytes.is_empty() {
+                flight.bytes.index(..bytes.len()).async_copy_from(bytes, &flight.stream)?;
+            }
+        }
+        let (outdated, mut at) = (flight.windows.len(), bytes.len());
+        for (part, hold) in stretch.into_iter().flat_map(|stretch| Hold::parts(self.gpu, stretch)) {
+            let mut place = flight.bytes.index(at..at + part.len());
+            at += part.len();
+            if let Some(hold) = hold {
+                flight.windows.push(hold);
+                // SAFETY: the flight keeps the hold, and that the memory, until its stream has been waited for.
+                unsafe { place.async_copy_from(part, &flight.stream)? };
+            } else {
+                self.registers_stretches = false;
+                place.copy_from(part)?;
+            }
+        }
+        // Only now, so that a window that is still needed is not registered anew.
+        flight.windows.drain(..outdated);
+        self.gpu.enter()
+    }
+
+    fn upload(&mut self, plan: &Plan) -> CudaResult<()> {
         let [flight, earlier] = Self::flights(&mut self.flights, self.submitted);
         if self.addressed < self.tables.len() {
             self.addresses.reserve(self.tables.len())?;
@@ -106,10 +156,6 @@ impl CudaDevice {
         flight.jobs.reserve(plan.jobs.len())?;
         flight.order.reserve(plan.order.len())?;
         flight.hits.reserve(self.hit_room)?;
-        if bytes.len() + 16 > flight.bytes.len() {
-            // SAFETY: only what is copied there decides a result.
-            flight.bytes = unsafe { DeviceBuffer::uninitialized(capacity + 16)? };
-        }
         for (place, &Job { offset, len, table, entry, next, quiet }) in
             flight.jobs.host.iter_mut().zip(&plan.jobs)
         {
@@ -117,15 +163,8 @@ impl CudaDevice {
         }
         flight.order.host[..plan.order.len()].copy_from_slice(&plan.order);
         flight.hit_count.host[0] = 0;
-        // SAFETY: the caller keeps the bytes as `Device::submit` asks. The host leaves this flight alone until
-        // `collect` has waited for its stream, and so does `drop`.
+        // SAFETY: the host leaves this flight alone until `collect` has waited for its stream, and so does `drop`.
         unsafe {
-            self.pinned
-                .entry(bytes.as_ptr().addr())
-                .or_insert_with(|| Pinned::new(self.gpu, bytes.as_ptr(), capacity));
-            if !bytes.is_empty() {
-                flight.bytes.index(..bytes.len()).async_copy_from(bytes, &flight.stream)?;
-            }
             flight.jobs.upload(plan.jobs.len(), &flight.stream)?;
             flight.order.upload(plan.order.len(), &flight.stream)?;
             flight.hit_count.upload(1, &flight.stream)
@@ -156,9 +195,8 @@ impl CudaDevice {
         }
     }
 
-    fn start(&mut self, plan: &Plan, bytes: &[u8], capacity: usize) -> CudaResult<()> {
-        self.gpu.enter()?;
-        self.upload(plan, bytes, capacity)?;
+    fn start(&mut self, plan: &Plan) -> CudaResult<()> {
+        self.upload(plan)?;
         let (flight, earlier) = (&self.flights[self.submitted % 2], &self.flights[1 - self.submitted % 2]);
         // The kernel reads the exits that the earlier one writes, and overwrites those that it reads.
         let event = Event::new(EventFlags::DISABLE_TIMING)?;
@@ -191,9 +229,20 @@ impl Device for CudaDevice {
         Ok(())
     }
 
-    fn submit(&mut self, plan: &Plan, bytes: &[u8], capacity: usize) -> Result<(), BackendError> {
+    fn submit(
+        &mut self,
+        plan: &Plan,
+        bytes: &[u8],
+        capacity: usize,
+        stretch: Option<&Stretch>,
+    ) -> Result<(), BackendError> {
         assert!(self.submitted - self.collected < 2, "a plan was never collected");
-        self.start(plan, bytes, capacity).map_err(failed)
+        let sent = self.gpu.enter().and_then(|()| self.upload_bytes(bytes, capacity, stretch));
+        sent.and_then(|()| self.start(plan)).map_err(failed)
+    }
+
+    fn registers_stretches(&self) -> bool {
+        self.registers_stretches
     }
 
     fn collect(&mut self) -> Result<Walked<'_>, BackendError> {
@@ -217,5 +266,7 @@ impl Drop for CudaDevice {
     fn drop(&mut self) {
         let _ = self.gpu.enter();
         self.flights.iter().for_each(|flight| _ = flight.stream.synchronize());
+        self.flights.iter_mut().for_each(|flight| flight.windows.clear());
+        let _ = self.gpu.enter();
     }
 }

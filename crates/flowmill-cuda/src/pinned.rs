@@ -4,6 +4,8 @@ use cust::sys::{CUresult, cuMemHostRegister_v2, cuMemHostUnregister};
 
 use crate::Gpu;
 
+/// Pipelines on all devices read one capture.
+const PORTABLE: u32 = 1;
 /// The device need not be able to write there, so a mapped file will do.
 const READ_ONLY: u32 = 8;
 
@@ -19,7 +21,7 @@ impl Pinned {
         gpu.enter().ok()?;
         // SAFETY: as the caller promises.
         let register = |flags: u32| unsafe { cuMemHostRegister_v2(start.cast_mut().cast(), len, flags) };
-        [0, READ_ONLY]
+        [PORTABLE, PORTABLE | READ_ONLY]
             .into_iter()
             .any(|flags| register(flags) == CUresult::CUDA_SUCCESS)
             .then(|| Self(gpu, start.expose_provenance()))

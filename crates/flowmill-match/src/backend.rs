@@ -1,7 +1,7 @@
 //! What a batch is, and what a backend must do to match one.
 
 use crate::device::Usage;
-use crate::{Dfa, State};
+use crate::{Dfa, State, Stretch};
 
 /// What a chunk's walk begins with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub(crate) struct Chunk {
     pub automaton: u32,
     /// A small number under which the backend keeps what carries over from chunk to chunk.
     pub stream: u32,
-    /// Where the bytes start in the batch.
+    /// Where the bytes start in the batch, or with [`Batch::IN_PLACE`] in its stretch.
     pub offset: u32,
     /// Their number.
     pub len: u32,
@@ -35,22 +35,53 @@ pub(crate) struct Chunk {
     pub is_last: bool,
 }
 
-/// Chunks, and their bytes back to back on the backend's boundaries.
-#[derive(Debug, Default)]
+/// Chunks, and their bytes back to back on the backend's boundaries or in a capture.
+#[derive(Default)]
 pub(crate) struct Batch {
     /// In the order of their arrival.
     pub chunks: Vec<Chunk>,
     /// What the chunks refer to, and then some padding for vector loads.
     pub bytes: Vec<u8>,
+    /// The bytes that were not packed.
+    pub stretch: Option<Stretch>,
     /// Every chunk's stream is below this.
     pub streams: usize,
 }
 
 impl Batch {
+    /// A bit of an offset.
+    pub(crate) const IN_PLACE: u32 = 1 << 31;
+
+    /// The bytes that a device would be sent.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.bytes.len() + self.stretch.as_ref().map_or(0, |stretch| stretch.range.len())
+    }
+
+    /// The bytes from an offset on, with their padding.
+    #[inline]
+    pub(crate) fn onward(&self, offset: u32) -> &[u8] {
+        match &self.stretch {
+            Some(stretch) if offset >= Self::IN_PLACE => {
+                &stretch.onward()[(offset - Self::IN_PLACE) as usize..]
+            }
+            _ => &self.bytes[offset as usize..],
+        }
+    }
+
+    /// Where a chunk starts on a device, which has the stretch after the packed bytes.
+    #[inline]
+    pub(crate) fn device_offset(&self, chunk: &Chunk) -> u32 {
+        chunk
+            .offset
+            .checked_sub(Self::IN_PLACE)
+            .map_or(chunk.offset, |offset| self.bytes.len() as u32 + offset)
+    }
+
     /// The bytes of one of the batch's chunks.
     #[inline]
     pub(crate) fn bytes_of(&self, chunk: &Chunk) -> &[u8] {
-        &self.bytes[chunk.offset as usize..][..chunk.len as usize]
+        &self.onward(chunk.offset)[..chunk.len as usize]
     }
 }
 
@@ -88,6 +119,11 @@ pub(crate) trait Backend: Send {
     /// What each input's offset must be a multiple of, which is a power of two.
     fn alignment(&self) -> usize {
         1
+    }
+
+    /// Whether it is worth leaving inputs in a dense capture.
+    fn takes_stretches(&self) -> bool {
+        false
     }
 
     /// Starts on a batch, whose bytes stay where they are until they are [released](Self::release).

@@ -38,7 +38,7 @@ fn scan(
         let report = |pattern: u32, end: usize| found.push(Found { chunk: index, end: end as u32, pattern });
         *state = strings.scan(
             if chunk.start == Start::Continue { *state } else { ROOT },
-            (&batch.bytes[chunk.offset as usize..], chunk.len as usize, chunk.is_last),
+            (batch.onward(chunk.offset), chunk.len as usize, chunk.is_last),
             room,
             report,
         );

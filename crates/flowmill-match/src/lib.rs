@@ -15,6 +15,7 @@ mod matcher;
 mod ordered;
 mod patterns;
 mod source;
+mod stretch;
 mod strings;
 
 pub use backend::Start;
@@ -26,3 +27,4 @@ pub use lexer::{Condition, LexState, Lexer, Token};
 pub use matcher::{Input, Matcher, Results};
 pub use ordered::Hits;
 pub use patterns::Patterns;
+pub use stretch::{Capture, Stretch};

@@ -8,7 +8,8 @@ use flowmill_packet::simd::Sieve;
 use crate::cpu::CpuBackend;
 use crate::device::{Device, Hybrid, Routing, Usage};
 use crate::ordered::{Hits, Ordered};
-use crate::{Backend, BackendError, Batch, Chunk, Found, Patterns, Start};
+use crate::stretch::Lent;
+use crate::{Backend, BackendError, Batch, Capture, Chunk, Found, Patterns, Start};
 
 /// A batch is also full at this many chunks, however short they are.
 const BYTES_PER_CHUNK: usize = 32;
@@ -24,7 +25,7 @@ pub struct Input<'a> {
     pub stream: u32,
     /// How the bytes relate to the stream's earlier ones. The first input must not continue.
     pub start: Start,
-    /// The bytes, which are copied.
+    /// The bytes, which are copied unless they are [lent](Matcher::lend).
     pub bytes: &'a [u8],
     /// Whether the stream ends after them.
     pub is_last: bool,
@@ -68,7 +69,7 @@ impl<'a, T> Results<'a, T> {
     #[inline]
     pub fn bytes(&self, input: usize) -> &'a [u8] {
         let Range { start, end } = self.work.places[input];
-        &self.work.batch.bytes[start as usize..end as usize]
+        &self.work.batch.onward(start)[..(end - start) as usize]
     }
 
     /// An input's matches.
@@ -88,6 +89,7 @@ pub struct Matcher<T> {
     /// The automata of the sets that are matched over streams.
     automata: u32,
     batch_bytes: usize,
+    lent: Option<Lent>,
     open: Work<T>,
     submitted: VecDeque<Work<T>>,
     spare: Vec<Work<T>>,
@@ -133,6 +135,7 @@ impl<T> Matcher<T> {
             batch_bytes: backend.batch_bytes(),
             alignment: backend.alignment(),
             backend,
+            lent: None,
             open: Work::default(),
             submitted: VecDeque::new(),
             spare: Vec::new(),
@@ -145,6 +148,29 @@ impl<T> Matcher<T> {
     /// What has become of the work that a device was given.
     pub fn usage(&self) -> Usage {
         self.backend.usage()
+    }
+
+    /// Says that the next inputs may lie in `capture`. Where they are dense in it, a device reads them from there.
+    pub fn lend(&mut self, capture: impl FnOnce() -> Capture) {
+        let earlier = self.lent.take();
+        self.lent = self.backend.takes_stretches().then(|| Lent::new(capture(), earlier));
+    }
+
+    /// Makes `parts`, joined, bytes of the open batch, and returns their offset.
+    #[inline(always)]
+    fn place(&mut self, parts: [&[u8]; 2]) -> u32 {
+        if let Some(lent) = &mut self.lent
+            && let [[], bytes @ [_, ..]] | [bytes @ [_, ..], []] = parts
+            && let Some(offset) = lent.cover(bytes, &mut self.open.batch.stretch)
+        {
+            return Batch::IN_PLACE | offset;
+        }
+        let offset = self.make_room(parts[0].len() + parts[1].len());
+        parts
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .for_each(|part| self.open.batch.bytes.extend_from_slice(part));
+        offset
     }
 
     /// Makes room in the open batch for `len` bytes and the padding after them, and returns their offset.
@@ -169,9 +195,8 @@ impl<T> Matcher<T> {
 
     /// Adds an input to the open batch.
     pub fn push(&mut self, input: Input<'_>, tag: T) {
-        let (offset, len) = (self.make_room(input.bytes.len()), input.bytes.len() as u32);
+        let (offset, len) = (self.place([input.bytes, &[]]), input.bytes.len() as u32);
         let Work { batch, inputs, tags, places } = &mut self.open;
-        batch.bytes.extend_from_slice(input.bytes);
         batch.streams = batch.streams.max(1 + (input.stream as usize + 1) * self.automata as usize);
         self.latest.resize(self.latest.len().max(batch.streams), 0);
         for automaton in self.sets[input.set].0.clone() {
@@ -190,13 +215,9 @@ impl<T> Matcher<T> {
     /// Adds an input that is no part of a stream: `parts`, joined, for any number of sets.
     #[inline]
     pub fn push_alone(&mut self, sets: impl Iterator<Item = usize>, parts: [&[u8]; 2], tag: T) {
-        let offset = self.make_room(parts[0].len() + parts[1].len());
+        let (offset, len) = (self.place(parts), (parts[0].len() + parts[1].len()) as u32);
         let Work { batch, inputs, tags, places } = &mut self.open;
-        parts
-            .into_iter()
-            .filter(|part| !part.is_empty())
-            .for_each(|part| batch.bytes.extend_from_slice(part));
-        let (len, stream, start) = (batch.bytes.len() as u32 - offset, NO_STREAM, Start::Fresh);
+        let (stream, start) = (NO_STREAM, Start::Fresh);
         for automaton in sets.flat_map(|set| self.sets[set].0.clone()) {
             batch.chunks.push(Chunk {
                 automaton,
@@ -225,7 +246,7 @@ impl<T> Matcher<T> {
     #[inline]
     pub fn is_full(&self) -> bool {
         let Work { batch, tags, .. } = &self.open;
-        batch.bytes.len().max(batch.chunks.len().max(tags.len()) * BYTES_PER_CHUNK) >= self.batch_bytes
+        batch.len().max(batch.chunks.len().max(tags.len()) * BYTES_PER_CHUNK) >= self.batch_bytes
     }
 
     /// Submits the open batch, and delivers as many earlier ones as it takes to make room for the next.
@@ -240,6 +261,8 @@ impl<T> Matcher<T> {
 
     fn advance(&mut self, in_flight: usize, mut deliver: impl FnMut(Results<'_, T>)) {
         if !self.open.tags.is_empty() {
+            // A batch that is all in place has had no room made, and its memory must not move unreleased.
+            self.make_room(0);
             self.open.batch.bytes.extend_from_slice(&[0; Sieve::SLACK]);
             let work = std::mem::replace(&mut self.open, self.spare.pop().unwrap_or_default());
             if !work.batch.chunks.is_empty() {
@@ -266,6 +289,7 @@ impl<T> Work<T> {
     fn clear(&mut self) {
         self.batch.chunks.clear();
         self.batch.bytes.clear();
+        self.batch.stretch = None;
         self.inputs.clear();
         self.tags.clear();
         self.places.clear();

@@ -225,6 +225,7 @@ pub(super) fn serve(
                 }
                 Item::Block(next) => {
                     worker.run_staged(&mut bytes);
+                    worker.enter_block(&next);
                     block = Some(next);
                 }
                 Item::Datagram(datagram) => {

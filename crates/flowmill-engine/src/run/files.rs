@@ -87,6 +87,7 @@ fn read(
         match source.read(&mut records) {
             Ok(Read::Batch(block)) => {
                 let mut bytes = block.bytes();
+                worker.enter_block(&block);
                 front.admit_all(&records, bytes, &mut worker);
                 worker.run_staged(&mut bytes);
                 worker.flush_if_due(front.next_number());

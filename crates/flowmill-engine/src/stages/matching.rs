@@ -1,7 +1,9 @@
 //! The modules' patterns on a matching backend.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
+use flowmill_capture::Block;
 use flowmill_flow::Slot;
 use flowmill_match::device::{Routing, Usage, Walker};
 use flowmill_match::{Input, Matcher, Patterns, Results, Start};
@@ -142,6 +144,10 @@ impl Matching {
             epoch: 1,
             matches: 0,
         }))
+    }
+
+    pub(crate) fn lend(&mut self, block: &Arc<Block>) {
+        self.matcher.lend(|| block.clone());
     }
 
     #[inline]

@@ -57,7 +57,7 @@ impl Hybrid {
     /// Races the device against the CPU, with the largest automaton of each kind.
     pub(super) fn calibrate(&mut self) -> Routing {
         let mut batch =
-            Batch { chunks: Vec::new(), bytes: Vec::with_capacity(BATCHES[3] + Sieve::SLACK), streams: 1 };
+            Batch { bytes: Vec::with_capacity(BATCHES[3] + Sieve::SLACK), streams: 1, ..Batch::default() };
         let (text, mut routing) = (prose(BATCHES[3] + Sieve::SLACK), Routing::CPU);
         for kind in 0..2 {
             let of_kind = (0..).zip(&self.laid).filter(|(_, laid)| laid.kind() == kind);

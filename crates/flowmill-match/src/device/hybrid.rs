@@ -90,7 +90,7 @@ impl Hybrid {
             std::iter::successors(Some(head), |chunk| chunk.next.map(|next| &batch.chunks[next as usize]));
         let least = self.routing.least_chunk[self.laid[head.automaton as usize].kind()];
         self.device.is_some()
-            && batch.bytes.len() >= self.routing.least_batch
+            && batch.len() >= self.routing.least_batch
             && chain.map(|chunk| chunk.len).sum::<u32>() >= least
     }
 
@@ -100,7 +100,8 @@ impl Hybrid {
         let (laid, earlier) = (&self.laid[table as usize], self.unfinished(stream));
         let overlap = laid.horizon.map(|horizon| horizon.next_multiple_of(16));
         for index in std::iter::successors(Some(head), |&index| batch.chunks[index as usize].next) {
-            let Chunk { offset, len, start, .. } = batch.chunks[index as usize];
+            let chunk @ &Chunk { len, start, .. } = &batch.chunks[index as usize];
+            let offset = batch.device_offset(chunk);
             let goes_on = start == Start::Continue && index != head;
             let entry = match earlier {
                 _ if goes_on => 0,
@@ -142,7 +143,7 @@ impl Hybrid {
         };
         for &[job, read, state] in hits {
             let (chunk, job) = (flight.chunks[job as usize], &flight.plan.jobs[job as usize]);
-            let end = job.offset + read - batch.chunks[chunk as usize].offset;
+            let end = job.offset + read - batch.device_offset(&batch.chunks[chunk as usize]);
             self.laid[job.table as usize]
                 .entered(state, |pattern, early| found.push(Found { chunk, end: end - early, pattern }));
         }
@@ -175,6 +176,10 @@ impl Backend for Hybrid {
         16
     }
 
+    fn takes_stretches(&self) -> bool {
+        self.device.as_ref().is_some_and(|device| device.registers_stretches())
+    }
+
     fn submit(&mut self, batch: &Batch) {
         let (mut flight, streams) =
             (self.spare.pop().unwrap_or_default(), self.latest.len().max(batch.streams));
@@ -190,8 +195,12 @@ impl Backend for Hybrid {
         }
         if let Some(device) = self.device.as_mut().filter(|_| !flight.heads.is_empty()) {
             flight.plan.finish();
-            if let Err(error) = device.submit(&flight.plan, &batch.bytes, batch.bytes.capacity()) {
+            if let Err(error) =
+                device.submit(&flight.plan, &batch.bytes, batch.bytes.capacity(), batch.stretch.as_ref())
+            {
                 self.fail(error);
+            } else if device.registers_stretches() {
+                self.usage.bytes_in_place += (batch.len() - batch.bytes.len()) as u64;
             }
         }
         self.cpu.run(batch, self.own_heads.drain(..), &mut flight.found);

@@ -11,8 +11,8 @@ mod walker;
 
 use std::sync::Arc;
 
-use crate::BackendError;
 pub use crate::l7::Foresight;
+use crate::{BackendError, Stretch};
 pub use calibrate::Routing;
 pub(crate) use calibrate::{best_time, prose};
 pub(crate) use hybrid::Hybrid;
@@ -39,8 +39,17 @@ pub trait Device: Send {
     /// Starts on a plan, while at most one other is outstanding.
     ///
     /// `bytes` must stay as they are until the plan is collected, and where they are until they are
-    /// released or the device is dropped. They are readable up to `capacity`.
-    fn submit(&mut self, plan: &Plan, bytes: &[u8], capacity: usize) -> Result<(), BackendError>;
+    /// released or the device is dropped. They are readable up to `capacity`. To the plan, `stretch` follows them.
+    fn submit(
+        &mut self,
+        plan: &Plan,
+        bytes: &[u8],
+        capacity: usize,
+        stretch: Option<&Stretch>,
+    ) -> Result<(), BackendError>;
+
+    /// Whether the driver has registered every stretch so far. It copies one that it has not, slowly.
+    fn registers_stretches(&self) -> bool;
 
     /// Waits for the oldest outstanding plan.
     fn collect(&mut self) -> Result<Walked<'_>, BackendError>;
@@ -54,6 +63,8 @@ pub trait Device: Send {
 pub struct Usage {
     /// The bytes that it has walked, once for each automaton.
     pub bytes: u64,
+    /// The bytes of captures that it has read where they lay.
+    pub bytes_in_place: u64,
     /// The batches that were matched again on the CPU, because it had no room for their hits.
     pub overflows: u64,
     /// Why the CPU has taken over, if it has.
@@ -64,6 +75,7 @@ impl Usage {
     /// Adds another's.
     pub fn add(&mut self, other: Self) {
         (self.bytes, self.overflows) = (self.bytes + other.bytes, self.overflows + other.overflows);
+        self.bytes_in_place += other.bytes_in_place;
         self.failure = self.failure.take().or(other.failure);
     }
 }

@@ -8,7 +8,7 @@ const GROUPS: usize = 64;
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Job {
-    /// Where they start, which is a multiple of 16.
+    /// Where they start. Those before the first multiple of 16 are read one by one.
     pub offset: u32,
     /// Their number.
     pub len: u32,

@@ -72,7 +72,7 @@ impl Walker {
         self.exits.clear();
         if let Some(device) = self.device.as_mut().filter(|_| !self.plan.jobs.is_empty()) {
             self.plan.finish();
-            let submitted = device.submit(&self.plan, &self.bytes, self.bytes.capacity());
+            let submitted = device.submit(&self.plan, &self.bytes, self.bytes.capacity(), None);
             match submitted.and_then(|()| device.collect()) {
                 Ok(walked) => {
                     self.exits.extend_from_slice(walked.exits);

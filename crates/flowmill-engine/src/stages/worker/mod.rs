@@ -3,9 +3,10 @@
 mod lifetime;
 mod packets;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use flowmill_capture::prefer_huge_pages;
+use flowmill_capture::{Block, prefer_huge_pages};
 use flowmill_flow::tcp::{Connection, Reassembler};
 use flowmill_flow::{FlowTable, Keyed, Slot, Tick};
 use flowmill_packet::{FlowKey, HashSeed, Timestamp};
@@ -156,6 +157,11 @@ impl<O: Outlet> Worker<O> {
             && chain.shared.matching.as_ref().is_none_or(|matching| !matching.decides);
     }
 
+    /// Learns where the next packets lie.
+    pub(crate) fn enter_block(&mut self, block: &Arc<Block>) {
+        self.chain.shared.matching.iter_mut().for_each(|matching| matching.lend(block));
+    }
+
     /// Waits for all matches.
     fn settle(&mut self) {
         self.chain.collect_matches(&mut self.table, true);
@@ -260,6 +266,7 @@ impl<O: Outlet> Worker<O> {
         );
         for (name, count) in [
             ("device.bytes", usage.bytes),
+            ("device.bytes_in_place", usage.bytes_in_place),
             ("device.failures", usage.failure.is_some().into()),
             ("device.overflows", usage.overflows),
             ("flow.evicted", self.evicted),
