@@ -16,8 +16,8 @@ type Timed = (Timestamp, Frame);
 
 const BATCHES: [usize; 3] = [1 << 10, 1 << 13, 1 << 16];
 
-/// Millions of packets a second. The time of a run over no packets is taken off.
-fn rule_rate(rules: &Rules, capture: &Capture, pipelines: usize, match_on: MatchOn) -> Result<f64> {
+/// Millions of packets a second, once the time of a run over no packets is taken off; or none, if too little is left.
+fn rule_rate(rules: &Rules, capture: &Capture, pipelines: usize, match_on: MatchOn) -> Result<Option<f64>> {
     let seconds = |capture: &Capture| {
         let bytes: Arc<[u8]> = capture.pcap().into();
         best_seconds(|| {
@@ -32,7 +32,8 @@ fn rule_rate(rules: &Rules, capture: &Capture, pipelines: usize, match_on: Match
         })
     };
     let start_up = seconds(&Capture::of([]))?;
-    Ok(capture.packets.len() as f64 / (seconds(capture)? - start_up).max(1e-6) / 1e6)
+    let work = seconds(capture)? - start_up;
+    Ok((work > start_up / 4.0).then(|| capture.packets.len() as f64 / work / 1e6))
 }
 
 /// The same for the four modules: on an ordinary pipeline, and on the device for each size of batch.
@@ -74,13 +75,17 @@ pub fn all(bytes: usize, rules: Option<&str>) -> Result<()> {
     let rules = rules.map_or_else(|| Rules::parse(&inputs::rules(&literals)), Rules::from_path)?;
     let (patterns, text, mut rows) =
         (Patterns::literals(&literals)?, inputs::text(&literals, bytes), Vec::new());
-    println!("\nThe rule engine, in millions of packets a second\npayload  pipelines   CPU  CUDA  auto");
+    println!("\nThe rule engine, in millions of packets a second; a dash where start-up hides the rate");
+    println!("payload  pipelines   CPU  CUDA  auto");
     for mss in [64, 512, 1460] {
         let capture = inputs::downloads(&text[..bytes.min(bytes / 512 * mss)], mss);
         for pipelines in [1, cores] {
-            let [cpu, cuda, auto] = [MatchOn::Cpu, MatchOn::Cuda, MatchOn::Auto]
-                .map(|on| rule_rate(&rules, &capture, pipelines, on));
-            println!("{mss:7}  {pipelines:9}  {:4.2}  {:4.2}  {:4.2}", cpu?, cuda?, auto?);
+            print!("{mss:7}  {pipelines:9}");
+            for on in [MatchOn::Cpu, MatchOn::Cuda, MatchOn::Auto] {
+                let rate = rule_rate(&rules, &capture, pipelines, on)?;
+                print!("{:>6}", rate.map_or("-".into(), |rate| format!("{rate:.2}")));
+            }
+            println!();
         }
         rows.push((mss, pipeline_rates(&patterns, &capture)?));
     }
