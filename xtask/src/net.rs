@@ -35,14 +35,8 @@ pub fn test(shell: &Shell) -> Result<()> {
         cmd!(shell, "mvn --batch-mode --quiet --file {broker}/pom.xml dependency:copy-dependencies").run()?;
         shell.write_file(broker.join("fetched"), "")?;
     }
-    let features = [
-        "-p",
-        "flowmill-cli",
-        "-p",
-        "flowmill-examples",
-        "--features",
-        "flowmill-cli/kafka,flowmill-cli/pcap",
-    ];
+    // The whole workspace, so that the dependencies are those that its tests were built with.
+    let features = ["--workspace", "--features", "flowmill-cli/kafka,flowmill-cli/pcap"];
     cmd!(shell, "cargo build {features...} --examples --test net").run()?;
     let test = cmd!(shell, "cargo test {features...} --test net -- --test-threads 1 --nocapture");
     Ok(test.args(std::env::args().skip(2)).env("KAFKA_LIBRARIES", broker.join("target/dependency")).run()?)
