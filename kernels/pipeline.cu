@@ -47,7 +47,8 @@ __device__ static bool is_exiled(const Batch &batch, u64 hash) { return batch.ex
 __device__ static bool may_be_tunnel(const Ends &ends, const u8 *payload, u32 len) {
     const u32 source = ends.ports[0], port = ends.ports[1];
     return port == 4789 || port == 4790 || port == 8472 || port == 6081 || port == 4754 || port == 6635 || port == 2152 ||
-           port == 3544 || source == 2152 || source == 3544 || (len >= 40 && payload[0] >> 4 == 6 && be16(payload + 4) + 40 == len);
+           port == 3544 || port == 1701 || port == 5247 || port == 37008 || source == 2152 || source == 3544 || source == 1701 ||
+           source == 5247 || (len >= 40 && payload[0] >> 4 == 6 && be16(payload + 4) + 40 == len);
 }
 
 __device__ static bool decode(const u8 *frame, u32 len, Packet &packet) {

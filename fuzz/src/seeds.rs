@@ -130,6 +130,9 @@ fn made(hello: &[u8]) -> Result<Vec<Seed>> {
         .extend([&frames[3], &ipv6].map(|frame| {
             ("decode", [vec![0, 1, 4], wire::fragments(frame, 1, 24).join(&MARK[..])].concat())
         }));
+    for (_, link, frame) in flowmill_traffic::encapsulations::all() {
+        seeds.push(("decode", [&(link as u16).to_be_bytes()[..], &[4], &frame].concat()));
+    }
     let http2: [&[u8]; 2] = [
         b"\0PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\x06\x01\x05\0\0\0\x01\x82\x84\x86\x41\x01a",
         b"\x01\0\0\x01\x01\x04\0\0\0\x01\x88\0\0\x01\0\x01\0\0\0\x01b",

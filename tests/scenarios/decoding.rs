@@ -1,77 +1,14 @@
 //! Link layers, tunnels, fragments and checksums.
 
+use flowmill_traffic::encapsulations::{self, inner, inner6, over_ip, over_udp};
 use flowmill_traffic::wire::{self, MACS, ethernet, fragments};
 use flowmill_traffic::{Capture, Frame, Sender::Client, Tcp, datagram, endpoint};
 
 use crate::support::{Seen, engine, source};
 
-fn inner() -> Vec<u8> {
-    datagram(Client, 7, "inner")[14..].to_vec()
-}
-
-fn over_ip(protocol: u8, header: &[u8], payload: &[u8]) -> Frame {
-    ethernet(&wire::ip([192, 0, 2, 1].into(), [192, 0, 2, 2].into(), protocol, &[header, payload].concat()))
-}
-
-fn over_udp(port: u16, header: &[u8], payload: &[u8]) -> Frame {
-    let to = endpoint(&format!("192.0.2.2:{port}"));
-    ethernet(&wire::udp(endpoint("192.0.2.1:50000"), to, &[header, payload].concat()))
-}
-
-fn inner6() -> Vec<u8> {
-    wire::udp(endpoint("[2001:0:1::1]:40000"), endpoint("[2001:db8::2]:7"), b"inner")
-}
-
-/// Every encapsulation, as its name, link type and frame.
-pub fn encapsulations() -> Vec<(&'static str, u32, Frame)> {
-    let (ip, frame) = (inner(), ethernet(&inner()));
-    let link = |header: &[u8]| [header, &ip].concat();
-    let tagged = |tags: &[u8]| [&MACS, tags, &ip].concat();
-    let snap = [0xAA, 0xAA, 3, 0, 0, 0, 8, 0];
-    let extended = |protocol: u8, headers: &[u8]| {
-        let (from, to) = ("2001:db8::1".parse().unwrap(), "2001:db8::2".parse().unwrap());
-        ethernet(&wire::ip(from, to, protocol, &[headers, &ip[20..]].concat()))
-    };
-    vec![
-        ("padded Ethernet", 1, [&frame[..], &[0; 13]].concat()),
-        ("stacked VLANs", 1, tagged(&[0x88, 0xA8, 0, 5, 0x81, 0, 0, 6, 8, 0])),
-        ("VN-Tag", 1, tagged(&[0x89, 0x26, 0, 0, 0, 0, 8, 0])),
-        ("LLC/SNAP", 1, tagged(&[&[0, 41][..], &snap].concat())),
-        ("MPLS", 1, tagged(&[0x88, 0x47, 0, 1, 0, 64, 0, 2, 1, 64])),
-        ("pseudowire", 1, [&MACS[..], &[0x88, 0x47, 0, 2, 1, 64, 0, 0, 0, 0], &frame].concat()),
-        ("PPPoE", 1, tagged(&[0x88, 0x64, 0x11, 0, 0, 1, 0, 35, 0, 0x21])),
-        ("PPP", 9, link(&[0xFF, 3, 0, 0x21])),
-        ("compressed PPP", 9, link(&[0x21])),
-        ("raw", 101, link(&[])),
-        ("raw IPv6", 229, inner6()),
-        ("loopback", 0, link(&[2, 0, 0, 0])),
-        ("OpenBSD loopback", 108, link(&[0, 0, 0, 2])),
-        ("Cisco HDLC", 104, link(&[0x0F, 0, 8, 0])),
-        ("cooked", 113, link(&[0, 0, 0, 1, 0, 6, 2, 0, 0, 0, 0, 1, 0, 0, 8, 0])),
-        ("cooked v2", 276, link(&[8, 0, 0, 0, 0, 0, 0, 2, 0, 1, 0, 6, 2, 0, 0, 0, 0, 1, 0, 0])),
-        ("NFLOG", 239, link(&[2, 0, 0, 0, 5, 0, 10, 0, 0, 0, 0, 0, 37, 0, 9, 0])),
-        ("radiotap", 127, link(&[&[0, 0, 8, 0, 0, 0, 0, 0, 0x88, 1][..], &[0; 24], &snap].concat())),
-        ("IPv6 options", 1, extended(0, &[60, 0, 1, 4, 0, 0, 0, 0, 17, 0, 1, 4, 0, 0, 0, 0])),
-        ("atomic fragment", 1, extended(44, &[17, 0, 0, 0, 0, 0, 0, 9])),
-        ("AH", 1, over_ip(51, &[&[17, 4][..], &[0; 22]].concat(), &ip[20..])),
-        ("IP in IP", 1, over_ip(4, &[], &ip)),
-        ("6in4", 1, over_ip(41, &[], &inner6())),
-        ("GRE", 1, over_ip(47, &[0xB0, 0, 8, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 2], &ip)),
-        ("ERSPAN I", 1, over_ip(47, &[0, 0, 0x88, 0xBE], &frame)),
-        ("ERSPAN II", 1, over_ip(47, &[0x10, 0, 0x88, 0xBE, 0, 0, 0, 1, 0x10, 0, 0, 1, 0, 0, 0, 0], &frame)),
-        ("ERSPAN III", 1, over_ip(47, &[&[0, 0, 0x22, 0xEB, 0x20][..], &[0; 11]].concat(), &frame)),
-        ("VXLAN", 1, over_udp(4789, &[8, 0, 0, 0, 0, 0, 1, 0], &frame)),
-        ("Geneve", 1, over_udp(6081, &[1, 0, 0x65, 0x58, 0, 0, 1, 0, 1, 1, 1, 0], &frame)),
-        ("GTP-U", 1, over_udp(2152, &[0x34, 0xFF, 0, 41, 0, 0, 0, 1, 0, 0, 0, 0x85, 1, 0, 9, 0], &ip)),
-        ("NSH", 1, tagged(&[0x89, 0x4F, 0x0F, 0xC2, 2, 1, 0, 0, 1, 255])),
-        ("Teredo", 1, over_udp(3544, &[0, 0, 1, 2, 3, 4, 5, 6], &inner6())),
-        ("Teredo between peers", 1, over_udp(50_001, &[], &inner6())),
-    ]
-}
-
 #[test]
 fn every_encapsulation_leads_to_the_inner_flow() {
-    for (name, link, frame) in encapsulations() {
+    for (name, link, frame) in encapsulations::all() {
         let seen = Seen::capture(&Capture::of([frame]).link(link));
         assert_eq!(seen.datagrams, [b"inner"], "{name}");
         assert_eq!(seen.values("flow", &["/src_port", "/dest_port"]), ["40000 7"], "{name}");
@@ -80,7 +17,29 @@ fn every_encapsulation_leads_to_the_inner_flow() {
 
 #[test]
 fn a_datagram_to_a_tunnels_port_that_holds_no_packet_is_its_own_flow() {
-    assert_eq!(Seen::frames([over_udp(4789, &[], b"just text")]).datagrams, [b"just text"]);
+    for port in [1701, 4789, 5247, 37008] {
+        assert_eq!(Seen::frames([over_udp(port, &[], b"just text")]).datagrams, [b"just text"]);
+    }
+}
+
+#[test]
+fn encrypted_macsec_is_counted() {
+    let frame = [&MACS[..], &[0x88, 0xE5, 0x0C, 0, 0, 0, 0, 1, 8, 0], &inner()].concat();
+    assert_eq!(Seen::frames([frame]).report.skipped.get("encrypted"), 1);
+}
+
+#[test]
+fn big_tcp_has_no_length_in_the_ipv6_tunnel_around_it_either() {
+    let mut segment = Tcp::midstream(7).client("x").take().remove(0);
+    segment[16..18].fill(0);
+    segment.extend([b'x'; 99_999]);
+    let vxlan = [&[0xC3, 0x50, 0x12, 0xB5, 0, 0, 0, 0, 8, 0, 0, 0, 0, 0, 1, 0][..], &segment].concat();
+    let gre = [&[0, 0, 8, 0][..], &segment[14..]].concat();
+    for (protocol, payload) in [(17, &vxlan[..]), (47, &gre), (4, &segment[14..])] {
+        let header = wire::ip("2001:db8::1".parse().unwrap(), "2001:db8::2".parse().unwrap(), protocol, &[]);
+        let seen = Seen::frames([ethernet(&[&header, payload].concat())]);
+        assert_eq!(seen.report.stream_bytes, 100_000, "protocol {protocol}");
+    }
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn conversations() -> Vec<Vec<(Sender, Vec<u8>)>> {
 #[test]
 fn damaged_headers_are_each_counted_once() {
     let mut rng = SmallRng::seed_from_u64(1);
-    for (name, link, frame) in crate::decoding::encapsulations() {
+    for (name, link, frame) in flowmill_traffic::encapsulations::all() {
         let cut = (1..frame.len()).map(|len| frame[..len].to_vec());
         let changed = (0..1500).map(|_| {
             let mut frame = frame.clone();
@@ -131,8 +131,9 @@ fn damaged_frames_through_the_modules_that_read_and_change_headers() {
     let tcp = flowmill_traffic::Tcp::open(7).client([0; 40]).take();
     let others = [error(["10.0.0.9", "10.0.0.1"], 1, &tcp[3]), error(["::9", "::1"], 58, &tcp[3])];
     let others = wire::fragments(&tcp[3], 1, 24).into_iter().chain(tcp.clone()).chain(others).collect();
-    let each =
-        crate::decoding::encapsulations().into_iter().map(|(name, link, frame)| (name, link, vec![frame]));
+    let each = flowmill_traffic::encapsulations::all()
+        .into_iter()
+        .map(|(name, link, frame)| (name, link, vec![frame]));
     for (name, link, frames) in each.chain([("TCP, fragments and ICMP", 1, others)]) {
         let (firewall, rewriter) = (firewall.clone(), rewriter.clone());
         let builder = engine()

@@ -12,7 +12,7 @@ pub mod simd;
 mod skip;
 mod time;
 
-pub use decode::{Decoded, Decoder, Fragment, Headers, tcp_flags, tunnels};
+pub use decode::{Decoded, Decoder, Fragment, Headers, PathId, tcp_flags, tunnels};
 pub use edit::{Editor, End, amend_fragment};
 pub use key::{FlowKey, HashSeed, Side, Transport, icmp_counterpart};
 pub use link_type::LinkType;

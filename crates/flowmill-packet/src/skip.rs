@@ -7,7 +7,7 @@ pub enum Skip {
     UnknownLink,
     /// The frame holds no IP: ARP, spanning tree, 802.11 management and the like.
     NotIp,
-    /// A protected 802.11 frame.
+    /// A protected 802.11 frame, or encrypted MACsec.
     Encrypted,
     /// The frame ends inside a header.
     Truncated,

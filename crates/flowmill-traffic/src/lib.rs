@@ -11,6 +11,7 @@
 #![forbid(unsafe_code)]
 
 mod capture;
+pub mod encapsulations;
 pub mod fix;
 #[cfg(target_os = "linux")]
 pub mod lab;

@@ -30,7 +30,7 @@ impl Job {
     #[inline(always)]
     pub(crate) fn segment<'a>(&self, frame: &'a [u8]) -> Segment<'a> {
         let Headers { sender, seq, ack, flags, missing, .. } = self.headers;
-        Segment { sender, seq, ack, flags, payload: self.headers.payload(frame), missing }
+        Segment { sender, seq, ack, flags, payload: self.headers.payload(frame), missing: missing.into() }
     }
 
     #[inline(always)]
@@ -211,7 +211,7 @@ impl Front {
                     }
                 };
             weight = (packets, wire_len);
-            let accepted = match self.decoder.decode_datagram(whole, first.network, first.zone) {
+            let accepted = match self.decoder.decode_datagram(whole, &first) {
                 Decoded::Packet(headers) if self.share.owns(&headers) => {
                     self.accept(whole, &headers, packets).map(|()| {
                         let job = Job {

@@ -7,6 +7,7 @@ const HOP_BY_HOP: u8 = 0;
 const ROUTING: u8 = 43;
 const FRAGMENT: u8 = 44;
 const AUTHENTICATION: u8 = 51;
+const NO_NEXT_HEADER: u8 = 59;
 const DESTINATION_OPTIONS: u8 = 60;
 const HOST_IDENTITY: u8 = 139;
 const SHIM6: u8 = 140;
@@ -63,9 +64,9 @@ impl Walk<'_> {
         let (start, header) = (self.at, self.take::<40>()?);
         let address = |at: usize| u128::from_be_bytes(std::array::from_fn(|i| header[at + i]));
         let (mut protocol, mut protocol_at) = (header[6], start + 6);
-        // Jumbograms (RFC 2675) and segmentation offload give no length here.
+        // Jumbograms (RFC 2675) and Linux's BIG TCP give no length here, nor in the tunnels around them.
         let len = match be16(header, 4) {
-            0 if matches!(protocol, HOP_BY_HOP | 6) => self.rest().len(),
+            0 if protocol != NO_NEXT_HEADER => self.rest().len(),
             len => len.into(),
         };
         let missing = self.end_at(self.at + len);
@@ -131,6 +132,7 @@ impl Walk<'_> {
             id,
             protocol,
             zone: self.zone,
+            path: self.path,
             ipv6: network.ipv6,
             network: network.start,
             header_end: if network.ipv6 { self.at - 8 } else { self.at },

@@ -5,6 +5,15 @@ use crate::{LinkType, Skip};
 
 const MPLS: u16 = 0x8847;
 const PPPOE_SESSION: u16 = 0x8864;
+const MACSEC: u16 = 0x88E5;
+/// IEEE 802.1ah.
+const BACKBONE_BRIDGING: u16 = 0x88E7;
+const FABRIC_PATH: u16 = 0x8903;
+const CISCO_METADATA: u16 = 0x8909;
+const VN_TAG: u16 = 0x8926;
+/// IEEE 802.1BR.
+const E_TAG: u16 = 0x893F;
+const ARISTA: u16 = 0xD28B;
 
 pub(crate) fn first_layer(link: LinkType) -> Option<Layer> {
     Some(match link.number() {
@@ -17,7 +26,12 @@ pub(crate) fn first_layer(link: LinkType) -> Option<Layer> {
         104 => Layer::CiscoHdlc,
         105 => Layer::Wifi,
         113 => Layer::LinuxCooked,
+        117 => Layer::Pflog,
+        119 | 163 => Layer::Prism,
         127 => Layer::Radiotap,
+        // macOS writes pktap under 149, a number that is meant for private use.
+        149 | 258 => Layer::Pktap,
+        192 => Layer::Ppi,
         219 => Layer::Ether(MPLS),
         239 => Layer::Nflog,
         276 => Layer::LinuxCooked2,
@@ -38,24 +52,70 @@ impl Walk<'_> {
                 let tag = self.take::<4>()?;
                 let id = be16(tag, 0) & 0x0FFF;
                 // Id 0 only carries a priority.
-                if self.decoder.vlan_in_key && id != 0 {
-                    self.enter_zone(id.into());
+                if id != 0 {
+                    self.enter_path(id.into());
+                    if self.decoder.vlan_in_key {
+                        self.enter_zone(id.into());
+                    }
                 }
                 Layer::Ether(be16(tag, 2))
             }
             // Up to 1500 the field is an 802.3 length; 0x8870 is LLC in a jumbo frame.
             0..=1500 | 0x8870 => Layer::Llc,
-            // VN-Tag.
-            0x8926 => Layer::Ether(be16(self.take::<6>()?, 4)),
-            // Provider backbone bridging.
-            0x88E7 => self.skip(4).map(|()| Layer::Ethernet)?,
+            VN_TAG => Layer::Ether(be16(self.take::<6>()?, 4)),
+            E_TAG => Layer::Ether(be16(self.take::<8>()?, 6)),
+            BACKBONE_BRIDGING => {
+                let service_id = be32(self.take::<4>()?, 0) & 0x00FF_FFFF;
+                self.enter_path(service_id);
+                Layer::Ethernet
+            }
+            // The forwarding tag and the time to live come before a whole frame.
+            FABRIC_PATH => self.skip(2).map(|()| Layer::Ethernet)?,
+            CISCO_METADATA => self.cisco_metadata()?,
+            ARISTA => self.arista_timestamp()?,
+            MACSEC => self.macsec()?,
             MPLS | 0x8848 => self.mpls()?,
-            PPPOE_SESSION => self.skip(6).map(|()| Layer::Ppp)?,
+            PPPOE_SESSION => {
+                let session_id = be16(self.take::<6>()?, 2);
+                self.enter_path(session_id.into());
+                Layer::Ppp
+            }
             0x880B => Layer::Ppp,
             0x6558 => Layer::Ethernet,
             0x894F => self.nsh()?,
             _ => return Err(Skip::NotIp),
         })
+    }
+
+    /// TrustSec's security group tag: a version, the length of the options in words, and the options.
+    fn cisco_metadata(&mut self) -> Result<Layer, Skip> {
+        let &[_, words] = self.take::<2>()?;
+        self.skip(4 * usize::from(words.max(1)))?;
+        Ok(Layer::Ether(be16(self.take::<2>()?, 0)))
+    }
+
+    /// The header that Arista's tap aggregators insert. Its version gives the timestamp's width.
+    fn arista_timestamp(&mut self) -> Result<Layer, Skip> {
+        match *self.take::<4>()? {
+            [0, 1, _, 0x10..=0x1F] => self.skip(8)?,
+            [0, 1, _, 0x20..=0x2F] => self.skip(6)?,
+            _ => return Err(Skip::NotIp),
+        }
+        Ok(Layer::Ether(be16(self.take::<2>()?, 0)))
+    }
+
+    /// IEEE 802.1AE, 9.3. IP's own length cuts off the integrity check value at the frame's end.
+    fn macsec(&mut self) -> Result<Layer, Skip> {
+        const HAS_CHANNEL_ID: u8 = 0x20;
+        const ENCRYPTED: u8 = 0x08;
+        let control = self.take::<6>()?[0];
+        if control & ENCRYPTED != 0 {
+            return Err(Skip::Encrypted);
+        }
+        if control & HAS_CHANNEL_ID != 0 {
+            self.skip(8)?;
+        }
+        Ok(Layer::Ether(be16(self.take::<2>()?, 0)))
     }
 
     pub(super) fn llc(&mut self) -> Result<Layer, Skip> {
@@ -72,7 +132,14 @@ impl Walk<'_> {
 
     /// MPLS does not say what it carries, so the first nibble decides (RFC 4928).
     fn mpls(&mut self) -> Result<Layer, Skip> {
-        while self.take::<4>()?[2] & 1 == 0 {}
+        const BOTTOM_OF_STACK: u32 = 0x100;
+        loop {
+            let entry = be32(self.take::<4>()?, 0);
+            self.enter_path(entry >> 12);
+            if entry & BOTTOM_OF_STACK != 0 {
+                break;
+            }
+        }
         let rest = self.rest();
         let ethernet_at = |at: usize| {
             matches!(rest.get(at + 12..at + 14), Some([0x08, 0x00] | [0x86, 0xDD] | [0x81, 0x00]))
@@ -116,55 +183,5 @@ impl Walk<'_> {
 
     pub(super) fn cisco_hdlc(&mut self) -> Result<Layer, Skip> {
         Ok(Layer::Ether(be16(self.take::<4>()?, 2)))
-    }
-
-    pub(super) fn loopback(&mut self) -> Result<Layer, Skip> {
-        let family = be32(self.take::<4>()?, 0);
-        // The byte order is the capturing host's, and each system has its own number for IPv6.
-        match family.min(family.swap_bytes()) {
-            2 | 10 | 23 | 24 | 28 | 30 => Ok(Layer::Ip),
-            _ => Err(Skip::NotIp),
-        }
-    }
-
-    pub(super) fn linux_cooked(&mut self) -> Result<Layer, Skip> {
-        let header = self.take::<16>()?;
-        cooked_payload(be16(header, 2), be16(header, 14))
-    }
-
-    pub(super) fn linux_cooked2(&mut self) -> Result<Layer, Skip> {
-        let header = self.take::<20>()?;
-        cooked_payload(be16(header, 8), be16(header, 0))
-    }
-
-    pub(super) fn nflog(&mut self) -> Result<Layer, Skip> {
-        const PAYLOAD: u16 = 9;
-        if !matches!(self.take::<4>()?[0], 2 | 7 | 10) {
-            return Err(Skip::NotIp);
-        }
-        // Attributes are in the capturing host's byte order. The first one's type is a small number.
-        let big_endian = self.peek::<4>()?[2] == 0;
-        let number = |raw: u16| if big_endian { raw } else { raw.swap_bytes() };
-        loop {
-            let attribute = self.take::<4>()?;
-            if number(be16(attribute, 2)) == PAYLOAD {
-                return Ok(Layer::Ip);
-            }
-            let len = usize::from(number(be16(attribute, 0))).checked_sub(4).ok_or(Skip::Malformed)?;
-            self.skip(len.next_multiple_of(4))?;
-        }
-    }
-}
-
-fn cooked_payload(hardware: u16, protocol: u16) -> Result<Layer, Skip> {
-    const RADIOTAP: u16 = 803;
-    const NETLINK: u16 = 824;
-    match (hardware, protocol) {
-        (RADIOTAP, _) => Ok(Layer::Radiotap),
-        (NETLINK, _) => Err(Skip::NotIp),
-        (_, 3) => Ok(Layer::Ethernet),
-        (_, 4) => Ok(Layer::Llc),
-        (_, 0..=1500) => Err(Skip::NotIp),
-        _ => Ok(Layer::Ether(protocol)),
     }
 }

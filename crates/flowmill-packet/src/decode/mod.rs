@@ -3,8 +3,11 @@
 //! Each layer's function reads one header and names the next. The innermost IP packet decides the
 //! flow. Where a tunnel turns out to hold no readable IP, the packet belongs to the tunnel's own flow.
 
+mod capwap;
 mod ip;
+mod l2tp;
 mod link;
+mod metadata;
 mod transport;
 mod tunnel;
 mod wifi;
@@ -30,6 +33,21 @@ pub mod tcp_flags {
     pub const ACK: u8 = 0x10;
 }
 
+/// A digest of the VLAN ids, labels and tunnels around a packet.
+///
+/// It is no part of the flow key, since one connection is often captured on several paths. Where two
+/// connections have the same addresses and ports, it helps to tell them apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PathId(u16);
+
+impl PathId {
+    /// The path that goes on through the VLAN or tunnel with this `id`.
+    fn through(self, id: u32) -> Self {
+        // 65,521 is the largest prime that fits, so ids below it never share a digest.
+        Self(((u64::from(self.0) * 4099 + u64::from(id)) % 65_521) as u16)
+    }
+}
+
 /// What the engine needs from a packet's headers. The offsets lie within the decoded frame.
 #[derive(Clone, Copy, Debug)]
 pub struct Headers {
@@ -44,7 +62,9 @@ pub struct Headers {
     /// Where the payload ends, before any link padding.
     pub end: u32,
     /// Payload bytes that were sent and not captured.
-    pub missing: u32,
+    pub missing: u16,
+    /// The VLANs and tunnels that the packet came through.
+    pub path: PathId,
     /// TCP's sequence number.
     pub seq: u32,
     /// TCP's acknowledgement number.
@@ -76,6 +96,8 @@ pub struct Fragment {
     pub protocol: u8,
     /// The VLAN and tunnel ids around it, if they are part of the key.
     pub zone: u32,
+    /// The VLANs and tunnels that it came through.
+    pub path: PathId,
     /// Whether this is IPv6.
     pub ipv6: bool,
     /// Where the IP header starts.
@@ -147,6 +169,7 @@ impl Decoder {
             payload,
             end,
             missing: 0,
+            path: PathId::default(),
             seq: be32(head, 38),
             ack: be32(head, 42),
             flags: head[47],
@@ -168,19 +191,19 @@ impl Decoder {
             return None;
         }
         let (key, sender) = FlowKey::v4([be32(head, 26), be32(head, 30)], ports, Transport::UDP, 0);
-        let (missing, seq, ack, flags, source_routed) = Default::default();
         Some(Headers {
             key,
             network: 14,
             transport: 34,
             payload: 42,
             end,
-            missing,
-            seq,
-            ack,
-            flags,
+            missing: 0,
+            path: PathId::default(),
+            seq: 0,
+            ack: 0,
+            flags: 0,
             sender,
-            source_routed,
+            source_routed: false,
         })
     }
 
@@ -191,14 +214,15 @@ impl Decoder {
             return Decoded::Packet(headers);
         }
         match first_layer(link) {
-            Some(layer) => Walk::new(self, frame, 0, 0).run(layer),
+            Some(layer) => Walk::new(self, frame).run(layer),
             None => Decoded::Skipped(Skip::UnknownLink),
         }
     }
 
-    /// Decodes a datagram put together from fragments, whose IP header is at `network`.
-    pub fn decode_datagram(&self, frame: &[u8], network: usize, zone: u32) -> Decoded {
-        Walk::new(self, frame, network, zone).run(Layer::Ip)
+    /// Decodes a datagram that was put together behind the headers of its `first` fragment.
+    pub fn decode_datagram(&self, frame: &[u8], first: &Fragment) -> Decoded {
+        Walk { at: first.network, zone: first.zone, path: first.path, ..Walk::new(self, frame) }
+            .run(Layer::Ip)
     }
 }
 
@@ -208,7 +232,7 @@ pub fn tunnels(link: LinkType, frame: &[u8], network: usize) -> impl Iterator<It
     const PLAIN: Decoder = Decoder { vlan_in_key: false, tunnel_in_key: false, verify_checksums: false };
     // Mostly there is no room for another IP header before that one.
     let mut next = if network < 20 { None } else { first_layer(link) };
-    let mut walk = Walk::new(&PLAIN, frame, 0, 0);
+    let mut walk = Walk::new(&PLAIN, frame);
     std::iter::from_fn(move || {
         loop {
             let Ok(Step::Next(layer)) = walk.step(next.take()?) else { return None };
@@ -233,7 +257,12 @@ pub(crate) enum Layer {
     LinuxCooked,
     LinuxCooked2,
     Nflog,
+    Pflog,
+    Pktap,
+    Ppi,
     Radiotap,
+    /// A Prism or an AVS header. Captures mix the two under Prism's link type.
+    Prism,
     Wifi,
     /// IPv4 or IPv6, by the version in the header.
     Ip,
@@ -242,6 +271,11 @@ pub(crate) enum Layer {
     Geneve,
     GtpU,
     Teredo,
+    Tzsp,
+    Capwap,
+    L2tpOverUdp,
+    /// The session header of L2TP version 3.
+    L2tpSession,
 }
 
 /// Where the walk goes after a header.
@@ -257,13 +291,14 @@ struct Walk<'a> {
     frame: &'a [u8],
     at: usize,
     zone: u32,
+    path: PathId,
     /// The packet as one of the enclosing tunnel's own flow.
     tunnel: Option<Headers>,
 }
 
 impl<'a> Walk<'a> {
-    fn new(decoder: &'a Decoder, frame: &'a [u8], at: usize, zone: u32) -> Self {
-        Self { decoder, frame, at, zone, tunnel: None }
+    fn new(decoder: &'a Decoder, frame: &'a [u8]) -> Self {
+        Self { decoder, frame, at: 0, zone: 0, path: PathId::default(), tunnel: None }
     }
 
     fn run(mut self, mut layer: Layer) -> Decoded {
@@ -291,13 +326,21 @@ impl<'a> Walk<'a> {
             Layer::LinuxCooked => self.linux_cooked(),
             Layer::LinuxCooked2 => self.linux_cooked2(),
             Layer::Nflog => self.nflog(),
+            Layer::Pflog => self.pflog(),
+            Layer::Pktap => self.pktap(),
+            Layer::Ppi => self.ppi(),
             Layer::Radiotap => self.radiotap(),
+            Layer::Prism => self.prism(),
             Layer::Wifi => self.wifi(false),
             Layer::Gre => self.gre(),
             Layer::Vxlan => self.vxlan(),
             Layer::Geneve => self.geneve(),
             Layer::GtpU => self.gtp_u(),
             Layer::Teredo => self.teredo(),
+            Layer::Tzsp => self.tzsp(),
+            Layer::Capwap => self.capwap(),
+            Layer::L2tpOverUdp => self.l2tp_over_udp(),
+            Layer::L2tpSession => self.l2tp_session(),
         };
         next.map(Step::Next)
     }
@@ -328,6 +371,11 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
+    /// Notes a VLAN id, a label or a tunnel's id in the packet's path.
+    fn enter_path(&mut self, id: u32) {
+        self.path = self.path.through(id);
+    }
+
     /// Makes a VLAN or tunnel id part of the key.
     fn enter_zone(&mut self, id: u32) {
         self.zone = ((u64::from(self.zone) * 4099 + u64::from(id)) % FlowKey::ZONES) as u32;
@@ -342,4 +390,14 @@ fn be16<const N: usize>(header: &[u8; N], at: usize) -> u16 {
 #[inline(always)]
 fn be32<const N: usize>(header: &[u8; N], at: usize) -> u32 {
     u32::from_be_bytes([header[at], header[at + 1], header[at + 2], header[at + 3]])
+}
+
+#[inline(always)]
+fn le16<const N: usize>(header: &[u8; N], at: usize) -> u16 {
+    be16(header, at).swap_bytes()
+}
+
+#[inline(always)]
+fn le32<const N: usize>(header: &[u8; N], at: usize) -> u32 {
+    be32(header, at).swap_bytes()
 }

@@ -58,7 +58,9 @@ impl Walk<'_> {
             transport: start as u32,
             payload: self.at as u32,
             end: self.frame.len() as u32,
-            missing: missing as u32,
+            // It comes from a length field of 16 bits.
+            missing: missing as u16,
+            path: self.path,
             seq,
             ack,
             flags,
@@ -68,6 +70,9 @@ impl Walk<'_> {
         Ok(match inner {
             Some(layer) => {
                 self.tunnel = Some(headers);
+                // A tunnel without an id is known by its ends, in either direction.
+                let ends = network.addresses[0].wrapping_add(network.addresses[1]);
+                self.enter_path((ends ^ ends >> 64 ^ ends >> 32) as u32);
                 Step::Next(layer)
             }
             None => Step::Done(Decoded::Packet(headers)),

@@ -11,6 +11,7 @@ pub(super) fn ip_tunnel(protocol: u8) -> Option<Layer> {
     match protocol {
         4 | 41 => Some(Layer::Ip),
         47 => Some(Layer::Gre),
+        115 => Some(Layer::L2tpSession),
         137 => Some(MPLS),
         143 => Some(Layer::Ethernet),
         145 => Some(NSH),
@@ -28,6 +29,9 @@ pub(super) fn udp_tunnel(ports: [u16; 2], payload: &[u8]) -> Option<Layer> {
         [_, 6635] => Some(MPLS),
         [2152, _] | [_, 2152] => Some(Layer::GtpU),
         [3544, _] | [_, 3544] => Some(Layer::Teredo),
+        [_, 37008] => Some(Layer::Tzsp),
+        [5247, _] | [_, 5247] => Some(Layer::Capwap),
+        [1701, _] | [_, 1701] => Some(Layer::L2tpOverUdp),
         _ => is_direct_teredo(payload).then_some(Layer::Ip),
     }
 }
@@ -56,6 +60,7 @@ fn next_protocol(number: u8) -> Result<Layer, Skip> {
 
 impl Walk<'_> {
     fn enter_tunnel(&mut self, id: u32) {
+        self.enter_path(id);
         if self.decoder.tunnel_in_key {
             self.enter_zone(id);
         }
@@ -142,7 +147,8 @@ impl Walk<'_> {
     pub(super) fn gtp_u(&mut self) -> Result<Layer, Skip> {
         const VERSION_1: u8 = 0x3;
         const USER_DATA: u8 = 0xFF;
-        let &[flags, kind, ..] = self.take::<8>()?;
+        let header @ &[flags, kind, ..] = self.take::<8>()?;
+        self.enter_path(be32(header, 4));
         if flags >> 4 != VERSION_1 || kind != USER_DATA {
             return Err(Skip::NotIp);
         }
@@ -155,6 +161,33 @@ impl Walk<'_> {
             }
         }
         Ok(Layer::Ip)
+    }
+
+    /// The TaZmen Sniffer Protocol, in which MikroTik routers and some access points stream their captures.
+    pub(super) fn tzsp(&mut self) -> Result<Layer, Skip> {
+        const PADDING: u8 = 0;
+        const END: u8 = 1;
+        // Version 1, and a packet that was received or is to be sent.
+        let header @ [1, 0 | 1, ..] = self.take::<4>()? else { return Err(Skip::NotIp) };
+        loop {
+            match self.take::<1>()?[0] {
+                PADDING => {}
+                END => break,
+                _ => {
+                    let len = self.take::<1>()?[0];
+                    self.skip(len.into())?;
+                }
+            }
+        }
+        match be16(header, 2) {
+            1 => Ok(Layer::Ethernet),
+            4 => Ok(Layer::Ppp),
+            7 => Ok(Layer::Ip),
+            18 => Ok(Layer::Wifi),
+            119 | 127 => Ok(Layer::Prism),
+            126 => Ok(Layer::Radiotap),
+            _ => Err(Skip::NotIp),
+        }
     }
 
     /// RFC 4380, 5.1.1: an authentication and an origin indicator may come first.

@@ -1,6 +1,6 @@
-//! Radiotap and IEEE 802.11 data frames.
+//! IEEE 802.11 data frames, and the radio headers that come before them in a capture.
 
-use super::{Layer, Walk};
+use super::{Layer, Walk, be32};
 use crate::Skip;
 
 impl Walk<'_> {
@@ -21,9 +21,20 @@ impl Walk<'_> {
         self.wifi(flags & PADDED != 0)
     }
 
+    /// Prism and AVS headers both have their length in the second word, in either byte order.
+    pub(super) fn prism(&mut self) -> Result<Layer, Skip> {
+        let len = be32(self.peek::<8>()?, 4);
+        self.skip(len.min(len.swap_bytes()) as usize)?;
+        Ok(Layer::Wifi)
+    }
+
     /// `padded` says that the driver aligned the frame's body to four bytes.
     pub(super) fn wifi(&mut self, padded: bool) -> Result<Layer, Skip> {
-        let [kind, flags] = *self.peek::<2>()?;
+        self.wifi_frame(*self.peek::<2>()?, padded)
+    }
+
+    /// Reads a frame whose frame control field has these two bytes.
+    pub(super) fn wifi_frame(&mut self, [kind, flags]: [u8; 2], padded: bool) -> Result<Layer, Skip> {
         let (is_data, has_body, has_qos) = (kind & 0x0F == 0x08, kind & 0x40 == 0, kind & 0x80 != 0);
         if !is_data || !has_body {
             return Err(Skip::NotIp);
