@@ -2,6 +2,7 @@
 
 mod captures;
 mod cipher;
+mod connections;
 mod decoding;
 mod dialogues;
 mod dns;

@@ -128,6 +128,8 @@ pub struct Flow {
     pub(crate) protocol: Label,
     pub(crate) original_protocol: Label,
     pub(crate) pattern: Label,
+    /// The matcher's epoch when the flow last gave it work.
+    pub(crate) match_epoch: u16,
 }
 
 impl Flow {
@@ -157,6 +159,7 @@ impl Flow {
             protocol: Label::NONE,
             original_protocol: Label::NONE,
             pattern: Label::NONE,
+            match_epoch: 0,
         }
     }
 

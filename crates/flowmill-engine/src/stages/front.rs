@@ -29,8 +29,16 @@ impl Job {
     /// Only its payload means anything for other transports than TCP.
     #[inline(always)]
     pub(crate) fn segment<'a>(&self, frame: &'a [u8]) -> Segment<'a> {
-        let Headers { sender, seq, ack, flags, missing, .. } = self.headers;
-        Segment { sender, seq, ack, flags, payload: self.headers.payload(frame), missing: missing.into() }
+        let Headers { sender, path, seq, ack, flags, missing, .. } = self.headers;
+        Segment {
+            sender,
+            path,
+            seq,
+            ack,
+            flags,
+            payload: self.headers.payload(frame),
+            missing: missing.into(),
+        }
     }
 
     #[inline(always)]

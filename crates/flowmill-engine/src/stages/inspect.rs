@@ -15,8 +15,6 @@ use crate::{Data, Gap};
 pub(super) struct Inspector<'a> {
     pub subject: Subject<'a>,
     pub layer: &'a mut AppLayer,
-    /// The matcher's epoch when the flow last gave it work.
-    pub epoch: &'a mut u16,
     pub key: Key,
 }
 
@@ -45,7 +43,7 @@ impl Inspector<'_> {
         if let Some(matching) = &mut chain.shared.matching
             && matching.end_step(flow, *slot, chain.shared.time, self.key)
         {
-            *self.epoch = matching.epoch;
+            flow.match_epoch = matching.epoch;
         }
         chain.shared.check_rules_limit(flow);
     }
@@ -62,7 +60,7 @@ impl Inspector<'_> {
                 &Origin { slot: *slot, sender, offset, time, key: self.key, last_link },
                 piece,
             ) {
-                *self.epoch = matching.epoch;
+                flow.match_epoch = matching.epoch;
             }
         }
     }

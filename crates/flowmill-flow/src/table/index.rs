@@ -41,7 +41,7 @@ impl Bucket {
 
     /// The first place with `tag` whose slot `accept` takes.
     #[inline(always)]
-    fn find(&self, tag: u8, accept: impl Fn(Slot) -> bool) -> Option<(usize, Slot)> {
+    fn find(&self, tag: u8, mut accept: impl FnMut(Slot) -> bool) -> Option<(usize, Slot)> {
         let mut places = positions(&self.control, tag);
         while let Some(&slot) = self.slots.get(places.trailing_zeros() as usize) {
             if accept(Slot::from_ne_bytes(slot)) {
@@ -120,10 +120,10 @@ impl Index {
     }
 
     #[inline(always)]
-    pub(super) fn find(&self, hash: u64, accept: impl Fn(Slot) -> bool) -> Option<Slot> {
+    pub(super) fn find(&self, hash: u64, mut accept: impl FnMut(Slot) -> bool) -> Option<Slot> {
         for step in 0..=self.mask {
             let bucket = self.bucket(hash, step);
-            if let Some((_, slot)) = bucket.find(tag(hash), &accept) {
+            if let Some((_, slot)) = bucket.find(tag(hash), &mut accept) {
                 return Some(slot);
             } else if bucket.passed() == 0 {
                 break;

@@ -30,7 +30,7 @@ struct Entry<T> {
     value: T,
 }
 
-/// Flows by key, each with a deadline.
+/// Flows by key, each with a deadline. Several may have the same key.
 ///
 /// Its memory is reserved at the start, and becomes resident as it is used.
 /// Putting a deadline off, as most packets do, is one store: the timer comes up at the old time and is
@@ -141,13 +141,24 @@ impl<T: Keyed> FlowTable<T> {
         self.wheel.prefetch(slot * Slot::from(may_move));
     }
 
-    /// The slot of the flow with `key`.
+    /// The slot of a flow with `key`.
     #[inline(always)]
     pub fn find(&self, hash: u64, key: &FlowKey) -> Option<Slot> {
         self.index.find(hash, |slot| self[slot].key() == key)
     }
 
-    /// Adds a flow whose key is not in the table, which must not be full. It has no deadline yet.
+    /// Replaces `slots` with those of all flows with `key`.
+    pub fn find_all(&self, hash: u64, key: &FlowKey, slots: &mut Vec<Slot>) {
+        slots.clear();
+        self.index.find(hash, |slot| {
+            if self[slot].key() == key {
+                slots.push(slot);
+            }
+            false
+        });
+    }
+
+    /// Adds a flow to the table, which must not be full. It has no deadline yet.
     #[inline]
     pub fn insert(&mut self, hash: u64, value: T) -> Slot {
         debug_assert!(!self.is_full());

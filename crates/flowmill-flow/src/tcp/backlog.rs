@@ -49,6 +49,10 @@ impl Backlog {
         self.queues[side as usize].front()
     }
 
+    pub(super) fn back(&self, side: Side) -> Option<&Piece> {
+        self.queues[side as usize].back()
+    }
+
     pub(super) fn pop(&mut self, side: Side) -> Option<Piece> {
         self.queues[side as usize].pop_front().inspect(|piece| self.cost -= piece.cost())
     }

@@ -1,31 +1,39 @@
-//! What is known of one connection, in forty bytes.
+//! What is known of one connection, and how far it has come.
 
-use flowmill_packet::Side;
-use flowmill_packet::tcp_flags::{ACK, FIN, RST, SYN};
+use flowmill_packet::tcp_flags::{ACK, FIN};
+use flowmill_packet::{PathId, Side};
 
 use super::Segment;
 
 /// A segment further than this from a stream's position belongs to no window (RFC 7323, 2.3).
 pub(super) const MAX_WINDOW: i64 = 1 << 30;
 
-/// Facts about a half, as bits.
+/// Facts about one side of a connection, as bits.
 pub(super) mod state {
     /// A packet from this side has been seen.
-    pub const SEEN: u8 = 0x01;
+    pub const SEEN: u16 = 0x001;
     /// `base` is only where the side was heard to stand before it sent any data.
-    pub const HINTED: u8 = 0x02;
+    pub const HINTED: u16 = 0x002;
     /// `base` is settled.
-    pub const STARTED: u8 = 0x04;
+    pub const STARTED: u16 = 0x004;
     /// `base` comes from the handshake, so offset 0 is the true start of the stream.
-    pub const FROM_START: u8 = 0x08;
+    pub const FROM_START: u16 = 0x008;
     /// The stream was delivered up to its FIN.
-    pub const ENDED: u8 = 0x10;
-    /// `acked` holds a value.
-    pub const ACKED: u8 = 0x20;
+    pub const ENDED: u16 = 0x010;
+    /// The peer has sent an acknowledgement, so `acked` holds a value.
+    pub const ACKED: u16 = 0x020;
     /// The peer waited in vain for bytes of this side, and does not wait again until some come.
-    pub const OVERDUE: u8 = 0x40;
-    /// New data came after a reset.
-    pub const OUTLIVED_RESET: u8 = 0x80;
+    pub const OVERDUE: u16 = 0x040;
+    /// This side has sent a FIN, which may lie beyond a hole.
+    pub const SENT_FIN: u16 = 0x080;
+    /// This side has sent a reset that its peer would accept.
+    pub const SENT_RESET: u16 = 0x100;
+    /// The peer may have ignored that reset after all.
+    pub const RESET_IN_DOUBT: u16 = 0x200;
+    /// This side has sent a SYN or SYN-ACK with another initial sequence number, which is in `rival`.
+    pub const HAS_RIVAL: u16 = 0x400;
+    /// Another connection has had the same addresses and ports at the same time.
+    pub const SHARES_TUPLE: u16 = 0x800;
 }
 
 /// The position of one direction's stream.
@@ -59,6 +67,8 @@ pub enum Phase {
     Opening,
     /// Open in at least one direction.
     Established,
+    /// There was a reset, but its receiver may have ignored it, so the connection may go on.
+    ResetInDoubt,
     /// On the way out, with something still to come.
     Closing,
     /// Both FINs are acknowledged, or there was a reset.
@@ -66,20 +76,51 @@ pub enum Phase {
 }
 
 /// One connection's state. Out-of-order data lies in the [`Reassembler`](super::Reassembler).
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Connection {
     pub(super) halves: [Half; 2],
     /// The index of its backlog plus one, or zero.
     pub(super) backlog: u32,
-    pub(super) states: [u8; 2],
-    /// The union of the TCP flags that each side has sent.
-    pub(super) flags: [u8; 2],
+    pub(super) states: [u16; 2],
+    /// The sequence number that follows the rival SYN of the side that has one.
+    pub(super) rival: u32,
+    /// The path on which each side was first seen. Until it is, the other side's stands in.
+    pub(super) paths: [PathId; 2],
 }
 
 impl Connection {
+    /// A connection whose first segment comes on `path`.
+    #[inline]
+    pub fn new(path: PathId) -> Self {
+        Self { halves: Default::default(), backlog: 0, states: [0; 2], rival: 0, paths: [path; 2] }
+    }
+
+    /// Whether all of `facts` hold for `side`.
     #[inline(always)]
-    pub(super) fn is(&self, side: Side, facts: u8) -> bool {
+    pub(super) fn is(&self, side: Side, facts: u16) -> bool {
         self.states[side as usize] & facts == facts
+    }
+
+    /// Whether any of `facts` holds for either side.
+    #[inline(always)]
+    pub(super) fn has_any(&self, facts: u16) -> bool {
+        (self.states[0] | self.states[1]) & facts != 0
+    }
+
+    /// Whether all of `facts` hold for both sides.
+    #[inline(always)]
+    pub(super) fn both_are(&self, facts: u16) -> bool {
+        self.states[0] & self.states[1] & facts == facts
+    }
+
+    #[inline(always)]
+    pub(super) fn set(&mut self, side: Side, facts: u16) {
+        self.states[side as usize] |= facts;
+    }
+
+    #[inline(always)]
+    pub(super) fn clear(&mut self, side: Side, facts: u16) {
+        self.states[side as usize] &= !facts;
     }
 
     /// Whether the stream from `side` was seen from its handshake on.
@@ -100,10 +141,9 @@ impl Connection {
         self.halves[side as usize].next
     }
 
-    /// The union of the flags that `side` has sent.
-    #[inline]
-    pub fn flags(&self, side: Side) -> u8 {
-        self.flags[side as usize]
+    /// Whether any segment from `side` has shown where its stream stands.
+    pub(super) fn has_position(&self, side: Side) -> bool {
+        self.states[side as usize] & (state::STARTED | state::HINTED) != 0
     }
 
     /// Whether the peer has acknowledged more than was delivered from `side`: a hole, or its FIN.
@@ -114,125 +154,48 @@ impl Connection {
     }
 
     #[inline(always)]
-    fn has_data(&self) -> bool {
+    pub(super) fn has_data(&self) -> bool {
         self.halves[0].next | self.halves[1].next != 0 || self.backlog != 0
     }
 
     /// How far the connection has come.
     #[inline]
     pub fn phase(&self) -> Phase {
-        let ([low, high], [low_state, high_state]) = (self.flags, self.states);
-        if (low | high) & (FIN | RST) == 0 {
-            let answered = low & high & ACK != 0;
-            return if answered | self.has_data() { Phase::Established } else { Phase::Opening };
+        if !self.has_any(state::SENT_FIN | state::SENT_RESET) {
+            let is_answered = self.both_are(state::ACKED);
+            return if is_answered | self.has_data() { Phase::Established } else { Phase::Opening };
         }
-        let fin_acked = |side: Side| self.has_ended(side) && self.is_acknowledged(side);
-        if (low | high) & RST != 0 {
-            let outlived = (low_state | high_state) & state::OUTLIVED_RESET != 0;
-            if outlived || self.backlog != 0 { Phase::Closing } else { Phase::Closed }
-        } else if fin_acked(Side::Low) && fin_acked(Side::High) {
+        let is_fin_acked = |side: Side| self.has_ended(side) && self.is_acknowledged(side);
+        let is_reset = self.has_any(state::SENT_RESET);
+        if is_fin_acked(Side::Low) && is_fin_acked(Side::High) {
             Phase::Closed
-        } else if low & high & FIN != 0 || low_state & high_state & state::SEEN == 0 {
+        } else if is_reset && !self.has_any(state::RESET_IN_DOUBT) {
+            if self.backlog != 0 { Phase::Closing } else { Phase::Closed }
+        } else if self.both_are(state::SENT_FIN)
+            || self.has_any(state::SENT_FIN) && !self.both_are(state::SEEN)
+        {
             Phase::Closing
+        } else if is_reset {
+            Phase::ResetInDoubt
         } else {
             Phase::Established
         }
     }
 
-    /// Whether `segment` opens a new connection on the same ports.
-    ///
-    /// A lone SYN does not end a connection that is open in both directions, since its receiver would
-    /// ignore it (RFC 5961, 4.2). The SYN-ACK that accepts it does.
-    #[inline(always)]
-    pub fn is_replaced_by(&self, segment: &Segment<'_>) -> bool {
-        segment.flags & (SYN | RST) == SYN && self.is_replaced_by_syn(segment)
-    }
-
-    fn is_replaced_by_syn(&self, segment: &Segment<'_>) -> bool {
-        let (sender, phase) = (segment.sender, self.phase());
-        let first_byte = segment.seq.wrapping_add(1);
-        let half = &self.halves[sender as usize];
-        let is_repeat = if self.is_from_start(sender) {
-            half.base == first_byte
-        } else if self.is(sender, state::STARTED) {
-            // A SYN that the capture put after the first data.
-            half.base.wrapping_sub(first_byte) < 1 << 16
-        } else {
-            // The first word from this side: it belongs here unless the connection is over.
-            self.flags[sender.other() as usize] & (FIN | RST) == 0
-        };
-        match (is_repeat, segment.flags & ACK != 0) {
-            // The same numbers again after a full close: a replayed capture.
-            (true, is_answer) => !is_answer && phase == Phase::Closed && self.has_data(),
-            (false, true) => phase != Phase::Opening,
-            (false, false) if phase == Phase::Opening => false,
-            (false, false) => {
-                self.flags[0] & self.flags[1] & ACK == 0 || (self.flags[0] | self.flags[1]) & (FIN | RST) != 0
-            }
-        }
-    }
-
-    /// Notes the flags and acknowledgement of a segment.
+    /// Notes the FIN and the acknowledgement of a segment that its receiver would accept.
     #[inline(always)]
     pub(super) fn observe(&mut self, segment: &Segment<'_>) {
-        let (sender, peer) = (segment.sender as usize, segment.sender.other() as usize);
-        self.flags[sender] |= segment.flags;
-        self.states[sender] |= state::SEEN;
+        let peer = segment.sender.other();
+        if segment.flags & FIN != 0 {
+            self.set(segment.sender, state::SENT_FIN);
+        }
         if segment.flags & ACK != 0 {
-            let half = &mut self.halves[peer];
-            half.acked = if self.states[peer] & state::ACKED == 0 { segment.ack } else { half.acked };
-            half.acknowledge(segment.ack);
-            self.states[peer] |= state::ACKED;
-        }
-    }
-
-    /// Takes the streams' starts from a SYN or SYN-ACK.
-    pub(super) fn synchronise(&mut self, segment: &Segment<'_>) {
-        let (sender, peer) = (segment.sender, segment.sender.other());
-        let (first_byte, is_answer) = (segment.seq.wrapping_add(1), segment.flags & ACK != 0);
-        if !self.has_data() {
-            if !is_answer {
-                // A retry after a refusal.
-                self.flags = self.flags.map(|flags| flags & !RST);
+            if !self.is(peer, state::ACKED) {
+                self.halves[peer as usize].acked = segment.ack;
             }
-            if self.halves[sender as usize].base != first_byte {
-                self.start(sender, first_byte);
-            }
+            self.halves[peer as usize].acknowledge(segment.ack);
+            self.set(peer, state::ACKED);
         }
-        if !self.is(sender, state::STARTED) {
-            self.start(sender, first_byte);
-        }
-        // With several SYNs about, the answer says which one counts.
-        if is_answer && !(self.has_data() && self.is(peer, state::STARTED)) {
-            self.start(peer, segment.ack);
-            self.states[peer as usize] |= state::ACKED;
-        }
-    }
-
-    fn start(&mut self, side: Side, base: u32) {
-        self.halves[side as usize] = Half { next: 0, base, acked: base };
-        self.states[side as usize] |= state::STARTED | state::FROM_START;
-    }
-
-    /// Learns where a stream stands whose handshake was not seen.
-    pub(super) fn pick_up(&mut self, segment: &Segment<'_>) {
-        /// A first segment this far after the side's earlier position has overtaken others.
-        const REORDERING: i64 = 1 << 20;
-        let sender = segment.sender;
-        let hinted = self.is(sender, state::HINTED);
-        let has_content = !segment.payload.is_empty() || segment.missing > 0 || segment.flags & FIN != 0;
-        let half = &mut self.halves[sender as usize];
-        // A keep-alive stands one before the position, so a distance of one says nothing.
-        if !(hinted && (2..REORDERING).contains(&half.ahead(segment.seq))) {
-            half.base = segment.seq;
-        }
-        // A lone zero as the first thing heard is a keep-alive's filler (RFC 1122, 4.2.3.6).
-        let is_filler = segment.payload == [0] && segment.flags & FIN == 0 && half.base == segment.seq;
-        if is_filler {
-            half.base = half.base.wrapping_add(1);
-        }
-        self.states[sender as usize] |=
-            if has_content && !is_filler { state::STARTED } else { state::HINTED };
     }
 
     /// Whether a segment from `sender` with this acknowledgement must wait for the opposite stream.

@@ -9,18 +9,24 @@
 
 mod backlog;
 mod connection;
+mod handshake;
 mod reassembler;
+mod resemblance;
+mod reset;
 
 pub use connection::{Connection, Phase};
 pub use reassembler::{Counters, Reassembler};
+pub use resemblance::Resemblance;
 
-use flowmill_packet::Side;
+use flowmill_packet::{PathId, Side};
 
 /// The parts of a TCP segment that matter to reassembly.
 #[derive(Clone, Copy, Debug)]
 pub struct Segment<'a> {
     /// Who sent it.
     pub sender: Side,
+    /// The VLANs and tunnels that it came through.
+    pub path: PathId,
     /// The sequence number.
     pub seq: u32,
     /// The acknowledgement number.

@@ -33,6 +33,8 @@ pub struct Counters {
     pub out_of_order: u64,
     /// Segments beyond any window, or after their stream's end.
     pub out_of_window: u64,
+    /// Resets that their receiver would ignore.
+    pub ignored_resets: u64,
     /// Waits that a memory limit ended.
     pub limit_reached: u64,
 }
@@ -97,13 +99,13 @@ impl Reassembler {
         sink: &mut impl Sink,
     ) {
         let sender = segment.sender;
-        connection.observe(segment);
-        let unusual = state::STARTED | state::ENDED | state::OVERDUE;
+        let live = state::SEEN | state::STARTED;
         let is_plain = (segment.flags & (SYN | RST | ACK) == ACK)
-            & (connection.states[sender as usize] & unusual == state::STARTED)
-            & ((connection.flags[0] | connection.flags[1]) & RST == 0)
+            & (connection.states[sender as usize] & (live | state::ENDED | state::OVERDUE) == live)
+            & !connection.has_any(state::SENT_RESET | state::HAS_RIVAL)
             & (connection.backlog | segment.missing == 0);
         if is_plain {
+            connection.observe(segment);
             if segment.payload.is_empty() & (segment.flags & FIN == 0) {
                 return;
             }
@@ -125,11 +127,14 @@ impl Reassembler {
     #[inline(always)]
     pub fn add_steady(&mut self, connection: &mut Connection, segment: &Segment<'_>) -> Option<u64> {
         let (sender, peer) = (segment.sender as usize, segment.sender.other() as usize);
-        let both = |bits: u8| u16::from(bits) * 0x0101;
-        let (states, flags) = (u16::from_ne_bytes(connection.states), u16::from_ne_bytes(connection.flags));
-        let live = state::SEEN | state::STARTED | state::ACKED;
-        let is_steady = (states & both(live | state::ENDED | state::OVERDUE) == both(live))
-            & (flags & both(ACK | FIN | RST) == both(ACK))
+        let unusual = state::ENDED
+            | state::OVERDUE
+            | state::SENT_FIN
+            | state::SENT_RESET
+            | state::HAS_RIVAL
+            | state::SHARES_TUPLE;
+        let is_steady = connection.both_are(state::SEEN | state::STARTED | state::ACKED)
+            & !connection.has_any(unusual)
             & (segment.flags & (SYN | ACK | FIN | RST) == ACK)
             & (connection.backlog | segment.missing == 0)
             & (connection.halves[sender].ahead(segment.seq) == 0)
@@ -137,7 +142,6 @@ impl Reassembler {
         if !is_steady {
             return None;
         }
-        connection.flags[sender] |= segment.flags;
         connection.halves[peer].acknowledge(segment.ack);
         let (next, len) = (&mut connection.halves[sender].next, segment.payload.len() as u64);
         self.counters.stream_bytes += len;
@@ -148,21 +152,51 @@ impl Reassembler {
     #[inline]
     pub fn track(&mut self, connection: &mut Connection, segment: &Segment<'_>) {
         let sender = segment.sender;
-        connection.observe(segment);
-        if segment.flags & (SYN | RST) == SYN {
-            connection.synchronise(segment);
-        } else if !connection.is(sender, state::STARTED) {
-            connection.pick_up(segment);
-        }
-        if connection.is(sender, state::STARTED) && !connection.has_ended(sender) && segment.flags & RST == 0
-        {
+        if self.follow(connection, segment) && !connection.has_ended(sender) {
             let half = &mut connection.halves[sender as usize];
             let len = segment.payload.len() as i64
                 + i64::from(segment.missing)
                 + i64::from(segment.flags & SYN != 0);
             half.next += (half.ahead(segment.seq) + len).max(0) as u64;
-            connection.states[sender as usize] |= if segment.flags & FIN != 0 { state::ENDED } else { 0 };
+            if segment.flags & FIN != 0 {
+                connection.set(sender, state::ENDED);
+            }
         }
+    }
+
+    /// Takes what a segment says about the connection, and returns whether it is a part of its sender's stream.
+    fn follow(&mut self, connection: &mut Connection, segment: &Segment<'_>) -> bool {
+        let sender = segment.sender;
+        if !connection.is(sender, state::SEEN) {
+            connection.paths[sender as usize] = segment.path;
+            connection.set(sender, state::SEEN);
+        }
+        if segment.flags & RST != 0 {
+            let last = connection.backlog.checked_sub(1).and_then(|index| self.backlogs[index].back(sender));
+            let queued = last.map_or(0, |piece| piece.end().saturating_sub(connection.position(sender)));
+            if !connection.take_reset(segment, queued) {
+                self.counters.ignored_resets += 1;
+            }
+            // What a reset carries is a diagnostic, not part of the stream (RFC 9293, 3.5.3).
+            return false;
+        }
+        if segment.flags & SYN != 0 {
+            if !connection.synchronise(segment) {
+                return false;
+            }
+        } else {
+            if connection.has_any(state::HAS_RIVAL) {
+                connection.choose_among_rivals(segment);
+            }
+            if connection.has_any(state::SENT_RESET) {
+                connection.review_reset(segment);
+            }
+            if !connection.is(sender, state::STARTED) {
+                connection.pick_up(segment);
+            }
+        }
+        connection.observe(segment);
+        connection.is(sender, state::STARTED)
     }
 
     #[inline(never)]
@@ -173,16 +207,8 @@ impl Reassembler {
         now: Tick,
         sink: &mut impl Sink,
     ) {
-        // What a reset carries is a diagnostic, not part of the stream (RFC 9293, 3.5.3).
-        if segment.flags & RST == 0 {
-            if segment.flags & SYN != 0 {
-                connection.synchronise(segment);
-            } else if !connection.is(segment.sender, state::STARTED) {
-                connection.pick_up(segment);
-            }
-            if connection.is(segment.sender, state::STARTED) {
-                self.place(connection, segment, now, sink);
-            }
+        if self.follow(connection, segment) {
+            self.place(connection, segment, now, sink);
         }
         if connection.backlog != 0 {
             self.resume(connection, now, sink);
@@ -208,9 +234,7 @@ impl Reassembler {
             self.counters.out_of_window += 1;
             return;
         }
-        let was_reset = (connection.flags[0] | connection.flags[1]) & RST != 0;
-        connection.states[sender as usize] |= if was_reset { state::OUTLIVED_RESET } else { 0 };
-        connection.states[sender as usize] &= !state::OVERDUE;
+        connection.clear(sender, state::OVERDUE);
         let bytes = segment.payload.get((-start).max(0) as usize..).unwrap_or_default();
         let (start, captured_end) = (start.max(0), captured_end.max(0));
         let ack = (segment.flags & ACK != 0).then_some(segment.ack);
@@ -355,7 +379,7 @@ impl Reassembler {
         match peer_hole {
             Some(len) => self.skip(connection, peer, len, sink),
             // An acknowledgement alone is too little evidence to move a stream on.
-            None => connection.states[peer as usize] |= state::OVERDUE,
+            None => connection.set(peer, state::OVERDUE),
         }
         self.deliver_front(connection, side, sink);
     }
@@ -401,6 +425,6 @@ impl Reassembler {
 
 #[inline]
 fn end(connection: &mut Connection, sender: Side, sink: &mut impl Sink) {
-    connection.states[sender as usize] |= state::ENDED;
+    connection.set(sender, state::ENDED);
     sink.end(sender, connection.position(sender));
 }

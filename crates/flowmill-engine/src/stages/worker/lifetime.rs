@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use flowmill_flow::tcp::{Connection, Phase};
 use flowmill_flow::{Keyed, Slot, Tick};
+use flowmill_packet::tcp_flags::{ACK, SYN};
 use flowmill_packet::{Side, Timestamp, Transport};
 
 use super::{OUTPUT_BYTES, Outlet, Tracked, Worker};
@@ -67,6 +68,7 @@ impl<O: Outlet> Worker<O> {
             Transport::TCP => match tcp.phase() {
                 Phase::Opening => (FlowPhase::New, self.timeouts.transient),
                 Phase::Established => (FlowPhase::Established, self.timeouts.tcp),
+                Phase::ResetInDoubt => (FlowPhase::Closed, self.timeouts.tcp),
                 Phase::Closing => (FlowPhase::Closed, self.timeouts.transient),
                 Phase::Closed => (FlowPhase::Closed, self.timeouts.linger),
             },
@@ -85,17 +87,28 @@ impl<O: Outlet> Worker<O> {
     }
 
     /// There is no slot if the table is full and the policy is to keep its flows. No packet may be held.
-    pub(super) fn start_flow(&mut self, staged: &Staged, replaced: Option<Slot>) -> Option<Slot> {
+    pub(super) fn start_flow(
+        &mut self,
+        staged: &Staged,
+        frame: &[u8],
+        replaced: Option<Slot>,
+    ) -> Option<Slot> {
         let Job { headers, time, number, .. } = &staged.job;
+        let mut flow = Flow::new(headers, *time, *number);
+        let mut tcp = Connection::new(headers.path);
         if let Some(slot) = replaced {
+            tcp = self.table[slot].tcp.successor(&staged.job.segment(frame));
+            if headers.flags & SYN == 0 {
+                // The segment ends a handshake whose SYN-ACK was counted in the flow that it replaces.
+                flow.client = self.table[slot].flow.client;
+                flow.tcp_flags[headers.sender.other() as usize] = SYN | ACK;
+            }
             self.end_flow(slot, EndReason::PortReuse, Key::packet(*number));
         } else if self.table.is_full() && !self.evict(Key::packet(*number)) {
             return None;
         }
         self.flows += 1;
-        let flow = Flow::new(headers, *time, *number);
-        let tracked =
-            Tracked { flow, tcp: Connection::default(), app: App::default(), match_epoch: 0, expires: 0 };
+        let tracked = Tracked { flow, tcp, app: App::default(), expires: 0 };
         Some(self.table.insert(staged.hash, tracked))
     }
 
@@ -171,8 +184,12 @@ impl<O: Outlet> Worker<O> {
         self.chain.tell_all(Event::FlowEnd, flow, slot);
         self.chain.shared.output.cut(key.step(Step::End));
         self.layer.count(flow);
-        self.outlet.flow_ended(|| self.table.hash(&flow.key), moment.number());
         self.table.remove(slot);
+        let Tracked { flow, tcp, .. } = &self.table[slot];
+        let hash = || self.table.hash(&flow.key);
+        if !tcp.shares_tuple() || self.table.find(hash(), &flow.key).is_none() {
+            self.outlet.flow_ended(hash, moment.number());
+        }
     }
 
     /// Ends or wakes the flows in `due`, oldest first.

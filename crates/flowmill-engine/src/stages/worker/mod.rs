@@ -2,6 +2,7 @@
 
 mod lifetime;
 mod packets;
+mod shared_tuple;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,7 +30,7 @@ pub(crate) trait Outlet {
     /// Takes the sorted records out of `output`. No later record has a key below `watermark`.
     fn send(&mut self, output: &mut Output, watermark: Key);
 
-    /// Learns that the flow with this hash has ended, after all packets before `number`.
+    /// Learns that the last flow with this hash has ended, after all packets before `number`.
     fn flow_ended(&mut self, _hash: impl FnOnce() -> u64, _number: u64) {}
 
     /// The records that it has discarded.
@@ -53,7 +54,6 @@ pub(crate) struct Tracked {
     pub flow: Flow,
     tcp: Connection,
     pub app: App,
-    match_epoch: u16,
     /// The table's deadline is earlier than this while reassembly waits for something.
     expires: Tick,
 }
@@ -100,10 +100,14 @@ pub(crate) struct Worker<O> {
     /// Packets of the present batch whose verdicts wait for matches. No two are of one flow.
     held: Vec<(Job, Slot)>,
     due: Vec<Slot>,
+    /// The flows that have the tuple of the present packet, where that is in question.
+    candidates: Vec<Slot>,
     /// The packet number at which output was last sent.
     sent: u64,
     flows: u64,
     evicted: u64,
+    /// Segments of a further connection on a tuple that has as many as it may.
+    tuple_limit_reached: u64,
     dropped: Counts,
     pub outlet: O,
 }
@@ -138,9 +142,11 @@ impl<O: Outlet> Worker<O> {
             staged: Vec::new(),
             held: Vec::new(),
             due: Vec::new(),
+            candidates: Vec::new(),
             sent: 0,
             flows: 0,
             evicted: 0,
+            tuple_limit_reached: 0,
             dropped: Counts::default(),
             outlet,
         };
@@ -182,12 +188,12 @@ impl<O: Outlet> Worker<O> {
         moment: Key,
         time: Option<Timestamp>,
     ) -> (&mut Connection, &mut Reassembler, Inspector<'_>) {
-        let Tracked { flow, tcp, app, match_epoch, .. } = &mut self.table[slot];
+        let Tracked { flow, tcp, app, .. } = &mut self.table[slot];
         (self.chain.shared.time, self.chain.last_link) = (time.unwrap_or(flow.last_seen), u8::MAX);
         self.chain.shared.has_packet = time.is_some();
         let key = moment.flow(flow.serial);
         let subject = Subject { flow, app, slot, chain: &mut self.chain };
-        let inspector = Inspector { subject, layer: &mut self.layer, epoch: match_epoch, key };
+        let inspector = Inspector { subject, layer: &mut self.layer, key };
         (tcp, &mut self.reassembler, inspector)
     }
 
@@ -198,7 +204,7 @@ impl<O: Outlet> Worker<O> {
             .shared
             .matching
             .as_ref()
-            .is_some_and(|matching| matching.epoch == self.table[slot].match_epoch)
+            .is_some_and(|matching| matching.epoch == self.table[slot].flow.match_epoch)
     }
 
     fn send(&mut self, watermark: Key) {
@@ -273,10 +279,12 @@ impl<O: Outlet> Worker<O> {
             ("output.lost", self.outlet.lost()),
             ("tcp.gaps", tcp.gaps),
             ("tcp.gap_bytes", tcp.gap_bytes),
+            ("tcp.ignored_resets", tcp.ignored_resets),
             ("tcp.out_of_order", tcp.out_of_order),
             ("tcp.out_of_window", tcp.out_of_window),
             ("tcp.reorder_limit", tcp.limit_reached),
             ("tcp.retransmitted", tcp.retransmitted),
+            ("tcp.tuple_limit", self.tuple_limit_reached),
         ] {
             report.counters.note(name, count);
         }

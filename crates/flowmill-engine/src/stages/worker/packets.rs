@@ -109,9 +109,16 @@ impl<O: Outlet> Worker<O> {
         let (job, policy) = (&staged.job, self.chain.shared.policy);
         // The ends of a dropped connection hear nothing more, so nothing that they send closes or replaces it.
         let is_cut_off = |marks: u8| policy.is_enforced() && marks & mark::DROPPED != 0;
+        let segment = job.segment(frames.frame(job));
+        let is_tuple_in_question = found.is_some_and(|slot| !self.table[slot].tcp.surely_owns(&segment))
+            && job.headers.key.transport() == Transport::TCP;
+        let found = match is_tuple_in_question {
+            true => self.choose_connection(staged.hash, &job.headers.key, &segment),
+            false => found,
+        };
         let (slot, is_new) = match found {
             Some(slot)
-                if !self.table[slot].tcp.is_replaced_by(&job.segment(frames.frame(job)))
+                if !self.table[slot].tcp.is_replaced_by(&segment)
                     || is_cut_off(self.table[slot].flow.marks) =>
             {
                 (slot, false)
@@ -120,9 +127,12 @@ impl<O: Outlet> Worker<O> {
                 if replaced.is_some() || self.table.is_full() {
                     self.settle_held(frames);
                 }
-                let Some(slot) = self.start_flow(staged, replaced) else {
+                let Some(slot) = self.start_flow(staged, frames.frame(job), replaced) else {
                     return self.drop_packet(job, Cause::limit(Limit::Flows), frames);
                 };
+                if is_tuple_in_question {
+                    self.mark_shared_tuple(staged.hash, &job.headers.key);
+                }
                 (slot, true)
             }
         };
