@@ -124,8 +124,16 @@ fn made(hello: &[u8]) -> Result<Vec<Seed>> {
     );
     gzip.write_all(&pcap)?;
     let zstd = ruzstd::encoding::compress_to_vec(&pcap[..], ruzstd::encoding::CompressionLevel::Fastest);
+    let mut lz4 = lz4_flex::frame::FrameEncoder::new(Vec::new());
+    let mut xz = lzma_rust2::XzWriter::new(Vec::new(), lzma_rust2::XzOptions::with_preset(0))?;
+    let mut bzip2 = bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast());
+    for encoder in [&mut lz4 as &mut dyn Write, &mut xz, &mut bzip2] {
+        encoder.write_all(&pcap)?;
+    }
     let mut seeds: Vec<Seed> =
-        [gzip.finish()?, zstd, pcapng(&frames[3]), pcap].map(|file| ("capture", file)).into();
+        [gzip.finish()?, zstd, lz4.finish()?, xz.finish()?, bzip2.finish()?, pcapng(&frames[3]), pcap]
+            .map(|file| ("capture", file))
+            .into();
     seeds
         .extend([&frames[3], &ipv6].map(|frame| {
             ("decode", [vec![0, 1, 4], wire::fragments(frame, 1, 24).join(&MARK[..])].concat())

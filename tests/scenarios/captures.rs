@@ -5,7 +5,7 @@ use std::io::Cursor;
 use flowmill::{CaptureFault, LinkType, PcapFile, PcapWriter, Timestamp};
 use flowmill_traffic::{Capture, Frame, Sender::Client, Tcp, datagram};
 
-use crate::support::{Seen, engine, gzip, source, zstd};
+use crate::support::{Seen, engine, gzip, source};
 
 fn read(file: Vec<u8>) -> Seen {
     Seen::with(engine(), PcapFile::from_bytes(file).unwrap())
@@ -82,15 +82,9 @@ fn pcapng_with_several_sections_interfaces_and_time_units() {
 }
 
 #[test]
-fn compressed_files_and_pipes_give_the_same_as_plain_ones() {
+fn a_pipe_gives_the_same_as_a_file() {
     let capture = flowmill_traffic::workload::web(30);
     let (file, expected) = (capture.pcap(), Seen::capture(&capture).events);
-    let (front, back) = file.split_at(file.len() / 3);
-    for packed in
-        [gzip(&file), zstd(&file), [gzip(front), gzip(back)].concat(), [zstd(front), zstd(back)].concat()]
-    {
-        assert_eq!(read(packed).events, expected);
-    }
     assert_eq!(Seen::with(engine(), PcapFile::from_reader("pipe", Cursor::new(file))).events, expected);
 }
 

@@ -2,6 +2,7 @@
 
 mod captures;
 mod cipher;
+mod clock;
 mod connections;
 mod decoding;
 mod dialogues;
@@ -14,6 +15,7 @@ mod http;
 mod http2;
 mod identification;
 mod inline;
+mod inputs;
 mod l7_patterns;
 mod lexer;
 mod matching;

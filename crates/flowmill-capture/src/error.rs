@@ -43,6 +43,14 @@ pub enum CaptureFault {
     /// A folder holds no capture.
     #[error("holds no pcap or pcapng capture")]
     NoCaptures,
+    /// A file was truncated while it was mapped.
+    #[error("became shorter while it was being read")]
+    Shrank,
+    /// This many other compressed captures hold packets of the same time.
+    #[error(
+        "overlaps in time with {0} other compressed captures, which is the limit; decompress or merge them first"
+    )]
+    TooManyCompressed(usize),
     /// No interface has that name.
     #[error("there is no such interface; `ip link` lists them")]
     NoInterface,
@@ -52,4 +60,14 @@ pub enum CaptureFault {
     /// An interface or queue cannot be used as it is. The text says what to do.
     #[error("{0}")]
     Unusable(String),
+}
+
+impl CaptureFault {
+    /// Whether the file is empty or gone, as the newest and the oldest of a ring of captures often are.
+    pub(crate) fn is_empty_or_gone(&self) -> bool {
+        match self {
+            Self::Io(error) => error.kind() == io::ErrorKind::NotFound,
+            fault => matches!(fault, Self::Empty),
+        }
+    }
 }

@@ -2,21 +2,25 @@
 
 use std::fmt;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use flowmill_packet::{LinkType, Timestamp};
 
+use crate::folder::open_folder;
 use crate::input::Input;
 use crate::timeline::Timeline;
 use crate::{CaptureError, CaptureFault, Notes, Origin, Read, Record, Source};
 
-/// One or more pcap or pcapng captures, plain or compressed with gzip or zstd.
+/// One or more pcap or pcapng captures, plain or compressed with gzip, zstd, lz4, xz or bzip2.
 ///
-/// The content decides the format, not the name. Plain files are mapped into memory, so they must not
-/// be truncated or rewritten while they are read. One that grows is read up to the size that it had
-/// when it was opened.
+/// The content decides the format, not the name. A timestamp that lies far from those before and after it
+/// is replaced by the one before it.
+///
+/// Plain files are mapped into memory, so they must not be rewritten while they are read. One that grows is
+/// read up to the size that it had when it was opened. On Linux, one that shrinks ends the reading with
+/// [`CaptureFault::Shrank`]. For that, a handler for `SIGBUS` is installed, which passes other faults on.
 pub struct PcapFile {
     timeline: Timeline,
     progress: Progress,
@@ -41,7 +45,7 @@ pub struct CapturedFrame<'a> {
 }
 
 impl PcapFile {
-    /// Opens a file, a named pipe, or the captures in a folder.
+    /// Opens a file, a named pipe, or the captures in a folder and its sub-folders.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, CaptureError> {
         Self::open_all([path])
     }
@@ -49,17 +53,35 @@ impl PcapFile {
     /// Opens several files or folders as one timeline, merged by packet time, so that flows carry on
     /// across rotated files. `-` is standard input.
     ///
-    /// Whatever in a folder is not a capture is left out with a warning.
+    /// Whatever in a folder is not a capture is left out with a warning. So is one of several captures that
+    /// is empty, or that vanishes before its turn.
     pub fn open_all(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self, CaptureError> {
-        let (mut inputs, mut notes) = (Vec::new(), Notes::default());
+        let mut inputs = Vec::new();
+        let mut notes = Notes::default();
+        let mut empty_ones = Vec::new();
         for path in paths {
-            match path.as_ref() {
-                path if path == "-" => {
-                    inputs.push(Input::pipe("standard input".as_ref(), Box::new(io::stdin())))
+            let path = path.as_ref();
+            if path == "-" {
+                inputs.push(Input::pipe("standard input".as_ref(), Box::new(io::stdin())));
+            } else if path.is_dir() {
+                match open_folder(path, &mut notes)? {
+                    found if found.is_empty() => {
+                        empty_ones.push(CaptureError::new(path, CaptureFault::NoCaptures))
+                    }
+                    found => inputs.extend(found),
                 }
-                path if path.is_dir() => inputs.append(&mut open_folder(path, &mut notes)?),
-                path => inputs.push(Input::file(path)?),
+            } else {
+                match Input::file(path) {
+                    Err(error) if matches!(error.fault(), CaptureFault::Empty) => empty_ones.push(error),
+                    input => inputs.push(input?),
+                }
             }
+        }
+        for error in empty_ones {
+            if inputs.is_empty() {
+                return Err(error);
+            }
+            notes.leave_out(&error);
         }
         Ok(Self::new(inputs, notes))
     }
@@ -113,28 +135,6 @@ impl PcapFile {
         let progress = Progress { read: Arc::default(), total: inputs.iter().map(|input| input.len).sum() };
         Self { timeline: Timeline::new(inputs.into(), 1, notes), progress, reported: 0, left: u64::MAX }
     }
-}
-
-fn open_folder(folder: &Path, notes: &mut Notes) -> Result<Vec<Input>, CaptureError> {
-    let listing =
-        || -> io::Result<Vec<PathBuf>> { folder.read_dir()?.map(|entry| Ok(entry?.path())).collect() };
-    let mut paths = listing().map_err(|error| CaptureError::new(folder, error))?;
-    paths.sort();
-    let mut inputs = Vec::new();
-    for path in paths {
-        if !path.is_file() {
-            notes.warnings.push(format!("{}: is not a file, so it is left out", path.display()));
-            continue;
-        }
-        match Input::file(&path) {
-            Ok(input) => inputs.push(input),
-            Err(error) if matches!(error.fault(), CaptureFault::Io(io) if io.raw_os_error().is_some()) => {
-                return Err(error);
-            }
-            Err(error) => notes.warnings.push(format!("{error}, so it is left out")),
-        }
-    }
-    if inputs.is_empty() { Err(CaptureError::new(folder, CaptureFault::NoCaptures)) } else { Ok(inputs) }
 }
 
 impl fmt::Debug for PcapFile {

@@ -1,15 +1,17 @@
 //! One capture of a timeline: how to open it, and the reader that results.
 
 use std::fs::File;
-use std::io::Cursor;
+use std::io::{self, Cursor};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use flowmill_packet::Timestamp;
 
+use crate::compression::{Compression, MAGIC_LEN};
 use crate::mapped::{Contents, MappedReader, Mapping};
 use crate::memory::FileMap;
-use crate::stream::{Bytes, Compression, StreamReader, read_start};
+use crate::strays::StrayFilter;
+use crate::stream::{Bytes, StreamReader, read_start};
 use crate::{CaptureError, CaptureFault, Notes, Read, Record};
 
 pub(crate) struct Input {
@@ -19,31 +21,44 @@ pub(crate) struct Input {
     /// The time of its first packet, where it has company and can be read twice.
     pub start: Timestamp,
     origin: Origin,
-    mapping: Mutex<Weak<Mapping>>,
+    opened: Mutex<Option<Opened>>,
+}
+
+/// What the first of several readers found when it opened a plain file. The others must read the same,
+/// whatever becomes of the file meanwhile.
+struct Opened {
+    /// There is none if the file had vanished.
+    mapping: Option<Arc<Mapping>>,
+    /// The readers that have yet to open it.
+    awaited: usize,
 }
 
 enum Origin {
     Plain,
     Compressed,
     Memory(Arc<[u8]>),
+    CompressedMemory(Arc<[u8]>),
     /// A pipe, which can be read once.
     Pipe(Mutex<Option<Bytes>>),
 }
 
 impl Input {
     fn new(path: &Path, len: Option<u64>, origin: Origin) -> Self {
-        Self { path: path.to_owned(), len, start: Timestamp::default(), origin, mapping: Mutex::default() }
+        Self { path: path.to_owned(), len, start: Timestamp::default(), origin, opened: Mutex::default() }
     }
 
     pub(crate) fn file(path: &Path) -> Result<Self, CaptureError> {
-        let examine = || -> std::io::Result<Self> {
+        let examine = || -> io::Result<Self> {
             let file = File::open(path)?;
             let metadata = file.metadata()?;
             if !metadata.is_file() {
                 return Ok(Self::pipe(path, Box::new(file)));
             }
-            let plain = Compression::of(&read_start(file, 4)?) == Compression::None;
-            Ok(Self::new(path, Some(metadata.len()), if plain { Origin::Plain } else { Origin::Compressed }))
+            let origin = match Compression::of(&read_start(file, MAGIC_LEN)?) {
+                Some(_) => Origin::Compressed,
+                None => Origin::Plain,
+            };
+            Ok(Self::new(path, Some(metadata.len()), origin))
         };
         examine().map_err(|error| CaptureError::new(path, error))?.checked()
     }
@@ -51,8 +66,8 @@ impl Input {
     pub(crate) fn memory(bytes: Arc<[u8]>) -> Result<Self, CaptureError> {
         let path = Path::new("capture in memory");
         match Compression::of(&bytes) {
-            Compression::None => Self::new(path, Some(bytes.len() as u64), Origin::Memory(bytes)).checked(),
-            _ => Ok(Self::pipe(path, Box::new(Cursor::new(bytes)))),
+            None => Self::new(path, Some(bytes.len() as u64), Origin::Memory(bytes)).checked(),
+            Some(_) => Ok(Self::new(path, None, Origin::CompressedMemory(bytes))),
         }
     }
 
@@ -78,35 +93,53 @@ impl Input {
         matches!(self.origin, Origin::Plain | Origin::Memory(_))
     }
 
-    /// Starts one of `readers` that will each read the whole capture.
-    pub(crate) fn open(&self, readers: usize) -> Result<Reader, CaptureError> {
-        self.try_open(readers).map_err(|fault| self.error(fault))
+    pub(crate) fn is_compressed(&self) -> bool {
+        matches!(self.origin, Origin::Compressed)
     }
 
-    fn try_open(&self, readers: usize) -> Result<Reader, CaptureFault> {
+    /// Starts one of `readers` that will each read the whole capture.
+    pub(crate) fn open(&self, readers: usize) -> Result<StrayFilter, CaptureError> {
+        let reader = self.open_reader(readers).map_err(|fault| self.error(fault))?;
+        Ok(StrayFilter::new(reader, matches!(self.origin, Origin::Pipe(_))))
+    }
+
+    fn open_reader(&self, readers: usize) -> Result<Reader, CaptureFault> {
         let stream = |bytes: Bytes| Ok(Reader::Stream(StreamReader::spawn(&self.path, bytes)?));
-        let mut shared = self.mapping.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(mapping) = shared.upgrade() {
-            return MappedReader::new(mapping).map(Reader::Mapped);
+        let mapped = |mapping: Arc<Mapping>| MappedReader::new(mapping).map(Reader::Mapped);
+        match &self.origin {
+            Origin::Plain => mapped(self.shared_mapping(readers)?),
+            Origin::Memory(bytes) => mapped(Arc::new(Mapping::new(Contents::Memory(bytes.clone()), readers))),
+            Origin::Compressed => stream(Box::new(File::open(&self.path)?)),
+            Origin::CompressedMemory(bytes) => stream(Box::new(Cursor::new(bytes.clone()))),
+            Origin::Pipe(bytes) => stream(
+                bytes.lock().unwrap_or_else(PoisonError::into_inner).take().ok_or(CaptureFault::Empty)?,
+            ),
         }
-        let contents = match &self.origin {
-            Origin::Compressed => return stream(Box::new(File::open(&self.path)?)),
-            Origin::Pipe(bytes) => {
-                return stream(
-                    bytes.lock().unwrap_or_else(PoisonError::into_inner).take().ok_or(CaptureFault::Empty)?,
-                );
-            }
-            Origin::Memory(bytes) => Contents::Memory(bytes.clone()),
-            Origin::Plain => {
-                // A ring of rotated files may have started this one afresh since it was found.
-                let file = File::open(&self.path)?;
-                let len = file.metadata()?.len().min(self.len.unwrap_or(u64::MAX));
-                Contents::File(FileMap::new(&file, usize::try_from(len).map_err(std::io::Error::other)?)?)
-            }
+    }
+
+    fn shared_mapping(&self, readers: usize) -> io::Result<Arc<Mapping>> {
+        let mut shared = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
+        let Opened { mapping, awaited } = match shared.take() {
+            Some(opened) => opened,
+            None => match self.map(readers) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    Opened { mapping: None, awaited: readers }
+                }
+                mapping => Opened { mapping: Some(Arc::new(mapping?)), awaited: readers },
+            },
         };
-        let mapping = Arc::new(Mapping::new(contents, readers));
-        *shared = Arc::downgrade(&mapping);
-        MappedReader::new(mapping).map(Reader::Mapped)
+        if awaited > 1 {
+            *shared = Some(Opened { mapping: mapping.clone(), awaited: awaited - 1 });
+        }
+        mapping.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "has vanished"))
+    }
+
+    fn map(&self, readers: usize) -> io::Result<Mapping> {
+        // A ring of rotated files may have started this one afresh since it was found.
+        let file = File::open(&self.path)?;
+        let len = file.metadata()?.len().min(self.len.unwrap_or(u64::MAX));
+        let map = FileMap::new(&file, usize::try_from(len).map_err(io::Error::other)?)?;
+        Ok(Mapping::new(Contents::File(map), readers))
     }
 }
 
@@ -120,7 +153,7 @@ impl Reader {
     #[inline]
     pub(crate) fn read(&mut self, records: &mut Vec<Record>) -> Result<Read, CaptureFault> {
         match self {
-            Self::Mapped(reader) => Ok(reader.read(records)),
+            Self::Mapped(reader) => reader.read(records),
             Self::Stream(reader) => reader.read(records),
         }
     }

@@ -2,8 +2,10 @@
 //!
 //! A part of the `flowmill` crate, which re-exports what is stable.
 
+mod compression;
 mod error;
 mod file;
+mod folder;
 mod format;
 mod frame;
 mod input;
@@ -13,14 +15,15 @@ mod mapped;
 #[allow(unsafe_code)]
 mod memory;
 mod source;
+mod strays;
 mod stream;
 mod timeline;
 mod writer;
-mod zstd;
 
 pub use error::{CaptureError, CaptureFault};
 pub use file::{CapturedFrame, PcapFile, Progress};
 pub use frame::{Buffer, Frame};
-pub use memory::prefer_huge_pages;
+pub use memory::{ExitingAllocator, prefer_huge_pages};
 pub use source::{BATCH, Block, Notes, Origin, Read, Record, SPARSE, Source};
+pub use strays::CLOCK_TOLERANCE;
 pub use writer::PcapWriter;

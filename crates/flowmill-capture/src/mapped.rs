@@ -17,6 +17,10 @@ const WINDOWS_KEPT: usize = 8;
 /// A batch and the next, which is loaded meanwhile, should stay in a core's own cache.
 const BATCH_BYTES: usize = 128 << 10;
 
+/// How far the next record is searched for before the reader looks whether the file has shrunk. What a file
+/// has lost reads as zeros. This is more than the longest record.
+const SEARCH_BYTES: usize = 256 << 20;
+
 pub(crate) enum Contents {
     File(FileMap),
     Memory(Arc<[u8]>),
@@ -43,6 +47,10 @@ impl Mapping {
             Contents::File(map) => map.bytes(),
             Contents::Memory(bytes) => bytes,
         }
+    }
+
+    fn has_shrunk(&self) -> bool {
+        matches!(&self.contents, Contents::File(map) if map.has_shrunk())
     }
 
     /// Each reader does, as one that is far ahead may have given the window back.
@@ -114,7 +122,7 @@ impl MappedReader {
     }
 
     #[inline]
-    pub(crate) fn read(&mut self, records: &mut Vec<Record>) -> Read {
+    pub(crate) fn read(&mut self, records: &mut Vec<Record>) -> Result<Read, CaptureFault> {
         while self.window < self.at / WINDOW {
             self.window += 1;
             self.block = hold(&self.mapping, self.window);
@@ -126,13 +134,19 @@ impl MappedReader {
         if self.spacing <= SPARSE {
             load(bytes.get(start..bytes.len().min(start + count * self.spacing)).unwrap_or_default());
         }
-        self.at = self.format.parse(bytes, start, records, count);
-        if records.is_empty() {
-            self.left_over = self.at < bytes.len();
-            return Read::End;
+        while records.is_empty() {
+            let (from, end) = (self.at, bytes.len().min(self.at.saturating_add(SEARCH_BYTES)));
+            self.at = self.format.parse(&bytes[..end], from, records, count);
+            if self.mapping.has_shrunk() {
+                records.clear();
+                return Err(CaptureFault::Shrank);
+            } else if records.is_empty() && (end == bytes.len() || self.at == from) {
+                self.left_over = self.at < bytes.len();
+                return Ok(Read::End);
+            }
         }
         self.spacing = (self.at - start).div_ceil(records.len());
-        Read::Batch(self.block.clone())
+        Ok(Read::Batch(self.block.clone()))
     }
 
     pub(crate) fn position(&self) -> u64 {

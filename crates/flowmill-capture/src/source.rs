@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use flowmill_packet::{LinkType, Timestamp};
 
-use crate::PcapFile;
 use crate::mapped::Window;
+use crate::{CaptureError, PcapFile};
 
 /// The most packets in one batch. Loading ahead starts anew with each, so they should be long.
 pub const BATCH: usize = 512;
@@ -78,6 +78,15 @@ pub struct Notes {
     pub warnings: Vec<String>,
     /// Records that were cut off or unreadable.
     pub damaged: u64,
+    /// Timestamps that were replaced, because they lay far from those before and after them.
+    pub stray_timestamps: u64,
+}
+
+impl Notes {
+    /// Warns that the run goes on without a file.
+    pub(crate) fn leave_out(&mut self, error: &CaptureError) {
+        self.warnings.push(format!("{error}, so it is left out"));
+    }
 }
 
 /// Something that an engine can run on: a [`PcapFile`], or a live interface or queue.

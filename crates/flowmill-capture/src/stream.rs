@@ -9,11 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Duration;
 
-use flate2::bufread::MultiGzDecoder;
-
+use crate::compression::{Compression, MAGIC_LEN};
 use crate::format::{Format, HEADER};
 use crate::source::Storage;
-use crate::zstd::ZstdReader;
 use crate::{BATCH, Block, CaptureFault, Notes, Read, Record};
 
 const READ_SIZE: usize = 256 << 10;
@@ -22,23 +20,6 @@ const BLOCKS_AHEAD: usize = 4;
 const PATIENCE: Duration = Duration::from_millis(20);
 
 pub(crate) type Bytes = Box<dyn io::Read + Send>;
-
-#[derive(PartialEq)]
-pub(crate) enum Compression {
-    None,
-    Gzip,
-    Zstd,
-}
-
-impl Compression {
-    pub(crate) fn of(start: &[u8]) -> Self {
-        match start {
-            [0x1F, 0x8B, ..] => Self::Gzip,
-            [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => Self::Zstd,
-            _ => Self::None,
-        }
-    }
-}
 
 enum Message {
     Packets(Arc<Block>, Vec<Record>),
@@ -129,13 +110,12 @@ pub(crate) fn read_start(input: impl io::Read, count: usize) -> io::Result<Vec<u
 
 /// Sends the stream's records until it ends or nobody listens.
 fn pump(path: PathBuf, mut input: Bytes, sender: &SyncSender<Message>) -> Result<Notes, CaptureFault> {
-    let magic = read_start(&mut input, 4)?;
+    let magic = read_start(&mut input, MAGIC_LEN)?;
     let compression = Compression::of(&magic);
     let input = Cursor::new(magic).chain(input);
-    let mut input: Bytes = match compression {
-        Compression::None => Box::new(input),
-        Compression::Gzip => Box::new(MultiGzDecoder::new(BufReader::with_capacity(READ_SIZE, input))),
-        Compression::Zstd => Box::new(ZstdReader::new(BufReader::with_capacity(READ_SIZE, input))),
+    let mut input: Box<dyn io::Read> = match compression {
+        Some(compression) => Box::new(compression.decompress(BufReader::with_capacity(READ_SIZE, input))),
+        None => Box::new(input),
     };
     let mut buffer = read_start(&mut input, HEADER)?;
     let (mut format, mut at) = Format::detect(&buffer)?;
@@ -150,8 +130,10 @@ fn pump(path: PathBuf, mut input: Bytes, sender: &SyncSender<Message>) -> Result
             Ok(count) => filled += count,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             // The decompressor's own errors: the archive is cut or damaged, and what came before stands.
-            Err(error) if compression != Compression::None && error.raw_os_error().is_none() => {
-                notes.warnings.push(format!("{}: decompression stopped early: {error}", path.display()));
+            Err(error) if compression.is_some() && error.raw_os_error().is_none() => {
+                notes
+                    .warnings
+                    .push(format!("{}: {error}, so packets may be wrong or missing", path.display()));
                 break;
             }
             Err(error) => return Err(error.into()),

@@ -160,8 +160,8 @@ impl Pipeline {
     fn catch_up(&mut self, number: u64) {
         self.released.clear();
         self.joined = None;
-        if let Some(now) = self.sorter.take_tick() {
-            self.worker.enter_second(number, now, Timestamp::from_secs(now));
+        if let Some(second) = self.sorter.take_tick() {
+            self.worker.enter_second(number, second.tick, second.start);
         }
         while let Some((id, reason)) = self.sorter.pop_settled() {
             let frames = self.held.remove(&id).unwrap_or(0);

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use flowmill_capture::{BATCH, Block, PcapFile, Read};
-use flowmill_flow::Tick;
 use flowmill_packet::HashSeed;
 use flowmill_packet::simd::prefetch_at;
 use flowmill_ring::{Batcher, Consumer, Idle, ring};
@@ -16,7 +15,7 @@ use super::files::add_notes;
 use super::merge::RingOutlet;
 use super::{Control, Finished};
 use crate::monitor::Post;
-use crate::stages::front::{Front, Intake, Job};
+use crate::stages::front::{Front, Intake, Job, Second};
 use crate::stages::output::{Key, Output};
 use crate::stages::worker::{Outlet, Worker};
 use crate::{Dispatch, Error};
@@ -34,7 +33,7 @@ pub(super) enum Item {
     Datagram(Box<(Job, Vec<u8>)>),
     Tick {
         number: u64,
-        now: Tick,
+        second: Second,
     },
     /// All packets before this number have been handed out.
     Mark(u64),
@@ -166,9 +165,9 @@ impl Intake for Dispatcher<'_> {
         self.send(pipeline, job.number, Item::Datagram(Box::new((job, frame.to_vec()))));
     }
 
-    fn tick(&mut self, _: &[u8], number: u64, now: Tick) {
+    fn tick(&mut self, _: &[u8], number: u64, second: Second) {
         for pipeline in 0..self.queues.len() {
-            self.send(pipeline, number, Item::Tick { number, now });
+            self.send(pipeline, number, Item::Tick { number, second });
             self.queues[pipeline].marked = number;
         }
     }
@@ -232,9 +231,9 @@ pub(super) fn serve(
                     reached = datagram.0.number + 1;
                     worker.datagram(bytes, datagram.0, &datagram.1);
                 }
-                Item::Tick { number, now } => {
+                Item::Tick { number, second } => {
                     reached = number;
-                    worker.tick(bytes, number, now);
+                    worker.tick(bytes, number, second);
                 }
                 Item::Mark(number) => reached = number,
             }

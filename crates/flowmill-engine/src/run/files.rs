@@ -114,5 +114,6 @@ fn read(
 pub(super) fn add_notes(source: PcapFile, report: &mut Report) {
     let notes = source.finish();
     report.skipped.note("damaged_record", notes.damaged);
+    report.counters.note("clock.stray_timestamps", notes.stray_timestamps);
     report.warnings.extend(notes.warnings);
 }

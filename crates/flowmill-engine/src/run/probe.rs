@@ -4,7 +4,6 @@ use std::hint::black_box;
 use std::sync::atomic::AtomicBool;
 
 use flowmill_capture::{BATCH, PcapFile, Read};
-use flowmill_flow::Tick;
 use flowmill_ring::Idle;
 
 use super::Control;
@@ -12,7 +11,7 @@ use super::dispatch::Dispatcher;
 use super::merge::Merger;
 use crate::api::detector::Sequel;
 use crate::monitor::Post;
-use crate::stages::front::{Intake, Job, Share};
+use crate::stages::front::{Intake, Job, Second, Share};
 use crate::stages::sinks::Sinks;
 use crate::{Builder, Dispatch, Error};
 
@@ -47,7 +46,7 @@ impl Intake for Tally {
         self.packet(job);
     }
 
-    fn tick(&mut self, _: &[u8], _: u64, _: Tick) {}
+    fn tick(&mut self, _: &[u8], _: u64, _: Second) {}
 }
 
 fn over_ring(builder: &Builder, source: PcapFile) -> Option<Error> {

@@ -7,6 +7,7 @@ use flowmill_flow::tcp::Segment;
 use flowmill_flow::{Datagram, DatagramId, Defragmented, Defragmenter, Tick};
 use flowmill_packet::{Decoded, Decoder, Fragment, Headers, LinkType, Skip, Timestamp, checksum};
 
+use super::clock::PacketClock;
 use crate::{Flow, Packet, Report};
 
 /// A decoded packet on its way to its flow.
@@ -55,13 +56,22 @@ impl Job {
     }
 }
 
+/// A second that the clock has entered.
+#[derive(Clone, Copy)]
+pub(crate) struct Second {
+    /// Its number for timeouts, which only grows.
+    pub tick: Tick,
+    /// Its start in packet time, which may be set back.
+    pub start: Timestamp,
+}
+
 /// What takes the front's results, in order. `block` holds the frames of the packets given before.
 pub(crate) trait Intake {
     fn packet(&mut self, job: Job);
     /// A reassembled datagram, whose frame is lent only for the call.
     fn datagram(&mut self, block: &[u8], job: Job, frame: &[u8]);
     /// The clock has entered a new second, just before the packet `number`.
-    fn tick(&mut self, block: &[u8], number: u64, now: Tick);
+    fn tick(&mut self, block: &[u8], number: u64, second: Second);
     /// Whether this reader is the one to put the fragment's datagram together.
     fn joins(&mut self, _: &Fragment) -> bool {
         true
@@ -109,8 +119,7 @@ pub(crate) struct Front {
     /// The datagram being decoded, and the one that a fragment inside it may complete.
     datagrams: [Vec<u8>; 2],
     number: u64,
-    now: Tick,
-    next_second: Timestamp,
+    clock: PacketClock,
     earliest: Timestamp,
     latest: Timestamp,
     packets: u64,
@@ -127,8 +136,7 @@ impl Front {
             defragmenter: Defragmenter::new(fragment_bytes),
             datagrams: Default::default(),
             number: 0,
-            now: 0,
-            next_second: Timestamp::from_secs(1),
+            clock: PacketClock::default(),
             earliest: Timestamp::from_nanos(u64::MAX),
             latest: Timestamp::default(),
             packets: 0,
@@ -150,7 +158,7 @@ impl Front {
 
     #[inline(always)]
     pub(crate) fn admit(&mut self, record: &Record, block: &[u8], intake: &mut impl Intake) -> Admitted {
-        if record.time >= self.next_second {
+        if self.clock.is_moved_by(record.time) {
             self.advance(record.time, block, intake);
         }
         self.number += 1;
@@ -211,7 +219,7 @@ impl Front {
             let frame = if is_nested { &outer[..] } else { record.frame(block) };
             whole.clear();
             let Datagram { id, first, packets, wire_len } =
-                match self.defragmenter.add(&fragment, frame, weight, self.now, whole) {
+                match self.defragmenter.add(&fragment, frame, weight, self.clock.now(), whole) {
                     Defragmented::Whole(datagram) => datagram,
                     Defragmented::Held(id) => return Admitted::Held(id),
                     Defragmented::Malformed => {
@@ -269,12 +277,14 @@ impl Front {
     /// Moves the clock on if `time` lies in a later second.
     #[cold]
     pub(crate) fn advance(&mut self, time: Timestamp, block: &[u8], intake: &mut impl Intake) {
-        if time.as_secs() > self.now {
-            self.now = time.as_secs();
-            self.next_second = Timestamp::from_secs(self.now + 1);
-            self.defragmenter.expire(self.now);
+        if let Some(tick) = self.clock.advance(time) {
+            self.defragmenter.expire(tick);
             self.count_given_up(intake);
-            intake.tick(block, self.next_number(), self.now);
+            intake.tick(
+                block,
+                self.next_number(),
+                Second { tick, start: Timestamp::from_secs(time.as_secs()) },
+            );
         }
     }
 

@@ -8,6 +8,7 @@ pub(crate) mod app;
 pub(crate) mod budget;
 pub(crate) mod chain;
 pub(crate) mod classify;
+mod clock;
 pub(crate) mod device;
 pub(crate) mod frames;
 pub(crate) mod front;

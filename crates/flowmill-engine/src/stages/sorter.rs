@@ -1,10 +1,10 @@
 //! The first stage for frames that each need a verdict: what is to become of each, one at a time.
 
 use flowmill_capture::Frame;
-use flowmill_flow::{DatagramId, Tick};
+use flowmill_flow::DatagramId;
 use flowmill_packet::{Fragment, LinkType, Skip, Timestamp};
 
-use super::front::{Admitted, Front, Intake, Job, Share};
+use super::front::{Admitted, Front, Intake, Job, Second, Share};
 use crate::policy::Policy;
 use crate::{Counts, Limit, Report};
 
@@ -36,7 +36,7 @@ struct Heard {
     job: Option<Job>,
     datagram: Vec<u8>,
     joiner: usize,
-    tick: Option<Tick>,
+    tick: Option<Second>,
     settled: Vec<(DatagramId, Skip)>,
 }
 
@@ -50,8 +50,8 @@ impl Intake for Heard {
         (self.job, self.datagram) = (Some(job), frame.to_vec());
     }
 
-    fn tick(&mut self, _: &[u8], _: u64, now: Tick) {
-        self.tick = Some(now);
+    fn tick(&mut self, _: &[u8], _: u64, second: Second) {
+        self.tick = Some(second);
     }
 
     /// A card may put a datagram's first fragment on another queue than the rest, so its addresses decide.
@@ -127,7 +127,7 @@ impl Sorter {
 
     /// The second that the clock has entered, if it has since the last call.
     #[inline]
-    pub(crate) fn take_tick(&mut self) -> Option<Tick> {
+    pub(crate) fn take_tick(&mut self) -> Option<Second> {
         self.heard.tick.take()
     }
 

@@ -23,7 +23,7 @@ const LOOKAHEAD: usize = 6;
 impl<O: Outlet> Worker<O> {
     /// Enters the second `now`, just before the packet `number`. Nothing may be staged.
     ///
-    /// `time` is that second in packet time, which on a live source may be set back or forth.
+    /// `time` is that second in packet time, which may be set back or forth.
     pub(crate) fn enter_second(&mut self, number: u64, now: Tick, time: Timestamp) {
         if self.chain.is_stale() {
             self.refresh(Key::before(number));

@@ -14,7 +14,7 @@ use flowmill_packet::{FlowKey, HashSeed, Timestamp};
 
 use super::app::{App, AppLayer, Subject};
 use super::chain::Chain;
-use super::front::{Intake, Job};
+use super::front::{Intake, Job, Second};
 use super::inspect::Inspector;
 use super::lookahead::Staged;
 use super::output::{Key, Output};
@@ -305,8 +305,8 @@ impl<O: Outlet> Intake for Worker<O> {
         self.run_staged(&mut frame);
     }
 
-    fn tick(&mut self, mut block: &[u8], number: u64, now: Tick) {
+    fn tick(&mut self, mut block: &[u8], number: u64, second: Second) {
         self.run_staged(&mut block);
-        self.enter_second(number, now, Timestamp::from_secs(now));
+        self.enter_second(number, second.tick, second.start);
     }
 }

@@ -1,5 +1,11 @@
 //! Mapping files, and advice to the kernel about pages.
 
+mod allocator;
+#[cfg(target_os = "linux")]
+mod shrinking;
+
+pub use allocator::ExitingAllocator;
+
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -7,22 +13,41 @@ use std::ops::Range;
 use memmap2::{Mmap, MmapOptions};
 
 /// The first bytes of a file, mapped for reading from front to back.
-pub(crate) struct FileMap(Mmap);
+pub(crate) struct FileMap {
+    /// It comes first, so that it is dropped while the addresses are still the mapping's.
+    #[cfg(target_os = "linux")]
+    guard: shrinking::Guard,
+    map: Mmap,
+}
 
 impl FileMap {
     pub(crate) fn new(file: &File, len: usize) -> io::Result<Self> {
         // SAFETY: the mapping is read-only, and every offset taken from it is checked before use.
-        // Appending to the file is harmless. Rewriting or truncating it during the run is ruled out
-        // by the documentation of `PcapFile`, as for any program that maps its input.
+        // Appending to the file is harmless, and the guard deals with truncation. Rewriting it during the run
+        // is ruled out by the documentation of `PcapFile`, as for any program that maps its input.
         let map = unsafe { MmapOptions::new().len(len).map(file)? };
         #[cfg(unix)]
         let _ = map.advise(memmap2::Advice::Sequential);
-        Ok(Self(map))
+        Ok(Self {
+            // SAFETY: the range is a read-only mapping of a file, and it is unmapped after the guard is dropped.
+            #[cfg(target_os = "linux")]
+            guard: unsafe { shrinking::Guard::new(map.as_ptr_range()) },
+            map,
+        })
+    }
+
+    /// Whether a read has gone beyond the end of the file. All from there on then reads as zeros.
+    #[inline]
+    pub(crate) fn has_shrunk(&self) -> bool {
+        #[cfg(target_os = "linux")]
+        return self.guard.has_shrunk();
+        #[cfg(not(target_os = "linux"))]
+        false
     }
 
     #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {
-        &self.0
+        &self.map
     }
 
     /// Has the pages of `range` mapped, since a prefetch reaches no others.
@@ -30,19 +55,19 @@ impl FileMap {
         /// How much Linux maps around a fault.
         const STRETCH: usize = 64 << 10;
         std::hint::black_box(
-            range.step_by(STRETCH).filter_map(|at| self.0.get(at)).fold(0, |sum, byte| sum | byte),
+            range.step_by(STRETCH).filter_map(|at| self.map.get(at)).fold(0, |sum, byte| sum | byte),
         );
     }
 
     /// Takes `range` out of the process's resident memory. It stays readable.
     pub(crate) fn release(&self, range: Range<usize>) {
-        let len = range.end.min(self.0.len()).saturating_sub(range.start);
+        let len = range.end.min(self.map.len()).saturating_sub(range.start);
         #[cfg(unix)]
         if len > 0 {
             // SAFETY: the range is within a shared mapping of a file, so a later read faults the
             // same bytes back in.
             let _ = unsafe {
-                self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, len)
+                self.map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, len)
             };
         }
     }
