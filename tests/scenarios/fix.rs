@@ -21,7 +21,7 @@ fn heartbeat(seq: u32) -> Vec<u8> {
 
 pub fn conversation() -> Vec<(Sender, Vec<u8>)> {
     vec![
-        (Client, message("FIXT.1.1", "35=A|49=ME|56=YOU|34=1|95=11|96=a|10=000|b=|1137=9|")),
+        (Client, message("FIXT.1.1", "35=B|49=ME|56=YOU|34=1|95=11|96=a|10=000|b=|1137=9|")),
         (Server, [heartbeat(1), heartbeat(2)].concat()),
         (Client, message("FIX.4.0", "35=V|34=2|146=2|55=A|55=B|20001=own|")),
     ]
@@ -31,7 +31,7 @@ pub fn conversation() -> Vec<(Sender, Vec<u8>)> {
 fn data_fields_may_hold_delimiters_and_groups_keep_their_order() {
     let seen = Seen::frames(plain(80, &conversation()));
     let summary = seen.values("fix", &["/fix/version", "/fix/msg_type", "/fix/sender", "/fix/checksum_ok"]);
-    assert_eq!(summary[0], "FIXT.1.1 A ME true");
+    assert_eq!(summary[0], "FIXT.1.1 B ME true");
     let messages = seen.messages("fix");
     assert_eq!(fields(&messages[0])[6..9], ["95=11", "96=a\x0110=000\x01b=", "1137=9"]);
     assert_eq!(fields(&messages[3])[4..8], ["146=2", "55=A", "55=B", "20001=own"]);

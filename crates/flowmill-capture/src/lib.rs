@@ -26,4 +26,4 @@ pub use frame::{Buffer, Frame};
 pub use memory::{ExitingAllocator, prefer_huge_pages};
 pub use source::{BATCH, Block, Notes, Origin, Read, Record, SPARSE, Source};
 pub use strays::CLOCK_TOLERANCE;
-pub use writer::PcapWriter;
+pub use writer::{PcapWriter, PcapngWriter};

@@ -14,7 +14,6 @@ use crate::{progress, signals};
 
 pub fn run(options: &Analyze) -> Result<()> {
     let (mut sensor, mut builder) = Sensor::load(&options.common, Stance::Files, options.shard)?;
-    // The inputs come first, so that a mistyped capture does not cost an earlier run's results.
     let source = PcapFile::open_all(&options.captures)?;
     let captures = || options.captures.iter().map(AsRef::as_ref);
     let page =
@@ -27,13 +26,18 @@ pub fn run(options: &Analyze) -> Result<()> {
     let stop = signals::stop_flag().context("cannot handle signals")?;
     let (reading, started) = (source.progress(), Instant::now());
     let run = || sensor::run(builder.stop_on(stop.clone()), source, &options.common);
-    let report = if sensor.has_terminal() { progress::show(&reading, run) } else { run() };
+    let ran = if sensor.has_terminal() { progress::show(&reading, run) } else { run() };
     let (elapsed, delivered) = (started.elapsed(), outputs.log.finish(|| true));
-    let mut totals = sensor.totals(&outputs, report?);
+    let (report, failure) = ran?;
+    let mut totals = sensor.totals(&outputs, report);
     if stop.load(Relaxed) {
         totals.report.warnings.push("stopped by a signal; the results cover what was read".into());
     }
-    sensor.conclude(outputs, &totals, elapsed)?;
-    page.map_or(Ok(()), |page| page.write(options, totals))?;
-    Ok(delivered?)
+    let cut_short = failure
+        .as_ref()
+        .map(|failure| format!("stopped early; the results cover what was read: {failure:#}"));
+    let concluded = sensor.conclude(outputs, &totals, elapsed, failure);
+    totals.report.warnings.extend(cut_short);
+    let reported = page.map_or(Ok(()), |page| page.write(options, totals));
+    sensor::gravest([concluded, reported, delivered.map_err(Into::into)])
 }

@@ -1,17 +1,17 @@
 //! Where events go: a file, Kafka, or both.
 
-use std::fs::File;
 use std::io::{self, IoSlice, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 #[cfg(feature = "kafka")]
 use flowmill::modules::Kafka;
 
 use crate::args::Results;
-use crate::{outputs, warn};
+use crate::outputs::{self, RecordFile};
+use crate::warn;
 
 /// Each write holds whole lines, and stays together whichever clone makes it.
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub struct Log {
 
 struct LogFile {
     path: PathBuf,
-    file: File,
+    file: RecordFile,
     is_failing: bool,
     /// Whether the file ends inside a line.
     is_cut: bool,
@@ -37,8 +37,7 @@ impl LogFile {
     /// On failure, the slices are left with what was not written, and a line that was begun is taken back.
     fn write_all(&mut self, slices: &mut &mut [IoSlice<'_>]) -> io::Result<()> {
         if self.is_cut {
-            self.file.write_all(b"\n")?;
-            self.is_cut = false;
+            self.is_cut = self.file.write_vectored(&[IoSlice::new(b"\n")])? == 0;
         }
         let mut begun = 0;
         while !slices.is_empty() {
@@ -52,7 +51,7 @@ impl LogFile {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 Err(error) => error,
             };
-            self.is_cut = begun > 0 && !outputs::take_back(&mut self.file, begun as u64);
+            self.is_cut = begun > 0 && !self.file.take_back(begun as u64);
             return Err(error);
         }
         Ok(())
@@ -71,12 +70,7 @@ fn unfinished(slices: &[IoSlice<'_>], written: usize, begun: usize) -> usize {
 
 impl Log {
     /// A sensor on the wire appends to its file, and does not need Kafka to be up when it starts.
-    pub fn open<'a>(
-        results: &Results,
-        is_live: bool,
-        is_lenient: bool,
-        others: impl Iterator<Item = &'a Path>,
-    ) -> Result<Self> {
+    pub fn open(results: &Results, is_live: bool, is_lenient: bool) -> Result<Self> {
         #[cfg(not(feature = "kafka"))]
         anyhow::ensure!(
             results.kafka.is_none(),
@@ -89,7 +83,7 @@ impl Log {
             .map(|brokers| connect(brokers, results, is_live, is_lenient))
             .transpose()?;
         let open = |path: PathBuf| {
-            let file = outputs::create(&path, is_live, others)?;
+            let file = RecordFile::open(&path, is_live)?;
             anyhow::Ok(Arc::new(Mutex::new(LogFile { path, file, is_failing: false, is_cut: false })))
         };
         Ok(Self {
@@ -105,11 +99,19 @@ impl Log {
         self.file.as_ref().map(|file| file.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
+    /// Discards an earlier run's events, even if this run has had none.
+    pub fn start(&self) -> Result<()> {
+        let Some(mut log) = self.file() else { return Ok(()) };
+        log.file.start().context(outputs::name(&log.path))
+    }
+
     /// Goes on in whatever file now has the name, as after a rotation.
     #[cfg(target_os = "linux")]
     pub fn reopen(&self) -> Result<()> {
         let Some(mut log) = self.file() else { return Ok(()) };
-        (log.file, log.is_cut) = (outputs::create(&log.path, true, std::iter::empty())?, false);
+        outputs::check(&[&log.path], &[])?;
+        log.file = RecordFile::open(&log.path, true)?;
+        log.is_cut = false;
         Ok(())
     }
 
@@ -138,7 +140,6 @@ impl Log {
 
 #[cfg(feature = "kafka")]
 fn connect(brokers: &str, results: &Results, is_live: bool, is_lenient: bool) -> Result<Kafka> {
-    use anyhow::Context;
     let settings = results.kafka_option.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     let kafka = Kafka::new(brokers, &results.kafka_topic, settings).context("--kafka-option")?;
     match kafka.check(std::time::Duration::from_secs(if is_live { 2 } else { 10 })) {

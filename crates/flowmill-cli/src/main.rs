@@ -21,6 +21,12 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use args::{Command, RulesCommand};
+use flowmill::ExitingAllocator;
+
+#[global_allocator]
+static ALLOCATOR: ExitingAllocator = ExitingAllocator {
+    message: "flowmill: out of memory; try a lower --max-flows, --max-memory or --pipelines\n",
+};
 
 /// A fault in a filter, which makes the command line wrong.
 #[derive(Debug, thiserror::Error)]
@@ -75,9 +81,13 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// File names and rules can hold anything, so control characters are escaped.
+/// File names and rules can hold anything, so control characters are escaped. So are Unicode's direction
+/// marks, which would turn the text after them round.
 fn printable(text: impl ToString) -> String {
-    let safe = |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
+    let is_direction_mark = |c: char| matches!(c, '\u{61C}' | '\u{200E}' | '\u{200F}' | '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    let safe = |c: char| {
+        if c.is_control() || is_direction_mark(c) { c.escape_default().collect() } else { c.to_string() }
+    };
     text.to_string().chars().map(safe).collect()
 }
 

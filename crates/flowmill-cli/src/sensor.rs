@@ -1,6 +1,5 @@
 //! What the commands that read packets have in common: making the engine, and telling its results.
 
-use std::fs::File;
 use std::io::IsTerminal;
 use std::path::Path;
 use std::time::Duration;
@@ -12,8 +11,9 @@ use flowmill::{Builder, Error, Interest, L7Patterns, Module, Patterns, Report, S
 
 use crate::args::Common;
 use crate::log::Log;
+use crate::outputs::{Document, DumpFile, Readers};
 use crate::summary::{self, Totals};
-use crate::{BadFilter, outputs, rules, tell, warn};
+use crate::{BadFilter, is_closed_pipe, outputs, rules, tell, warn};
 
 /// How a command stands to its packets.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,7 +54,7 @@ pub struct Sensor<'a> {
 /// The files that a run writes, besides those of its savers.
 pub struct Outputs {
     pub log: Log,
-    stats: Option<File>,
+    stats: Option<Document>,
 }
 
 impl<'a> Sensor<'a> {
@@ -109,25 +109,35 @@ impl<'a> Sensor<'a> {
         named.chain(&results.l7_patterns).chain(&results.rules).map(AsRef::as_ref)
     }
 
-    /// Adds the modules and creates the outputs, none of which may be among `inputs`.
+    /// Adds the modules and opens the outputs, none of which may be among `other_files`.
     /// With `is_lenient`, events that cannot be written are counted, and the run goes on.
-    pub fn equip(&self, builder: Builder, inputs: &[&Path], is_lenient: bool) -> Result<(Builder, Outputs)> {
-        let (results, mut builder) = (&self.options.results, self.add_modules(builder)?);
-        let mut others: Vec<&Path> = self.files().chain(inputs.iter().copied()).collect();
-        let log = Log::open(results, self.stance.is_live(), is_lenient, others.iter().copied())?;
+    pub fn equip(
+        &self,
+        builder: Builder,
+        other_files: &[&Path],
+        is_lenient: bool,
+    ) -> Result<(Builder, Outputs)> {
+        let results = &self.options.results;
+        let written: Vec<&Path> = [&results.output, &results.dump, &results.stats]
+            .into_iter()
+            .flatten()
+            .map(AsRef::as_ref)
+            .collect();
+        let others: Vec<&Path> = self.files().chain(other_files.iter().copied()).collect();
+        outputs::check(&written, &others)?;
+        let mut builder = self.add_modules(builder)?;
+        let stats =
+            results.stats.as_ref().map(|path| Document::prepare(path, Readers::Anyone)).transpose()?;
+        let log = Log::open(results, self.stance.is_live(), is_lenient)?;
         if results.has_log() {
             builder = builder.output(log.clone());
         }
-        others.extend(results.output.as_deref());
         if let Some(path) = &results.dump {
-            builder = builder.dump(outputs::create(path, false, others.iter().copied())?);
-            others.push(path);
+            let file = DumpFile::open(path)?;
+            let is_pcapng =
+                path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("pcapng"));
+            builder = if is_pcapng { builder.dump_pcapng(file) } else { builder.dump(file) };
         }
-        let stats = results
-            .stats
-            .as_ref()
-            .map(|path| outputs::create(path, false, others.into_iter()))
-            .transpose()?;
         Ok((builder, Outputs { log, stats }))
     }
 
@@ -139,7 +149,8 @@ impl<'a> Sensor<'a> {
         let unlogged = patterns.filter(|_| !results.has_log()).cloned();
         builder = builder.module(move |_| Census(unlogged.clone()));
         if results.has_log() {
-            let log = patterns.into_iter().fold(EveLog::new(), EveLog::matches);
+            let log =
+                patterns.into_iter().fold(EveLog::new().passwords(results.log_passwords), EveLog::matches);
             builder = add(builder, results.events.iter().fold(log, EveLog::only));
         }
         if let Some((ids, _)) = &self.ids {
@@ -173,15 +184,26 @@ impl<'a> Sensor<'a> {
         Totals { report, rules: self.rule_counts(), stance: self.stance, more: outputs.log.counters() }
     }
 
-    /// Writes the final counters and the summary.
-    pub fn conclude(&self, outputs: Outputs, totals: &Totals, elapsed: Duration) -> Result<()> {
+    /// Writes the final counters, and after a run without `failure` the summary. Returns the gravest failure.
+    pub fn conclude(
+        &self,
+        outputs: Outputs,
+        totals: &Totals,
+        elapsed: Duration,
+        failure: Option<anyhow::Error>,
+    ) -> Result<()> {
         totals.report.warnings.iter().for_each(warn);
-        if let Some((file, path)) = outputs.stats.zip(self.options.results.stats.as_deref()) {
-            outputs::write_whole(file, path, &format!("{}\n", totals.json()))?;
-        }
+        let started = outputs.log.start();
+        let written = outputs.stats.map_or(Ok(()), |stats| stats.write(&format!("{}\n", totals.json())));
+        gravest([failure.map_or(Ok(()), Err), started, written])?;
         summary::lines(totals, elapsed, self.patterns.is_some()).iter().for_each(tell);
         Ok(())
     }
+}
+
+/// The first failure, where a closed pipe counts only if there is no other.
+pub fn gravest(results: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+    results.into_iter().filter_map(Result::err).min_by_key(is_closed_pipe).map_or(Ok(()), Err)
 }
 
 /// Gives each pipeline a clone of `module`.
@@ -197,12 +219,21 @@ fn checked(builder: Builder, filter: &str) -> Result<Builder> {
     }
 }
 
-/// Runs the engine, and names the file that could not be written if that is why it failed.
-pub fn run(builder: Builder, source: impl Source, options: &Common) -> Result<Report> {
-    match (builder.run(source), &options.results.output, &options.results.dump) {
-        (Err(Error::Output(error)), Some(path), _) | (Err(Error::Dump(error)), _, Some(path)) => {
-            Err(error).context(outputs::name(path))
+/// Runs the engine. It is an error if that cannot start. A later failure comes with the totals so far.
+pub fn run(
+    builder: Builder,
+    source: impl Source,
+    options: &Common,
+) -> Result<(Report, Option<anyhow::Error>)> {
+    let (report, failure) = builder.run_keeping_totals(source);
+    let failure = failure.map(|failure| match (failure, &options.results.output, &options.results.dump) {
+        (Error::Output(error), Some(path), _) | (Error::Dump(error), _, Some(path)) => {
+            anyhow::Error::from(error).context(outputs::name(path))
         }
-        (result, ..) => Ok(result?),
+        (failure, ..) => failure.into(),
+    });
+    match failure {
+        Some(failure) if report.packets == 0 => Err(failure),
+        failure => Ok((report, failure)),
     }
 }

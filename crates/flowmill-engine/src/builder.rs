@@ -21,6 +21,7 @@ use crate::stages::budget::Budget;
 use crate::stages::chain::Chain;
 use crate::stages::classify::Classifier;
 use crate::stages::device::Venue;
+use crate::stages::dump_file::{Dump, DumpFormat};
 use crate::stages::front::{Front, Share};
 use crate::stages::link::{Link, Linked};
 use crate::stages::parsers::{AnyParser, Description, Pooled};
@@ -313,8 +314,16 @@ impl Builder {
     }
 
     /// Sends the packets that get [`Verdict::Dump`](crate::Verdict::Dump) to `writer`, as a pcap file.
+    /// That holds one link type, so a packet of another fails the run. The writes are vectored, and each
+    /// slice is a whole record.
     pub fn dump(mut self, writer: impl Write + Send + 'static) -> Self {
-        self.sinks.set_dump(Box::new(writer));
+        self.sinks.set_dump(Dump::new(Box::new(writer), DumpFormat::Pcap));
+        self
+    }
+
+    /// The same as [`dump`](Self::dump), as a pcapng file, which holds any number of link types.
+    pub fn dump_pcapng(mut self, writer: impl Write + Send + 'static) -> Self {
+        self.sinks.set_dump(Dump::new(Box::new(writer), DumpFormat::Pcapng));
         self
     }
 
@@ -325,6 +334,12 @@ impl Builder {
 
     /// Runs the pipelines on threads of their own until `source` ends, or the run is [stopped](Self::stop_on).
     pub fn run(self, source: impl Source) -> Result<Report, Error> {
+        let (report, failure) = self.run_keeping_totals(source);
+        failure.map_or(Ok(report), Err)
+    }
+
+    /// The same as [`run`](Self::run), but a failure comes with the totals of what was read before it.
+    pub fn run_keeping_totals(self, source: impl Source) -> (Report, Option<Error>) {
         crate::run::run(self, source.into_origin())
     }
 
@@ -445,7 +460,7 @@ impl Builder {
                 .map(|patterns| Classifier::new(patterns, vocabulary.patterns, venue))
                 .transpose()?;
             let app = AppLayer::new(parsers, vocabulary.parsers, classifier, budget)?;
-            Ok(Worker::new(chain, app, settings, outlet))
+            Worker::new(chain, app, settings, outlet)
         })
     }
 }

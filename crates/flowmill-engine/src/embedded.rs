@@ -46,15 +46,12 @@ pub struct Pipeline {
 /// Writes output as soon as it is made.
 struct Direct {
     sinks: Sinks,
-    failure: Option<Error>,
 }
 
 impl Outlet for Direct {
     fn send(&mut self, output: &mut Output, _: Key) {
-        if output.len() > 0
-            && let Err(error) = self.sinks.write(output.records())
-        {
-            self.failure.get_or_insert(error);
+        if output.len() > 0 {
+            self.sinks.write(output.records());
         }
         output.clear();
     }
@@ -71,7 +68,7 @@ impl Pipeline {
         builder.policy.may_forward = true;
         builder.check()?;
         let sorter = Sorter::new(builder.front(Share::ALL), builder.link, builder.policy, Share::ALL);
-        let worker = builder.worker(Share::ALL)?(Direct { sinks: builder.sinks, failure: None })?;
+        let worker = builder.worker(Share::ALL)?(Direct { sinks: builder.sinks })?;
         Ok(Self {
             sorter,
             worker,
@@ -199,7 +196,7 @@ impl Pipeline {
 
     /// Whether a module, the matcher or a writer has failed. [`finish`](Self::finish) gives the error.
     pub fn has_failed(&self) -> bool {
-        self.worker.has_failed() || self.worker.outlet.failure.is_some()
+        self.worker.has_failed() || self.worker.outlet.sinks.has_failed()
     }
 
     /// The totals so far, without the modules.
@@ -214,10 +211,10 @@ impl Pipeline {
     pub fn finish(mut self) -> Result<Report, Error> {
         self.sorter.give_up_all();
         self.catch_up(self.sorter.front.next_number());
-        let (mut report, mut outlet) = self.worker.finish()?;
+        self.worker.end_all_flows();
+        let (mut report, failure, mut outlet) = self.worker.into_totals();
         report.absorb(self.sorter.report());
         report.absorb(outlet.sinks.report());
-        outlet.failure.map_or_else(|| outlet.sinks.finish(), Err)?;
-        Ok(report)
+        failure.or(outlet.sinks.finish().err()).map_or(Ok(report), Err)
     }
 }

@@ -33,6 +33,9 @@ pub enum Error {
     /// A thread cannot be started.
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
+    /// The address space for the flow table cannot be had.
+    #[error("there is not enough memory for the flow table; lower the limit on flows")]
+    Memory,
     /// A module cannot start, or has called [`Context::fail`](crate::Context::fail).
     #[error(transparent)]
     Module(Box<dyn std::error::Error + Send + Sync>),

@@ -71,10 +71,13 @@ impl fmt::Display for Limit {
 }
 
 /// What has dropped a packet: a module by its index, or after those a limit.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Cause(u16);
 
 impl Cause {
+    /// That of a flow from which nothing was dropped. It has no name.
+    pub(crate) const NONE: Self = Self(u16::MAX);
+
     pub(crate) fn module(link: u8) -> Self {
         Self(link.into())
     }

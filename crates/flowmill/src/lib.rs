@@ -1,6 +1,8 @@
 #![doc = include_str!("../guide.md")]
 #![forbid(unsafe_code)]
 
+#[doc(hidden)]
+pub use flowmill_capture::ExitingAllocator;
 pub use flowmill_capture::{
     CaptureError, CaptureFault, CapturedFrame, PcapFile, PcapWriter, Progress, Source,
 };

@@ -33,7 +33,7 @@ pub fn parse() -> Result<Arguments> {
     Ok(Arguments::parse_from(words))
 }
 
-/// The words for the file's keys, but for those that the command line has `given`.
+/// The words for the file's keys, but for the options and names that the command line has `given`.
 fn options(text: &str, command: &str, given: &ArgMatches) -> Result<Vec<OsString>> {
     let table: Table = text.parse().map_err(|error: toml::de::Error| {
         let line = 1 + text
@@ -69,9 +69,26 @@ fn options(text: &str, command: &str, given: &ArgMatches) -> Result<Vec<OsString
         }
         if given.value_source(option.get_id().as_str()) != Some(ValueSource::CommandLine) {
             words.extend(own.into_iter().map(OsString::from));
+        } else if is_list_of_pairs(option) {
+            let given_pairs = given.get_raw(option.get_id().as_str()).into_iter().flatten();
+            let given_names: Vec<String> = given_pairs.map(|pair| name_of(&pair.to_string_lossy())).collect();
+            let is_kept = |word: &String| {
+                word.split_once('=').is_some_and(|(_, pair)| !given_names.contains(&name_of(pair)))
+            };
+            words.extend(own.into_iter().filter(is_kept).map(OsString::from));
         }
     }
     Ok(words)
+}
+
+/// Whether an option sets one name each time that it is given, as `--var NAME=VALUE` does.
+fn is_list_of_pairs(option: &Arg) -> bool {
+    option.get_value_names().is_some_and(|names| names.iter().any(|name| name.contains('=')))
+}
+
+/// The name in `NAME=VALUE`, as it is compared.
+fn name_of(pair: &str) -> String {
+    pair.split('=').next().unwrap_or_default().trim().trim_start_matches('$').to_ascii_lowercase()
 }
 
 /// An array repeats its option, and a table gives `NAME=VALUE` for each entry.

@@ -112,7 +112,7 @@ impl ScanOptions {
 
 #[derive(Args)]
 pub struct Analyze {
-    /// pcap or pcapng files (plain, gzip or zstd), folders of them, or - for standard input; all form one timeline
+    /// pcap or pcapng files (plain, gzip, zstd, lz4, xz or bzip2), folders of them, or - for standard input; all form one timeline
     #[arg(required = true, value_name = "CAPTURE")]
     pub captures: Vec<PathBuf>,
     /// Handle only share I of N of the flows
@@ -162,6 +162,9 @@ pub struct Results {
     /// Write only these event types
     #[arg(long, value_name = "TYPES", value_delimiter = ',', ignore_case = true, value_parser = event_types())]
     pub events: Option<Vec<String>>,
+    /// Put passwords in events, such as those of FTP and FIX; rules and filters see them either way
+    #[arg(long)]
+    pub log_passwords: bool,
     /// Write the final counters as one JSON object; - is standard output
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
@@ -186,7 +189,7 @@ pub struct Results {
     /// Accept or drop flows by a file of firewall rules; only `inline` really drops
     #[arg(long, value_name = "FILE", conflicts_with = "filter")]
     pub firewall: Option<PathBuf>,
-    /// Write the flows that --dump-flows chooses to a pcap file
+    /// Write the flows that --dump-flows chooses to a pcap file, or to pcapng if the name ends in .pcapng
     #[arg(long, value_name = "FILE")]
     pub dump: Option<PathBuf>,
     /// The flows for --dump, such as "bittorrent or host 192.0.2.7" [default: all]

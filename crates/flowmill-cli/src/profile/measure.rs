@@ -81,7 +81,7 @@ impl Bench<'_> {
         let (clock, process, thread) = (Instant::now(), ProcessTime::now(), ThreadTime::now());
         match run {
             Run::Front(last) => drop(probe::front(&builder, source, last)?),
-            _ => drop(sensor::run(builder, source, &self.options.common)?),
+            _ => sensor::run(builder, source, &self.options.common)?.1.map_or(Ok(()), Err)?,
         }
         Ok([clock.elapsed(), process.elapsed(), thread.elapsed()].map(|time| time.as_secs_f64()))
     }
@@ -108,7 +108,10 @@ impl Bench<'_> {
         let (sensor, results) = (&self.sensor, &self.options.common.results);
         if depth == Depth::Output && results.has_log() {
             let captures: Vec<&std::path::Path> = self.options.captures.iter().map(AsRef::as_ref).collect();
-            return Ok(sensor.equip(sensor.builder()?, &captures, false)?.0);
+            let (builder, outputs) = sensor.equip(sensor.builder()?, &captures, false)?;
+            // Emptying the last round's file is no part of what is timed.
+            outputs.log.start()?;
+            return Ok(builder);
         }
         // Streams come before a filter is decided.
         let flows = if results.filter.is_some() { Interest::flows() } else { Interest::flows().streams() };

@@ -6,16 +6,15 @@ mod render;
 mod survey;
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use flowmill::Timestamp;
 use flowmill::rules::Alert;
+use flowmill::{Direction, Flow, Timestamp};
 
 use crate::args::Analyze;
-use crate::outputs;
+use crate::outputs::{self, Document, Readers};
 use crate::sensor::Sensor;
 use crate::summary::Totals;
 use survey::Survey;
@@ -25,7 +24,7 @@ struct Alerts {
     message: String,
     severity: u8,
     count: u64,
-    /// The time and the flow of the first.
+    /// The time and the route of the first.
     first: (Timestamp, String),
 }
 
@@ -33,30 +32,28 @@ struct Alerts {
 type AlertsByRule = HashMap<(u32, u32), Alerts>;
 
 pub struct Page {
-    file: File,
-    path: PathBuf,
+    document: Document,
     is_filtered: bool,
     alerts: Arc<Mutex<AlertsByRule>>,
 }
 
 impl Page {
-    /// Creates the file, and listens to the sensor's rules.
+    /// Prepares the file, and listens to the sensor's rules.
     pub fn create<'a>(
         path: &Path,
         sensor: &mut Sensor<'a>,
         captures: impl Iterator<Item = &'a Path>,
     ) -> Result<Self> {
-        let (file, alerts) = (
-            outputs::create(path, false, sensor.files().chain(captures))?,
-            Arc::<Mutex<AlertsByRule>>::default(),
-        );
+        outputs::check(&[path], &sensor.files().chain(captures).collect::<Vec<_>>())?;
+        let document = Document::prepare(path, Readers::OwnerAndGroup)?;
+        let alerts = Arc::<Mutex<AlertsByRule>>::default();
         let kept = alerts.clone();
-        let keep = move |&Alert { rule, flow, time, .. }: &Alert<'_>| {
+        let keep = move |&Alert { rule, flow, direction, time, .. }: &Alert<'_>| {
             let new = || Alerts {
                 message: rule.message().into(),
                 severity: rule.severity(),
                 count: 0,
-                first: (time, flow.to_string()),
+                first: (time, route(flow, direction)),
             };
             kept.lock()
                 .unwrap_or_else(PoisonError::into_inner)
@@ -65,7 +62,7 @@ impl Page {
                 .count += 1;
         };
         sensor.ids = sensor.ids.take().map(|(ids, rules)| (ids.on_alert(keep), rules));
-        Ok(Self { file, path: path.into(), is_filtered: sensor.options.results.filter.is_some(), alerts })
+        Ok(Self { document, is_filtered: sensor.options.results.filter.is_some(), alerts })
     }
 
     /// The module that gathers the rest.
@@ -76,10 +73,16 @@ impl Page {
     pub fn write(self, options: &Analyze, mut totals: Totals) -> Result<()> {
         let survey = totals.report.take_modules().into_iter().fold(self.survey(), Survey::merge);
         let alerts = self.alerts.lock().unwrap_or_else(PoisonError::into_inner);
-        outputs::write_whole(
-            self.file,
-            &self.path,
-            &render::page(options, &totals, &survey, &alerts).into_string(),
-        )
+        self.document.write(&render::page(options, &totals, &survey, &alerts).into_string())
+    }
+}
+
+/// Who sent a packet to whom, such as `TCP 10.0.0.2:80 -> 10.0.0.1:40000`.
+fn route(flow: &Flow, direction: Direction) -> String {
+    let transport = flow.transport();
+    let (source, destination) = (flow.sender(direction), flow.sender(direction.reverse()));
+    match transport.has_ports() {
+        true => format!("{transport} {source} -> {destination}"),
+        false => format!("{transport} {} -> {}", source.ip(), destination.ip()),
     }
 }

@@ -163,12 +163,13 @@ impl<'a> Start<'a> {
             metrics::serve(listener, operator.gauge())?;
         }
         tell(format_args!("flowmill: {what}"));
-        let report = operator.attend(|| sensor::run(builder, source, options));
-        let report = report.map(|report| operator.log_stats(report));
+        let ran = operator.attend(|| sensor::run(builder, source, options));
+        let ran = ran.map(|(report, failure)| (operator.log_stats(report), failure));
         let (elapsed, stopped) = (started.elapsed(), Instant::now());
         let delivered = outputs.log.finish(|| stopped.elapsed() < LAST_WAIT);
-        let totals = self.sensor.totals(&outputs, report?);
-        self.sensor.conclude(outputs, &totals, elapsed)?;
+        let (report, failure) = ran?;
+        let totals = self.sensor.totals(&outputs, report);
+        self.sensor.conclude(outputs, &totals, elapsed, failure)?;
         Ok(delivered?)
     }
 }

@@ -8,13 +8,26 @@ use flowmill_traffic::{Capture, Tcp, workload};
 use crate::support::{SAMPLE, analyze, complaint, lines};
 
 #[test]
-fn a_closed_pipe_ends_the_run_quietly() {
+fn a_closed_pipe_ends_the_run_quietly_with_its_other_outputs_written() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("big"), workload::chatty(2000).pcap()).unwrap();
-    let mut child = analyze(&folder, &["big", "-o", "-"]).spawn().unwrap();
+    let mut child =
+        analyze(&folder, &["big", "-o", "-", "--stats", "stats", "--report", "page"]).spawn().unwrap();
     drop(child.stdout.take());
     let output = child.wait_with_output().unwrap();
     assert_eq!((output.status.code(), complaint(&output)), (Some(0), String::new()));
+    let stats = lines(&std::fs::read(folder.path().join("stats")).unwrap()).remove(0);
+    assert!(stats["packets"].as_u64().unwrap() > 0 && stats["open_flows"] == 0, "{stats}");
+    assert!(std::fs::read_to_string(folder.path().join("page")).unwrap().contains("stopped early"));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn memory_that_cannot_be_had_is_a_message() {
+    let script = "ulimit -v 300000; exec \"$0\" analyze \"$1\" --max-flows 100000000";
+    let output =
+        Command::new("sh").args(["-c", script, env!("CARGO_BIN_EXE_flowmill"), SAMPLE]).output().unwrap();
+    assert!(output.status.code() == Some(1) && complaint(&output).contains("memory"), "{output:?}");
 }
 
 #[cfg(unix)]
@@ -39,9 +52,8 @@ fn a_signal_flushes_the_open_flows() {
 fn a_full_disk_leaves_whole_lines() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("big"), workload::chatty(2000).pcap()).unwrap();
-    for (options, name, is_empty) in
-        [("-o out", "out", false), ("-o - >out", "standard output", false), ("--report out", "out", true)]
-    {
+    // The report does not fit, so it leaves the file as the run before it did.
+    for (options, name) in [("-o out", "out"), ("-o - >out", "standard output"), ("--report out", "out")] {
         let script = format!("ulimit -f 5; exec \"$0\" analyze big {options}");
         let output = Command::new("sh")
             .current_dir(&folder)
@@ -54,7 +66,7 @@ fn a_full_disk_leaves_whole_lines() {
                 && complaint.contains(&format!("flowmill: {name}: File too large")),
             "{output:?}"
         );
-        assert!(lines(&written).is_empty() == is_empty && written.last().is_none_or(|&last| last == b'\n'));
+        assert!(!lines(&written).is_empty() && written.ends_with(b"\n"));
     }
 }
 

@@ -3,6 +3,7 @@
 mod analyze;
 mod faults;
 mod options;
+mod outputs;
 mod profile;
 mod report;
 mod support;

@@ -4,7 +4,7 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 
-use crate::support::SAMPLE;
+use crate::support::{SAMPLE, analyze, complaint, lines};
 
 /// Runs the command in a folder that has `sample` and these files.
 fn flowmill(files: &[(&str, &str)], arguments: &str) -> (Output, tempfile::TempDir) {
@@ -129,4 +129,20 @@ fn a_dump_is_a_capture_of_the_chosen_flows() {
     let (dumped, whole) =
         (events(folder.path().join("chosen").to_str().unwrap()), events("sample --filter fix"));
     assert_eq!(dumped.split_once("event_type").unwrap().1, whole.split_once("event_type").unwrap().1);
+}
+
+#[test]
+fn a_variable_on_the_command_line_joins_those_of_the_file_and_an_unknown_one_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let rules = "alert tcp $HOME_NET any -> any any (sid:1;)\nalert tcp any any -> any $OWN_PORTS (sid:2;)";
+    std::fs::write(folder.path().join("rules"), rules).unwrap();
+    std::fs::write(folder.path().join("settings"), r#"var = { HOME_NET = "192.0.2.20", OWN_PORTS = 1 }"#)
+        .unwrap();
+    let arguments =
+        "--rules rules --config settings --var own_ports=80 --var HOMENET=any -o - --events alert";
+    let output = analyze(&folder, &[SAMPLE]).args(arguments.split(' ')).output().unwrap();
+    let alerts = lines(&output.stdout);
+    assert_eq!(alerts.iter().map(|event| &event["alert"]["signature_id"]).collect::<Vec<_>>(), [2, 1]);
+    assert_eq!(complaint(&output).matches("has no effect").count(), 1);
+    assert!(complaint(&output).contains("warning: the variable HOMENET has no effect"));
 }

@@ -106,15 +106,19 @@ pub struct Body<'a> {
     pub bytes: &'a [u8],
     /// Whether this piece ends the body. Every body with bytes gets such a piece, whole or not.
     pub is_last: bool,
+    /// In the last piece, whether the body is not whole: bytes were lost, it was cut short, or it could not
+    /// be decompressed.
+    pub is_partial: bool,
 }
 
 impl fmt::Debug for Body<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { direction, bytes, is_last, .. } = self;
+        let Self { direction, bytes, is_last, is_partial, .. } = self;
         f.debug_struct("Body")
             .field("direction", direction)
             .field("bytes", bytes)
             .field("is_last", is_last)
+            .field("is_partial", is_partial)
             .finish_non_exhaustive()
     }
 }

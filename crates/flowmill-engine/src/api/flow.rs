@@ -128,8 +128,8 @@ pub struct Flow {
     pub(crate) protocol: Label,
     pub(crate) original_protocol: Label,
     pub(crate) pattern: Label,
-    /// The matcher's epoch when the flow last gave it work.
-    pub(crate) match_epoch: u16,
+    /// For each side, whether bytes of its stream are missing.
+    pub(crate) is_partial: [bool; 2],
 }
 
 impl Flow {
@@ -150,7 +150,7 @@ impl Flow {
             phase: FlowPhase::New,
             end_reason: None,
             tcp_flags: [0; 2],
-            cause: Cause::default(),
+            cause: Cause::NONE,
             last_seen: time,
             packets: [0; 2],
             bytes: [0; 2],
@@ -159,7 +159,7 @@ impl Flow {
             protocol: Label::NONE,
             original_protocol: Label::NONE,
             pattern: Label::NONE,
-            match_epoch: 0,
+            is_partial: [false; 2],
         }
     }
 
@@ -312,6 +312,17 @@ impl Flow {
     /// Whether a module or a limit has dropped it.
     pub fn is_dropped(&self) -> bool {
         self.marks & mark::DROPPED != 0
+    }
+
+    /// Whether any of its packets was dropped, alone or with [the whole flow](Self::is_dropped).
+    pub fn has_drops(&self) -> bool {
+        self.cause != Cause::NONE
+    }
+
+    /// Whether modules did not get all of the TCP stream in one direction. A gap shows at once. That the
+    /// stream's start or end was not seen shows when the flow ends.
+    pub fn is_partial(&self, direction: Direction) -> bool {
+        self.is_partial[self.side(direction) as usize]
     }
 
     /// Whether a module has let it bypass inspection.

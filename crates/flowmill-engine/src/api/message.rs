@@ -50,6 +50,18 @@ pub trait Fields {
         self.value(name, Value::Bytes(bytes));
     }
 
+    /// A text field that holds a password. The event log leaves it out unless it is asked for.
+    #[inline]
+    fn password(&mut self, name: &'static str, bytes: &[u8]) {
+        self.bytes(name, bytes);
+    }
+
+    /// A text field with a URL. The event log leaves a password in it out unless that is asked for.
+    #[inline]
+    fn url(&mut self, name: &'static str, bytes: &[u8]) {
+        self.bytes(name, bytes);
+    }
+
     /// A numeric field.
     #[inline]
     fn number(&mut self, name: &'static str, number: u64) {

@@ -141,13 +141,18 @@ impl<P: Parser + ?Sized> Parse<'_, P> {
     /// Hands the next bytes of a body to the modules.
     pub fn body(&mut self, message: &P::Message, direction: Direction, bytes: &[u8]) {
         if !bytes.is_empty() {
-            self.session.body(message, direction, bytes);
+            self.session.body(message, direction, bytes, false);
         }
     }
 
     /// Ends a body of which some bytes were handed on.
     pub fn end_body(&mut self, message: &P::Message, direction: Direction) {
-        self.session.body(message, direction, &[]);
+        self.session.body(message, direction, &[], false);
+    }
+
+    /// The same for a body that is [not whole](crate::Body::is_partial).
+    pub fn end_partial_body(&mut self, message: &P::Message, direction: Direction) {
+        self.session.body(message, direction, &[], true);
     }
 
     /// Counts something unusual, under a name such as `http.bad_chunk`.

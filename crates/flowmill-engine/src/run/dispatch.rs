@@ -14,11 +14,11 @@ use super::affinity::{Affinity, Reporter};
 use super::files::add_notes;
 use super::merge::RingOutlet;
 use super::{Control, Finished};
+use crate::Dispatch;
 use crate::monitor::Post;
 use crate::stages::front::{Front, Intake, Job, Second};
 use crate::stages::output::{Key, Output};
 use crate::stages::worker::{Outlet, Worker};
-use crate::{Dispatch, Error};
 
 const RING_ITEMS: usize = 4096;
 /// How long an item waits for its batch to fill.
@@ -196,7 +196,7 @@ pub(super) fn serve(
     mut worker: Worker<DispatchedOutlet<'_>>,
     mut post: Post,
     control: &Control,
-) -> Result<Finished, Error> {
+) -> Finished {
     let (mut items, mut idle) = (Vec::new(), Idle::default());
     let mut block: Option<Arc<Block>> = None;
     // All of this pipeline's packets before this number have been taken in.
@@ -241,8 +241,5 @@ pub(super) fn serve(
         worker.run_staged(&mut block.as_deref().map_or(&[][..], Block::bytes));
         worker.flush_if_due(reached);
     }
-    if control.is_aborted() {
-        return Ok(Finished::default());
-    }
-    Ok((worker.finish()?.0, None))
+    control.finish(worker)
 }

@@ -15,12 +15,12 @@ use crate::{Builder, Dispatch, Error, Report};
 /// Each pipeline that reads for itself walks every record, so more than this gain little.
 const MOST_DEFAULT_PIPELINES: usize = 16;
 
-pub(super) fn run(builder: &mut Builder, source: PcapFile, control: &Control) -> Result<Report, Error> {
+pub(super) fn run(builder: &mut Builder, source: PcapFile, control: &Control) -> Result<Finished, Error> {
     builder.policy.is_inline = false;
     builder.check()?;
     let (count, replicas) = plan(builder, &source);
     let has_dispatcher = count > 1 && replicas.is_none();
-    supervise(builder, control, count + usize::from(has_dispatcher), |builder, merger, threads| {
+    Ok(supervise(builder, control, count + usize::from(has_dispatcher), |builder, merger, threads| {
         if has_dispatcher {
             return start_dispatched(builder, source, count, merger, threads);
         }
@@ -29,11 +29,11 @@ pub(super) fn run(builder: &mut Builder, source: PcapFile, control: &Control) ->
             let (front, worker) = (builder.front(share), builder.worker(share)?);
             let (outlet, post) = (merger.outlet(&builder.sinks), Post::new(builder.monitor.as_ref()));
             threads.spawn(format!("flowmill-{index}"), move || {
-                read(source, front, worker(outlet)?, share, post, control)
+                Ok(read(source, front, worker(outlet)?, share, post, control))
             })?;
         }
         Ok(())
-    })
+    }))
 }
 
 /// The number of pipelines, and a source for each if they read for themselves.
@@ -61,7 +61,7 @@ fn start_dispatched<'scope, 'env>(
         let (inbox, outlet) = dispatcher.add_pipeline(merger.outlet(&builder.sinks));
         let post = Post::new(builder.monitor.as_ref());
         threads.spawn(format!("flowmill-{index}"), move || {
-            dispatch::serve(inbox, worker(outlet)?, post, control)
+            Ok(dispatch::serve(inbox, worker(outlet)?, post, control))
         })?;
     }
     let (front, post) = (builder.front(Share::ALL), Post::new(builder.monitor.as_ref()));
@@ -76,7 +76,7 @@ fn read(
     share: Share,
     mut post: Post,
     control: &Control,
-) -> Result<Finished, Error> {
+) -> Finished {
     let (mut records, mut failure) = (Vec::new(), None);
     while control.keeps_reading() && !worker.has_failed() {
         post.update(|| {
@@ -100,15 +100,12 @@ fn read(
             }
         }
     }
-    if control.is_aborted() {
-        return Ok(Finished::default());
-    }
-    let (mut report, _) = worker.finish()?;
+    let (mut report, own_failure) = control.finish(worker);
     report.absorb(front.finish());
     if share.index == 0 {
         add_notes(source, &mut report);
     }
-    Ok((report, failure))
+    (report, own_failure.or(failure))
 }
 
 pub(super) fn add_notes(source: PcapFile, report: &mut Report) {

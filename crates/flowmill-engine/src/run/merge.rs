@@ -1,12 +1,12 @@
 //! The output stage: it merges the pipelines' records by key, behind each one's watermark.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
 use flowmill_ring::{Consumer, Idle, Producer, ring};
 
 use super::Control;
-use crate::Error;
 use crate::monitor::Post;
 use crate::stages::output::{Key, Output};
 use crate::stages::sinks::Sinks;
@@ -107,7 +107,7 @@ impl<'a> Merger<'a> {
     }
 
     /// Writes until every pipeline has sent its last parcel.
-    pub(super) fn run(mut self, sinks: &mut Sinks, mut post: Post) -> Result<(), Error> {
+    pub(super) fn run(mut self, sinks: &mut Sinks, mut post: Post) {
         let mut places = vec![0; self.lanes.len()];
         while !self.control.is_aborted() {
             post.update(|| sinks.report());
@@ -128,14 +128,16 @@ impl<'a> Merger<'a> {
                 let record = record?;
                 (*next, moved) = (*next + 1, true);
                 Some(record)
-            }))?;
+            }));
+            if sinks.has_failed() {
+                self.control.has_lost_writer.store(true, Relaxed);
+            }
             if lowest == Key::LAST {
                 break;
             } else if !moved {
-                sinks.flush()?;
+                sinks.flush();
                 thread::park_timeout(PATIENCE);
             }
         }
-        sinks.finish()
     }
 }

@@ -17,6 +17,7 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 use flowmill_capture::Origin;
 
 use crate::monitor::Post;
+use crate::stages::worker::{Outlet, Worker};
 use crate::{Builder, Error, Report};
 use merge::Merger;
 use placement::Cores;
@@ -25,17 +26,37 @@ use placement::Cores;
 struct Control {
     /// Finish what has been read.
     stop: Arc<AtomicBool>,
-    /// Something has failed: leave at once.
+    /// A writer has failed. The others still get the end of every flow.
+    has_lost_writer: AtomicBool,
+    /// Something else has failed: leave at once.
     abort: AtomicBool,
 }
 
 impl Control {
+    fn new(builder: &Builder) -> Self {
+        Self {
+            stop: builder.stop.clone(),
+            has_lost_writer: AtomicBool::new(false),
+            abort: AtomicBool::new(false),
+        }
+    }
+
     fn is_aborted(&self) -> bool {
         self.abort.load(Relaxed)
     }
 
     fn keeps_reading(&self) -> bool {
-        !self.stop.load(Relaxed) && !self.is_aborted()
+        !self.stop.load(Relaxed) && !self.has_lost_writer.load(Relaxed) && !self.is_aborted()
+    }
+
+    /// Ends a pipeline. Unless it or the run has failed, its flows are ended first.
+    fn finish<O: Outlet>(&self, mut worker: Worker<O>) -> Finished {
+        if !self.is_aborted() {
+            worker.end_all_flows();
+        }
+        let (report, failure, _) = worker.into_totals();
+        self.abort.fetch_or(failure.is_some(), Relaxed);
+        (report, failure)
     }
 
     /// Runs `work`, and aborts the run if it fails or panics.
@@ -50,7 +71,7 @@ impl Control {
     }
 }
 
-/// A thread's totals. If its source failed, they cover what came before, and the error comes with them.
+/// A thread's totals. If it or its source failed, they cover what came before, and the error comes with them.
 type Finished = (Report, Option<Error>);
 
 struct Threads<'scope, 'env: 'scope> {
@@ -76,13 +97,14 @@ impl<'scope> Threads<'scope, '_> {
     }
 }
 
-pub(crate) fn run(mut builder: Builder, source: Origin) -> Result<Report, Error> {
-    let control = &Control { stop: builder.stop.clone(), abort: AtomicBool::new(false) };
-    match source {
+pub(crate) fn run(mut builder: Builder, source: Origin) -> Finished {
+    let control = &Control::new(&builder);
+    let started = match source {
         Origin::File(file) => files::run(&mut builder, file, control),
         #[cfg(target_os = "linux")]
         Origin::Wire(mut wire) => live::run(&mut builder, &mut *wire, control),
-    }
+    };
+    started.unwrap_or_else(|error| (Report::default(), Some(error)))
 }
 
 /// Has `start` spawn `count` threads, writes their output, and adds up their totals.
@@ -95,7 +117,7 @@ fn supervise<'env>(
         &mut Merger<'env>,
         &mut Threads<'scope, 'env>,
     ) -> Result<(), Error>,
-) -> Result<Report, Error> {
+) -> Finished {
     thread::scope(|scope| {
         let mut threads =
             Threads { scope, control, cores: Cores::new(builder.pin, count), handles: Vec::new() };
@@ -103,7 +125,8 @@ fn supervise<'env>(
             let mut merger = Merger::new(control);
             start(builder, &mut merger, &mut threads)?;
             builder.forget_modules();
-            merger.run(&mut builder.sinks, Post::new(builder.monitor.as_ref()))
+            merger.run(&mut builder.sinks, Post::new(builder.monitor.as_ref()));
+            Ok(())
         });
         let (mut total, mut failure) = (Report::default(), written.err());
         for handle in threads.handles {
@@ -116,6 +139,10 @@ fn supervise<'env>(
             }
         }
         total.absorb(builder.sinks.report());
-        failure.map_or(Ok(total), Err)
+        // A run that could not start writes nothing, not even the header of its dump.
+        if failure.is_none() || total.packets > 0 {
+            failure = failure.or(builder.sinks.finish().err());
+        }
+        (total, failure)
     })
 }

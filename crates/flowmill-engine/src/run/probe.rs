@@ -1,7 +1,6 @@
 //! A pipeline's first stages on their own, so that `flowmill profile` can time them. It is not stable.
 
 use std::hint::black_box;
-use std::sync::atomic::AtomicBool;
 
 use flowmill_capture::{BATCH, PcapFile, Read};
 use flowmill_ring::Idle;
@@ -50,7 +49,7 @@ impl Intake for Tally {
 }
 
 fn over_ring(builder: &Builder, source: PcapFile) -> Option<Error> {
-    let control = &Control { stop: builder.stop.clone(), abort: AtomicBool::new(false) };
+    let control = &Control::new(builder);
     let mut dispatcher = Dispatcher::new(Dispatch::Hash, builder.seed, control);
     let (mut inbox, _) = dispatcher.add_pipeline(Merger::new(control).outlet(&Sinks::default()));
     std::thread::scope(|scope| {

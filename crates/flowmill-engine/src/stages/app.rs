@@ -57,6 +57,8 @@ pub(crate) struct App {
     facts: u8,
     /// Twice the number of handovers, plus one if the protocol's client is the flow's server.
     history: u8,
+    /// The matcher's epoch when the flow last gave it work.
+    pub(super) match_epoch: u16,
 }
 
 impl App {

@@ -38,19 +38,19 @@ impl Inspector<'_> {
     /// Makes a record of what the modules have written, and closes what they gave the matcher.
     #[inline(always)]
     pub(super) fn end_step(&mut self) {
-        let Subject { flow, slot, chain, .. } = &mut self.subject;
+        let Subject { flow, app, slot, chain } = &mut self.subject;
         chain.shared.output.cut(self.key);
         if let Some(matching) = &mut chain.shared.matching
             && matching.end_step(flow, *slot, chain.shared.time, self.key)
         {
-            flow.match_epoch = matching.epoch;
+            app.match_epoch = matching.epoch;
         }
         chain.shared.check_rules_limit(flow);
     }
 
     #[inline(always)]
     pub(super) fn push_to_matcher(&mut self, sender: Side, offset: u64, piece: Piece<'_>) {
-        let Subject { flow, slot, chain, .. } = &mut self.subject;
+        let Subject { flow, app, slot, chain } = &mut self.subject;
         if let Some(matching) = &mut chain.shared.matching
             && flow.is_inspected()
         {
@@ -60,7 +60,7 @@ impl Inspector<'_> {
                 &Origin { slot: *slot, sender, offset, time, key: self.key, last_link },
                 piece,
             ) {
-                flow.match_epoch = matching.epoch;
+                app.match_epoch = matching.epoch;
             }
         }
     }
@@ -103,6 +103,7 @@ impl Sink for Inspector<'_> {
     }
 
     fn gap(&mut self, sender: Side, offset: u64, len: u64) {
+        self.subject.flow.is_partial[sender as usize] = true;
         let gap = Gap { direction: self.subject.flow.direction(sender), offset, len };
         self.call(self.subject.chain.streams, Event::Gap(&gap));
         self.push_to_matcher(sender, offset + len, Piece::Gap);

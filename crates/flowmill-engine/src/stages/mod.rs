@@ -10,6 +10,7 @@ pub(crate) mod chain;
 pub(crate) mod classify;
 mod clock;
 pub(crate) mod device;
+pub(crate) mod dump_file;
 pub(crate) mod frames;
 pub(crate) mod front;
 mod identify;

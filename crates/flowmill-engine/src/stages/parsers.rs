@@ -87,8 +87,20 @@ impl Session<'_> {
         self.chain.call(audience, Event::Preview(&preview), self.flow, self.slot);
     }
 
-    pub(crate) fn body(&mut self, message: &dyn Message, direction: Direction, bytes: &[u8]) {
-        let body = Body { message, direction: self.on_the_wire(direction), bytes, is_last: bytes.is_empty() };
+    pub(crate) fn body(
+        &mut self,
+        message: &dyn Message,
+        direction: Direction,
+        bytes: &[u8],
+        is_partial: bool,
+    ) {
+        let body = Body {
+            message,
+            direction: self.on_the_wire(direction),
+            bytes,
+            is_last: bytes.is_empty(),
+            is_partial,
+        };
         self.chain.shared.event = self.chain.readers[usize::from(self.parser)].event;
         self.chain.call(
             self.chain.readers[usize::from(self.parser)].bodies,

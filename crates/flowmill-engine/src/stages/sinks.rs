@@ -1,10 +1,8 @@
 //! Where the records of a run end up: its writers, and the modules' collectors before them.
 
-use std::io::{self, BufWriter, IoSlice, Write};
+use std::io::{self, IoSlice, Write};
 
-use flowmill_capture::PcapWriter;
-use flowmill_packet::{LinkType, Timestamp};
-
+use super::dump_file::Dump;
 use super::output::{Kind, Record};
 use crate::api::staged::Common;
 use crate::{Error, Report};
@@ -19,10 +17,9 @@ enum Piece<'a> {
     Made(usize),
 }
 
-type Writer = Box<dyn Write + Send>;
-type DumpWriter = PcapWriter<BufWriter<Writer>>;
+pub(super) type Writer = Box<dyn Write + Send>;
 
-/// The writers of a run.
+/// The writers of a run. One that fails is dropped, and the others go on.
 #[derive(Default)]
 pub(crate) struct Sinks {
     output: Option<Writer>,
@@ -31,34 +28,20 @@ pub(crate) struct Sinks {
     pub modules: Vec<Common>,
     /// What the collectors have made and is not yet written.
     made: Vec<u8>,
+    /// The first failure of a writer.
+    failure: Option<Error>,
 }
 
-/// A pcap file has one link type, which the first packet decides.
-struct Dump {
-    unstarted: Option<BufWriter<Writer>>,
-    started: Option<(DumpWriter, LinkType)>,
-}
-
-impl Dump {
-    fn writer(&mut self, link: LinkType) -> io::Result<Option<&mut (DumpWriter, LinkType)>> {
-        if let Some(out) = self.unstarted.take() {
-            self.started = Some((PcapWriter::new(out, link)?, link));
-        }
-        Ok(self.started.as_mut())
-    }
-
-    fn write(&mut self, record: &[u8]) -> io::Result<()> {
-        let field = |at: usize| move |i: usize| record[at + i];
-        let time = Timestamp::from_nanos(u64::from_ne_bytes(std::array::from_fn(field(0))));
-        let wire_len = u32::from_ne_bytes(std::array::from_fn(field(8)));
-        let link = LinkType::new(u16::from_ne_bytes(std::array::from_fn(field(12))));
-        match self.writer(link)? {
-            Some((writer, first)) if *first == link => {
-                writer.write_cut(time, &record[14..], wire_len as usize)
-            }
-            _ => Err(io::Error::other("the packets have more than one link type, and a pcap file holds one")),
+pub(super) fn write_all_vectored(out: &mut Writer, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
+    while !slices.is_empty() {
+        match out.write_vectored(slices) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(written) => IoSlice::advance_slices(&mut slices, written),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
         }
     }
+    Ok(())
 }
 
 impl Sinks {
@@ -66,8 +49,12 @@ impl Sinks {
         self.output = Some(writer);
     }
 
-    pub(crate) fn set_dump(&mut self, writer: Writer) {
-        self.dump = Some(Dump { unstarted: Some(BufWriter::new(writer)), started: None });
+    pub(crate) fn set_dump(&mut self, dump: Dump) {
+        self.dump = Some(dump);
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failure.is_some()
     }
 
     pub(crate) fn has_dump(&self) -> bool {
@@ -81,57 +68,64 @@ impl Sinks {
     }
 
     /// Writes records from where they lie, without gathering them in a buffer first.
-    pub(crate) fn write<'a>(&mut self, records: impl Iterator<Item = Record<'a>>) -> Result<(), Error> {
+    pub(crate) fn write<'a>(&mut self, records: impl Iterator<Item = Record<'a>>) {
         let (mut pieces, mut count) = ([Piece::Made(0); MOST_PIECES], 0);
         for Record { bytes, kind, .. } in records {
-            pieces[count] = match (&mut self.dump, kind) {
-                (_, Kind::Note(note)) => {
+            pieces[count] = match kind {
+                Kind::Note(note) => {
                     let before = self.made.len();
                     if let Some(collector) = &mut self.modules[usize::from(note.link)].collector {
                         collector.take(note, bytes, &mut self.made);
                     }
                     Piece::Made(self.made.len() - before)
                 }
-                (Some(dump), Kind::Dump) => {
-                    dump.write(bytes).map(|()| Piece::Made(0)).map_err(Error::Dump)?
+                Kind::Dump => {
+                    self.use_dump(|dump| dump.write(bytes));
+                    Piece::Made(0)
                 }
-                (None, Kind::Dump) => Piece::Made(0),
-                (_, Kind::Output) => Piece::Lent(bytes),
+                Kind::Output => Piece::Lent(bytes),
             };
             count += usize::from(!matches!(pieces[count], Piece::Made(0)));
             if count == MOST_PIECES {
-                self.write_pieces(&pieces).map_err(Error::Output)?;
+                self.write_pieces(&pieces);
                 count = 0;
             }
         }
-        self.write_pieces(&pieces[..count]).map_err(Error::Output)
+        self.write_pieces(&pieces[..count]);
     }
 
-    fn write_pieces(&mut self, pieces: &[Piece<'_>]) -> io::Result<()> {
-        let (mut slices, mut made) = ([IoSlice::new(&[]); MOST_PIECES], &self.made[..]);
+    fn write_pieces(&mut self, pieces: &[Piece<'_>]) {
+        let mut buffer = std::mem::take(&mut self.made);
+        let mut made = &buffer[..];
+        let mut slices = [IoSlice::new(&[]); MOST_PIECES];
         for (slice, piece) in slices.iter_mut().zip(pieces) {
             *slice = IoSlice::new(match *piece {
                 Piece::Lent(bytes) => bytes,
                 Piece::Made(len) => made.split_off(..len).unwrap_or_default(),
             });
         }
-        let mut slices = &mut slices[..pieces.len()];
-        while let Some(output) = self.output.as_mut().filter(|_| !slices.is_empty()) {
-            match output.write_vectored(slices) {
-                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(written) => IoSlice::advance_slices(&mut slices, written),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
-        self.made.clear();
-        Ok(())
+        self.use_output(|output| write_all_vectored(output, &mut slices[..pieces.len()]));
+        buffer.clear();
+        self.made = buffer;
     }
 
-    pub(crate) fn flush(&mut self) -> Result<(), Error> {
-        self.output.as_mut().map_or(Ok(()), Write::flush).map_err(Error::Output)?;
-        let dump = self.dump.as_mut().and_then(|dump| dump.started.as_mut());
-        dump.map_or(Ok(()), |(writer, _)| writer.flush()).map_err(Error::Dump)
+    fn use_output(&mut self, work: impl FnOnce(&mut Writer) -> io::Result<()>) {
+        if let Some(Err(error)) = self.output.as_mut().map(work) {
+            self.output = None;
+            self.failure.get_or_insert(Error::Output(error));
+        }
+    }
+
+    fn use_dump(&mut self, work: impl FnOnce(&mut Dump) -> io::Result<()>) {
+        if let Some(Err(error)) = self.dump.as_mut().map(work) {
+            self.dump = None;
+            self.failure.get_or_insert(Error::Dump(error));
+        }
+    }
+
+    pub(crate) fn flush(&mut self) {
+        self.use_output(Write::flush);
+        self.use_dump(Dump::flush);
     }
 
     /// The collectors' totals.
@@ -144,9 +138,10 @@ impl Sinks {
         report
     }
 
-    /// Flushes everything. A dump without packets still gets its header.
+    /// Flushes everything, and returns the first failure of a writer.
     pub(crate) fn finish(&mut self) -> Result<(), Error> {
-        self.dump.as_mut().map(|dump| dump.writer(LinkType::ETHERNET)).transpose().map_err(Error::Dump)?;
-        self.flush()
+        self.use_output(Write::flush);
+        self.use_dump(Dump::finish);
+        self.failure.take().map_or(Ok(()), Err)
     }
 }

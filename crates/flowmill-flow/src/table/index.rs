@@ -66,11 +66,15 @@ fn tag(hash: u64) -> u8 {
 }
 
 impl Index {
-    pub(super) fn new(capacity: usize, advise: impl Fn(Range<*const u8>)) -> Self {
+    pub(super) fn new(capacity: usize, advise: impl Fn(Range<*const u8>)) -> Option<Self> {
         let buckets = capacity.div_ceil(LOAD).next_power_of_two();
-        let bytes = vec![0; (buckets + 1) * LINE];
+        let bytes: Vec<u8> = bytemuck::try_zeroed_vec((buckets + 1) * LINE).ok()?;
         advise(bytes.as_ptr_range());
-        Self { first: bytes.as_ptr().align_offset(LINE) % LINE, bytes, mask: buckets.min(FIRST_BUCKETS) - 1 }
+        Some(Self {
+            first: bytes.as_ptr().align_offset(LINE) % LINE,
+            bytes,
+            mask: buckets.min(FIRST_BUCKETS) - 1,
+        })
     }
 
     /// The entries that fit before it must [`double`](Self::double).

@@ -48,28 +48,35 @@ pub struct FlowTable<T> {
     sorted: Vec<(u64, Slot)>,
 }
 
+/// An empty vector with room for `capacity` items, if the memory can be had.
+fn reserved<T>(capacity: usize) -> Option<Vec<T>> {
+    let mut items = Vec::new();
+    items.try_reserve_exact(capacity).ok()?;
+    Some(items)
+}
+
 impl<T: Keyed> FlowTable<T> {
     /// The most bytes that one flow takes: its entry, its timer and its share of the index.
     pub const FLOW_BYTES: usize = size_of::<Entry<T>>() + 8 + 16;
 
     /// A table for `capacity` flows, at least one. `advise` is shown the addresses of its large areas
-    /// before they are touched.
-    pub fn new(capacity: usize, seed: HashSeed, advise: impl Fn(Range<*const u8>)) -> Self {
+    /// before they are touched. There is none if the memory cannot be had.
+    pub fn new(capacity: usize, seed: HashSeed, advise: impl Fn(Range<*const u8>)) -> Option<Self> {
         let capacity = capacity.clamp(1, 1 << 30);
-        let mut entries = Vec::with_capacity(capacity);
+        let mut entries = reserved(capacity)?;
         let Range { start, end } = entries.spare_capacity_mut().as_ptr_range();
         advise(start.cast()..end.cast());
-        Self {
+        Some(Self {
             entries,
-            free: Vec::with_capacity(capacity),
+            free: reserved(capacity)?,
             capacity,
-            index: Index::new(capacity, advise),
+            index: Index::new(capacity, advise)?,
             seed,
-            wheel: Wheel::new(capacity),
+            wheel: Wheel::new(capacity)?,
             now: 0,
             earliest: 1,
             sorted: Vec::new(),
-        }
+        })
     }
 
     /// The time of the last [`advance`](Self::advance).

@@ -26,10 +26,10 @@ fn alone(node: usize) -> Link {
 }
 
 impl Wheel {
-    pub(super) fn new(capacity: usize) -> Self {
-        let mut links = Vec::with_capacity(SPOKES + capacity);
+    pub(super) fn new(capacity: usize) -> Option<Self> {
+        let mut links = super::reserved(SPOKES + capacity)?;
         links.extend((0..SPOKES).map(alone));
-        Self { links }
+        Some(Self { links })
     }
 
     /// Makes a node for the next slot.

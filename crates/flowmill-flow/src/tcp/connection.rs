@@ -135,6 +135,12 @@ impl Connection {
         self.is(side, state::ENDED)
     }
 
+    /// Whether the stream from `side` was followed from its handshake to its FIN, or to a reset.
+    pub fn has_start_and_end(&self, side: Side) -> bool {
+        let is_reset = self.has_any(state::SENT_RESET) && !self.is_acknowledged(side);
+        self.is_from_start(side) && (self.has_ended(side) || is_reset)
+    }
+
     /// The bytes of the stream from `side` so far, gaps included.
     #[inline]
     pub fn position(&self, side: Side) -> u64 {

@@ -5,6 +5,7 @@
 //! escape, or of `\x5c`, becomes `\x5c`.
 
 use std::io::Write;
+use std::ops::Range;
 
 use flowmill_engine::{Fields, Value};
 
@@ -14,19 +15,32 @@ pub(super) fn hex(byte: u8) -> [u8; 2] {
     [HEX[usize::from(byte >> 4)], HEX[usize::from(byte & 0xF)]]
 }
 
+/// Where a URL such as `ftp://user:password@host/` has its password, with the colon (RFC 3986, 3.2.1).
+#[inline]
+fn password_in(url: &[u8]) -> Option<Range<usize>> {
+    let scheme_len = url.iter().position(|&byte| byte == b'/')?;
+    let rest =
+        url[scheme_len..].strip_prefix(b"//").filter(|_| scheme_len == 0 || url[scheme_len - 1] == b':')?;
+    let authority = rest.split(|byte| matches!(byte, b'/' | b'?' | b'#')).next()?;
+    let at = authority.iter().rposition(|&byte| byte == b'@')?;
+    let colon = authority[..at].iter().position(|&byte| byte == b':')?;
+    Some(scheme_len + 2 + colon..scheme_len + 2 + at)
+}
+
 /// Every value is followed by a comma, and closing takes the last one back.
 pub struct Json<'a> {
     out: &'a mut Vec<u8>,
     /// A bit for each open level, the innermost lowest, set for a list.
     lists: u64,
     depth: u32,
+    shows_passwords: bool,
 }
 
 impl<'a> Json<'a> {
     /// Continues an object that is open in `out`.
     #[inline]
-    pub(super) fn inside_object(out: &'a mut Vec<u8>) -> Self {
-        Self { out, lists: 0, depth: 1 }
+    pub(super) fn inside_object(out: &'a mut Vec<u8>, shows_passwords: bool) -> Self {
+        Self { out, lists: 0, depth: 1, shows_passwords }
     }
 
     /// Appends text that is valid JSON at this place.
@@ -169,6 +183,20 @@ impl Fields for Json<'_> {
             Value::Number(number) => self.number(name, number),
             Value::Flag(flag) => self.flag(name, flag),
             _ => {}
+        }
+    }
+
+    fn password(&mut self, name: &'static str, bytes: &[u8]) {
+        if self.shows_passwords {
+            self.bytes(name, bytes);
+        }
+    }
+
+    #[inline]
+    fn url(&mut self, name: &'static str, url: &[u8]) {
+        match password_in(url).filter(|_| !self.shows_passwords) {
+            Some(password) => self.bytes(name, &[&url[..password.start], &url[password.end..]].concat()),
+            None => self.bytes(name, url),
         }
     }
 

@@ -44,6 +44,13 @@ impl EveLog {
         Self { patterns: Some(patterns.clone()), ..self }
     }
 
+    /// Whether events have the passwords that messages hold, such as that of FTP's `PASS`. The default is no.
+    #[must_use]
+    pub fn passwords(mut self, are_logged: bool) -> Self {
+        self.recorder.shows_passwords = are_logged;
+        self
+    }
+
     #[inline]
     fn wants(&self, event_type: &str) -> bool {
         self.types.as_ref().is_none_or(|types| types.iter().any(|wanted| wanted == event_type))
@@ -97,7 +104,7 @@ fn flow_summary(flow: &Flow, times: [[u8; 31]; 2], is_dry_run: bool, json: &mut 
         None => "active",
     };
     json.word("reason", reason.as_bytes());
-    if flow.is_dropped() {
+    if flow.has_drops() {
         json.bytes("action", if is_dry_run { b"would_drop" } else { b"drop" });
     }
     json.close();
@@ -107,6 +114,11 @@ fn flow_summary(flow: &Flow, times: [[u8; 31]; 2], is_dry_run: bool, json: &mut 
         json.word("tcp_flags", &json::hex(to_server | to_client));
         json.word("tcp_flags_ts", &json::hex(to_server));
         json.word("tcp_flags_tc", &json::hex(to_client));
+        for (name, direction) in [("ts_partial", ToServer), ("tc_partial", ToClient)] {
+            if flow.is_partial(direction) {
+                json.flag(name, true);
+            }
+        }
     }
 }
 

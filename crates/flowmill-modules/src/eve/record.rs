@@ -13,6 +13,8 @@ use crate::CommunityId;
 #[derive(Clone, Debug, Default)]
 pub struct Recorder {
     pub(super) clock: Clock,
+    /// Whether its events have the passwords that messages hold.
+    pub shows_passwords: bool,
 }
 
 impl Recorder {
@@ -27,7 +29,7 @@ impl Recorder {
         let (transport, source, target) =
             (flow.transport(), flow.sender(direction), flow.sender(direction.reverse()));
         out.extend_from_slice(b"{\"timestamp\":\"");
-        let mut json = Json::inside_object(out);
+        let mut json = Json::inside_object(out, self.shows_passwords);
         json.raw(&self.clock.format(time));
         json.raw(b"\",\"flow_id\":");
         json.raw_number(flow.id());

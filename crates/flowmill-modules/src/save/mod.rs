@@ -17,15 +17,24 @@ pub struct OpenFiles {
     bodies: [u32; 2],
 }
 
-fn close<M: Module<FlowState = OpenFiles>>(spool: &mut Spool, cx: &mut Context<'_, M>, direction: Direction) {
-    if let Some(Err(error)) = cx.state.files[direction].take().map(|mut file| spool.flush(&mut file)) {
-        cx.fail(error);
+impl Spool {
+    fn close_file<M>(&mut self, cx: &mut Context<'_, M>, direction: Direction, is_partial: bool)
+    where
+        M: Module<FlowState = OpenFiles>,
+    {
+        if let Some(file) = cx.state.files[direction].take()
+            && let Err(error) = self.close(*file, is_partial)
+        {
+            cx.fail(error);
+        }
     }
 }
 
 /// Writes each direction of each TCP flow to a file, which holds just its bytes: a gap leaves nothing.
 ///
-/// A file is named `FLOW_ID-SENDER.PORT-RECEIVER.PORT`. A direction without bytes has none.
+/// A file is named `FLOW_ID-SENDER.PORT-RECEIVER.PORT`, with `.partial` after that if the stream is
+/// [not whole](flowmill_engine::Flow::is_partial) or is still being written. A direction without bytes has none.
+/// Other users than the owner and the group cannot read the files.
 #[derive(Clone, Debug)]
 pub struct StreamSaver(Spool);
 
@@ -50,19 +59,18 @@ impl Module for StreamSaver {
         Verdict::Pass
     }
 
-    fn on_stream_end(&mut self, cx: &mut Context<'_, Self>, direction: Direction) -> Verdict {
-        close(&mut self.0, cx, direction);
-        Verdict::Pass
-    }
-
     fn on_flow_end(&mut self, cx: &mut Context<'_, Self>) {
-        Direction::BOTH.into_iter().for_each(|direction| close(&mut self.0, cx, direction));
+        for direction in Direction::BOTH {
+            self.0.close_file(cx, direction, cx.flow.is_partial(direction));
+        }
     }
 }
 
 /// Writes the body of each message to a file, without its chunk framing and decompressed.
 ///
 /// A file is named `FLOW_ID-SENDER.PORT-RECEIVER.PORT-N`, where N counts that sender's bodies from 1.
+/// It has `.partial` after that if the body is [not whole](Body::is_partial) or is still being written.
+/// Other users than the owner and the group cannot read the files.
 #[derive(Clone, Debug)]
 pub struct BodySaver(Spool);
 
@@ -88,12 +96,14 @@ impl Module for BodySaver {
         });
         self.0.append(file, body.bytes).unwrap_or_else(|error| cx.fail(error));
         if body.is_last {
-            close(&mut self.0, cx, body.direction);
+            self.0.close_file(cx, body.direction, body.is_partial);
         }
         Verdict::Pass
     }
 
     fn on_flow_end(&mut self, cx: &mut Context<'_, Self>) {
-        Direction::BOTH.into_iter().for_each(|direction| close(&mut self.0, cx, direction));
+        for direction in Direction::BOTH {
+            self.0.close_file(cx, direction, true);
+        }
     }
 }

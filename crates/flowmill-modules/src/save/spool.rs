@@ -1,8 +1,10 @@
 //! Writing very many files at once without holding any open.
 
-use std::fs::OpenOptions;
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::net::SocketAddr;
+#[cfg(unix)]
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use flowmill_engine::{Direction, Flow};
@@ -24,6 +26,7 @@ pub(super) struct SaveError {
 pub(super) struct Spooled {
     name: String,
     bytes: Vec<u8>,
+    /// Whether earlier bytes are on disk, under the partial name.
     exists: bool,
 }
 
@@ -49,24 +52,65 @@ pub(super) struct Spool {
 
 impl Spool {
     pub(super) fn create(folder: &Path) -> io::Result<Self> {
-        std::fs::create_dir_all(folder)?;
+        let mut builder = DirBuilder::new();
+        #[cfg(unix)]
+        builder.mode(0o750);
+        builder.recursive(true).create(folder)?;
         Ok(Self { folder: folder.to_owned(), gathered: 0 })
     }
 
     pub(super) fn append(&mut self, file: &mut Spooled, bytes: &[u8]) -> Result<(), SaveError> {
         file.bytes.extend_from_slice(bytes);
         self.gathered += bytes.len();
-        if file.bytes.len() >= FILE_BYTES || self.gathered > TOTAL_BYTES { self.flush(file) } else { Ok(()) }
+        if file.bytes.len() >= FILE_BYTES || self.gathered > TOTAL_BYTES {
+            self.write_out(file, self.path(file, true))?;
+        }
+        Ok(())
     }
 
-    pub(super) fn flush(&mut self, file: &mut Spooled) -> Result<(), SaveError> {
+    /// Writes the rest of a file, and gives it its final name.
+    pub(super) fn close(&mut self, mut file: Spooled, is_partial: bool) -> Result<(), SaveError> {
+        let path = self.path(&file, is_partial);
+        if !file.exists || is_partial {
+            return self.write_out(&mut file, path);
+        }
+        let partial_path = self.path(&file, true);
+        self.write_out(&mut file, partial_path.clone())?;
+        fs::rename(partial_path, &path).map_err(|cause| SaveError { path, cause })
+    }
+
+    fn path(&self, file: &Spooled, is_partial: bool) -> PathBuf {
+        let path = self.folder.join(&file.name);
+        if is_partial { path.with_added_extension("partial") } else { path }
+    }
+
+    fn write_out(&mut self, file: &mut Spooled, path: PathBuf) -> Result<(), SaveError> {
         let bytes = std::mem::take(&mut file.bytes);
         if bytes.is_empty() {
             return Ok(());
         }
         self.gathered -= bytes.len();
-        let (path, exists) = (self.folder.join(&file.name), std::mem::replace(&mut file.exists, true));
-        let opened = OpenOptions::new().write(true).create(true).append(exists).truncate(!exists).open(&path);
-        opened.and_then(|mut file| file.write_all(&bytes)).map_err(|cause| SaveError { path, cause })
+        let opened =
+            if file.exists { File::options().append(true).open(&path) } else { create_private(&path) };
+        file.exists = true;
+        opened.and_then(|mut opened| opened.write_all(&bytes)).map_err(|cause| {
+            // What a full disk has cut short must not keep the name of a whole file.
+            let _ = fs::rename(&path, self.path(file, true));
+            SaveError { path, cause }
+        })
+    }
+}
+
+/// Creates a file that other users cannot read. An earlier one is replaced, since it may be open to them.
+fn create_private(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    options.mode(0o640);
+    match options.write(true).create_new(true).open(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            fs::remove_file(path)?;
+            options.open(path)
+        }
+        created => created,
     }
 }

@@ -164,6 +164,14 @@ fn data_end(message: &[u8], tag: u32, start: usize, len: &[u8]) -> Option<usize>
     (message.get(end) == Some(&SOH)).then_some(end)
 }
 
+impl FixMessage {
+    /// Password, NewPassword and their encrypted forms. Before FIX 4.3, a Logon had its password in RawData.
+    #[inline]
+    fn holds_password(&self, tag: u32) -> bool {
+        matches!(tag, 554 | 925 | 1402 | 1404) || tag == 96 && matches!(self.msg_type(), b"A" | b"BE")
+    }
+}
+
 impl Message for FixMessage {
     fn fields(&self, out: &mut dyn Fields) {
         out.bytes("version", self.version());
@@ -176,7 +184,11 @@ impl Message for FixMessage {
         for field in self.iter() {
             out.open_group("field");
             out.number("tag", field.tag.into());
-            out.bytes("value", field.value);
+            if self.holds_password(field.tag) {
+                out.password("value", field.value);
+            } else {
+                out.bytes("value", field.value);
+            }
             out.close();
         }
         out.close();

@@ -3,7 +3,9 @@
 use std::fmt;
 
 use flowmill_engine::{Field, Fields, Message};
+use memchr::memmem;
 
+use crate::detect::starts_with_any;
 use crate::text::decimal;
 
 /// A command on an FTP control connection, and the replies to it. The greeting has no command.
@@ -29,6 +31,14 @@ impl FtpExchange {
     /// What follows it, as the bytes that were sent. That of `PASS` is the password.
     pub fn argument(&self) -> Option<&[u8]> {
         self.parts().nth(1)
+    }
+
+    /// The argument, if it holds a password.
+    fn password(&self) -> Option<&[u8]> {
+        let argument = self.argument()?;
+        let changes_password = || starts_with_any(argument, &["PSWD ", "CPWD ", "CHPASS ", "PASSWD "]);
+        (matches!(self.command(), "PASS" | "ACCT") || self.command() == "SITE" && changes_password())
+            .then_some(argument)
     }
 
     /// The replies' codes, such as 150 and 226.
@@ -69,7 +79,12 @@ impl Message for FtpExchange {
         if !self.line.is_empty() {
             out.bytes("command", self.command().as_bytes());
         }
-        self.argument().inspect(|argument| out.bytes("command_data", argument));
+        let password = self.password();
+        match self.argument() {
+            Some(argument) if password.is_some() => out.password("command_data", argument),
+            Some(argument) => out.bytes("command_data", argument),
+            None => {}
+        }
         if !self.codes.is_empty() {
             out.open_list("completion_code");
             self.codes
@@ -77,7 +92,12 @@ impl Message for FtpExchange {
                 .for_each(|&code| out.bytes("code", itoa::Buffer::new().format(code).as_bytes()));
             out.close();
             out.open_list("reply");
-            self.replies().for_each(|line| out.bytes("line", line));
+            for line in self.replies() {
+                // A server that does not understand a command may repeat it.
+                let is_echo = password.is_some_and(|password| memmem::find(line, password).is_some())
+                    && self.codes.last().is_some_and(|code| (500..=504).contains(code));
+                if is_echo { out.password("line", line) } else { out.bytes("line", line) }
+            }
             out.close();
         }
         self.data_port().inspect(|&port| out.number("dynamic_port", port.into()));

@@ -16,6 +16,8 @@ const ZSTD_MAX_HEADER: usize = 18;
 pub(super) enum Fault {
     Corrupt,
     TooLarge,
+    /// The body ends inside the compressed data.
+    Unfinished,
 }
 
 /// Takes decoded bytes.
@@ -34,6 +36,8 @@ pub(super) enum Codec {
     Unstarted(Coding, Option<u8>),
     /// With whether another gzip member may follow.
     Inflate(Decompress, bool),
+    /// After a gzip member, which another may follow.
+    BetweenMembers,
     Brotli(Box<BrotliState<StandardAlloc, StandardAlloc, StandardAlloc>>),
     Zstd(Box<Zstd>),
     /// The header named a coding that the body does not have.
@@ -68,7 +72,7 @@ impl Codec {
                 zstd.input.capacity()
                     + ((1 + zstd.frame.blocks_decoded()) << 18).min(2 * ZSTD_WINDOW as usize)
             }
-            Self::Unstarted(..) | Self::Plain | Self::Ended => 0,
+            Self::Unstarted(..) | Self::BetweenMembers | Self::Plain | Self::Ended => 0,
         }
     }
 
@@ -97,13 +101,17 @@ impl Codec {
                     let (read, written) =
                         ((inflate.total_in() - before.0) as usize, (inflate.total_out() - before.1) as usize);
                     if let Ok(Status::StreamEnd) = status {
-                        *self = if *has_members {
-                            Self::Inflate(Decompress::new_gzip(15), true)
-                        } else {
-                            Self::Ended
-                        };
+                        *self = if *has_members { Self::BetweenMembers } else { Self::Ended };
                     }
                     (read, written, status.map(drop).map_err(|_| Fault::Corrupt))
+                }
+                Self::BetweenMembers => {
+                    *self = match bytes {
+                        [] => return Ok(()),
+                        [0x1F, ..] => Self::Inflate(Decompress::new_gzip(15), true),
+                        _ => Self::Ended,
+                    };
+                    continue;
                 }
                 Self::Brotli(state) => {
                     let (mut read, mut written) = (0, 0);
@@ -144,6 +152,7 @@ impl Codec {
         match self {
             Self::Unstarted(Coding::Gzip | Coding::Zstd, held) => out(held.as_slice()),
             Self::Zstd(zstd) => zstd.finish(out),
+            Self::Inflate(..) | Self::Brotli(_) => Err(Fault::Unfinished),
             _ => Ok(()),
         }
     }
@@ -214,11 +223,12 @@ impl Zstd {
     /// The decoder holds a window's worth back until its frame ends, so a cut frame is ended here with
     /// an empty last block.
     fn finish(&mut self, out: Sink<'_>) -> Result<(), Fault> {
-        if !self.frame.is_finished() {
-            self.frame
-                .decode_blocks(&[1, 0, 0, 0, 0, 0, 0][..], BlockDecodingStrategy::All)
-                .map_err(|_| Fault::Corrupt)?;
+        if self.frame.is_finished() {
+            return self.drain(out);
         }
-        self.drain(out)
+        self.frame
+            .decode_blocks(&[1, 0, 0, 0, 0, 0, 0][..], BlockDecodingStrategy::All)
+            .map_err(|_| Fault::Corrupt)?;
+        self.drain(out).and(Err(Fault::Unfinished))
     }
 }

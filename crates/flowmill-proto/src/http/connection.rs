@@ -288,10 +288,12 @@ impl Connection<'_, '_> {
         let before = decoder.memory();
         let result = decoder.push(data, self.reserve, &mut out);
         self.cx.grew(decoder.memory().saturating_sub(before) as isize);
-        match result {
-            Ok(()) => {}
-            Err(Fault::TooLarge) => self.cx.count_limit("http.decoded_too_large"),
-            Err(_) => self.cx.count("http.bad_encoding"),
+        let Err(fault) = result else { return };
+        exchange.is_undecoded[direction] = true;
+        match fault {
+            Fault::TooLarge => self.cx.count_limit("http.decoded_too_large"),
+            Fault::Corrupt => self.cx.count("http.bad_encoding"),
+            Fault::Unfinished => {}
         }
     }
 
@@ -328,7 +330,9 @@ impl Connection<'_, '_> {
             (std::mem::take(&mut half.body_len), std::mem::take(&mut half.has_streamed));
         let Some(exchange) = self.state.exchanges.current(direction) else { return };
         exchange.body_lens[direction] = len;
-        if has_streamed {
+        if has_streamed && exchange.is_partial(direction) {
+            self.cx.end_partial_body(exchange, direction);
+        } else if has_streamed {
             self.cx.end_body(exchange, direction);
         }
     }
@@ -368,9 +372,18 @@ impl Connection<'_, '_> {
         self.half(direction).stray = Stray::Junk;
     }
 
+    /// The same where the stream has not ended, so that a response without a head is not whole either.
+    fn cut_off(&mut self, direction: Direction) {
+        let half = self.half(direction);
+        if half.stray == Stray::Bare && half.body_len > 0 {
+            self.mark_damaged(direction);
+        }
+        self.abandon(direction);
+    }
+
     fn mark_damaged(&mut self, direction: Direction) {
         if let Some(exchange) = self.state.exchanges.current(direction) {
-            exchange.is_damaged = true;
+            exchange.is_damaged[direction] = true;
         }
     }
 
@@ -450,7 +463,7 @@ impl Connection<'_, '_> {
                 return;
             }
         }
-        self.abandon(direction);
+        self.cut_off(direction);
         // The head of the oldest request's response was most likely in the gap. Keeping the request
         // would pair every later one with the wrong response.
         let is_uploading = self.state.is_uploading();
@@ -478,7 +491,7 @@ impl Connection<'_, '_> {
         self.resume_for_good();
         self.settle_doubt();
         for direction in Direction::BOTH {
-            self.abandon(direction);
+            self.cut_off(direction);
             *self.half(direction) = Half::default();
         }
         while !self.state.exchanges.is_empty() {

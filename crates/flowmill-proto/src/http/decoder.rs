@@ -106,6 +106,6 @@ fn pass(codecs: &mut [Codec], bytes: &[u8], allowance: &mut u64, out: Sink<'_>) 
 
 fn finish(codecs: &mut [Codec], allowance: &mut u64, out: Sink<'_>) -> Result<(), Fault> {
     let [first, rest @ ..] = codecs else { return Ok(()) };
-    first.finish(&mut |bytes| pass_on(rest, bytes, allowance, out))?;
-    finish(rest, allowance, out)
+    let own = first.finish(&mut |bytes| pass_on(rest, bytes, allowance, out));
+    own.and(finish(rest, allowance, out))
 }

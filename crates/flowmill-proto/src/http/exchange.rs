@@ -15,7 +15,10 @@ use crate::text::{decimal, strip_caseless};
 pub struct HttpExchange {
     pub(super) heads: [Option<Box<Head>>; 2],
     pub(super) body_lens: [u64; 2],
-    pub(super) is_damaged: bool,
+    /// For each direction, whether the message lost bytes or was cut short.
+    pub(super) is_damaged: [bool; 2],
+    /// For each direction, whether decompression stopped before the body's end.
+    pub(super) is_undecoded: [bool; 2],
     /// Whether the response ended while the request was still being sent.
     pub(super) is_answered: bool,
 }
@@ -26,6 +29,7 @@ pub struct HttpHalf<'a> {
     head: &'a Head,
     direction: Direction,
     body_len: u64,
+    is_partial: bool,
 }
 
 impl<'a> HttpHalf<'a> {
@@ -59,6 +63,12 @@ impl<'a> HttpHalf<'a> {
     pub fn body_len(self) -> u64 {
         self.body_len
     }
+
+    /// Whether the message is not whole: bytes were lost, it was cut short, or its body was read and could
+    /// not be decompressed.
+    pub fn is_partial(self) -> bool {
+        self.is_partial
+    }
 }
 
 impl HttpExchange {
@@ -68,7 +78,16 @@ impl HttpExchange {
     }
 
     fn half(&self, direction: Direction) -> Option<HttpHalf<'_>> {
-        Some(HttpHalf { head: self.head(direction)?, direction, body_len: self.body_lens[direction] })
+        Some(HttpHalf {
+            head: self.head(direction)?,
+            direction,
+            body_len: self.body_lens[direction],
+            is_partial: self.is_partial(direction),
+        })
+    }
+
+    pub(super) fn is_partial(&self, direction: Direction) -> bool {
+        self.is_damaged[direction] || self.is_undecoded[direction]
     }
 
     fn known(&self, direction: Direction, known: Known) -> Option<&[u8]> {
@@ -115,7 +134,7 @@ impl HttpExchange {
 
     /// Whether both halves were seen to their ends, with no byte lost.
     pub fn is_complete(&self) -> bool {
-        !self.is_damaged && self.heads.iter().all(Option::is_some)
+        self.is_damaged == [false; 2] && self.heads.iter().all(Option::is_some)
     }
 
     /// Host and port (RFC 9112, 3.2).
@@ -154,6 +173,8 @@ pub(super) const DECLARED: &[Field] = &[
     Field::number("status"),
     Field::text("redirect"),
     Field::number("length"),
+    Field::flag("partial"),
+    Field::flag("request_partial"),
 ];
 
 /// The names are those of Suricata's EVE records.
@@ -164,10 +185,10 @@ impl Message for HttpExchange {
             port.inspect(|&port| out.number("http_port", port));
         }
         if let Some(request) = self.head(Direction::ToServer) {
-            out.bytes("url", request.part(1));
+            out.url("url", request.part(1));
             out.bytes("http_method", request.part(0));
             request.known(Known::UserAgent).inspect(|agent| out.bytes("http_user_agent", agent));
-            request.known(Known::Referer).inspect(|referer| out.bytes("http_refer", referer));
+            request.known(Known::Referer).inspect(|referer| out.url("http_refer", referer));
         }
         self.content_type().inspect(|media_type| out.bytes("http_content_type", media_type));
         match self.request().or(self.response()).map(HttpHalf::version) {
@@ -181,9 +202,15 @@ impl Message for HttpExchange {
                 .response()
                 .filter(|_| status / 100 == 3)
                 .and_then(|response| response.header("location"));
-            location.inspect(|location| out.bytes("redirect", location));
+            location.inspect(|location| out.url("redirect", location));
         }
         out.number("length", self.body_lens[Direction::ToClient]);
+        if self.is_partial(Direction::ToClient) {
+            out.flag("partial", true);
+        }
+        if self.is_partial(Direction::ToServer) {
+            out.flag("request_partial", true);
+        }
     }
 }
 

@@ -184,6 +184,7 @@ fn write_buffers(buffers: Packed<'_>, json: &mut Json<'_>) {
                 json.bytes(name, text);
                 json.close();
             }
+            Buffer::RawUri => json.url(name, text),
             _ => json.bytes(name, text),
         }
     }

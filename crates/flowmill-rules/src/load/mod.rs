@@ -262,7 +262,11 @@ impl Loading<'_> {
                     fault("config", "only `config classification: NAME, DESCRIPTION, PRIORITY` is supported")
                 })
             }
-            (action, _) => {
+            (action, rest) => {
+                // Only variables that the caller has set can be mistyped, and mostly there are none.
+                if !self.settings.variables.is_empty() {
+                    self.syntax.variables.note_mentions(rest.split('(').next().unwrap_or_default());
+                }
                 let rule = self.syntax.rule(text).map_err(|fault| (place.clone(), fault))?;
                 self.rejects += usize::from(action.starts_with("reject"));
                 self.keep(rule, place)
@@ -314,6 +318,11 @@ impl Loading<'_> {
         }
         let rejects = (self.rejects > 0)
             .then(|| format!("`reject` acts as `drop` and sends no reset (rules: {})", self.rejects));
+        for (name, _) in
+            self.settings.variables.iter().filter(|(name, _)| !self.syntax.variables.is_known(name))
+        {
+            unknown.insert(format!("the variable {name} has no effect, since no rule uses it"));
+        }
         self.rules.sort_by_cached_key(Rule::rank);
         let index = Index::new(self.rules).map_err(|error| RuleError::TooLarge(error.to_string()))?;
         Ok(Rules {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::Parsed;
 use super::draft::Draft;
@@ -94,6 +94,8 @@ fn split_outside(text: &str, is_separator: impl Fn(char) -> bool) -> impl Iterat
 /// The variables, and the sets that have been worked out with them.
 pub(crate) struct Variables {
     values: HashMap<String, String>,
+    /// The names that have a default, or that a rule or another variable has mentioned.
+    known: HashSet<String>,
     sets: HashMap<(Kind, String), Arc<Ranges>>,
     ends: HashMap<String, Arc<Ends>>,
 }
@@ -103,7 +105,13 @@ impl Default for Variables {
         let values = DEFAULTS.iter().flat_map(|&(names, value)| {
             names.split_whitespace().map(move |name| (name.into(), value.into()))
         });
-        Self { values: values.collect(), sets: HashMap::default(), ends: HashMap::default() }
+        let values: HashMap<String, String> = values.collect();
+        Self {
+            known: values.keys().cloned().collect(),
+            values,
+            sets: HashMap::default(),
+            ends: HashMap::default(),
+        }
     }
 }
 
@@ -113,7 +121,21 @@ impl Variables {
         name.trim().trim_start_matches('$').to_ascii_uppercase()
     }
 
+    /// Notes the variables in a rule's header or in a variable's value, whether or not that is ever evaluated.
+    pub(crate) fn note_mentions(&mut self, text: &str) {
+        for rest in text.split('$').skip(1) {
+            let name = rest.split(|letter: char| letter.is_whitespace() || ",]\"".contains(letter)).next();
+            self.known.extend(name.map(Self::key));
+        }
+    }
+
+    /// Whether setting the variable with this key can have any effect.
+    pub(crate) fn is_known(&self, key: &str) -> bool {
+        self.known.contains(key)
+    }
+
     pub(crate) fn set(&mut self, name: &str, value: &str) {
+        self.note_mentions(value);
         self.values.insert(Self::key(name), format!("[{}]", value.trim().trim_matches('"')));
         self.sets.clear();
         self.ends.clear();

@@ -11,17 +11,17 @@ mod station;
 
 use flowmill_capture::live::Wire;
 
-use super::{Control, supervise};
+use super::{Control, Finished, supervise};
 use crate::monitor::Post;
 use crate::stages::front::Share;
 use crate::stages::sorter::Sorter;
-use crate::{Builder, Error, Limit, Report};
+use crate::{Builder, Error, Limit};
 use clock::Clock;
 use mesh::Mesh;
 use ports::Ports;
 use station::{Layout, Station};
 
-pub(super) fn run(builder: &mut Builder, wire: &mut dyn Wire, control: &Control) -> Result<Report, Error> {
+pub(super) fn run(builder: &mut Builder, wire: &mut dyn Wire, control: &Control) -> Result<Finished, Error> {
     let nature = wire.nature();
     (builder.policy.is_inline, builder.policy.may_forward) = (nature.is_inline, nature.is_inline);
     builder.check()?;
@@ -47,7 +47,7 @@ pub(super) fn run(builder: &mut Builder, wire: &mut dyn Wire, control: &Control)
         (0..count).map(|index| Ports::new(Share { index, count }, sheds)).collect();
     ports.into_iter().enumerate().for_each(|(index, port)| shares[index % count].add(port));
     let (mesh, clock) = (Mesh::new(count).map_err(Error::Thread)?, Clock::start());
-    supervise(builder, control, count, |builder, merger, threads| {
+    Ok(supervise(builder, control, count, |builder, merger, threads| {
         for (index, (ports, node)) in shares.into_iter().zip(mesh.nodes()).enumerate() {
             let (share, joiners) = (
                 Share { index, count },
@@ -61,9 +61,9 @@ pub(super) fn run(builder: &mut Builder, wire: &mut dyn Wire, control: &Control)
             outlet.is_lossy = policy.is_open(Limit::Output);
             let clock = clock.of(share);
             threads.spawn(format!("flowmill-{index}"), move || {
-                Station::new(layout, ports, node, sorter, worker(outlet)?, clock).run(post, control)
+                Ok(Station::new(layout, ports, node, sorter, worker(outlet)?, clock).run(post, control))
             })?;
         }
         Ok(())
-    })
+    }))
 }

@@ -84,13 +84,10 @@ impl<'a, 'run> Station<'a, 'run> {
         Self { layout, ports, node, sorter, worker, clock, lineup: Lineup::new(), batch, held, held_count }
     }
 
-    pub(super) fn run(mut self, mut post: Post, control: &Control) -> Result<Finished, Error> {
+    pub(super) fn run(mut self, mut post: Post, control: &Control) -> Finished {
         let (mut frames, mut mail) = (Vec::new(), Vec::new());
         let (mut stopped_at, [mut flush_at, mut count_at, mut nudge_at, mut sleep_at]) = (None, [0; 4]);
-        while !self.node.is_all_finished() && !self.worker.has_failed() {
-            if control.is_aborted() {
-                return Ok(Finished::default());
-            }
+        while !self.node.is_all_finished() && !self.worker.has_failed() && !control.is_aborted() {
             let now = monotonic();
             self.keep_time(now);
             if self.ports.failure.is_some() {
@@ -143,8 +140,9 @@ impl<'a, 'run> Station<'a, 'run> {
         }
         self.ports.count();
         let (mut report, failure) = (self.report(Report::default()), self.ports.failure.take());
-        report.absorb(self.worker.finish()?.0);
-        Ok((report, failure.map(Error::Capture)))
+        let (totals, own_failure) = control.finish(self.worker);
+        report.absorb(totals);
+        (report, own_failure.or(failure.map(Error::Capture)))
     }
 
     fn report(&self, mut report: Report) -> Report {

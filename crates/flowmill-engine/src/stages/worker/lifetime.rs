@@ -172,6 +172,9 @@ impl<O: Outlet> Worker<O> {
         reassembler.flush(tcp, &mut inspector);
         for side in [Side::Low, Side::High] {
             inspector.push_to_matcher(side, tcp.position(side), Piece::End);
+            if tcp.position(side) > 0 && !tcp.has_start_and_end(side) {
+                inspector.subject.flow.is_partial[side as usize] = true;
+            }
         }
         inspector.layer.finish(&mut inspector.subject);
         inspector.end_step();

@@ -113,9 +113,9 @@ pub(crate) struct Worker<O> {
 }
 
 impl<O: Outlet> Worker<O> {
-    pub(crate) fn new(chain: Chain, layer: AppLayer, settings: Settings, outlet: O) -> Self {
+    pub(crate) fn new(chain: Chain, layer: AppLayer, settings: Settings, outlet: O) -> Result<Self, Error> {
         let Settings { limits, seed, dumps, period } = settings;
-        let table = FlowTable::new(limits.flows, seed, prefer_huge_pages);
+        let table = FlowTable::new(limits.flows, seed, prefer_huge_pages).ok_or(Error::Memory)?;
         // A packet comes up to a second after its tick, so one more makes the silence long enough.
         let ticks = |timeout: Duration| timeout.as_secs_f64().ceil().min(u32::MAX.into()) as Tick + 1;
         let mut worker = Self {
@@ -151,7 +151,7 @@ impl<O: Outlet> Worker<O> {
             outlet,
         };
         worker.plan();
-        worker
+        Ok(worker)
     }
 
     /// Finds out what work the modules leave undone.
@@ -204,7 +204,7 @@ impl<O: Outlet> Worker<O> {
             .shared
             .matching
             .as_ref()
-            .is_some_and(|matching| matching.epoch == self.table[slot].flow.match_epoch)
+            .is_some_and(|matching| matching.epoch == self.table[slot].app.match_epoch)
     }
 
     fn send(&mut self, watermark: Key) {
@@ -243,16 +243,20 @@ impl<O: Outlet> Worker<O> {
         self.chain.module()
     }
 
-    /// Ends every flow.
-    pub(crate) fn finish(mut self) -> Result<(Report, O), Error> {
+    /// Ends every flow, unless a module has failed.
+    pub(crate) fn end_all_flows(&mut self) {
         if !self.has_failed() {
             self.table.slots(&mut self.due);
             self.attend(Key::SHUTDOWN, EndReason::Shutdown);
             self.send(Key::LAST);
         }
+    }
+
+    /// The totals with the modules, the failure if there was one, and the outlet.
+    pub(crate) fn into_totals(self) -> (Report, Option<Error>, O) {
         let mut report = self.report();
-        self.chain.finish(&mut report)?;
-        Ok((report, self.outlet))
+        let failure = self.chain.finish(&mut report).err();
+        (report, failure, self.outlet)
     }
 
     pub(crate) fn report(&self) -> Report {

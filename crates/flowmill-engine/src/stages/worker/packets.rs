@@ -176,6 +176,9 @@ impl<O: Outlet> Worker<O> {
             Transport::TCP if marks & mark::DROP_PACKET != 0 => {}
             Transport::TCP => {
                 reassembler.flush(tcp, &mut inspector);
+                if needs_payload && !segment.payload.is_empty() && !tcp.has_ended(segment.sender) {
+                    inspector.subject.flow.is_partial[segment.sender as usize] = true;
+                }
                 if !is_cut_off(marks) {
                     reassembler.track(tcp, &segment);
                 }

@@ -203,7 +203,7 @@ impl Parser for Http2 {
         match (half.left as u64).checked_sub(len).filter(|_| half.frame.kind == DATA) {
             Some(left) => {
                 half.left = left as usize;
-                state.streams.mark_damaged(half.frame.stream);
+                state.streams.mark_damaged(half.frame.stream, cx.direction());
                 half.is_lost = left == 0 && self.end_frame(half, &mut state.streams, cx).is_err();
             }
             None => *half = Half { is_lost: true, ..Half::default() },

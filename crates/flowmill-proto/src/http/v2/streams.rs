@@ -132,13 +132,18 @@ impl Streams {
         }
     }
 
-    pub(super) fn mark_damaged(&mut self, id: u32) {
-        self.open.entry(id).and_modify(|stream| stream.exchange.is_damaged = true);
+    pub(super) fn mark_damaged(&mut self, id: u32, direction: Direction) {
+        self.open.entry(id).and_modify(|stream| stream.exchange.is_damaged[direction] = true);
     }
 
     /// Emits a stream before its end.
     pub(super) fn reset(&mut self, id: u32, cx: &mut Parse<'_, Http2>) {
-        self.mark_damaged(id);
+        if let Some(Stream { exchange, has_ended, .. }) = self.open.get_mut(&id) {
+            for direction in Direction::BOTH {
+                exchange.is_damaged[direction] |=
+                    exchange.heads[direction].is_some() && !has_ended[direction];
+            }
+        }
         self.emit(id, cx);
     }
 
