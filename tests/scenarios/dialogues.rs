@@ -94,3 +94,15 @@ fn ssh_banners_behind_other_lines_and_from_one_side() {
     assert_eq!(steady(7001, &both, "ssh").values("ssh", &fields), ["Wheel 1.99 Mill_2-beta"]);
     assert_eq!(Seen::frames(plain(22, &both[1..])).values("ssh", &fields), ["Wheel - -"]);
 }
+
+#[test]
+fn commands_during_a_transfer_get_their_own_replies() {
+    let start: [&[u8]; 4] = [b"<220 ready\r\n", b">RETR a\r\n", b"<150 opening\r\n", b">NOOP\r\nSTAT\r\n"];
+    let pairs = |replies: &[u8]| {
+        let seen = steady(21, &turns(&[&start[..], &[replies]].concat()), "ftp");
+        seen.values("ftp", &["/ftp/command", "/ftp/completion_code"]).split_off(1)
+    };
+    let [transfer, noop, stat] = [r#"RETR ["150","226"]"#, r#"NOOP ["200"]"#, r#"STAT ["213"]"#];
+    assert_eq!(pairs(b"<200 ok\r\n213-Status\r\n213 end\r\n226 done\r\n"), [noop, stat, transfer]);
+    assert_eq!(pairs(b"<226 done\r\n200 ok\r\n213 end\r\n"), [transfer, noop, stat]);
+}

@@ -100,3 +100,14 @@ fn local_relatives_have_their_own_events() {
     let seen = Seen::frames([5353, 5355].map(|port| datagram(Client, port, query("mill.local", 1))));
     assert_eq!(["dns", "mdns", "llmnr"].map(|name| seen.messages(name).len()), [0, 1, 1]);
 }
+
+#[test]
+fn the_upper_bits_of_a_response_code_are_in_the_opt_record() {
+    let response = |(upper, lower): (u8, u8)| {
+        let mut message = [query("mill.example", 1), vec![0, 0, 41, 4, 208, upper, 0, 0, 0, 0, 0]].concat();
+        (message[2], message[3], message[11]) = (0x81, lower, 1);
+        datagram(Server, 53, message)
+    };
+    let seen = Seen::frames([(0, 3), (1, 0), (1, 7), (255, 15)].map(response));
+    assert_eq!(seen.values("dns", &["/dns/rcode"]), ["NXDOMAIN", "BADVERS", "BADCOOKIE", "4095"]);
+}

@@ -5,13 +5,13 @@ use flowmill_traffic::Tcp;
 
 use crate::support::{Seen, counted, plain, steady, turns};
 
-const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
-fn frame(kind: u8, flags: u8, stream: u8, payload: &[u8]) -> Vec<u8> {
+pub fn frame(kind: u8, flags: u8, stream: u8, payload: &[u8]) -> Vec<u8> {
     [&counted(3, payload)[..3], &[kind, flags, 0, 0, 0, stream], payload].concat()
 }
 
-fn settings() -> Vec<u8> {
+pub fn settings() -> Vec<u8> {
     frame(4, 0, 0, &[0, 3, 0, 0, 0, 100])
 }
 
@@ -60,12 +60,12 @@ fn an_upgrade_goes_on_as_http2() {
         (Client, [PREFACE, &frame(1, 0x05, 3, b"\x82\x84")].concat()),
     ]);
     let seen = Seen::frames(plain(80, &conversation));
-    assert_eq!(exchanges(&seen), ["GET - /first 101 0", "- - - 204 0", "GET - / - 0"]);
+    assert_eq!(exchanges(&seen), ["GET - /first 101 0", "GET - /first 204 0", "GET - / - 0"]);
     assert_eq!(seen.values("flow", &["/app_proto", "/app_proto_orig"]), ["http2 http"]);
 }
 
 #[test]
-fn a_gap_in_data_is_passed_and_one_in_headers_ends_the_direction() {
+fn a_gap_in_data_is_passed_and_a_status_from_a_lost_entry_stays_unknown() {
     let (mut tcp, data) = (Tcp::open(80), frame(0, 0x01, 1, b"0123456789"));
     tcp.client([PREFACE, &[1, 3, 5].map(|stream| frame(1, 0x05, stream, b"\x82\x84")).concat()].concat());
     tcp.server(frame(1, 0x04, 1, b"\x88"))

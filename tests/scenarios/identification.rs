@@ -58,6 +58,10 @@ pub fn cases() -> Vec<Case> {
     vec![
         tcp("ajp", Client, &[&hex!("1234 0040 02 02 0008")[..], b"HTTP/1.1\0"].concat()),
         tcp("ajp", Server, &hex!("4142 000a 04 00c8 0002 4f4b 00 0000")),
+        tcp("icap", Client, b"REQMOD icap://scan.example/req ICAP/1.0\r\nEncapsulated: req-hdr=0\r\n\r\nGET / HTTP/1.1\r\n\r\n"),
+        tcp("icap", Server, b"ICAP/1.0 200 OK\r\nEncapsulated: res-hdr=0\r\n\r\nHTTP/1.1 200 OK\r\n\r\n"),
+        case("ike", false, 500, Client, &padded(&hex!("2a11223344556677 0000000000000000 01 10 02 00 00000000 00000040"), 1, 64)),
+        udp("ike", &padded(&hex!("00000000 2a11223344556677 8899aabbccddeeff 2e 20 23 08 00000001 00000040"), 1, 68)),
         tcp("amqp", Client, b"AMQP\0\0\x09\x01"),
         tcp("amqp", Server, &hex!("01 0001 00000004 0014 000b ce")),
         udp("bacnet", &hex!("810b 0008 0100 1008")),

@@ -64,3 +64,32 @@ fn googles_early_hello_is_in_the_clear() {
         ["Q043 mill.example -"]
     );
 }
+
+#[test]
+fn each_connection_on_a_port_has_its_own_event_and_a_repeat_has_none() {
+    let names = |datagrams: &[&Vec<u8>]| {
+        Seen::frames(datagrams.iter().map(|bytes| datagram(Client, 443, bytes)))
+            .values("quic", &["/quic/sni"])
+    };
+    let halves = |id: &[u8], name: &str| {
+        let hello = client_hello(name);
+        [crypto(0, &hello[..50]), crypto(50, &hello[50..])].map(|frames| initial(1, id, id, &frames))
+    };
+    let ([a1, a2], [b1, b2]) = (halves(ID, "a.example"), halves(b"other id", "b.example"));
+    assert_eq!(names(&[&a1, &a2, &a1, &b1, &b2, &a2, &b2]), ["a.example", "b.example"]);
+    assert_eq!(names(&[&a1, &b1, &b2, &a2]), ["b.example", "a.example"]);
+    let [c1, c2] = halves(ID, "under the same id");
+    assert_eq!(names(&[&a1, &a2, &c1, &c2]), ["a.example", "under the same id"]);
+}
+
+#[test]
+fn a_hello_that_is_sent_again_after_a_retry_is_one_connection() {
+    let hello = crypto(0, &client_hello("mill.example"));
+    let retry = [&hex!("f0 00000001 00")[..], &counted(1, "retried!"), b"token", &[0; 16]].concat();
+    let seen = Seen::frames([
+        datagram(Client, 443, initial(1, ID, ID, &hello)),
+        datagram(Server, 443, retry),
+        datagram(Client, 443, initial(1, b"retried!", b"retried!", &hello)),
+    ]);
+    assert_eq!(seen.values("quic", &["/quic/sni"]), ["mill.example"]);
+}

@@ -1,10 +1,11 @@
 //! TLS. The expected hashes are `md5sum` and `sha256sum` of the texts that the JA3 and JA4 specifications give.
 
+use flowmill::rules::{Ids, Rules};
 use flowmill_traffic::Sender::{self, Client, Server};
-use flowmill_traffic::Tcp;
+use flowmill_traffic::{Capture, Tcp};
 use hex_literal::hex;
 
-use crate::support::{Seen, counted, steady};
+use crate::support::{Seen, counted, engine, plain, source, steady};
 
 pub fn record(kind: u8, fragment: &[u8]) -> Vec<u8> {
     [&[kind, 3, 3][..], &counted(2, fragment)].concat()
@@ -136,5 +137,84 @@ fn a_hello_in_the_format_of_ssl_2() {
     assert_eq!(
         summary(Tcp::open(443).client(hello).server(record(22, &server_hello(&[])))),
         ["- TLS 1.2 - false"]
+    );
+}
+
+#[test]
+fn any_record_version_of_three_has_its_name_read() {
+    for minor in [0, 5, 0x7F, 0xFF] {
+        let mut turns = conversation();
+        turns[0].1 = record(22, &client_hello("mill.example"));
+        turns[0].1[2] = minor;
+        let seen = steady(7001, &turns[..1], "tls");
+        assert_eq!(seen.values("tls", &["/tls/sni"]), ["mill.example"]);
+        assert_eq!(seen.report.counters.get("tls.hello_unread"), 0);
+    }
+}
+
+#[test]
+fn a_flow_whose_hello_cannot_be_read_is_counted() {
+    let hello = record(22, &client_hello("mill.example"));
+    for frames in [
+        Tcp::open(443).client(&hello[..60]).take(),
+        Tcp::open(443).unseen(Client, hello.len()).server(&conversation()[1].1).take(),
+        Tcp::midstream(443).client(record(23, &[0x5A; 40])).take(),
+    ] {
+        assert_eq!(Seen::frames(frames).report.counters.get("tls.hello_unread"), 1);
+    }
+}
+
+#[test]
+fn a_handshake_inside_tds_is_read_across_its_packets() {
+    let packets = |kind: u8, bytes: &[u8]| -> Vec<u8> {
+        let packet = |piece: &[u8]| [&[kind, 1, 0, 8 + piece.len() as u8, 0, 0, 1, 0][..], piece].concat();
+        bytes.chunks(50).flat_map(packet).collect()
+    };
+    let options = hex!("00 0006 0006 ff 0f0007d00000");
+    let mut turns = vec![(Client, packets(0x12, &options)), (Server, packets(4, &options))];
+    turns.push((Client, packets(0x12, &record(22, &client_hello("mill.example")))));
+    turns.push((Server, packets(0x12, &conversation()[1].1)));
+    let seen = steady(1433, &turns, "tls");
+    assert_eq!(seen.messages("tls"), Seen::frames(plain(443, &conversation())).messages("tls"));
+    assert_eq!(seen.values("flow", &["/app_proto", "/app_proto_orig"]), ["tls tds"]);
+}
+
+/// A handshake in which the server asks for the client's certificate.
+fn mutual() -> Vec<(Sender, Vec<u8>)> {
+    let chain = |name: &str| message(11, &counted(3, counted(3, name)));
+    let flight = [
+        server_hello(&[]),
+        chain("the server's"),
+        message(12, b"key"),
+        message(13, b"any"),
+        message(14, &[]),
+    ];
+    vec![
+        (Client, record(22, &client_hello("mill.example"))),
+        (Server, record(22, &flight.concat())),
+        (Client, record(22, &[chain("the client's"), message(16, b"key")].concat())),
+    ]
+}
+
+#[test]
+fn a_clients_certificate_is_logged_and_matched_in_its_own_direction() {
+    let logged = steady(7001, &mutual(), "tls").messages("tls").remove(0);
+    assert!(
+        logged["client"]["fingerprint"].is_string()
+            && logged["client"]["fingerprint"] != logged["fingerprint"]
+    );
+
+    let rules = Rules::parse(
+        r#"alert tls any any -> any any (tls.sni; content:"mill"; sid:1;)
+        alert tls any any -> any any (tls.certs; content:"server's"; sid:2;)
+        alert tls any any -> any any (flow:to_server; tls.certs; content:"client's"; sid:3;)
+        alert tls any any -> any any (flow:to_client; tls.certs; content:"client's"; sid:4;)"#,
+    );
+    let ids = Ids::new(&rules.unwrap());
+    let capture = Capture::of(plain(443, &mutual()));
+    let seen = Seen::with(engine().module(move |_| ids.clone()), source(&capture));
+    assert_eq!(
+        seen.values("alert", &["/alert/signature_id", "/direction"]),
+        ["1 to_server", "2 to_client", "3 to_server"]
     );
 }

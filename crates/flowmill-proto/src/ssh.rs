@@ -10,7 +10,7 @@ const START: &[u8] = b"SSH-";
 /// The standard allows 255 bytes.
 const MAX_BANNER: usize = 1024;
 /// The most bytes of other lines before it.
-const MAX_PREAMBLE: usize = 16 << 10;
+const MAX_PREAMBLE: usize = 64 << 10;
 
 /// What the two ends of an SSH connection say that they are.
 #[derive(Clone, Default)]
@@ -128,7 +128,10 @@ impl Parser for Ssh {
     }
 
     fn gap(&mut self, state: &mut SshState, len: Option<u64>, cx: &mut Parse<'_, Self>) {
-        state.is_done[cx.direction()] |= len.is_some();
+        // The gap may lie in the lines before the banner. A banner that it cuts would be a wrong one.
+        if len.is_some() && !state.is_done[cx.direction()] {
+            state.banners.lines[cx.direction()].clear();
+        }
     }
 
     fn memory(&self, state: &SshState) -> usize {

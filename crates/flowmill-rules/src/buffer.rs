@@ -77,12 +77,12 @@ buffers! {
     Sni: TLS, REQUEST, "tls.sni tls_sni", "";
     Alpn: TLS, BOTH, "tls.alpn", "";
     TlsVersion: TLS, BOTH, "", "";
-    Subject: TLS, RESPONSE, "tls.cert_subject tls_cert_subject", "";
-    Issuer: TLS, RESPONSE, "tls.cert_issuer tls_cert_issuer", "";
-    Serial: TLS, RESPONSE, "tls.cert_serial tls_cert_serial", "";
-    Fingerprint: TLS, RESPONSE, "tls.cert_fingerprint tls_cert_fingerprint", "";
-    AltName: TLS, RESPONSE, "tls.subjectaltname", "";
-    Certificate: TLS, RESPONSE, "tls.certs", "";
+    Subject: TLS, BOTH, "tls.cert_subject tls_cert_subject", "";
+    Issuer: TLS, BOTH, "tls.cert_issuer tls_cert_issuer", "";
+    Serial: TLS, BOTH, "tls.cert_serial tls_cert_serial", "";
+    Fingerprint: TLS, BOTH, "tls.cert_fingerprint tls_cert_fingerprint", "";
+    AltName: TLS, BOTH, "tls.subjectaltname", "";
+    Certificate: TLS, BOTH, "tls.certs", "";
     Ja3: HELLO, REQUEST, "ja3.hash ja3_hash", "";
     Ja3Text: HELLO, REQUEST, "ja3.string ja3_string", "";
     Ja3s: TLS, RESPONSE, "ja3s.hash", "";
@@ -97,6 +97,18 @@ buffers! {
 
 impl Buffer {
     pub(crate) const COUNT: usize = TABLE.len();
+
+    pub(crate) fn is_of_certificate(self) -> bool {
+        matches!(
+            self,
+            Self::Subject
+                | Self::Issuer
+                | Self::Serial
+                | Self::Fingerprint
+                | Self::AltName
+                | Self::Certificate
+        )
+    }
 
     pub(crate) fn all() -> impl Iterator<Item = Self> {
         TABLE.iter().map(|row| row.0)

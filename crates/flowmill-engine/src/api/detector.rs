@@ -35,7 +35,8 @@ impl Signature {
     }
 
     /// A message that starts with `prefix`, at the start of a TCP stream or within it: in the first
-    /// 64 KiB after a midstream pickup or a gap, or behind a preamble of up to 256 bytes.
+    /// 64 KiB after a midstream pickup or a gap, behind a preamble of up to 256 bytes, or at the start of a line in
+    /// the text with which a server opens.
     /// The prefix must not be empty, and what the probe accepts must be too long to occur by chance.
     pub fn message(prefix: impl AsRef<[u8]>) -> Self {
         Self { place: Place::InStream, ..Self::stream(prefix) }

@@ -1,5 +1,7 @@
 //! A flow's application layer: undecided at first, then in a parser's hands, and in the end left alone.
 
+use std::borrow::Cow;
+
 use flowmill_flow::Slot;
 use flowmill_match::device::Foresight;
 use flowmill_packet::Side;
@@ -10,6 +12,7 @@ use super::classify::Classifier;
 use super::identify::{self, Identifier, Inquiry};
 use super::lookahead::Expected;
 use super::parsers::{AnyParser, Call, Description, Handle, Next, Replay, Session};
+use super::proxy_header::CutHeaders;
 use super::signatures::Scope;
 use crate::api::detector::Sequel;
 use crate::filter::Outlook;
@@ -43,6 +46,49 @@ pub(super) mod fact {
     pub const ENDED: u8 = 0x8;
 }
 
+/// What has happened to a flow across its protocols, in one byte.
+#[derive(Clone, Copy, Default)]
+pub(super) struct History(u8);
+
+impl History {
+    const HANDOVERS: u8 = 0x0F;
+    const REVERSED: u8 = 0x10;
+    /// The next bit is the high side's.
+    const IN_PROXY_HEADER: u8 = 0x20;
+
+    fn handovers(self) -> u8 {
+        self.0 & Self::HANDOVERS
+    }
+
+    fn add_handover(&mut self) {
+        self.0 += 1;
+    }
+
+    /// Whether the protocol's client is the flow's server.
+    #[inline(always)]
+    fn is_reversed(self) -> bool {
+        self.0 & Self::REVERSED != 0
+    }
+
+    fn set_reversed(&mut self, is_reversed: bool) {
+        self.set(Self::REVERSED, is_reversed);
+    }
+
+    /// Whether the stream from `side` was cut within what may be a PROXY header.
+    #[inline(always)]
+    pub(super) fn is_in_proxy_header(self, side: Side) -> bool {
+        self.0 & Self::IN_PROXY_HEADER << side as u8 != 0
+    }
+
+    fn set_in_proxy_header(&mut self, side: Side, is_inside: bool) {
+        self.set(Self::IN_PROXY_HEADER << side as u8, is_inside);
+    }
+
+    fn set(&mut self, bit: u8, value: bool) {
+        self.0 = if value { self.0 | bit } else { self.0 & !bit };
+    }
+}
+
 /// A flow's part of the application layer.
 #[derive(Default)]
 pub(crate) struct App {
@@ -55,8 +101,7 @@ pub(crate) struct App {
     mode: Mode,
     parser: u8,
     facts: u8,
-    /// Twice the number of handovers, plus one if the protocol's client is the flow's server.
-    history: u8,
+    pub(super) history: History,
     /// The matcher's epoch when the flow last gave it work.
     pub(super) match_epoch: u16,
 }
@@ -103,6 +148,7 @@ pub(crate) struct AppLayer {
     descriptions: Vec<Description>,
     identifier: Identifier,
     pub(super) classifier: Option<Classifier>,
+    cut_headers: CutHeaders,
     replay: Replay,
     budget: Budget,
     /// Ended flows with payload, by the index of their label.
@@ -122,6 +168,7 @@ impl AppLayer {
             descriptions,
             identifier,
             classifier,
+            cut_headers: CutHeaders::default(),
             replay: Replay::new(),
             budget,
             flows: Vec::new(),
@@ -140,6 +187,27 @@ impl AppLayer {
 
     fn parser_named(&self, name: &str) -> Option<u8> {
         self.descriptions.iter().position(|described| described.name == name).map(|index| index as u8)
+    }
+
+    /// What lies behind a PROXY header in bytes that start a stream, or that go on within such a header.
+    pub(super) fn behind_proxy_header<'b>(
+        &mut self,
+        subject: &mut Subject<'_>,
+        sender: Side,
+        bytes: &'b [u8],
+    ) -> Cow<'b, [u8]> {
+        let behind = self.cut_headers.strip(subject.slot, sender, bytes);
+        subject.app.history.set_in_proxy_header(sender, behind.is_none());
+        behind.unwrap_or_default()
+    }
+
+    /// Gives up on a PROXY header that the stream from `sender` may stand in.
+    #[inline]
+    pub(super) fn leave_proxy_header(&mut self, subject: &mut Subject<'_>, sender: Side) {
+        if subject.app.history.is_in_proxy_header(sender) {
+            subject.app.history.set_in_proxy_header(sender, false);
+            self.cut_headers.forget(subject.slot, sender);
+        }
     }
 
     /// Tries to identify an undecided flow, which may correct its client. If that succeeds, the result
@@ -181,7 +249,7 @@ impl AppLayer {
             // Modules that have seen payload may keep state by direction, so then the roles must stay.
             let swaps = is_reversed && flow.may_swap_roles();
             flow.client = if swaps { flow.client.other() } else { flow.client };
-            app.history = app.history & !1 | u8::from(is_reversed && !swaps);
+            app.history.set_reversed(is_reversed && !swaps);
         }
         if flow.protocol != Label::NONE && !leave_protocol(subject) {
             return None;
@@ -285,7 +353,7 @@ impl AppLayer {
     #[inline(always)]
     fn invoke(&mut self, subject: &mut Subject<'_>, sender: Side, call: Call<'_>) -> Next {
         let Subject { flow, app, slot, chain } = subject;
-        let (mut next, parser, is_reversed) = (Next::Continue, app.parser, app.history & 1 != 0);
+        let (mut next, parser, is_reversed) = (Next::Continue, app.parser, app.history.is_reversed());
         let direction =
             if (sender == flow.client) != is_reversed { Direction::ToServer } else { Direction::ToClient };
         let (replay, headroom) = (&mut self.replay, &mut self.budget.headroom);
@@ -335,6 +403,7 @@ impl AppLayer {
     }
 
     pub(crate) fn gap(&mut self, subject: &mut Subject<'_>, sender: Side, len: u64) {
+        self.leave_proxy_header(subject, sender);
         if subject.app.is_parsing() {
             self.tell(subject, sender, Call::Gap(Some(len)));
         } else if subject.app.is_undecided() {
@@ -398,13 +467,13 @@ impl AppLayer {
 
 /// Takes the label off a flow that goes on in another protocol, unless it has done so too often.
 fn leave_protocol(Subject { flow, app, chain, .. }: &mut Subject<'_>) -> bool {
-    if app.history / 2 == MAX_HANDOVERS {
+    if app.history.handovers() == MAX_HANDOVERS {
         chain.shared.counters.add("flow.too_many_handovers", 1);
         app.mode = Mode::Done;
         return false;
     }
     (flow.original_protocol, flow.protocol) = (flow.original_protocol.or(flow.protocol), Label::NONE);
-    app.history += 2;
+    app.history.add_handover();
     true
 }
 

@@ -9,11 +9,12 @@ use super::parsers::{AnyParser, Replay};
 use super::signatures::{Question, Scope, Search, Signatures, Start};
 use crate::{Error, Flow, Probe, Sample};
 
-/// How far into a stream that was seen from its start a message is looked for. That passes a PROXY
-/// protocol header.
+/// How far into a stream that was seen from its start a message is looked for.
 const PREAMBLE: u16 = 256;
 /// The same after a midstream pickup or a gap.
 const HUNT: u16 = u16::MAX;
+/// The most text that a server may send before its protocol shows, such as a legal notice.
+const NOTICE: usize = 64 << 10;
 /// The datagrams, or starts of segments, that are tried in each direction.
 const TRIES: u8 = 8;
 /// The bytes and the datagrams in each direction in which a labelled flow may go on to another protocol.
@@ -128,6 +129,14 @@ impl Identifier {
         let reach = app.budget[side].into();
         let mut search =
             self.signatures.stream(inquiry.about(text, peer, start == Start::Opening), start, reach);
+        let may_be_notice = start == Start::Opening
+            && sender != inquiry.flow.client
+            && !app.is(sender.other(), fact::PAST_START)
+            && text.len() <= NOTICE;
+        if may_be_notice && matches!(search, Search::Undecided { at: 1.. }) {
+            let question = inquiry.about(text, peer, false);
+            search = self.signatures.notice(question, text.len() - bytes.len()).unwrap_or(search);
+        }
         // While what is held decides nothing, the new segment may still start a message of its own.
         if matches!(search, Search::Undecided { .. })
             && continued.is_some()

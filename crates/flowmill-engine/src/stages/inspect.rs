@@ -9,6 +9,7 @@ use super::front::Job;
 use super::link::Event;
 use super::matching::{Origin, Piece};
 use super::output::Key;
+use super::proxy_header;
 use crate::api::flow::mark;
 use crate::{Data, Gap};
 
@@ -67,12 +68,49 @@ impl Inspector<'_> {
 
     #[inline(always)]
     fn payload(&mut self, sender: Side, offset: u64, bytes: &[u8], is_datagram: bool) {
-        let mut identified = None;
-        if self.subject.app.is_undecided() && self.subject.chain.identifies {
-            identified = self.layer.identify(&mut self.subject, sender, bytes);
+        if offset == 0 && proxy_header::may_start(bytes)
+            || self.subject.app.history.is_in_proxy_header(sender)
+        {
+            self.payload_with_proxy_header(sender, offset, bytes, is_datagram);
+        } else {
+            self.deliver(sender, offset, bytes, Some(bytes), is_datagram);
         }
-        if let Some(classifier) = &mut self.layer.classifier {
-            classifier.add(self.subject.flow, self.subject.slot, bytes);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn payload_with_proxy_header(&mut self, sender: Side, offset: u64, bytes: &[u8], is_datagram: bool) {
+        let content = match is_datagram {
+            true => proxy_header::strip_from_datagram(bytes).into(),
+            false => self.layer.behind_proxy_header(&mut self.subject, sender, bytes),
+        };
+        self.deliver(
+            sender,
+            offset,
+            bytes,
+            Some(&*content).filter(|content| !content.is_empty()),
+            is_datagram,
+        );
+    }
+
+    /// Modules and the matcher get `bytes`. Identification and the parser get the application's `content` in them.
+    #[inline(always)]
+    fn deliver(
+        &mut self,
+        sender: Side,
+        offset: u64,
+        bytes: &[u8],
+        content: Option<&[u8]>,
+        is_datagram: bool,
+    ) {
+        let mut identified = None;
+        if let Some(content) = content {
+            if self.subject.app.is_undecided() && self.subject.chain.identifies {
+                identified = self.layer.identify(&mut self.subject, sender, content);
+            }
+            if let Some(classifier) = &mut self.layer.classifier {
+                classifier.add(self.subject.flow, self.subject.slot, content);
+            }
         }
         self.subject.flow.marks |= mark::HAS_PAYLOAD;
         let data = Data { direction: self.subject.flow.direction(sender), offset, bytes };
@@ -83,10 +121,12 @@ impl Inspector<'_> {
             self.call(self.subject.chain.streams, Event::Stream(&data));
             self.push_to_matcher(sender, offset, Piece::Stream(bytes));
         }
-        match identified {
-            Some(rest) => self.layer.begin(&mut self.subject, sender, rest),
-            None if self.subject.app.is_parsing() => self.layer.parse(&mut self.subject, sender, bytes),
-            None => {}
+        match (identified, content) {
+            (Some(rest), _) => self.layer.begin(&mut self.subject, sender, rest),
+            (None, Some(content)) if self.subject.app.is_parsing() => {
+                self.layer.parse(&mut self.subject, sender, content)
+            }
+            (None, _) => {}
         }
     }
 

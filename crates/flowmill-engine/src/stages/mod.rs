@@ -20,6 +20,7 @@ mod lookahead;
 pub(crate) mod matching;
 pub(crate) mod output;
 pub(crate) mod parsers;
+mod proxy_header;
 mod signatures;
 pub(crate) mod sinks;
 pub(crate) mod sorter;

@@ -236,6 +236,28 @@ impl Signatures {
         }
     }
 
+    /// Judges a server's first bytes as lines of text, of which the first `seen` were judged before. Any line
+    /// may start a message. Until one does they are all kept, since the client's answer may show whose
+    /// greeting they are. There is no result if they are not text.
+    #[inline(never)]
+    pub(super) fn notice(&self, question: Question<'_>, seen: usize) -> Option<Search> {
+        /// How far back a line may start that was too short to judge.
+        const LOOK_BACK: usize = 256;
+        let bytes = question.sample.bytes;
+        let is_control = |byte: u8| byte < b' ' && !matches!(byte, 0x07..=b'\r' | 0x1B);
+        for (at, &byte) in bytes.iter().enumerate().skip(seen.saturating_sub(LOOK_BACK)) {
+            if is_control(byte) {
+                return None;
+            } else if bytes[..at].ends_with(b"\n")
+                && self.starts_mark[usize::from(byte)]
+                && let Some(found @ Search::Found { .. }) = self.judge(question, at, true)
+            {
+                return Some(found);
+            }
+        }
+        Some(Search::Undecided { at: 0 })
+    }
+
     #[inline(never)]
     fn hunt(&self, question: Question<'_>, reach: usize) -> Search {
         // A mark that the end of the bytes cuts short is not found by the search, so the last few

@@ -245,7 +245,7 @@ mod tests {
 
     fn written(bytes: &[u8]) -> String {
         let mut out = b"{".to_vec();
-        let mut json = Json::inside_object(&mut out);
+        let mut json = Json::inside_object(&mut out, false);
         json.bytes("text", bytes);
         json.finish();
         serde_json::from_slice::<serde_json::Value>(&out).unwrap()["text"].as_str().unwrap().to_owned()
@@ -270,7 +270,7 @@ mod tests {
         let edges = (0..20).flat_map(|power| [10u64.pow(power) - 1, 10u64.pow(power)]);
         for number in (0..20_000).chain((0..100_000_000).step_by(9973)).chain(edges) {
             let mut out = Vec::new();
-            Json::inside_object(&mut out).raw_number(number);
+            Json::inside_object(&mut out, false).raw_number(number);
             assert_eq!(out, number.to_string().as_bytes());
         }
     }

@@ -27,7 +27,7 @@ pub(super) fn detectors() -> Vec<Detector> {
     let memcached_binary =
         any().byte(0, |magic| magic & 0xFE == 0x80).byte(1, |code| code <= 0x48).byte(5, |kind| kind < 8);
     vec![
-        detector!("tds", [tds_packet], tds),
+        detector!("tds", [tds_packet], tds).upgrades_to("tls"),
         detector!(
             "memcached",
             [memcached_text, memcached_binary, Signature::datagram([]).at(2, [0, 0, 0]).at(6, [0, 0])],

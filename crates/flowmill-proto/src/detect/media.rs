@@ -1,4 +1,4 @@
-//! Calls, streaming and the discovery of devices.
+//! Calls, streaming, the discovery of devices, and the other protocols that look like HTTP.
 
 use flowmill_engine::Probe::{FromClient, FromServer, NeedMore, No, Yes};
 use flowmill_engine::{Detector, Sample, Signature};
@@ -29,6 +29,7 @@ pub(super) fn detectors() -> Vec<Detector> {
         detector!("stun", stuns, stun).upgrades_to("dtls"),
         detector!("mgcp", [verbs], mgcp),
         detector!("rtsp", capitals(), |sample| like_http(sample, "RTSP/")),
+        detector!("icap", capitals(), |sample| like_http(sample, "ICAP/")),
         detector!("sip", capitals(), |sample| like_http(sample, "SIP/")),
         detector!(
             "ssdp",

@@ -5,29 +5,26 @@ use std::fmt::Write;
 use arrayvec::ArrayString;
 use flowmill_engine::{Field, Fields, Message};
 
+use super::message::kind::OPT;
 use super::{DnsData, DnsMessage, DnsRecord};
 
-pub(super) const RCODES: [&str; 16] = [
-    "NOERROR",
-    "FORMERR",
-    "SERVFAIL",
-    "NXDOMAIN",
-    "NOTIMP",
-    "REFUSED",
-    "YXDOMAIN",
-    "YXRRSET",
-    "NXRRSET",
-    "NOTAUTH",
-    "NOTZONE",
-    "DSOTYPENI",
-    "12",
-    "13",
-    "14",
-    "15",
-];
+/// Calls `with` on a response code's name in the IANA registry, or else on its number.
+#[inline]
+pub(super) fn with_rcode_name<T>(rcode: u16, with: impl FnOnce(&str) -> T) -> T {
+    #[rustfmt::skip]
+    const NAMES: [&str; 24] = [
+        "NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED", "YXDOMAIN", "YXRRSET", "NXRRSET", "NOTAUTH",
+        "NOTZONE", "DSOTYPENI", "12", "13", "14", "15", "BADVERS", "BADKEY", "BADTIME", "BADMODE", "BADNAME", "BADALG",
+        "BADTRUNC", "BADCOOKIE",
+    ];
+    match NAMES.get(usize::from(rcode)) {
+        Some(name) => with(name),
+        None => with(itoa::Buffer::new().format(rcode)),
+    }
+}
+
 const FLAGS: [(&str, u16); 6] =
     [("qr", 0x8000), ("aa", 0x400), ("tc", 0x200), ("rd", 0x100), ("ra", 0x80), ("z", 0x40)];
-const OPT: u16 = 41;
 
 macro_rules! declared {
     ($($section:literal),*) => {
@@ -120,7 +117,7 @@ impl Message for DnsMessage {
         out.bytes("flags", &crate::text::hex16(self.flags)[zeros..]);
         FLAGS.iter().filter(|flag| self.flags & flag.1 != 0).for_each(|flag| out.flag(flag.0, true));
         out.number("opcode", (self.flags >> 11 & 15).into());
-        out.bytes("rcode", RCODES[usize::from(self.rcode())].as_bytes());
+        with_rcode_name(self.extended_rcode(), |name| out.bytes("rcode", name.as_bytes()));
         out.open_list("queries");
         for question in self.questions() {
             out.open_group("query");

@@ -101,6 +101,7 @@ pub(super) mod kind {
     pub const AAAA: u16 = 28;
     pub const SRV: u16 = 33;
     pub const DNAME: u16 = 39;
+    pub const OPT: u16 = 41;
 }
 
 impl DnsMessage {
@@ -122,6 +123,12 @@ impl DnsMessage {
     /// The response code in the header: 0 for success, 3 for a name that does not exist.
     pub fn rcode(&self) -> u8 {
         (self.flags & 15) as u8
+    }
+
+    /// The whole response code, whose upper bits are in the OPT record (RFC 6891, 6.1.3), such as 16 for BADVERS.
+    pub fn extended_rcode(&self) -> u16 {
+        let opt = self.entries[self.ends[2]..self.ends[3]].iter().find(|entry| entry.kind == kind::OPT);
+        opt.map_or(0, |opt| (opt.ttl >> 24) as u16) << 4 | u16::from(self.rcode())
     }
 
     /// The questions. Nearly always there is one.
@@ -190,7 +197,7 @@ impl fmt::Display for DnsMessage {
             None => f.write_str("- -")?,
         }
         if self.is_response() {
-            write!(f, " {}", super::fields::RCODES[usize::from(self.rcode())])?;
+            super::fields::with_rcode_name(self.extended_rcode(), |name| write!(f, " {name}"))?;
         }
         self.answers().try_for_each(|answer| match answer.data {
             DnsData::Address(address) => write!(f, " {address}"),

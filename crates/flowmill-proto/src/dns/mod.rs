@@ -3,12 +3,14 @@
 mod fields;
 mod message;
 mod read;
+mod resync;
 
 use flowmill_engine::{Field, Parse, Parser, Probe, Sample, Signature};
 
 use crate::detect::{Judged, at, netbios_name, only_if, require, role, settle};
 use crate::wire::{Partial, Reader, split_up_to};
 pub use message::{DnsData, DnsMessage, DnsQuestion, DnsRecord};
+use resync::Resync;
 
 /// DNS itself, as an index of `FLAVOURS`.
 pub const UNICAST: usize = 0;
@@ -36,8 +38,8 @@ struct Half {
     left: usize,
     gathered: Vec<u8>,
     is_ruined: bool,
-    /// Whether the next message can only be found at the start of a segment.
-    is_lost: bool,
+    /// Present while the next message is searched for.
+    resync: Option<Box<Resync>>,
 }
 
 /// Judges a message of `len` bytes by its start. On the protocol's own port a sound question is enough.
@@ -82,11 +84,14 @@ impl<const FLAVOUR: usize> Dns<FLAVOUR> {
     }
 
     fn read_stream(&mut self, half: &mut Half, mut bytes: &[u8], cx: &mut Parse<'_, Self>) {
-        if half.is_lost {
-            let mut start = Reader(bytes);
-            half.is_lost = start.len(2).map_or(true, |len| judge(start.0, len, true).is_err());
+        if let Some(mut resync) = half.resync.take() {
+            match resync.search(bytes) {
+                Some(found) => self.read_stream(half, found, cx),
+                None => half.resync = Some(resync),
+            }
+            return;
         }
-        while !bytes.is_empty() && !half.is_lost {
+        while !bytes.is_empty() {
             if half.left == 0 {
                 half.left = half.length.fill(&mut bytes).map_or(0, u16::from_be_bytes).into();
                 half.is_ruined = false;
@@ -151,12 +156,16 @@ impl<const FLAVOUR: usize> Parser for Dns<FLAVOUR> {
         }
         *half = match len.and_then(|len| (half.left as u64).checked_sub(len)) {
             Some(left) => Half { left: left as usize, is_ruined: true, ..Half::default() },
-            None => Half { is_lost: true, ..Half::default() },
+            None => Half { resync: Some(Box::default()), ..Half::default() },
         };
     }
 
     fn memory(&self, state: &DnsState) -> usize {
-        state.0.iter().map(|half| half.gathered.capacity()).sum()
+        state
+            .0
+            .iter()
+            .map(|half| half.gathered.capacity() + half.resync.as_deref().map_or(0, Resync::memory))
+            .sum()
     }
 
     fn finish(&mut self, state: &mut DnsState, cx: &mut Parse<'_, Self>) {
@@ -165,6 +174,6 @@ impl<const FLAVOUR: usize> Parser for Dns<FLAVOUR> {
 
     #[inline]
     fn is_idle(&self, state: &DnsState) -> bool {
-        state.0.iter().all(|half| half.left == 0 && half.length.is_empty() && !half.is_lost)
+        state.0.iter().all(|half| half.left == 0 && half.length.is_empty() && half.resync.is_none())
     }
 }

@@ -4,4 +4,4 @@
 \xf2                                       ;
 [A-Za-z][A-Za-z0-9]{1,7}([ \r][^\n]*)?\n   return COMMAND;
 \x16                                       return TLS;
-([^\x16\xf2\xff\n][^\n]*)?\n               ;
+([^\x16\xf2\xff\n][^\n]*)?\n               return OTHER;

@@ -1,6 +1,7 @@
 //! The control connection of FTP.
 
 mod exchange;
+mod pairing;
 
 use std::collections::VecDeque;
 use std::sync::LazyLock;
@@ -19,6 +20,8 @@ const MAX_WAITING: usize = 64;
 /// The most that is kept of the replies to one command.
 const MAX_TEXT: usize = 16 << 10;
 const MAX_CODES: usize = 16;
+/// Three letters and a line ending.
+const SHORTEST_COMMAND: u64 = 5;
 /// Commands that no other protocol has in this form.
 const OWN: [&str; 9] =
     ["AUTH TLS", "AUTH SSL", "FEAT", "SYST", "PASV", "EPSV", "TYPE I", "TYPE A", "OPTS UTF8"];
@@ -35,57 +38,95 @@ pub struct FtpState {
 
 #[derive(Default)]
 struct Session {
-    /// Replies belong to the first.
+    /// In the order of their commands. One without a command stands for a greeting or a lost command.
     waiting: VecDeque<FtpExchange>,
-    /// The code that will end the reply of several lines that is under way.
-    continued: Option<u16>,
+    /// The reply of several lines that is under way: the code that will end it, and the index of its exchange.
+    continued: Option<(u16, usize)>,
+    has_gap: bool,
+    /// Whether the client's next line may be the rest of one that a gap has cut.
+    may_be_cut: bool,
+    /// Whether a reply without a command has come since the client's last command.
+    has_stray_reply: bool,
 }
 
 impl Session {
-    fn emit_oldest(&mut self, cx: &mut Parse<'_, Ftp>) {
-        self.waiting.pop_front().inspect(|exchange| cx.emit(exchange));
+    fn emit(&mut self, index: usize, cx: &mut Parse<'_, Ftp>) {
+        if let Some(exchange) = self.waiting.remove(index)
+            && !(exchange.line.is_empty() && exchange.text.is_empty())
+        {
+            cx.emit(&exchange);
+        }
+    }
+
+    fn emit_all(&mut self, cx: &mut Parse<'_, Ftp>) {
+        while !self.waiting.is_empty() {
+            self.emit(0, cx);
+        }
+        self.continued = None;
+    }
+
+    fn wait_for_reply(&mut self, exchange: FtpExchange, cx: &mut Parse<'_, Ftp>) {
+        if self.waiting.len() >= MAX_WAITING {
+            self.emit(0, cx);
+            self.continued = self.continued.and_then(|(code, index)| Some((code, index.checked_sub(1)?)));
+        }
+        self.waiting.push_back(exchange);
     }
 
     fn take(&mut self, token: &Token<'_>, cx: &mut Parse<'_, Ftp>) {
         let text = token.text().trim_ascii_end();
         match (token.name(), self.continued) {
-            ("COMMAND", _) => {
-                if self.waiting.len() >= MAX_WAITING {
-                    self.emit_oldest(cx);
-                }
-                let mut line = text.to_vec();
-                line.iter_mut().take_while(|byte| **byte != b' ').for_each(u8::make_ascii_uppercase);
-                self.waiting.push_back(FtpExchange { line, ..FtpExchange::default() });
-            }
+            ("COMMAND", _) => self.take_command(text, cx),
+            ("OTHER", _) => self.may_be_cut = false,
             ("REPLY" | "CONTINUED", None) => {
-                // A greeting answers nothing, even if an eager client has spoken first.
-                let is_greeting = reply_code(text) == 220
-                    && self
-                        .waiting
-                        .front()
-                        .is_some_and(|first| !matches!(first.command(), "" | "REIN" | "HOST"));
-                if is_greeting || self.waiting.is_empty() {
-                    self.waiting.push_front(FtpExchange::default());
-                }
-                self.continued = Some(reply_code(text));
+                self.continued = Some((reply_code(text), self.start_reply(reply_code(text), cx)));
                 self.take(token, cx);
             }
-            (name @ ("REPLY" | "CONTINUED" | "TEXT"), Some(code)) => {
+            (name @ ("REPLY" | "CONTINUED" | "TEXT"), Some((code, index))) => {
                 let has_code = name != "TEXT" && reply_code(text) == code;
                 let is_last = has_code && name == "REPLY";
                 self.continued = self.continued.filter(|_| !is_last);
-                let Some(exchange) = self.waiting.front_mut() else { return };
+                let Some(exchange) = self.waiting.get_mut(index) else { return };
                 if exchange.text.len() < MAX_TEXT {
                     exchange.text.extend(text.iter().skip(if has_code { 4 } else { 0 }).chain(b"\n"));
                 }
                 exchange.codes.extend(is_last.then_some(code));
                 // A code below 200 promises another.
                 if is_last && (code >= 200 || exchange.codes.len() == MAX_CODES) {
-                    self.emit_oldest(cx);
+                    self.emit(index, cx);
                 }
             }
             _ => {}
         }
+    }
+
+    fn take_command(&mut self, text: &[u8], cx: &mut Parse<'_, Ftp>) {
+        let mut line = text.to_vec();
+        line.iter_mut().take_while(|byte| **byte != b' ').for_each(u8::make_ascii_uppercase);
+        let exchange = FtpExchange { line, ..FtpExchange::default() };
+        // The rest of a line, which may be a password, must not pass for a command.
+        if std::mem::take(&mut self.may_be_cut) && !pairing::is_known(exchange.command()) {
+            return;
+        }
+        self.has_stray_reply = false;
+        self.wait_for_reply(exchange, cx);
+    }
+
+    /// Returns the index of the exchange that a reply belongs to.
+    fn start_reply(&mut self, code: u16, cx: &mut Parse<'_, Ftp>) -> usize {
+        // A transfer that has begun stays first until it ends.
+        let first_unanswered =
+            usize::from(self.waiting.front().is_some_and(|oldest| !oldest.codes.is_empty()));
+        let Some(index) = pairing::find(&self.waiting, code, self.has_gap) else {
+            self.has_stray_reply = code != 220;
+            self.waiting.insert(first_unanswered, FtpExchange::default());
+            return first_unanswered;
+        };
+        // The commands that it passes over have lost their replies.
+        for _ in first_unanswered..index {
+            self.emit(first_unanswered, cx);
+        }
+        index.min(first_unanswered)
     }
 }
 
@@ -133,12 +174,27 @@ impl Parser for Ftp {
         feed(lexer, &mut lexers[cx.direction()], bytes, cx, |token, cx| session.take(token, cx));
     }
 
-    /// Lost replies would pair each later one with the wrong command, so none is left waiting.
-    fn gap(&mut self, state: &mut FtpState, len: Option<u64>, cx: &mut Parse<'_, Self>) {
-        state.lexers[cx.direction()].restart(Condition::INITIAL);
-        if len.is_some() && cx.direction() == Direction::ToClient {
-            self.finish(state, cx);
+    fn gap(
+        &mut self,
+        FtpState { lexers, session }: &mut FtpState,
+        len: Option<u64>,
+        cx: &mut Parse<'_, Self>,
+    ) {
+        let lexer = &mut lexers[cx.direction()];
+        let was_in_line = !lexer.is_idle();
+        lexer.restart(Condition::INITIAL);
+        let Some(len) = len else { return };
+        session.has_gap = true;
+        if cx.direction() == Direction::ToClient {
+            // Lost replies would pair each later one with the wrong command, so none is left waiting.
+            return session.emit_all(cx);
         }
+        // A lost command gets a reply too, unless that has come already, or an earlier gap cut the same line.
+        let is_known_lost = session.has_stray_reply || session.may_be_cut;
+        if !is_known_lost && (was_in_line || len >= SHORTEST_COMMAND) {
+            session.wait_for_reply(FtpExchange::default(), cx);
+        }
+        session.may_be_cut = true;
     }
 
     fn memory(&self, FtpState { lexers, session }: &FtpState) -> usize {
@@ -150,11 +206,13 @@ impl Parser for Ftp {
     }
 
     fn finish(&mut self, FtpState { session, .. }: &mut FtpState, cx: &mut Parse<'_, Self>) {
-        session.waiting.drain(..).for_each(|exchange| cx.emit(&exchange));
-        session.continued = None;
+        session.emit_all(cx);
     }
 
     fn is_idle(&self, FtpState { lexers, session }: &FtpState) -> bool {
-        session.waiting.is_empty() && session.continued.is_none() && lexers.iter().all(LexState::is_idle)
+        session.waiting.is_empty()
+            && !session.has_gap
+            && !session.has_stray_reply
+            && lexers.iter().all(LexState::is_idle)
     }
 }

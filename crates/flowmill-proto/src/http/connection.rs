@@ -3,14 +3,14 @@
 //! Exchanges wait in a queue. The request being read belongs to the last, and the response to the first.
 
 use flowmill_engine::Direction::{self, ToClient, ToServer};
-use flowmill_engine::Parse;
+use flowmill_engine::{Parse, Parser};
 
 use super::codec::Fault;
 use super::decoder::{Decoder, Reserve};
 use super::framing::{Framing, Piece};
 use super::head::{Head, Known, MAX_HEAD, Progress};
 use super::state::{Half, HeadPool, Phase, Stray};
-use super::{Http, HttpState};
+use super::{Http, Http2, HttpState};
 use crate::text::strip_caseless;
 
 /// The most requests without an answer. Beyond it the oldest is emitted alone.
@@ -428,7 +428,14 @@ impl Connection<'_, '_> {
         let protocol = names
             .iter()
             .find(|(token, _)| strip_caseless(upgrade.unwrap_or_default(), token.as_bytes()).is_some());
-        self.cx.hand_over(protocol.map(|&(_, name)| name));
+        let protocol = protocol.map(|&(_, name)| name);
+        self.cx.hand_over(protocol);
+        // HTTP/2 answers the request that asked for it, so its parser gets that head first.
+        if protocol == Some(Http2::PROTOCOL)
+            && let Some(request) = self.state.exchanges.front().and_then(|exchange| exchange.head(ToServer))
+        {
+            self.cx.pass_on(ToServer, &[request.raw(), b"\r\n"].concat());
+        }
         let request = &mut self.state.halves[ToServer];
         if let Some(held) =
             request.head.take_if(|_| matches!(request.phase, Phase::Paused | Phase::Start | Phase::Lost))

@@ -15,11 +15,6 @@ pub(super) struct CryptoStream {
 }
 
 impl CryptoStream {
-    pub(super) fn clear(&mut self) {
-        self.bytes.clear();
-        self.received.clear();
-    }
-
     /// All from the start to the first hole.
     pub(super) fn start(&self) -> &[u8] {
         &self.bytes[..self.received.first().filter(|first| first.0 == 0).map_or(0, |first| first.1)]

@@ -1,118 +1,182 @@
-//! QUIC, up to the client's hello. Initial packets are encrypted with keys that anyone can derive.
+//! QUIC, up to each client's hello. Initial packets are encrypted with keys that anyone can derive.
+//!
+//! A client may open any number of connections from one port, one after another or at the same time. Their
+//! connection ids tell them apart.
 
 mod crypto;
 mod hello;
 mod packet;
+mod probe;
+
+use std::hash::{BuildHasher, RandomState};
 
 use arrayvec::ArrayVec;
 use flowmill_engine::{Direction, Field, Parse, Parser, Probe, Sample, Signature};
 
-use crate::detect::{Judged, at, only_if, require, settle};
+use crate::detect::settle;
 use crate::wire::Reader;
 use crypto::CryptoStream;
 pub use hello::QuicHello;
-use packet::{Packet, is_google, is_known};
+use packet::{MAX_ID, Packet, client_told_to_restart, is_google, version};
 
-/// The datagrams within which the hello must be whole.
+/// The datagrams with long headers within which a hello must be whole.
 const MAX_DATAGRAMS: u8 = 32;
+/// The most unfinished hellos on one flow. Beyond it the oldest is emitted as it stands.
+const MAX_OPENING: usize = 8;
+/// The connections of a flow that are remembered, so that a hello which is sent again is not emitted again.
+const MAX_REMEMBERED: usize = 16;
 /// The last version of Google's whose hello is not encrypted.
 const LAST_PLAIN: u32 = u32::from_be_bytes(*b"Q049");
 
-/// The version in a long header, or in the header that Google used up to Q043.
-fn version(datagram: &[u8]) -> Option<u32> {
-    match datagram.first()? {
-        0x80.. => Reader(datagram).at(1).u32().ok(),
-        flags if flags & 0x09 == 0x09 => {
-            Reader(datagram).at(9).u32().ok().filter(|&version| is_google(version))
-        }
-        _ => None,
-    }
-}
-
-/// A header without a version, as after the handshake.
-fn judge_short(sample: &Sample<'_>) -> Judged {
-    let (first, start) = (sample.bytes()[0], &sample.bytes()[..sample.bytes().len().min(48)]);
-    // The first answer of one of Google's servers, a rejection, is not encrypted.
-    if first < 0x10 && start.windows(8).any(|tag| matches!(tag, [b'R', b'E', b'J', 0, _, 0, 0, 0])) {
-        return Ok(Probe::FromServer);
-    }
-    require(first & 0x48 != 0)?;
-    // All that shows is a connection id, which is chosen at random and stays.
-    let id: [u8; 8] = at(sample, 1).array()?;
-    require(
-        sample.ports()[1] == 443
-            && sample.bytes().len() >= 29
-            && id.iter().filter(|&&byte| byte == 0).count() <= 1,
-    )?;
-    Ok(Probe::Likely(at(sample, 1).u32()? ^ at(sample, 5).u32()?))
-}
-
-fn judge(sample: &Sample<'_>) -> Judged {
-    let (Some(version), mut rest) = (version(sample.bytes()), at(sample, 5)) else {
-        return judge_short(sample);
-    };
-    let probe = if sample.ports()[0] == 443 { Probe::FromServer } else { Probe::Yes };
-    // Up to draft 21, the lengths of both ids shared a byte.
-    if is_google(version) || matches!(version, 0xFF00_0001..=0xFF00_0015 | 0xFACE_B000) {
-        return Ok(probe);
-    }
-    require(
-        (version == 0 || is_known(version)) && rest.counted(1)?.len() <= 20 && rest.counted(1)?.len() <= 20,
-    )?;
-    if version == 0 {
-        let (offers, spare) = rest.0.as_chunks();
-        return only_if(
-            spare.is_empty()
-                && offers.iter().any(|&offer| is_known(u32::from_be_bytes(offer)))
-                && offers.len() <= 32,
-            Probe::FromServer,
-        );
-    }
-    // A Retry has no length, and its type depends on the version.
-    only_if(
-        Packet::read(&mut at(sample, 0)).is_ok()
-            || sample.bytes().len() >= 1200
-            || rest.0.len() > 16 && sample.bytes()[0] >= 0xC0,
-        probe,
-    )
-}
+type ConnectionId = ArrayVec<u8, MAX_ID>;
 
 /// The QUIC parser.
 #[derive(Default)]
 pub struct Quic {
     plain: Vec<u8>,
     hello: QuicHello,
+    hasher: RandomState,
 }
 
 /// What the QUIC parser keeps for a flow.
 #[derive(Default)]
 pub struct QuicState {
+    /// The datagrams so far, counted up to `MAX_DATAGRAMS`.
     datagrams: u8,
+    /// The latest version in a header, for a flow in which no Initial can be read.
+    version: u32,
+    opening: Vec<Opening>,
+    emitted: Vec<Emitted>,
+    /// Whether the flow has been logged or counted, with or without a hello.
+    is_reported: bool,
+}
+
+/// What a client's Initial packets have in common.
+#[derive(Clone, PartialEq)]
+struct Attempt {
     version: u32,
     /// The connection id that the keys come from. The client's later packets may bear another.
-    keyed_by: Option<ArrayVec<u8, 20>>,
+    keyed_by: ConnectionId,
+    source: ConnectionId,
+}
+
+/// A connection whose hello is not whole yet.
+struct Opening {
+    attempt: Attempt,
+    has_token: bool,
     stream: CryptoStream,
+    datagrams: u8,
+}
+
+/// A connection whose hello has been emitted.
+struct Emitted {
+    attempt: Attempt,
+    hello_hash: u64,
+    /// Whether the server has told the client to send that hello again.
+    is_restarted: bool,
 }
 
 impl Quic {
-    fn emit(&self, cx: &mut Parse<'_, Self>) {
+    fn emit(&mut self, version: u32, hello: &[u8], cx: &mut Parse<'_, Self>) {
+        self.hello.version = version;
+        hello.clone_into(&mut self.hello.bytes);
         cx.preview(&self.hello, Direction::ToServer, || false);
         cx.emit(&self.hello);
     }
 
     fn read_initial(&mut self, state: &mut QuicState, packet: &Packet<'_>, cx: &mut Parse<'_, Self>) {
-        let known = state.keyed_by.clone().filter(|_| packet.version == state.version);
-        let mut frames = known.as_ref().and_then(|id| packet.open(id, &mut self.plain));
-        if frames.is_none() && known.as_deref() != Some(packet.destination) {
-            // The first packet, or the first after a Retry or a change of version, which starts anew.
-            frames = packet.open(packet.destination, &mut self.plain);
-            if frames.is_some() {
-                (state.version, state.keyed_by) = (packet.version, packet.destination.try_into().ok());
-                state.stream.clear();
+        let is_alike =
+            |attempt: &Attempt| attempt.version == packet.version && *attempt.source == *packet.source;
+        let known =
+            state.opening.iter().enumerate().filter(|(_, opening)| is_alike(&opening.attempt)).find_map(
+                |(index, opening)| Some((index, packet.open(&opening.attempt.keyed_by, &mut self.plain)?)),
+            );
+        let (index, frames) = match known {
+            Some(known) => known,
+            // A client's first packets have the id that their keys come from.
+            None => {
+                let Some(frames) = packet.open(packet.destination, &mut self.plain) else { return };
+                let attempt = Attempt {
+                    version: packet.version,
+                    keyed_by: packet.destination.iter().copied().collect(),
+                    source: packet.source.iter().copied().collect(),
+                };
+                let stream = CryptoStream::default();
+                state.opening.push(Opening { attempt, has_token: packet.has_token, stream, datagrams: 0 });
+                (state.opening.len() - 1, frames)
+            }
+        };
+        let stream = &mut state.opening[index].stream;
+        if stream.add_frames(&self.plain[frames], is_google(packet.version)).is_err() {
+            cx.count("quic.bad_frames");
+        }
+        if QuicHello::is_enough(stream.start()) {
+            self.end_opening(state, index, cx);
+        } else if state.opening.len() > MAX_OPENING {
+            self.end_opening(state, 0, cx);
+        }
+    }
+
+    /// Emits a hello, whole or not, unless it repeats an earlier one.
+    fn end_opening(&mut self, state: &mut QuicState, index: usize, cx: &mut Parse<'_, Self>) {
+        let Opening { attempt, has_token, stream, .. } = state.opening.remove(index);
+        let is_whole = QuicHello::is_enough(stream.start());
+        let hello_hash = self.hasher.hash_one(stream.start());
+        let is_repeat = state.emitted.iter().any(|earlier| {
+            let may_repeat =
+                earlier.attempt.keyed_by == attempt.keyed_by || earlier.is_restarted || has_token;
+            let is_same =
+                if is_whole { earlier.hello_hash == hello_hash } else { earlier.attempt == attempt };
+            earlier.attempt.source == attempt.source && may_repeat && is_same
+        });
+        if !is_repeat {
+            self.emit(attempt.version, stream.start(), cx);
+            if !is_whole {
+                cx.count("quic.hello_unread");
             }
         }
-        if frames.is_some_and(|frames| state.stream.add_frames(frames, is_google(packet.version)).is_err()) {
-            cx.count("quic.bad_frames");
+        if is_whole || !is_repeat {
+            state.remember(attempt, hello_hash);
+        }
+    }
+
+    /// Google's early versions have a connection id of eight bytes, and may send several hellos under it.
+    fn read_plain(&mut self, state: &mut QuicState, version: u32, datagram: &[u8], cx: &mut Parse<'_, Self>) {
+        let Some(start) = memchr::memmem::find(datagram, b"CHLO") else { return };
+        let keyed_by =
+            datagram.iter().skip(if datagram[0] >= 0x80 { 6 } else { 1 }).take(8).copied().collect();
+        if state.emitted.iter().all(|earlier| earlier.attempt.keyed_by != keyed_by) {
+            self.emit(version, &datagram[start..], cx);
+            state.remember(Attempt { version, keyed_by, source: ConnectionId::new() }, 0);
+        }
+    }
+
+    /// Logs the version of a flow that has shown no hello, and counts that flow.
+    fn report_without_hello(&mut self, state: &mut QuicState, cx: &mut Parse<'_, Self>) {
+        if state.opening.is_empty() && !std::mem::replace(&mut state.is_reported, true) {
+            cx.count("quic.hello_unread");
+            if state.version != 0 {
+                self.emit(state.version, &[], cx);
+            }
+        }
+    }
+}
+
+impl QuicState {
+    fn remember(&mut self, attempt: Attempt, hello_hash: u64) {
+        if self.emitted.len() == MAX_REMEMBERED {
+            self.emitted.remove(0);
+        }
+        self.emitted.reserve_exact(1);
+        self.emitted.push(Emitted { attempt, hello_hash, is_restarted: false });
+        self.is_reported = true;
+    }
+
+    /// Notes that the client with this id will send its hello again, with other keys.
+    fn restart(&mut self, client: &[u8]) {
+        self.opening.retain(|opening| *opening.attempt.source != *client);
+        if let Some(latest) = self.emitted.iter_mut().rfind(|earlier| *earlier.attempt.source == *client) {
+            latest.is_restarted = true;
         }
     }
 }
@@ -125,57 +189,60 @@ impl Parser for Quic {
     type State = QuicState;
 
     fn signatures(&self) -> Vec<Signature> {
-        let starts_version = |byte: u8| b"\0\x6B\x70\xFF\xFA\xABQT".contains(&byte) || byte & 0x0F == 0x0A;
-        vec![
-            Signature::datagram([]).byte(0, |first| first >= 0x80).byte(1, starts_version),
-            Signature::datagram([]).byte(0, |flags| flags & 0x89 == 0x09).at(9, "Q0"),
-            Signature::datagram([]).byte(0, |first| first >> 6 == 1 || first & 0xF3 == 0),
-        ]
+        probe::signatures()
     }
 
     fn probe(&self, sample: &Sample<'_>) -> Probe {
-        settle(judge(sample))
+        settle(probe::judge(sample))
     }
 
     fn parse(&mut self, state: &mut QuicState, bytes: &[u8], cx: &mut Parse<'_, Self>) {
-        state.datagrams += 1;
-        let version = version(bytes).filter(|&version| version != 0);
-        if state.keyed_by.is_none() {
-            state.version = version.unwrap_or(state.version);
-        }
-        if version.is_some_and(|version| is_google(version) && version <= LAST_PLAIN) {
-            if let Some(start) = memchr::memmem::find(bytes, b"CHLO") {
-                self.hello.version = state.version;
-                bytes[start..].clone_into(&mut self.hello.bytes);
-                self.emit(cx);
-                *state = QuicState::default();
-                return cx.stop();
+        state.datagrams = MAX_DATAGRAMS.min(state.datagrams + 1);
+        match version(bytes) {
+            None => cx.grew(-2 * bytes.len() as isize),
+            Some(version) if is_google(version) && version <= LAST_PLAIN => {
+                state.version = version;
+                self.read_plain(state, version, bytes, cx);
             }
-        } else {
-            let mut datagram = Reader(bytes);
-            while let Ok(packet) = Packet::read(&mut datagram) {
-                if packet.is_initial {
-                    self.read_initial(state, &packet, cx);
+            Some(version) => {
+                if version != 0 {
+                    state.version = version;
+                }
+                if let Some(client) = client_told_to_restart(bytes) {
+                    state.restart(client);
+                }
+                let mut datagram = Reader(bytes);
+                while let Ok(packet) = Packet::read(&mut datagram) {
+                    if packet.is_initial {
+                        self.read_initial(state, &packet, cx);
+                    }
+                }
+                // The data of other connections says nothing about how long a hello may take.
+                for opening in &mut state.opening {
+                    opening.datagrams += 1;
+                }
+                while state.opening.first().is_some_and(|oldest| oldest.datagrams >= MAX_DATAGRAMS) {
+                    self.end_opening(state, 0, cx);
                 }
             }
         }
-        if QuicHello::is_enough(state.stream.start()) || state.datagrams == MAX_DATAGRAMS {
-            cx.stop();
+        if state.datagrams == MAX_DATAGRAMS {
+            self.report_without_hello(state, cx);
         }
     }
 
     fn memory(&self, state: &QuicState) -> usize {
-        state.stream.bytes.capacity()
+        let hellos: usize = state.opening.iter().map(|opening| opening.stream.bytes.capacity()).sum();
+        hellos + state.opening.capacity() * size_of::<Opening>() + size_of_val(&state.emitted[..])
     }
 
     fn finish(&mut self, state: &mut QuicState, cx: &mut Parse<'_, Self>) {
-        self.hello.version = state.version;
-        state.stream.start().clone_into(&mut self.hello.bytes);
-        if state.version != 0 {
-            self.emit(cx);
+        while !state.opening.is_empty() {
+            self.end_opening(state, 0, cx);
         }
-        state.stream.clear();
-        (state.datagrams, state.version, state.keyed_by) = Default::default();
+        self.report_without_hello(state, cx);
+        state.emitted.clear();
+        (state.datagrams, state.version, state.is_reported) = Default::default();
     }
 
     fn is_idle(&self, state: &QuicState) -> bool {

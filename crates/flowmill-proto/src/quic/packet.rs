@@ -1,6 +1,8 @@
 //! QUIC's versions and long headers, and taking the protection off an Initial packet (RFC 9000, 17.2 and
 //! RFC 9001, 5).
 
+use std::ops::Range;
+
 use aes::Aes128;
 use aes::cipher::BlockCipherEncrypt;
 use aes_gcm::{AeadInOut, Aes128Gcm, KeyInit};
@@ -12,11 +14,22 @@ use crate::wire::{Reader, Short};
 
 const VERSION_2: u32 = 0x6B33_43CF;
 const VERSION_2_DRAFT: u32 = 0x709A_50C4;
-const MAX_ID: usize = 20;
+pub(super) const MAX_ID: usize = 20;
 
 /// `Q050`, `T051` and so on.
 pub(super) fn is_google(version: u32) -> bool {
     matches!(version.to_be_bytes(), [b'Q' | b'T', b'0', b'0'..=b'9', b'0'..=b'9'])
+}
+
+/// The version in a long header, or in the header that Google used up to Q043.
+pub(super) fn version(datagram: &[u8]) -> Option<u32> {
+    match datagram.first()? {
+        0x80.. => Reader(datagram).at(1).u32().ok(),
+        flags if flags & 0x09 == 0x09 => {
+            Reader(datagram).at(9).u32().ok().filter(|&version| is_google(version))
+        }
+        _ => None,
+    }
 }
 
 pub(super) fn is_known(version: u32) -> bool {
@@ -57,11 +70,29 @@ pub(super) fn counted<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], Short> {
     reader.take(len)
 }
 
+const INITIAL: u8 = 0;
+const RETRY: u8 = 3;
+
+/// The type in a long header, as version 1 numbers them. Version 2 starts from 1.
+fn packet_type(first: u8, version: u32) -> u8 {
+    ((first >> 4) + if matches!(version, VERSION_2 | VERSION_2_DRAFT) { 3 } else { 0 }) & 3
+}
+
+/// The id of the client that a Retry or a negotiation of versions tells to start again.
+pub(super) fn client_told_to_restart(datagram: &[u8]) -> Option<&[u8]> {
+    let mut header = Reader(datagram);
+    let (first, version) = (header.u8().ok()?, header.u32().ok()?);
+    header.counted(1).ok().filter(|_| first >= 0x80 && (version == 0 || packet_type(first, version) == RETRY))
+}
+
 /// A packet with a long header and a length, still protected.
 pub(super) struct Packet<'a> {
     pub version: u32,
     pub is_initial: bool,
     pub destination: &'a [u8],
+    pub source: &'a [u8],
+    /// Whether it is an Initial with a token, as every one after a Retry is.
+    pub has_token: bool,
     /// All before the packet number, and all from there on.
     header: &'a [u8],
     sealed: &'a [u8],
@@ -72,21 +103,20 @@ impl<'a> Packet<'a> {
     pub(super) fn read(datagram: &mut Reader<'a>) -> Result<Self, Short> {
         let start = datagram.0;
         let (first, version) = (datagram.u8()?, datagram.u32()?);
-        // Version 2 numbers the types from 1.
-        let kind = ((first >> 4) + if matches!(version, VERSION_2 | VERSION_2_DRAFT) { 3 } else { 0 }) & 3;
-        let (destination, _) = (datagram.counted(1)?, datagram.counted(1)?);
-        if first < 0x80 || version == 0 || kind == 3 || destination.len() > MAX_ID {
+        let kind = packet_type(first, version);
+        let (destination, source) = (datagram.counted(1)?, datagram.counted(1)?);
+        if first < 0x80 || version == 0 || kind == RETRY || destination.len().max(source.len()) > MAX_ID {
             return Err(Short);
-        } else if kind == 0 {
-            counted(datagram)?;
         }
+        let has_token = kind == INITIAL && !counted(datagram)?.is_empty();
         let sealed = counted(datagram)?;
         let header = &start[..start.len() - datagram.0.len() - sealed.len()];
-        Ok(Self { version, is_initial: kind == 0, destination, header, sealed })
+        Ok(Self { version, is_initial: kind == INITIAL, destination, source, has_token, header, sealed })
     }
 
     /// Decrypts a client's Initial into `buffer`, with the keys that come of the connection id `id`.
-    pub(super) fn open<'b>(&self, id: &[u8], buffer: &'b mut Vec<u8>) -> Option<&'b [u8]> {
+    /// Returns where its frames lie there.
+    pub(super) fn open(&self, id: &[u8], buffer: &mut Vec<u8>) -> Option<Range<usize>> {
         let client: [u8; 32] = expand(&Hkdf::new(Some(&salt(self.version)?), id), "client", " in")?;
         let client = Hkdf::from_prk(&client).ok()?;
         let prefix = if matches!(self.version, VERSION_2 | VERSION_2_DRAFT) { "quicv2" } else { "quic" };
@@ -108,7 +138,7 @@ impl<'a> Packet<'a> {
         }
         let cipher = Aes128Gcm::new(&expand::<16>(&client, prefix, " key")?.into());
         cipher.decrypt_inout_detached(&nonce.into(), header, payload.into(), tag.into()).ok()?;
-        Some(payload)
+        Some(header.len()..buffer.len())
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the log says of a server's certificate.
+//! What the log says of a certificate.
 
 use flowmill_engine::Fields;
 use sha1::{Digest, Sha1};

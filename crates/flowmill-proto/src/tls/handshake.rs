@@ -9,15 +9,15 @@ use super::fingerprint::{Ja3, ja4};
 use super::hello::{Hello, extension};
 use crate::wire::Reader;
 
-/// The hellos of a TLS connection and the server's certificates, as far as they were seen.
+/// The hellos of a TLS connection and the certificates of its ends, as far as they were seen.
 ///
 /// It keeps their bytes, and each method works its answer out, so nothing is hashed or decoded unasked.
 #[derive(Clone, Default)]
 pub struct TlsHandshake {
-    /// The bodies of the three messages.
+    /// The bodies of the messages.
     pub(super) client_hello: Vec<u8>,
     pub(super) server_hello: Vec<u8>,
-    pub(super) chain: Vec<u8>,
+    pub(super) chains: [Vec<u8>; 2],
     /// Whether the server changed ciphers straight after its hello.
     pub(super) was_abbreviated: bool,
     /// Whether the client's hello had the format of SSL 2, which has no fingerprint.
@@ -71,7 +71,16 @@ impl TlsHandshake {
 
     /// The server's certificates in DER, its own first. TLS 1.3 encrypts them.
     pub fn certificates(&self) -> impl Iterator<Item = &[u8]> {
-        let mut chain = Reader(&self.chain).at(3);
+        self.chain(Direction::ToClient)
+    }
+
+    /// The client's certificates in DER, its own first, if the server asked for them. TLS 1.3 encrypts them.
+    pub fn client_certificates(&self) -> impl Iterator<Item = &[u8]> {
+        self.chain(Direction::ToServer)
+    }
+
+    fn chain(&self, direction: Direction) -> impl Iterator<Item = &[u8]> {
+        let mut chain = Reader(&self.chains[direction]).at(3);
         std::iter::from_fn(move || chain.counted(3).ok())
     }
 
@@ -100,15 +109,20 @@ impl TlsHandshake {
         Some(ja4(&self.client()?, 't')?.to_string())
     }
 
+    /// A hello of SSL 2 counts, since it cannot hold a name.
+    pub(super) fn has_whole_client_hello(&self) -> bool {
+        self.has_ssl2_hello || self.client().is_some_and(|hello| hello.is_whole)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.client_hello.is_empty()
             && self.server_hello.is_empty()
-            && self.chain.is_empty()
+            && self.chains.iter().all(Vec::is_empty)
             && !self.has_ssl2_hello
     }
 
     pub(super) fn clear(&mut self) {
-        for buffer in [&mut self.client_hello, &mut self.server_hello, &mut self.chain] {
+        for buffer in [&mut self.client_hello, &mut self.server_hello].into_iter().chain(&mut self.chains) {
             buffer.clear();
             buffer.shrink_to(16 << 10);
         }
@@ -141,6 +155,13 @@ pub(super) const DECLARED: &[Field] = &[
     Field::text("notafter"),
     Field::text("subjectaltname"),
     Field::text("fingerprint"),
+    Field::text("client.subject"),
+    Field::text("client.issuerdn"),
+    Field::text("client.serial"),
+    Field::text("client.notbefore"),
+    Field::text("client.notafter"),
+    Field::text("client.subjectaltname"),
+    Field::text("client.fingerprint"),
     Field::text("ja3.hash"),
     Field::text("ja3.string"),
     Field::text("ja3s.hash"),
@@ -171,11 +192,24 @@ impl Message for TlsHandshake {
     fn fields(&self, out: &mut dyn Fields) {
         out.bytes("version", self.version_name().as_bytes());
         Direction::BOTH.into_iter().for_each(|direction| self.fields_of(direction, out));
+        if self.client_certificates().next().is_some() {
+            out.open_group("client");
+            self.client_certificate_fields(out);
+            out.close();
+        }
     }
 }
 
 impl TlsHandshake {
-    /// The fields of what went in one direction.
+    /// The fields of the client's own certificate.
+    #[doc(hidden)]
+    pub fn client_certificate_fields(&self, out: &mut dyn Fields) {
+        if let Some(der) = self.client_certificates().next() {
+            certificate::fields(der, out);
+        }
+    }
+
+    /// The fields of the client's hello, or of the server's hello and certificate.
     #[doc(hidden)]
     pub fn fields_of(&self, direction: Direction, out: &mut dyn Fields) {
         if direction == Direction::ToServer {

@@ -83,7 +83,7 @@ impl Packer<'_> {
 
     fn dns(&mut self, message: &DnsMessage) {
         self.put(Buffer::Opcode, &[(message.flags() >> 11 & 15) as u8]);
-        self.put(Buffer::Rcode, &[message.rcode()]);
+        self.put(Buffer::Rcode, &message.extended_rcode().to_be_bytes());
         for question in message.questions() {
             self.put(Buffer::Query, question.name);
             self.put(Buffer::QuestionName, question.name);
@@ -93,10 +93,17 @@ impl Packer<'_> {
     }
 
     fn tls(&mut self, handshake: &TlsHandshake, role: Direction) {
+        // The client's certificates come in a preview of their own, after that of its hello.
+        if role == Direction::ToServer && handshake.client_certificates().next().is_some() {
+            self.fields(TLS_FIELDS, |out| handshake.client_certificate_fields(out));
+            return handshake.client_certificates().for_each(|der| self.put(Buffer::Certificate, der));
+        }
         let version = [handshake.client_version(), handshake.version()][role];
         version.inspect(|version| self.put(Buffer::TlsVersion, &version.to_be_bytes()));
         self.fields(TLS_FIELDS, |out| handshake.fields_of(role, out));
-        handshake.certificates().for_each(|der| self.put(Buffer::Certificate, der));
+        if role == Direction::ToClient {
+            handshake.certificates().for_each(|der| self.put(Buffer::Certificate, der));
+        }
     }
 }
 

@@ -180,7 +180,10 @@ impl Submitter {
         if half.is_opaque(bytes) {
             return half.stream.len = 0;
         }
-        half.is_encrypted |= matches!(bytes, [0x17, 3, 0..=4, ..]) && cx.flow.protocol() == Some("tls");
+        // SQL Server may encrypt the login alone, and go on in the clear.
+        half.is_encrypted |= matches!(bytes, [0x17, 3, 0..=4, ..])
+            && cx.flow.protocol() == Some("tls")
+            && cx.flow.original_protocol() != Some("tds");
         let (groups, route, tail) =
             (index.payload(Transport::TCP, direction), Route::of(cx.flow, direction), &mut half.stream);
         let group = groups.main(cx.flow, offset < UNDECIDED_BYTES);

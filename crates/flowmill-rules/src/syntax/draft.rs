@@ -116,6 +116,21 @@ impl<'a> Draft<'a> {
                 return Err(fault("this buffer does not go in the direction of the rest of the rule".into()));
             }
         }
+        // A client's hello and its certificate are judged apart, as each arrives.
+        let of_messages =
+            sections.iter().map(|section| section.buffer).filter(|buffer| !buffer.protocols().is_empty());
+        let (of_certificate, others): (Vec<Buffer>, Vec<Buffer>) =
+            of_messages.partition(|buffer| buffer.is_of_certificate());
+        if *directions == [true, false]
+            && !others.is_empty()
+            && let Some(buffer) = of_certificate.first()
+        {
+            let keyword = buffer.keywords().next().map_or("syntax", |keyword| keyword.0);
+            return Err(Fault::new(
+                keyword,
+                "a client's certificate cannot be matched together with its hello",
+            ));
+        }
         Ok(())
     }
 

@@ -172,6 +172,7 @@ impl<O: Outlet> Worker<O> {
         reassembler.flush(tcp, &mut inspector);
         for side in [Side::Low, Side::High] {
             inspector.push_to_matcher(side, tcp.position(side), Piece::End);
+            inspector.layer.leave_proxy_header(&mut inspector.subject, side);
             if tcp.position(side) > 0 && !tcp.has_start_and_end(side) {
                 inspector.subject.flow.is_partial[side as usize] = true;
             }

@@ -1,11 +1,12 @@
 //! HTTP/2 without TLS (RFC 9113): its frames. Its exchanges are those of HTTP/1, without bodies.
 
+mod resync;
 mod streams;
 
 use flowmill_engine::{Direction, Field, Parse, Parser, Probe, Sample, Signature};
 use loona_hpack::Decoder;
 
-use super::HttpExchange;
+use super::{Http, HttpExchange};
 use crate::detect::{Judged, at, only_if, require, settle};
 use crate::wire::{Partial, Reader, Short, split_up_to};
 use streams::{Block, Streams};
@@ -18,6 +19,8 @@ const RST_STREAM: u8 = 3;
 const SETTINGS: u8 = 4;
 const PUSH_PROMISE: u8 = 5;
 const CONTINUATION: u8 = 9;
+/// The highest type that is registered (RFC 9218, 7.1).
+const PRIORITY_UPDATE: u8 = 16;
 
 const END_STREAM: u8 = 0x01;
 const END_HEADERS: u8 = 0x04;
@@ -64,8 +67,27 @@ struct Half {
     decoder: Option<Box<Decoder<'static>>>,
     /// The most that its table can have come to.
     table_bytes: usize,
-    /// Without every block the decoder's table is unknown, so a direction does not recover.
+    /// Whether a gap may have taken headers away, so that the decoder's table is partly unknown.
+    has_gap: bool,
+    /// Whether the next frame is being searched for.
+    is_searching: bool,
+    /// Whether the direction has broken the protocol, and is no longer read.
     is_lost: bool,
+}
+
+impl Half {
+    /// A direction that goes on at an unknown place.
+    fn after_gap() -> Self {
+        Self { greeted: PREFACE.len(), has_gap: true, is_searching: true, ..Self::default() }
+    }
+}
+
+impl Frame {
+    fn read(header: [u8; 9]) -> Self {
+        let [len_high, len_middle, len_low, kind, flags, stream @ ..] = header;
+        let len = u32::from_be_bytes([0, len_high, len_middle, len_low]) as usize;
+        Self { kind, flags, stream: u32::from_be_bytes(stream) & 0x7FFF_FFFF, len }
+    }
 }
 
 impl Http2 {
@@ -85,11 +107,18 @@ impl Http2 {
         while !bytes.is_empty() {
             if half.left == 0 {
                 let Some(header) = half.header.fill(&mut bytes) else { break };
-                let mut header = Reader(&header);
-                let (len, [kind, flags], stream) =
-                    (header.len(3)?, header.array()?, header.u32()? & 0x7FFF_FFFF);
-                (half.frame, half.left, half.padding) = (Frame { kind, flags, stream, len }, len, 0);
-                (half.opener.is_some() == (kind == CONTINUATION)).then_some(()).ok_or(Short)?;
+                let frame = Frame::read(header);
+                if half.is_searching && !resync::is_likely(frame, streams) {
+                    half.header.slide(header);
+                    continue;
+                }
+                half.is_searching = false;
+                (half.frame, half.left, half.padding) = (frame, frame.len, 0);
+                // An unknown type after a gap is more likely a false start than an extension.
+                let is_astray = half.has_gap && frame.kind > PRIORITY_UPDATE;
+                (!is_astray && half.opener.is_some() == (frame.kind == CONTINUATION))
+                    .then_some(())
+                    .ok_or(Short)?;
             }
             let is_first = half.left == half.frame.len;
             let piece = split_up_to(&mut bytes, half.left);
@@ -141,6 +170,11 @@ impl Http2 {
             let decoder = half.decoder.get_or_insert_with(|| {
                 let mut decoder = Decoder::new();
                 decoder.set_max_allowed_table_size(MAX_TABLE);
+                if half.has_gap {
+                    resync::fill_with_unknown(&mut decoder, MAX_TABLE);
+                    half.table_bytes = 2 * resync::UNKNOWN_BYTES;
+                    cx.grew(half.table_bytes as isize);
+                }
                 decoder.into()
             });
             self.block.clear();
@@ -189,9 +223,23 @@ impl Parser for Http2 {
     }
 
     fn parse(&mut self, state: &mut Http2State, bytes: &[u8], cx: &mut Parse<'_, Self>) {
-        if !state.halves[cx.direction()].is_lost && self.read(state, bytes, cx).is_err() {
-            cx.count("http2.malformed");
-            state.halves[cx.direction()] = Half { is_lost: true, ..Half::default() };
+        let direction = cx.direction();
+        if direction == Direction::ToServer
+            && state.halves[direction].greeted == 0
+            && cx.flow().original_protocol() == Some(Http::PROTOCOL)
+            && state.streams.adopt_upgraded_request(bytes, cx)
+        {
+            return;
+        }
+        if !state.halves[direction].is_lost && self.read(state, bytes, cx).is_err() {
+            let half = &mut state.halves[direction];
+            if half.has_gap {
+                // The search was misled. It goes on with the next segment, which bounds the work for each.
+                *half = Half::after_gap();
+            } else {
+                cx.count("http2.malformed");
+                *half = Half { is_lost: true, ..Half::default() };
+            }
         }
         if state.halves.iter().all(|half| half.is_lost) {
             cx.stop();
@@ -199,14 +247,20 @@ impl Parser for Http2 {
     }
 
     fn gap(&mut self, state: &mut Http2State, len: Option<u64>, cx: &mut Parse<'_, Self>) {
-        let (half, Some(len)) = (&mut state.halves[cx.direction()], len) else { return };
-        match (half.left as u64).checked_sub(len).filter(|_| half.frame.kind == DATA) {
+        let direction = cx.direction();
+        let half = &mut state.halves[direction];
+        let Some(len) = len.filter(|_| !half.is_lost) else { return };
+        let holds_headers = matches!(half.frame.kind, HEADERS | PUSH_PROMISE | CONTINUATION);
+        match (half.left as u64).checked_sub(len).filter(|_| !holds_headers) {
             Some(left) => {
                 half.left = left as usize;
-                state.streams.mark_damaged(half.frame.stream, cx.direction());
+                state.streams.mark_damaged(half.frame.stream, direction);
                 half.is_lost = left == 0 && self.end_frame(half, &mut state.streams, cx).is_err();
             }
-            None => *half = Half { is_lost: true, ..Half::default() },
+            None => {
+                *half = Half::after_gap();
+                state.streams.mark_unfinished_damaged(direction);
+            }
         }
     }
 

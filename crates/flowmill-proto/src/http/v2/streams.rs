@@ -7,7 +7,7 @@ use flowmill_engine::Parse;
 
 use super::Http2;
 use crate::http::HttpExchange;
-use crate::http::head::Head;
+use crate::http::head::{Head, Progress};
 
 /// The most that is kept of a block's headers. One byte can stand for a whole entry of the table.
 const MAX_LIST: usize = 128 << 10;
@@ -47,6 +47,8 @@ impl Block {
             b":path" if self.path.is_empty() => put(&mut self.path, value),
             b":status" if self.status.is_empty() => put(&mut self.status, value),
             _ if self.lines.len() + name.len() + value.len() > MAX_LIST => {}
+            // A header without a name refers to an entry that a gap has taken away.
+            [] => {}
             [b':', ..] if name != b":authority" => {}
             _ => {
                 put(&mut self.lines, if name == b":authority" { b"host" } else { name.trim_ascii() });
@@ -65,15 +67,52 @@ struct Stream {
     cost: usize,
 }
 
+impl Stream {
+    fn mark_if_unfinished(&mut self, direction: Direction) {
+        self.exchange.is_damaged[direction] |=
+            self.exchange.heads[direction].is_some() && !self.has_ended[direction];
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Streams {
     open: BTreeMap<u32, Stream>,
     held: usize,
+    /// The highest id that has had headers.
+    highest: u32,
 }
 
 impl Streams {
     pub(super) fn memory(&self) -> usize {
         self.held + self.open.len() * 2 * Head::OVERHEAD
+    }
+
+    pub(super) fn is_open(&self, id: u32) -> bool {
+        self.open.contains_key(&id)
+    }
+
+    /// Whether a stream is open, or a client may have opened it in a gap.
+    pub(super) fn may_be_in_use(&self, id: u32) -> bool {
+        self.is_open(id) || id % 2 == 1 && id.abs_diff(self.highest) <= 2 * MAX_STREAMS as u32
+    }
+
+    /// Opens stream 1 with the HTTP/1 request that asked for the upgrade, which is answered on that stream
+    /// (RFC 7540, 3.2). Returns `false` if `bytes` are not the head of such a request.
+    pub(super) fn adopt_upgraded_request(&mut self, mut bytes: &[u8], cx: &mut Parse<'_, Http2>) -> bool {
+        let cost = bytes.len();
+        let mut head = Head::default();
+        let is_request = !bytes.starts_with(b"PRI ")
+            && matches!(head.read_start(&mut bytes, ToServer, false, |_| {}), Progress::Started { .. })
+            && head.read_headers(&mut bytes) == Progress::Complete;
+        if !is_request || self.highest > 0 {
+            return false;
+        }
+        let exchange = HttpExchange { heads: [Some(head.into()), None], ..HttpExchange::default() };
+        self.open.insert(1, Stream { exchange, has_ended: [true, false], cost });
+        self.held += cost;
+        self.highest = 1;
+        cx.grew(Head::OVERHEAD as isize);
+        true
     }
 
     pub(super) fn add_headers(
@@ -94,6 +133,7 @@ impl Streams {
         if parts.is_none() && !self.open.contains_key(&id) {
             return;
         }
+        self.highest = self.highest.max(id);
         let stream = self.open.entry(id).or_default();
         match (&mut stream.exchange.heads[direction], parts) {
             (Some(head), _) => head.add_trailers(&block.lines),
@@ -136,13 +176,15 @@ impl Streams {
         self.open.entry(id).and_modify(|stream| stream.exchange.is_damaged[direction] = true);
     }
 
+    /// Marks every message in one direction that has begun and not ended.
+    pub(super) fn mark_unfinished_damaged(&mut self, direction: Direction) {
+        self.open.values_mut().for_each(|stream| stream.mark_if_unfinished(direction));
+    }
+
     /// Emits a stream before its end.
     pub(super) fn reset(&mut self, id: u32, cx: &mut Parse<'_, Http2>) {
-        if let Some(Stream { exchange, has_ended, .. }) = self.open.get_mut(&id) {
-            for direction in Direction::BOTH {
-                exchange.is_damaged[direction] |=
-                    exchange.heads[direction].is_some() && !has_ended[direction];
-            }
+        if let Some(stream) = self.open.get_mut(&id) {
+            Direction::BOTH.into_iter().for_each(|direction| stream.mark_if_unfinished(direction));
         }
         self.emit(id, cx);
     }
