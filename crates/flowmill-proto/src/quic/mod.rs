@@ -72,14 +72,18 @@ struct Opening {
 struct Emitted {
     attempt: Attempt,
     hello_hash: u64,
-    /// Whether the server has told the client to send that hello again.
+    name_hash: u64,
+    /// Whether the server has told the client to start again, and the client has yet to do so.
     is_restarted: bool,
 }
 
 impl Quic {
-    fn emit(&mut self, version: u32, hello: &[u8], cx: &mut Parse<'_, Self>) {
+    fn load(&mut self, version: u32, hello: &[u8]) {
         self.hello.version = version;
         hello.clone_into(&mut self.hello.bytes);
+    }
+
+    fn emit(&self, cx: &mut Parse<'_, Self>) {
         cx.preview(&self.hello, Direction::ToServer, || false);
         cx.emit(&self.hello);
     }
@@ -121,23 +125,30 @@ impl Quic {
     fn end_opening(&mut self, state: &mut QuicState, index: usize, cx: &mut Parse<'_, Self>) {
         let Opening { attempt, has_token, stream, .. } = state.opening.remove(index);
         let is_whole = QuicHello::is_enough(stream.start());
+        self.load(attempt.version, stream.start());
         let hello_hash = self.hasher.hash_one(stream.start());
-        let is_repeat = state.emitted.iter().any(|earlier| {
-            let may_repeat =
-                earlier.attempt.keyed_by == attempt.keyed_by || earlier.is_restarted || has_token;
-            let is_same =
-                if is_whole { earlier.hello_hash == hello_hash } else { earlier.attempt == attempt };
-            earlier.attempt.source == attempt.source && may_repeat && is_same
-        });
-        if !is_repeat {
-            self.emit(attempt.version, stream.start(), cx);
-            if !is_whole {
-                cx.count("quic.hello_unread");
+        let name_hash = self.hasher.hash_one(self.hello.sni());
+        let is_repeated = |earlier: &&mut Emitted| {
+            let is_sent_again = earlier.hello_hash == hello_hash
+                && (earlier.attempt.keyed_by == attempt.keyed_by || has_token);
+            // For another version, a client makes another hello.
+            let is_restart = earlier.is_restarted && earlier.name_hash == name_hash;
+            match is_whole {
+                true => earlier.attempt.source == attempt.source && (is_sent_again || is_restart),
+                false => earlier.attempt == attempt,
+            }
+        };
+        match state.emitted.iter_mut().rfind(is_repeated) {
+            Some(_) if !is_whole => return,
+            Some(earlier) => earlier.is_restarted &= earlier.attempt == attempt,
+            None => {
+                self.emit(cx);
+                if !is_whole {
+                    cx.count("quic.hello_unread");
+                }
             }
         }
-        if is_whole || !is_repeat {
-            state.remember(attempt, hello_hash);
-        }
+        state.remember(Emitted { attempt, hello_hash, name_hash, is_restarted: false });
     }
 
     /// Google's early versions have a connection id of eight bytes, and may send several hellos under it.
@@ -146,8 +157,10 @@ impl Quic {
         let keyed_by =
             datagram.iter().skip(if datagram[0] >= 0x80 { 6 } else { 1 }).take(8).copied().collect();
         if state.emitted.iter().all(|earlier| earlier.attempt.keyed_by != keyed_by) {
-            self.emit(version, &datagram[start..], cx);
-            state.remember(Attempt { version, keyed_by, source: ConnectionId::new() }, 0);
+            self.load(version, &datagram[start..]);
+            self.emit(cx);
+            let attempt = Attempt { version, keyed_by, source: ConnectionId::new() };
+            state.remember(Emitted { attempt, hello_hash: 0, name_hash: 0, is_restarted: false });
         }
     }
 
@@ -156,19 +169,22 @@ impl Quic {
         if state.opening.is_empty() && !std::mem::replace(&mut state.is_reported, true) {
             cx.count("quic.hello_unread");
             if state.version != 0 {
-                self.emit(state.version, &[], cx);
+                self.load(state.version, &[]);
+                self.emit(cx);
             }
         }
     }
 }
 
 impl QuicState {
-    fn remember(&mut self, attempt: Attempt, hello_hash: u64) {
+    fn remember(&mut self, emitted: Emitted) {
+        self.emitted
+            .retain(|earlier| earlier.attempt != emitted.attempt || earlier.hello_hash != emitted.hello_hash);
         if self.emitted.len() == MAX_REMEMBERED {
             self.emitted.remove(0);
         }
         self.emitted.reserve_exact(1);
-        self.emitted.push(Emitted { attempt, hello_hash, is_restarted: false });
+        self.emitted.push(emitted);
         self.is_reported = true;
     }
 
