@@ -102,7 +102,8 @@ fn a_new_connection_takes_the_ports_of_an_open_one_once_the_client_accepts_it() 
 
 #[test]
 fn connections_with_one_tuple_on_different_paths_stay_apart() {
-    let paths: [fn(u8, Vec<Frame>) -> Vec<Frame>; 3] = [
+    type Path = fn(u8, Vec<Frame>) -> Vec<Frame>;
+    let paths: [Path; 3] = [
         on_vlan,
         |id, frames| frames.iter().map(|frame| over_udp(4789, &[8, 0, 0, 0, 0, 0, id, 0], frame)).collect(),
         |id, frames| {
