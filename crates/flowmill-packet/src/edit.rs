@@ -22,14 +22,14 @@ pub enum End {
 
 /// Where a checksum lies in a frame.
 #[derive(Clone, Copy)]
-struct Checksum {
+pub(crate) struct Checksum {
     at: usize,
     /// In UDP, zero means that there is none (RFC 768).
     is_optional: bool,
 }
 
 impl Checksum {
-    fn adjust(self, frame: &mut [u8], before: u16, after: u16) {
+    pub(crate) fn adjust(self, frame: &mut [u8], before: u16, after: u16) {
         let Some(field) = frame.get_mut(self.at..).and_then(<[u8]>::first_chunk_mut) else { return };
         if before != after && !(self.is_optional && *field == [0, 0]) {
             let new =
@@ -38,11 +38,11 @@ impl Checksum {
         }
     }
 
-    fn of_ipv4(network: usize) -> Self {
+    pub(crate) fn of_ipv4(network: usize) -> Self {
         Self { at: network + 10, is_optional: false }
     }
 
-    fn of_transport(headers: &Headers) -> Option<Self> {
+    pub(crate) fn of_transport(headers: &Headers) -> Option<Self> {
         let transport = headers.key.transport();
         let offset = match transport.number() {
             6 => 16,
@@ -57,7 +57,7 @@ impl Checksum {
 }
 
 /// Edits bytes that start on a word of each checksum that covers them.
-fn change(
+pub(crate) fn change(
     frame: &mut [u8],
     range: Range<usize>,
     covers: [Option<Checksum>; 2],
@@ -70,7 +70,7 @@ fn change(
 }
 
 /// Edits the packet at `network`, and keeps the checksums of the tunnels around it.
-fn within_tunnels(link: LinkType, frame: &mut [u8], network: usize, edit: impl FnOnce(&mut [u8])) {
+pub(crate) fn within_tunnels(link: LinkType, frame: &mut [u8], network: usize, edit: impl FnOnce(&mut [u8])) {
     let summed = |tunnel: Headers| {
         let range = tunnel.transport as usize..tunnel.end as usize;
         let checksum = match tunnel.key.transport() {

@@ -1,6 +1,7 @@
 //! The segments of one connection that cannot be delivered yet.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use flowmill_packet::Side;
 
@@ -57,24 +58,46 @@ impl Backlog {
         self.queues[side as usize].pop_front().inspect(|piece| self.cost -= piece.cost())
     }
 
-    /// Stores the parts of a stretch that no earlier piece covers. `stretch` has no bytes of its own:
-    /// they are `bytes`, unless that is empty too.
-    pub(super) fn fill(&mut self, side: Side, stretch: &Piece, bytes: &[u8], pool: &mut BufferPool) {
+    /// The pieces of `side` that overlap `range`.
+    pub(super) fn within(&self, side: Side, range: Range<u64>) -> impl Iterator<Item = &Piece> {
+        let queue = &self.queues[side as usize];
+        let first = queue.partition_point(|piece| piece.end() <= range.start);
+        queue.range(first..).take_while(move |piece| piece.offset < range.end)
+    }
+
+    /// Moves all pieces of `side` on by `distance`.
+    pub(super) fn shift(&mut self, side: Side, distance: u64) {
+        for piece in &mut self.queues[side as usize] {
+            piece.offset += distance;
+        }
+    }
+
+    /// Stores the parts of a stretch that no earlier piece covers, and returns whether an earlier piece has
+    /// other bytes. `stretch` has no bytes of its own: they are `bytes`, unless that is empty too.
+    pub(super) fn fill(&mut self, side: Side, stretch: &Piece, bytes: &[u8], pool: &mut BufferPool) -> bool {
         let queue = &mut self.queues[side as usize];
         let (mut at, end) = (stretch.offset, stretch.end());
         let mut place = queue.partition_point(|piece| piece.end() <= at);
+        let mut differs = false;
         while at < end {
+            let rest = bytes.get((at - stretch.offset) as usize..).unwrap_or_default();
             let free_until = queue.get(place).map_or(end, |piece| piece.offset.min(end));
             if at < free_until {
-                let part = bytes.get((at - stretch.offset) as usize..(free_until - stretch.offset) as usize);
-                let bytes = pool.copy(part.unwrap_or_default());
-                let piece = Piece { offset: at, len: (free_until - at) as u32, bytes, ..*stretch };
+                let len = (free_until - at) as usize;
+                let bytes = pool.copy(rest.get(..len).unwrap_or_default());
+                let piece = Piece { offset: at, len: len as u32, bytes, ..*stretch };
                 self.cost += piece.cost();
                 queue.insert(place, piece);
+            } else {
+                let earlier =
+                    queue[place].bytes.get((at - queue[place].offset) as usize..).unwrap_or_default();
+                let len = earlier.len().min(rest.len());
+                differs |= earlier[..len] != rest[..len];
             }
             at = queue[place].end();
             place += 1;
         }
+        differs
     }
 
     /// Frees what an unusually long queue took.

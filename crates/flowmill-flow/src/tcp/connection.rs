@@ -147,6 +147,13 @@ impl Connection {
         self.halves[side as usize].next
     }
 
+    /// The sequence number that the receiver of a segment most likely expects, if that segment is kept from it.
+    pub fn expected_instead_of(&self, segment: &Segment<'_>) -> u32 {
+        let acked = self.halves[segment.sender as usize].acked;
+        let is_old = self.is(segment.sender, state::ACKED) && (acked.wrapping_sub(segment.seq) as i32) > 0;
+        if is_old { acked } else { segment.seq }
+    }
+
     /// Whether any segment from `side` has shown where its stream stands.
     pub(super) fn has_position(&self, side: Side) -> bool {
         self.states[side as usize] & (state::STARTED | state::HINTED) != 0
@@ -164,12 +171,17 @@ impl Connection {
         self.halves[0].next | self.halves[1].next != 0 || self.backlog != 0
     }
 
+    /// Whether it has had a whole handshake, or any data.
+    #[inline]
+    pub(super) fn is_in_use(&self) -> bool {
+        self.both_are(state::ACKED) | self.has_data()
+    }
+
     /// How far the connection has come.
     #[inline]
     pub fn phase(&self) -> Phase {
         if !self.has_any(state::SENT_FIN | state::SENT_RESET) {
-            let is_answered = self.both_are(state::ACKED);
-            return if is_answered | self.has_data() { Phase::Established } else { Phase::Opening };
+            return if self.is_in_use() { Phase::Established } else { Phase::Opening };
         }
         let is_fin_acked = |side: Side| self.has_ended(side) && self.is_acknowledged(side);
         let is_reset = self.has_any(state::SENT_RESET);

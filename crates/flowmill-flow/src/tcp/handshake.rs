@@ -27,6 +27,22 @@ impl Connection {
         }
     }
 
+    /// The same where all segments are seen before their receivers get them, and the sender may be hostile.
+    /// A connection in use then stands until it is closed, or until the peer has accepted a new SYN.
+    pub fn is_surely_replaced_by(&self, segment: &Segment<'_>) -> bool {
+        self.is_replaced_by(segment)
+            && (!self.is_in_use()
+                || !self.both_are(state::SEEN)
+                || self.phase() == Phase::Closed
+                || self.is_rival_answered_by(segment))
+    }
+
+    fn is_rival_answered_by(&self, segment: &Segment<'_>) -> bool {
+        segment.flags & (SYN | ACK) == SYN | ACK
+            && self.is(segment.sender.other(), state::HAS_RIVAL)
+            && segment.ack.wrapping_sub(self.rival) < FIRST_WINDOW
+    }
+
     /// The connection that `segment` continues, given that it [replaces](Self::is_replaced_by) this one.
     pub fn successor(&self, segment: &Segment<'_>) -> Self {
         let mut successor = Self::new(segment.path);
@@ -43,18 +59,18 @@ impl Connection {
         let is_answer = segment.flags & ACK != 0;
         let is_ending = self.has_any(state::SENT_FIN | state::SENT_RESET);
         if !self.is(segment.sender, state::STARTED) {
-            // The first word from this side belongs here unless the connection is over.
+            // The first word from this side belongs here unless the connection is over, or it passes over
+            // a SYN with data for a later one.
             self.states[peer as usize] & (state::SENT_FIN | state::SENT_RESET) != 0
                 || !is_answer && phase == Phase::Closed && self.has_data()
+                || self.has_data() && self.is_rival_answered_by(segment) && segment.ack == self.rival
         } else if self.is_repeated_syn(segment) {
             // The same numbers again after a full close come from a replayed capture.
             !is_answer && phase == Phase::Closed && self.has_data()
         } else if phase == Phase::Opening {
             false
         } else if is_answer {
-            let answers_rival =
-                self.is(peer, state::HAS_RIVAL) && segment.ack.wrapping_sub(self.rival) < FIRST_WINDOW;
-            is_ending || answers_rival || !self.is(peer, state::SEEN)
+            is_ending || self.is_rival_answered_by(segment) || !self.is(peer, state::SEEN)
         } else {
             is_ending || !self.both_are(state::ACKED)
         }
@@ -73,7 +89,7 @@ impl Connection {
     }
 
     /// Whether a SYN or SYN-ACK is the one that began its sender's stream, which must have started.
-    fn is_repeated_syn(&self, segment: &Segment<'_>) -> bool {
+    pub(super) fn is_repeated_syn(&self, segment: &Segment<'_>) -> bool {
         let distance = self.halves[segment.sender as usize].base.wrapping_sub(segment.seq.wrapping_add(1));
         // A capture may put the SYN after the first data, where the stream was then picked up.
         if self.is_from_start(segment.sender) { distance == 0 } else { distance < FIRST_WINDOW }

@@ -10,11 +10,14 @@
 mod backlog;
 mod connection;
 mod handshake;
+mod normaliser;
 mod reassembler;
 mod resemblance;
 mod reset;
+mod unacknowledged;
 
 pub use connection::{Connection, Phase};
+pub use normaliser::{Normaliser, Remedy};
 pub use reassembler::{Counters, Reassembler};
 pub use resemblance::Resemblance;
 

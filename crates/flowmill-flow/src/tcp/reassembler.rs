@@ -33,6 +33,8 @@ pub struct Counters {
     pub out_of_order: u64,
     /// Segments beyond any window, or after their stream's end.
     pub out_of_window: u64,
+    /// Segments that overlap an earlier one with other bytes, where those were still kept.
+    pub differing: u64,
     /// Resets that their receiver would ignore.
     pub ignored_resets: u64,
     /// Waits that a memory limit ended.
@@ -78,8 +80,8 @@ impl Reassembler {
             return len > 0 && start + len as i64 > 1;
         }
         start > 0 && {
-            let backlog = connection.backlog.checked_sub(1).map(|index| &self.backlogs[index]);
-            let (own, pieces) = backlog.map_or((0, 0), |backlog| (backlog.cost(), backlog.pieces()));
+            let (own, pieces) =
+                self.backlog(connection).map_or((0, 0), |backlog| (backlog.cost(), backlog.pieces()));
             // The pool rounds a buffer up, and a FIN is a piece of its own.
             let cost = 2 * (len + size_of::<Piece>());
             start > MAX_WINDOW
@@ -172,7 +174,7 @@ impl Reassembler {
             connection.set(sender, state::SEEN);
         }
         if segment.flags & RST != 0 {
-            let last = connection.backlog.checked_sub(1).and_then(|index| self.backlogs[index].back(sender));
+            let last = self.backlog(connection).and_then(|backlog| backlog.back(sender));
             let queued = last.map_or(0, |piece| piece.end().saturating_sub(connection.position(sender)));
             if !connection.take_reset(segment, queued) {
                 self.counters.ignored_resets += 1;
@@ -248,11 +250,6 @@ impl Reassembler {
             return;
         }
         self.counters.out_of_order += u64::from(!in_turn);
-        if connection.backlog == 0 {
-            connection.backlog = self.backlogs.acquire() + 1;
-        }
-        let backlog = &mut self.backlogs[connection.backlog - 1];
-        self.cost -= backlog.cost();
         for (from, to, bytes, is_fin) in [
             (start, captured_end, bytes, false),
             (captured_end, data_end, &[][..], false),
@@ -260,9 +257,63 @@ impl Reassembler {
         ] {
             let (offset, len) = (half.next + from as u64, (to - from) as u32);
             let stretch = Piece { offset, len, bytes: Vec::new(), ack, arrived: now, is_fin };
-            backlog.fill(sender, &stretch, bytes, &mut self.pool);
+            self.store(connection, sender, &stretch, bytes);
         }
+    }
+
+    fn store(&mut self, connection: &mut Connection, sender: Side, stretch: &Piece, bytes: &[u8]) {
+        if connection.backlog == 0 {
+            connection.backlog = self.backlogs.acquire() + 1;
+        }
+        let backlog = &mut self.backlogs[connection.backlog - 1];
+        self.cost -= backlog.cost();
+        self.counters.differing += u64::from(backlog.fill(sender, stretch, bytes, &mut self.pool));
         self.cost += backlog.cost();
+    }
+
+    /// The segments of a connection that wait, if any do.
+    #[inline]
+    pub(super) fn backlog(&self, connection: &Connection) -> Option<&Backlog> {
+        connection.backlog.checked_sub(1).map(|index| &self.backlogs[index])
+    }
+
+    /// Has the stream from `sender` go on after a gap, from `distance` sequence numbers before where it stands.
+    /// The bytes that were delivered last, `recent`, wait to be delivered again in their turn.
+    #[cold]
+    pub(super) fn rewind(
+        &mut self,
+        connection: &mut Connection,
+        sender: Side,
+        (distance, recent): (u64, &[u8]),
+        now: Tick,
+        sink: &mut impl Sink,
+    ) {
+        // The gap takes up one offset, and offsets never go back.
+        self.skip(connection, sender, 1, sink);
+        let half = &mut connection.halves[sender as usize];
+        half.base = half.base.wrapping_sub(distance as u32 + 1);
+        let offset = half.next + distance - recent.len() as u64;
+        if let Some(index) = connection.backlog.checked_sub(1) {
+            self.backlogs[index].shift(sender, distance + 1);
+        }
+        let bytes = Piece {
+            offset,
+            len: recent.len() as u32,
+            bytes: Vec::new(),
+            ack: None,
+            arrived: now,
+            is_fin: false,
+        };
+        self.store(connection, sender, &bytes, recent);
+        if connection.has_ended(sender) {
+            connection.clear(sender, state::ENDED);
+            self.store(
+                connection,
+                sender,
+                &Piece { offset: bytes.end(), len: 1, is_fin: true, ..bytes },
+                &[],
+            );
+        }
     }
 
     /// Delivers what is ready, and what has waited long enough at `now`.

@@ -31,6 +31,8 @@ pub mod tcp_flags {
     pub const PSH: u8 = 0x08;
     /// The acknowledgement number is valid.
     pub const ACK: u8 = 0x10;
+    /// The urgent pointer is valid.
+    pub const URG: u8 = 0x20;
 }
 
 /// A digest of the VLAN ids, labels and tunnels around a packet.
@@ -82,6 +84,12 @@ impl Headers {
     #[inline]
     pub fn payload<'a>(&self, frame: &'a [u8]) -> &'a [u8] {
         &frame[self.payload as usize..self.end as usize]
+    }
+
+    /// The time to live, or the hop limit.
+    #[inline]
+    pub fn ttl(&self, frame: &[u8]) -> u8 {
+        frame[self.network as usize + if self.key.is_ipv6() { 7 } else { 8 }]
     }
 }
 
@@ -242,6 +250,20 @@ pub fn tunnels(link: LinkType, frame: &[u8], network: usize) -> impl Iterator<It
             }
         }
     })
+}
+
+/// The headers before the IP header at `network`, outermost first, each with its offset.
+pub(crate) fn layers(link: LinkType, frame: &[u8], network: usize) -> Option<Vec<(Layer, usize)>> {
+    let decoder = Decoder::default();
+    let mut walk = Walk::new(&decoder, frame);
+    let mut layer = first_layer(link)?;
+    let mut layers: Vec<(Layer, usize)> = Vec::new();
+    while walk.at < network {
+        layers.push((layer, walk.at));
+        let Ok(Step::Next(next)) = walk.step(layer) else { return None };
+        layer = next;
+    }
+    Some(layers)
 }
 
 /// A kind of header.
