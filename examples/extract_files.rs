@@ -51,7 +51,7 @@ impl Module for Extractor {
     type FlowState = Downloads;
 
     fn interest(&self) -> Interest {
-        Interest::flows().bodies::<HttpExchange>()
+        Interest::flows().bodies::<HttpExchange>().passively()
     }
 
     fn on_body(&mut self, cx: &mut Context<'_, Self>, body: &Body<'_>) -> Verdict {

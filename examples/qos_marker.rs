@@ -18,7 +18,7 @@ impl Module for Marker {
     type FlowState = ();
 
     fn interest(&self) -> Interest {
-        Interest::flows().protocols().forwarded()
+        Interest::flows().protocols().forwarded().passively()
     }
 
     fn on_forward(&mut self, cx: &mut Context<'_, Self>, packet: &mut Forwarded<'_>) -> Verdict {

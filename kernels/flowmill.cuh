@@ -68,10 +68,13 @@ struct Waiting {
 struct Connection {
     // The client first.
     Ends ends;
-    // For each direction, the offset of the next byte, the first sequence number, and the TCP flags so far.
+    // For each direction, the offset of the next byte, the first sequence number, the furthest one that its
+    // receiver has acknowledged, and the TCP flags so far.
     u64 next[2];
-    u32 base[2];
+    u32 base[2], acked[2];
     u8 flags[2], is_seen[2], is_ended[2], is_end_acked[2];
+    // The VLAN ids of its packets, the outer one first. Zero stands for no tag.
+    u32 vlans[2];
     u32 packets, expires, timeout, standing, key, waiting_count;
     Waiting waiting[MOST_WAITING];
 };
@@ -128,7 +131,7 @@ struct Batch {
     u32 packet_count, finding_room, pair_mask, slot_mask, exile_mask, shared_mask, state_words, now;
 };
 
-static_assert(sizeof(Packet) == 128 && sizeof(Event) == 32 && sizeof(Flow) == 224 && sizeof(Finding) == 40 && sizeof(Batch) == 232, "see layout.rs");
+static_assert(sizeof(Packet) == 128 && sizeof(Event) == 32 && sizeof(Flow) == 240 && sizeof(Finding) == 40 && sizeof(Batch) == 232, "see layout.rs");
 
 // What one module is given.
 struct Binding {
@@ -321,7 +324,7 @@ template <typename M, bool IS_STREAM> __device__ void inspect(const Batch &batch
             packet.last_module = binding.module;
         } else if (verdict == DROP_PACKET && (packet.ends.transport == UDP || !IS_STREAM)) {
             packet.fate = DROPPED;
-            flow.is_for_host = packet.ends.transport == TCP && (flow.connection.flags[TO_SERVER] & (ACK | RST) || flow.connection.is_seen[TO_CLIENT]);
+            flow.is_for_host |= packet.ends.transport == TCP && (flow.connection.flags[TO_SERVER] & (ACK | RST) || flow.connection.is_seen[TO_CLIENT]);
         } else if (verdict != PASS) {
             flow.cut = at, flow.connection.standing = verdict == BYPASS ? BYPASSED : CUT_OFF;
         }

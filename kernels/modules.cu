@@ -113,14 +113,19 @@ struct Cipher : Module {
         compress(hash, block);
     }
 
+    // Datagrams take a wide-block mode, which only the host has.
+    __device__ static Verdict on_packet(Context &cx, const Packet &packet) {
+        cx.flow.is_for_host |= packet.ends.transport == UDP;
+        return PASS;
+    }
+
     __device__ static void on_forward(Context &cx, Packet &packet) {
         if (packet.payload_len == 0) return;
         const Ends &ends = packet.ends;
-        const bool is_tcp = ends.transport == TCP;
         u32 info[11], inner[16] = {}, outer[16] = {}, key[8];
         for (u32 word = 0; word < 8; word++) info[word] = Firewall::big_endian(ends.addresses[word / 4][word % 4]);
         info[8] = (u32)ends.ports[0] << 16 | ends.ports[1];
-        info[9] = is_tcp ? cx.flow.connection.base[packet.direction] : 0;
+        info[9] = cx.flow.connection.base[packet.direction];
         // HKDF's counter, and the closing bit. All of it follows the transport's one byte.
         info[10] = 0x01800000;
         for (u32 word = 0; word < 11; word++) inner[word] = (word == 0 ? ends.transport : info[word - 1]) << 24 | info[word] >> 8;
@@ -128,9 +133,7 @@ struct Cipher : Module {
         outer[8] = 0x80000000;
         keyed(key, cx.data(), 0x5C5C5C5C, outer, 32);
 
-        const u8 *ip = cx.frame(packet) + packet.network;
-        const u64 nonce = is_tcp ? 0 : (u64)(ends.is_ipv6 ? 0 : ip[4] << 8 | ip[5]) << 32 | packet.payload_len;
-        cx.edit_payload(packet, [&](u8 *payload, u32 len) { Aes(key).apply(nonce, packet.offset, payload, len); });
+        cx.edit_payload(packet, [&](u8 *payload, u32 len) { Aes(key).apply(0, packet.offset, payload, len); });
     }
 };
 FLOWMILL_MODULE(cipher, Cipher)

@@ -231,6 +231,7 @@ struct Orderer {
         if (packet.payload_len > 0 || (packet.flags & (SYN | ACK | FIN | RST)) != (own == TO_SERVER ? SYN : SYN | ACK)) return false;
         if ((connection.flags[0] | connection.flags[1]) & (FIN | RST) || (is_repeat && connection.base[own] != packet.seq + 1)) return false;
         connection.base[own] = packet.seq + 1;
+        if (!is_repeat) connection.acked[own] = packet.seq + 1;
         return own == TO_SERVER || packet.ack == connection.base[TO_SERVER];
     }
 
@@ -238,13 +239,20 @@ struct Orderer {
         Packet &packet = batch.packets[index];
         const u32 own = packet.direction, peer = 1 - own, len = packet.payload_len;
         if (packet.flags & SYN) return add_handshake(packet);
-        if (connection.packets == 1) return false;
+        // What follows a reset shows whether its receiver took it, which is for the host to judge.
+        if (connection.packets == 1 || (connection.flags[0] | connection.flags[1]) & RST) return false;
         if (packet.flags & ACK) {
             const int beyond = packet.ack - connection.base[peer] - (u32)connection.next[peer];
-            if (!(connection.flags[peer] & SYN) || beyond > connection.is_ended[peer]) return false;
+            if (!(connection.flags[peer] & SYN) || beyond > connection.is_ended[peer] || (long long)connection.next[peer] + beyond < 0) return false;
+            if ((int)(packet.ack - connection.acked[peer]) > 0) connection.acked[peer] = packet.ack;
             connection.is_end_acked[peer] |= beyond == 1;
         }
-        if (packet.flags & RST) return len == 0 && !has_waiting(0) && !has_waiting(1);
+        if (packet.flags & RST) {
+            // So is any reset but an exact one (RFC 5961, 3.2), or the refusal of a SYN.
+            const u32 beyond = packet.seq - connection.base[own] - (u32)connection.next[own];
+            const bool is_exact = connection.flags[own] & SYN ? beyond <= connection.is_ended[own] : packet.flags & ACK;
+            return is_exact && len == 0 && !has_waiting(0) && !has_waiting(1);
+        }
         if (!(packet.flags & ACK) || !(connection.flags[own] & SYN)) return false;
         if (len == 0 && !(packet.flags & FIN)) return true;
         if (!(connection.flags[peer] & ACK)) return false;
@@ -255,7 +263,7 @@ struct Orderer {
         packet.offset = next + start;
         if (packet.flags & FIN && end < 0) return false;
         if (end + (packet.flags & FIN) <= connection.is_ended[own]) return len == 0 || end <= 0;
-        if (connection.is_ended[own] || (connection.flags[0] | connection.flags[1]) & RST) return false;
+        if (connection.is_ended[own]) return false;
         if (packet.flags & FIN && (start > 0 || has_waiting(own))) return false;
         if (start > 0) {
             packet.is_waiting = 1;
@@ -267,10 +275,22 @@ struct Orderer {
         return true;
     }
 
+    // On other VLANs, the same addresses and ports may be those of another TCP connection.
+    __device__ bool keeps_to_vlans(const Packet &packet) {
+        for (u32 tag = 0; tag < 2; tag++) {
+            const u32 at = 14 + 4 * tag;
+            const u32 id = at < packet.network ? be16(batch.bytes + packet.frame + at) & 0x0FFF : 0;
+            if (connection.packets == 0) connection.vlans[tag] = id;
+            if (connection.vlans[tag] != id) return false;
+        }
+        return true;
+    }
+
     __device__ bool add(u32 index) {
         Packet &packet = batch.packets[index];
         packet.direction = goes(packet.ends, connection.ends, TO_SERVER) ? TO_SERVER : TO_CLIENT;
         if (!goes(packet.ends, connection.ends, packet.direction)) return false;
+        if (packet.ends.transport == TCP && !keeps_to_vlans(packet)) return false;
         connection.packets += connection.packets != NONE;
         packet.timeouts[0] = packet.timeouts[1] = connection.timeout;
         add_event(index, nullptr, 0, 0);

@@ -41,7 +41,7 @@ pub fn decode(input: &[u8]) -> u64 {
         .key_by_vlan(options & 2 != 0)
         .key_by_tunnel(options & 2 != 0);
     if options & 4 != 0 {
-        let firewall = Firewall::new(&FirewallRules::parse("drop icmp").expect("rules"));
+        let firewall = Firewall::new(&FirewallRules::parse("reject icmp\nreject port 22,53").expect("rules"));
         let rewriter =
             Rewriter::new().ttl(3).map_port(80, 8).map_address("0.0.0.0/1", "128.0.0.0/1").expect("prefixes");
         builder = builder
@@ -81,6 +81,10 @@ impl Module for Counting {
 
     fn on_gap(&mut self, cx: &mut Context<'_, Self>, gap: &Gap) -> Verdict {
         assert_eq!(std::mem::replace(&mut cx.state[gap.direction].0, gap.offset + gap.len), gap.offset);
+        // Inline, a stream that was picked up goes back to earlier bytes after a gap of this length.
+        if gap.len == 1 {
+            cx.state[gap.direction].1 = None;
+        }
         Verdict::Pass
     }
 }
@@ -88,7 +92,8 @@ impl Module for Counting {
 /// A byte of options, and six for each segment: its sender and more, its flags, offset, length, and two for pauses and cuts.
 pub fn reassembly(input: &[u8]) -> u64 {
     let &[options, ref segments @ ..] = input else { return 0 };
-    let builder = Builder::without_parsers().inline(options & 1 != 0).module(|_| Counting);
+    let builder =
+        Builder::without_parsers().inline(options & 1 != 0).verify_checksums(false).module(|_| Counting);
     let limited = builder.limits(|limits| {
         (limits.flows, limits.flow_reorder_bytes) = (4, if options & 2 != 0 { 600 } else { 1 << 20 })
     });

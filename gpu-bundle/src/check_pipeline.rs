@@ -130,8 +130,12 @@ pub fn against_engine(tally: &mut Tally) -> Result<()> {
             _ => traffic(seed, 300, seed % 2 == 1),
         };
         let (firewall, own) = (Firewall::new(&rules), patterns.clone());
-        let builder =
-            Builder::without_parsers().inline(true).l7_patterns(&l7).module(move |_| firewall.clone());
+        let builder = Builder::without_parsers()
+            .inline(true)
+            .verify_checksums(false)
+            .normalise_tcp(false)
+            .l7_patterns(&l7)
+            .module(move |_| firewall.clone());
         let mut pipeline = builder
             .module(move |_| Findings(own.clone(), Vec::new()))
             .module(|_| Cipher::new(&KEY))

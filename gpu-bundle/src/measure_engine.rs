@@ -46,7 +46,12 @@ fn pipeline_rates(patterns: &Patterns, capture: &Capture) -> Result<Vec<f64>> {
         Ok(frames.len() as f64 / start.elapsed().as_secs_f64() / 1e6)
     };
     let firewall = Firewall::new(&rules);
-    let builder = Builder::without_parsers().inline(true).l7_patterns(&l7).module(move |_| firewall.clone());
+    let builder = Builder::without_parsers()
+        .inline(true)
+        .verify_checksums(false)
+        .normalise_tcp(false)
+        .l7_patterns(&l7)
+        .module(move |_| firewall.clone());
     let mut ordinary =
         builder.on_match(patterns, |_, _| {}).module(move |_| Cipher::new(&key)).into_pipeline()?;
     let mut rates = vec![rate(&mut |frames| {

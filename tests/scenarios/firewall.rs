@@ -113,7 +113,9 @@ fn neighbour_discovery_and_errors_about_accepted_traffic_pass() {
         solicitation(255),
         solicitation(64),
     ];
-    assert_eq!(verdicts("accept tcp port 80\ndefault drop", frames), "+--+-");
+    let firewall = Firewall::new(&FirewallRules::parse("accept tcp port 80\ndefault drop").unwrap());
+    let mut middlebox = Middlebox::new(engine().verify_checksums(false).module(move |_| firewall.clone()));
+    assert_eq!(middlebox.verdicts(frames), "+--+-");
 }
 
 #[test]

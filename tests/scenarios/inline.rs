@@ -1,6 +1,6 @@
 //! Verdicts that are carried out, the policy at each limit, and new rules in a running pipeline.
 
-use flowmill::modules::EveLog;
+use flowmill::modules::{EveLog, Firewall, FirewallRules};
 use flowmill::rules::{Ids, Rules};
 use flowmill::*;
 use flowmill_traffic::Sender::{Client, Server};
@@ -39,6 +39,20 @@ impl Middlebox {
         frames.into_iter().map(|frame| if self.forward([frame]).is_empty() { '-' } else { '+' }).collect()
     }
 
+    /// The replies that the frames draw.
+    pub fn replies(&mut self, frames: impl IntoIterator<Item = Frame>) -> Vec<Reply> {
+        let mut replies = Vec::new();
+        for frame in frames {
+            self.forward([frame]);
+            replies.extend_from_slice(self.pipeline.replies());
+        }
+        replies
+    }
+
+    pub fn counter(&self, name: &str) -> u64 {
+        self.pipeline.report().counters.get(name)
+    }
+
     pub fn wait(&mut self, seconds: u64) -> &mut Self {
         self.now += seconds;
         self.pipeline.advance(Timestamp::from_secs(self.now));
@@ -50,11 +64,11 @@ impl Middlebox {
     }
 }
 
-fn ips(rules: &[&str]) -> Ids {
+pub fn ips(rules: &[&str]) -> Ids {
     Ids::new(&Rules::parse(&written(rules.iter().copied())).unwrap()).events(false)
 }
 
-const ATTACK: &str = r#"drop tcp: content:"attack";"#;
+pub const ATTACK: &str = r#"drop tcp: content:"attack";"#;
 
 #[test]
 fn the_segment_that_completes_a_match_never_passes() {
@@ -113,8 +127,11 @@ fn each_limit_fails_open_or_closed() {
         (Limit::Rules, stream, (5, 4, 1)),
     ] {
         let [open, closed] = [true, false].map(|is_open| {
-            let builder =
-                engine().fail_open(limit, is_open).module(|_| EveLog::new()).module(|_| ips(&[ATTACK]));
+            let builder = engine()
+                .fail_open(Limit::Rules, true)
+                .fail_open(limit, is_open)
+                .module(|_| EveLog::new())
+                .module(|_| ips(&[ATTACK]));
             let mut middlebox = Middlebox::new(builder.limits(|limits| {
                 (limits.flows, limits.flow_reorder_bytes, limits.fragment_bytes, limits.look_back_bytes) =
                     (1, 2000, 2000, 3000);
@@ -150,6 +167,18 @@ fn a_dry_run_passes_everything_and_says_what_it_would_drop() {
 }
 
 #[test]
+fn what_a_dry_run_would_drop_is_still_inspected() {
+    let firewall = Firewall::new(&FirewallRules::parse("reject tcp port 80").unwrap());
+    let builder = engine().dry_run(true).module(move |_| firewall.clone()).module(|_| ips(&[ATTACK]));
+    let mut middlebox = Middlebox::new(builder.module(|_| EveLog::new()));
+    let frames =
+        Tcp::open(80).client("GET /attack HTTP/1.1\r\n\r\n").server("HTTP/1.1 204 OK\r\n\r\n").take();
+    assert_eq!(middlebox.replies(frames), []);
+    let report = middlebox.pipeline.finish().unwrap();
+    assert_eq!((report.alerts, report.transactions.get("http"), report.dropped.get("firewall")), (1, 1, 5));
+}
+
+#[test]
 fn of_overlapping_fragments_the_receiver_gets_the_bytes_that_were_inspected() {
     let [benign, hostile] = [b'a', b'x'].map(|byte| fragments(&datagram(Client, 7, [byte; 100]), 1, 64));
     let out = Middlebox::new(engine()).forward([benign[0].clone(), hostile[0].clone(), benign[1].clone()]);
@@ -174,7 +203,7 @@ fn flows_keep_their_bits_and_earlier_bytes_through_a_reload() {
         bits.client("login"),
         waiting.client("first-half"),
         spanning.client("an att"),
-        other.client("hello"),
+        other.client("hello, la"),
     ];
     assert!(!middlebox.verdicts(before.map(Tcp::take).concat()).contains('-'));
 
@@ -188,12 +217,31 @@ fn flows_keep_their_bits_and_earlier_bytes_through_a_reload() {
         bits.client("fetch").client("delete"),
         waiting.client(", rest"),
         spanning.client("ack"),
-        other.client("login later"),
+        other.client("ter login"),
     ];
     assert_eq!(middlebox.wait(1).verdicts(after.map(Tcp::take).concat()), "+---+");
     assert_eq!(middlebox.verdicts(Tcp::open(80).client("GET /new HTTP/1.1\r\n\r\n").take()), "+++-");
     let report = middlebox.pipeline.finish().unwrap();
     assert_eq!((report.flows, report.alerts, report.matches, matched.text().lines().count()), (5, 4, 2, 2));
+}
+
+#[test]
+fn a_running_rule_that_no_longer_loads_is_told_from_one_that_was_removed() {
+    let load = |text: &str| Rules::loader().text(text).load().unwrap();
+    let kept =
+        "alert tcp any any -> any any (sid:1;)\nalert tcp any any -> any any (lua:x; sid:3;)\nnonsense\n";
+    let running = load(&format!("{kept}drop tcp any any -> any any (content:\"a\"; sid:2;)"));
+    for (last, is_disarmed) in [
+        (r#"drop tcp any any -> any any (contnet:"a"; sid:2;)"#, true),
+        (r#"drop tcp any any -> any any (content:"a; sid:2;)"#, true),
+        (r#"drop tcp any any -> any any (content:"a"; sdi:2;)"#, true),
+        (r#"drop tcp $TYPO any -> any any (content:"a"; SID: 2;)"#, true),
+        (r#"# drop tcp any any -> any any (content:"a"; sid:2;)"#, false),
+        (r#"drop tcp any any -> any any (lua:x; sid:4;)"#, false),
+    ] {
+        let skipped = load(&format!("{kept}{last}")).disarms(&running).map(|skipped| skipped.line);
+        assert_eq!(skipped, is_disarmed.then_some(4), "{last}");
+    }
 }
 
 #[test]

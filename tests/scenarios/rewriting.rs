@@ -102,10 +102,11 @@ fn a_wrong_checksum_stays_wrong_and_an_absent_one_absent() {
     for frame in [&mut before, &mut after] {
         frame[45] = b'!';
     }
-    let out = translator().forward([before.clone()]).remove(0);
-    assert_eq!(out[42..], after[42..]);
-    let mut verifying = Middlebox::new(engine().verify_checksums(true));
-    assert_eq!(verifying.verdicts([out]), "-");
+    let mut trusting =
+        Middlebox::new(engine().verify_checksums(false).module(|_| Rewriter::new().map_port(80, 8)));
+    let out = trusting.forward([before.clone()]).remove(0);
+    assert_eq!((&out[36..38], &out[42..]), (&[0, 8][..], &before[42..]));
+    assert_eq!(Middlebox::new(engine()).verdicts([out]), "-");
     for frame in [&mut before, &mut after] {
         frame[40..42].fill(0);
     }

@@ -122,7 +122,8 @@ fn damaged_files() {
 fn damaged_frames_through_the_modules_that_read_and_change_headers() {
     use flowmill::modules::{Cipher, Firewall, FirewallRules, Rewriter};
     let mut rng = SmallRng::seed_from_u64(6);
-    let firewall = Firewall::new(&FirewallRules::parse("drop icmp\ndrop app dns").unwrap());
+    let firewall =
+        Firewall::new(&FirewallRules::parse("reject icmp\nreject app dns\nreject from 11.0.0.0/8").unwrap());
     let rewriter = Rewriter::new().ttl(3).map_port(7, 8).map_address("0.0.0.0/1", "128.0.0.0/1").unwrap();
     let error = |version: [&str; 2], protocol, frame: &[u8]| {
         let [from, to] = version.map(|address| address.parse().unwrap());
@@ -137,6 +138,7 @@ fn damaged_frames_through_the_modules_that_read_and_change_headers() {
     for (name, link, frames) in each.chain([("TCP, fragments and ICMP", 1, others)]) {
         let (firewall, rewriter) = (firewall.clone(), rewriter.clone());
         let builder = engine()
+            .verify_checksums(false)
             .module(move |_| firewall.clone())
             .module(move |_| rewriter.clone())
             .module(|_| Cipher::new(&[1; 32]));

@@ -27,6 +27,7 @@ pub fn test(shell: &Shell) -> Result<()> {
             "\n*** NOT RUN: net-test needs root, and a kernel with namespaces, AF_XDP, NFQUEUE and tc ***"
         );
         eprintln!("{}", String::from_utf8_lossy(&probed.stderr));
+        anyhow::ensure!(std::env::var_os("CI").is_none(), "net-test cannot run here, and CI must run it");
         return Ok(());
     }
     let broker = shell.create_dir("target/kafka")?.canonicalize()?;

@@ -57,6 +57,9 @@ pub enum CaptureFault {
     /// The process lacks these capabilities.
     #[error("not permitted; run as root, or with the capabilities {0}")]
     NotPermitted(&'static str),
+    /// The host needs the interface, and AF_XDP would take its packets. The text says why.
+    #[error("{0}")]
+    InUse(String),
     /// An interface or queue cannot be used as it is. The text says what to do.
     #[error("{0}")]
     Unusable(String),

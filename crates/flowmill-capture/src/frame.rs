@@ -9,11 +9,18 @@ use crate::Record;
 /// The bytes of a [`Frame`].
 #[derive(Debug)]
 pub enum Buffer<'a> {
-    /// In the memory that they arrived in.
+    /// In the caller's memory.
     Lent(&'a mut [u8]),
+    /// In memory that a port shares with the kernel.
+    Chunk(Chunk<'a>),
     /// A copy.
     Owned(Vec<u8>),
 }
+
+/// A frame in a port's own memory. Only a port can make one, and it cannot be split or copied. So a port
+/// that gets one back knows that nothing else refers to that memory.
+#[derive(Debug)]
+pub struct Chunk<'a>(pub(crate) &'a mut [u8]);
 
 impl Deref for Buffer<'_> {
     type Target = [u8];
@@ -21,7 +28,7 @@ impl Deref for Buffer<'_> {
     #[inline(always)]
     fn deref(&self) -> &[u8] {
         match self {
-            Self::Lent(bytes) => bytes,
+            Self::Lent(bytes) | Self::Chunk(Chunk(bytes)) => bytes,
             Self::Owned(bytes) => bytes,
         }
     }
@@ -31,9 +38,39 @@ impl DerefMut for Buffer<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
         match self {
-            Self::Lent(bytes) => bytes,
+            Self::Lent(bytes) | Self::Chunk(Chunk(bytes)) => bytes,
             Self::Owned(bytes) => bytes,
         }
+    }
+}
+
+impl Buffer<'_> {
+    /// Keeps the first `len` bytes.
+    pub fn truncate(&mut self, len: usize) {
+        match self {
+            Self::Lent(bytes) | Self::Chunk(Chunk(bytes)) => {
+                let len = len.min(bytes.len());
+                *bytes = &mut std::mem::take(bytes)[..len];
+            }
+            Self::Owned(bytes) => bytes.truncate(len),
+        }
+    }
+}
+
+/// A frame of the engine's own making, such as a reset, in answer to one that was dropped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// The frame, of the same link type as the one that it answers.
+    pub frame: Vec<u8>,
+    /// Whether it goes where that one was going. Otherwise it goes back to where that one came from.
+    pub is_onward: bool,
+}
+
+impl Reply {
+    #[doc(hidden)]
+    pub fn new(frame: Vec<u8>, is_onward: bool) -> Self {
+        Self { frame, is_onward }
     }
 }
 
@@ -62,6 +99,8 @@ pub struct Frame<'a> {
     pub is_changed: bool,
     /// Whether it is not to be forwarded.
     pub is_dropped: bool,
+    /// What an inline port is to send in answer to it.
+    pub replies: Vec<Reply>,
 }
 
 impl<'a> Frame<'a> {
@@ -83,6 +122,7 @@ impl<'a> Frame<'a> {
             is_fragment,
             is_changed,
             is_dropped,
+            replies: Vec::new(),
         }
     }
 

@@ -22,7 +22,7 @@ mod writer;
 
 pub use error::{CaptureError, CaptureFault};
 pub use file::{CapturedFrame, PcapFile, Progress};
-pub use frame::{Buffer, Frame};
+pub use frame::{Buffer, Frame, Reply};
 pub use memory::{ExitingAllocator, prefer_huge_pages};
 pub use source::{BATCH, Block, Notes, Origin, Read, Record, SPARSE, Source};
 pub use strays::CLOCK_TOLERANCE;

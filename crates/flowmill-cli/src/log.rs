@@ -19,6 +19,8 @@ pub struct Log {
     file: Option<Arc<Mutex<LogFile>>>,
     #[cfg(feature = "kafka")]
     kafka: Option<Kafka>,
+    #[cfg(feature = "kafka")]
+    kafka_warning: Arc<std::sync::Once>,
     /// Whether the run must go on whatever becomes of its events.
     is_lenient: bool,
     /// The events that could not be written to the file.
@@ -90,6 +92,8 @@ impl Log {
             file: results.output.clone().map(open).transpose()?,
             #[cfg(feature = "kafka")]
             kafka,
+            #[cfg(feature = "kafka")]
+            kafka_warning: Arc::new(std::sync::Once::new()),
             is_lenient,
             lost: Arc::default(),
         })
@@ -109,7 +113,7 @@ impl Log {
     #[cfg(target_os = "linux")]
     pub fn reopen(&self) -> Result<()> {
         let Some(mut log) = self.file() else { return Ok(()) };
-        outputs::check(&[&log.path], &[])?;
+        outputs::check(&[&log.path], &[], None)?;
         log.file = RecordFile::open(&log.path, true)?;
         log.is_cut = false;
         Ok(())
@@ -160,7 +164,15 @@ impl Write for Log {
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         #[cfg(feature = "kafka")]
         if let Some(kafka) = &mut self.kafka {
-            slices.iter().try_for_each(|slice| kafka.write_all(slice))?;
+            for slice in slices {
+                match kafka.write_all(slice) {
+                    Ok(()) => {}
+                    Err(error) if !self.is_lenient => return Err(error),
+                    Err(error) => self
+                        .kafka_warning
+                        .call_once(|| warn(format_args!("{error}; restart to send events again"))),
+                }
+            }
         }
         if let Some(mut log) = self.file() {
             let mut rest = &mut slices.to_vec()[..];

@@ -1,6 +1,6 @@
 //! What the commands that read packets have in common: making the engine, and telling its results.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use flowmill::{Builder, Error, Interest, L7Patterns, Module, Patterns, Report, S
 
 use crate::args::Common;
 use crate::log::Log;
-use crate::outputs::{Document, DumpFile, Readers};
+use crate::outputs::{Document, DumpFile, Readers, RotatingDump, Rotation};
 use crate::summary::{self, Totals};
 use crate::{BadFilter, is_closed_pipe, outputs, rules, tell, warn};
 
@@ -37,7 +37,7 @@ impl Module for Census {
     type FlowState = ();
 
     fn interest(&self) -> Interest {
-        self.0.iter().fold(Interest::flows().all_messages(), Interest::matches_passively)
+        self.0.iter().fold(Interest::flows().all_messages().passively(), Interest::matches_passively)
     }
 }
 
@@ -48,12 +48,15 @@ pub struct Sensor<'a> {
     pub ids: Option<(Ids, Rules)>,
     pub firewall: Option<Firewall>,
     pub patterns: Option<Patterns>,
+    /// On the wire, when the dump goes on in a new file.
+    pub rotation: Option<Rotation>,
     l7_patterns: Option<L7Patterns>,
 }
 
 /// The files that a run writes, besides those of its savers.
 pub struct Outputs {
     pub log: Log,
+    pub dump: Option<RotatingDump>,
     stats: Option<Document>,
 }
 
@@ -73,7 +76,8 @@ impl<'a> Sensor<'a> {
         if results.events.is_some() && !results.has_log() && stance != Stance::Profiling {
             warn("--events has no effect without --output");
         }
-        let mut sensor = Self { options, stance, ids: None, firewall: None, patterns, l7_patterns };
+        let mut sensor =
+            Self { options, stance, ids: None, firewall: None, patterns, rotation: None, l7_patterns };
         let (index, count) = shard.unwrap_or((1, 1));
         let builder = sensor.builder()?.shard(index.into(), count.into());
         sensor.firewall =
@@ -124,7 +128,9 @@ impl<'a> Sensor<'a> {
             .map(AsRef::as_ref)
             .collect();
         let others: Vec<&Path> = self.files().chain(other_files.iter().copied()).collect();
-        outputs::check(&written, &others)?;
+        // A sensor on the wire moves its earlier dump aside.
+        let rotated = results.dump.as_deref().filter(|_| self.rotation.is_some());
+        outputs::check(&written, &others, rotated)?;
         let mut builder = self.add_modules(builder)?;
         let stats =
             results.stats.as_ref().map(|path| Document::prepare(path, Readers::Anyone)).transpose()?;
@@ -132,13 +138,19 @@ impl<'a> Sensor<'a> {
         if results.has_log() {
             builder = builder.output(log.clone());
         }
+        let mut dump: Option<RotatingDump> = None;
         if let Some(path) = &results.dump {
-            let file = DumpFile::open(path)?;
+            let file: Box<dyn Write + Send> = match self.rotation {
+                Some(rotation) => {
+                    Box::new(dump.insert(RotatingDump::open(path, rotation, is_lenient)?).clone())
+                }
+                None => Box::new(DumpFile::open(path)?),
+            };
             let is_pcapng =
                 path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("pcapng"));
             builder = if is_pcapng { builder.dump_pcapng(file) } else { builder.dump(file) };
         }
-        Ok((builder, Outputs { log, stats }))
+        Ok((builder, Outputs { log, dump, stats }))
     }
 
     fn add_modules(&self, mut builder: Builder) -> Result<Builder> {
@@ -181,7 +193,9 @@ impl<'a> Sensor<'a> {
     }
 
     pub fn totals(&self, outputs: &Outputs, report: Report) -> Totals {
-        Totals { report, rules: self.rule_counts(), stance: self.stance, more: outputs.log.counters() }
+        let more =
+            outputs.log.counters().into_iter().chain(outputs.dump.iter().flat_map(RotatingDump::counter));
+        Totals { report, rules: self.rule_counts(), stance: self.stance, more: more.collect() }
     }
 
     /// Writes the final counters, and after a run without `failure` the summary. Returns the gravest failure.

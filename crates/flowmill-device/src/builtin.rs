@@ -81,9 +81,11 @@ impl DeviceModule {
     }
 
     /// The [`Cipher`] with this master key, with all of its weaknesses. On the device its timing depends on the key.
+    /// It leaves UDP flows to the CPU.
     pub fn cipher(key: &[u8; 32]) -> Self {
         let words: Vec<u32> =
             Cipher::extracted(key).as_chunks().0.iter().map(|&four| u32::from_be_bytes(four)).collect();
-        Self::new(MODULES, "cipher", &[Hook::Forward], StandIn::Cipher(Cipher::new(key))).data(&words)
+        Self::new(MODULES, "cipher", &[Hook::Packets, Hook::Forward], StandIn::Cipher(Cipher::new(key)))
+            .data(&words)
     }
 }

@@ -39,7 +39,9 @@ pub(crate) struct Host {
 
 fn chain(modules: &[DeviceModule], exchange: &Exchange) -> Builder {
     let (first, mut first_word) = (exchange.clone(), 0);
-    let mut builder = Builder::without_parsers().inline(true).module(move |_| first.clone());
+    // The device does neither, and a flow's results must not depend on where it is inspected.
+    let builder = Builder::without_parsers().inline(true).verify_checksums(false).normalise_tcp(false);
+    let mut builder = builder.module(move |_| first.clone());
     for (index, module) in modules.iter().enumerate() {
         builder = match module.stand_in.clone() {
             StandIn::Firewall(firewall) => builder.module(move |_| firewall.clone()),
@@ -171,6 +173,7 @@ mod tests {
             ends,
             next: [3 << 32, 0],
             base: [1001, 5001],
+            acked: [1001, 5001],
             flags: [SYN | ACK; 2],
             packets: 9,
             ..Default::default()

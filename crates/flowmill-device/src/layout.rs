@@ -102,10 +102,12 @@ pub(crate) struct Connection {
     pub ends: Ends,
     pub next: [u64; 2],
     pub base: [u32; 2],
+    pub acked: [u32; 2],
     pub flags: [u8; 2],
     pub is_seen: [u8; 2],
     pub is_ended: [u8; 2],
     pub is_end_acked: [u8; 2],
+    pub vlans: [u32; 2],
     pub packets: u32,
     pub expires: u32,
     pub timeout: u32,
@@ -178,4 +180,4 @@ pub(crate) struct Binding {
 }
 
 // The header asserts the same sizes.
-const _: () = assert!(size_of::<Flow>() == 224 && size_of::<Finding>() == 40 && size_of::<Batch>() == 232);
+const _: () = assert!(size_of::<Flow>() == 240 && size_of::<Finding>() == 40 && size_of::<Batch>() == 232);

@@ -8,8 +8,11 @@ use crate::layout::{Connection, Ends, standing, timeout};
 
 /// A stream moves on in steps that lie within any window.
 const STEP: u64 = 1 << 29;
+/// The most bytes in flight that are replayed as such, and the most in one segment.
+const MOST_UNACKED: u64 = 1 << 20;
+const SEGMENT: u64 = 1 << 15;
 
-fn frame(ends: Ends, header: &[u8], payload: &[u8]) -> Vec<u8> {
+fn frame(ends: Ends, vlans: [u32; 2], header: &[u8], payload: &[u8]) -> Vec<u8> {
     let segment = [ends.ports.map(u16::to_be_bytes).as_flattened(), header, payload].concat();
     let ([from, to], len) = (&ends.addresses, segment.len() as u16);
     let ip = match ends.is_ipv6 {
@@ -23,23 +26,30 @@ fn frame(ends: Ends, header: &[u8], payload: &[u8]) -> Vec<u8> {
         .concat(),
         _ => [&[0x86, 0xDD, 0x60, 0, 0, 0][..], &len.to_be_bytes(), &[ends.transport, 64], from, to].concat(),
     };
-    [&[0; 12][..], &ip, &segment].concat()
+    let tags = vlans.map(|id| (0x8100_0000 | id).to_be_bytes());
+    [&[0; 12][..], tags.as_flattened(), &ip, &segment].concat()
 }
 
 struct Script<'a> {
     connection: &'a Connection,
-    /// For each direction, the offset that the other acknowledges.
+    /// For each direction, the offset that it has sent up to, and the one that the other acknowledges.
     reached: [u64; 2],
+    acked: [u64; 2],
     frames: Vec<Vec<u8>>,
 }
 
 impl Script<'_> {
     fn send(&mut self, own: usize, offset: u64, flags: u8, payload: &[u8]) {
-        let Connection { ends, base, .. } = *self.connection;
+        let Connection { ends, base, vlans, .. } = *self.connection;
         let (seq, ack) =
-            (base[own].wrapping_add(offset as u32), base[1 - own].wrapping_add(self.reached[1 - own] as u32));
+            (base[own].wrapping_add(offset as u32), base[1 - own].wrapping_add(self.acked[1 - own] as u32));
         let header = [seq.to_be_bytes(), ack.to_be_bytes(), [0x50, flags, 0xFF, 0xFF], [0; 4]];
-        self.frames.push(frame(if own == 0 { ends } else { ends.reverse() }, header.as_flattened(), payload));
+        self.frames.push(frame(
+            if own == 0 { ends } else { ends.reverse() },
+            vlans,
+            header.as_flattened(),
+            payload,
+        ));
     }
 
     fn send_flags(&mut self, own: usize, flags: u8) {
@@ -57,12 +67,22 @@ impl Script<'_> {
         }
     }
 
-    /// A byte far ahead, which the other end acknowledges, makes a gap of all before it.
+    /// A byte far ahead, which the other end acknowledges, makes a gap of all before it. Zeros stand for the
+    /// bytes in flight, since it depends on those which resets count.
     fn move_on(&mut self, own: usize) {
-        while self.reached[own] < self.connection.next[own] {
-            self.reached[own] = self.connection.next[own].min(self.reached[own] + STEP);
+        let Connection { next, base, acked, .. } = *self.connection;
+        let in_flight = base[own].wrapping_add(next[own] as u32).wrapping_sub(acked[own]) as i32;
+        let settled = next[own] - (in_flight.max(0) as u64).min(MOST_UNACKED).min(next[own]);
+        while self.reached[own] < settled {
+            self.reached[own] = settled.min(self.reached[own] + STEP);
             self.send(own, self.reached[own] - 1, ACK, &[0]);
+            self.acked[own] = self.reached[own];
             self.send_flags(1 - own, ACK);
+        }
+        while self.reached[own] < next[own] {
+            let len = SEGMENT.min(next[own] - self.reached[own]);
+            self.send(own, self.reached[own], ACK, &vec![0; len as usize]);
+            self.reached[own] += len;
         }
     }
 
@@ -74,6 +94,7 @@ impl Script<'_> {
             self.send_flags(own, FIN | ACK);
             if connection.is_end_acked[own] != 0 {
                 self.reached[own] += 1;
+                self.acked[own] = self.reached[own];
                 self.send_flags(1 - own, ACK);
             }
         }
@@ -97,12 +118,12 @@ impl Script<'_> {
 
 /// The frames, and the verdict that the last is to get. `waiting` has the bytes of the connection's early segments.
 pub(crate) fn script(connection: &Connection, waiting: &[Vec<u8>]) -> (Vec<Vec<u8>>, Verdict) {
-    let mut script = Script { connection, reached: [0; 2], frames: Vec::new() };
+    let mut script = Script { connection, reached: [0; 2], acked: [0; 2], frames: Vec::new() };
     if connection.ends.transport == Transport::UDP.number() {
         let senders = [connection.ends, connection.ends.reverse()].into_iter().zip(connection.is_seen);
-        script
-            .frames
-            .extend(senders.filter(|sender| sender.1 != 0).map(|(ends, _)| frame(ends, &[0, 8, 0, 0], &[])));
+        script.frames.extend(
+            senders.filter(|sender| sender.1 != 0).map(|(ends, _)| frame(ends, [0; 2], &[0, 8, 0, 0], &[])),
+        );
     } else if connection.standing == standing::CUT_OFF {
         script.cut_off();
     } else {

@@ -63,6 +63,8 @@ pub struct Builder {
     shard: (usize, usize),
     period: u64,
     decoder: Decoder,
+    /// Until it is set, checksums are verified inline.
+    verifies_checksums: Option<bool>,
     limits: Limits,
     match_on: MatchOn,
     modules: Vec<Member>,
@@ -97,6 +99,7 @@ impl Builder {
             shard: (1, 1),
             period: 0,
             decoder: Decoder::default(),
+            verifies_checksums: None,
             limits: Limits::default(),
             match_on: MatchOn::default(),
             modules: Vec::new(),
@@ -241,10 +244,19 @@ impl Builder {
         self
     }
 
-    /// Whether packets with a wrong IPv4, TCP, UDP or ICMP checksum are skipped. The default is no,
-    /// because offloading leaves checksums wrong in most captures.
-    pub fn verify_checksums(mut self, verify: bool) -> Self {
-        self.decoder.verify_checksums = verify;
+    /// Whether packets with a wrong IPv4, TCP, UDP or ICMP checksum are skipped, and inline dropped. The default
+    /// is yes inline, and otherwise no, because offloading leaves checksums wrong in most captures.
+    ///
+    /// On the wire, a checksum that its sender has left to a network card is not wrong. An inline engine
+    /// completes it.
+    pub fn verify_checksums(self, verify: bool) -> Self {
+        Self { verifies_checksums: Some(verify), ..self }
+    }
+
+    /// Whether an inline engine makes every TCP retransmission carry the bytes that were inspected. The default
+    /// is yes. Without it, a sender can show the modules other bytes than its receiver takes.
+    pub fn normalise_tcp(mut self, normalises: bool) -> Self {
+        self.policy.normalises = normalises;
         self
     }
 
@@ -270,8 +282,8 @@ impl Builder {
     /// Tells [a pipeline of your own](Self::into_pipeline) that frames reach their receivers only through it.
     /// For a run, the source says so.
     ///
-    /// Each [`Limit`] then has its policy, a segment is inspected as soon as it is next in its stream, and a
-    /// dropped connection stays dropped until it times out. Without this, the frames are taken for a capture
+    /// Each [`Limit`] then has its policy, checksums are verified, TCP is normalised, and a dropped
+    /// connection stays dropped until it times out. Without this, the frames are taken for a capture
     /// that may lose and reorder them, and what cannot be inspected passes.
     pub fn inline(mut self, is_inline: bool) -> Self {
         self.policy.is_inline = is_inline;
@@ -285,6 +297,7 @@ impl Builder {
     }
 
     /// Whether every packet passes unchanged, while drops are still decided, logged and counted.
+    /// What would have been dropped goes on, and so it is inspected.
     pub fn dry_run(mut self, is_dry_run: bool) -> Self {
         self.policy.is_dry_run = is_dry_run;
         self
@@ -354,8 +367,9 @@ impl Builder {
     }
 
     pub(crate) fn front(&self, share: Share) -> Front {
+        let verify_checksums = self.verifies_checksums.unwrap_or(self.policy.is_inline);
         Front::new(
-            self.decoder,
+            Decoder { verify_checksums, ..self.decoder },
             self.limits.fragment_bytes,
             share,
             Share { index: self.shard.0 - 1, count: self.shard.1 },
@@ -414,6 +428,8 @@ impl Builder {
         let limits = Limits {
             flows: self.limits.flows.div_ceil(share.count),
             reorder_bytes: self.limits.reorder_bytes / share.count,
+            unacked_bytes: self.limits.unacked_bytes / share.count,
+            replies_per_second: self.limits.replies_per_second.div_ceil(share.count),
             parser_bytes: self.limits.parser_bytes / share.count,
             look_back_bytes: self.limits.look_back_bytes / share.count,
             dump_bytes: self.limits.dump_bytes / share.count,

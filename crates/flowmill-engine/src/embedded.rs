@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use flowmill_capture::{Buffer, Frame};
+use flowmill_capture::{Buffer, Frame, Reply};
 use flowmill_flow::DatagramId;
 use flowmill_packet::{Skip, Timestamp, amend_fragment};
 
@@ -41,6 +41,9 @@ pub struct Pipeline {
     kept: HashMap<Ticket, Vec<Vec<u8>>>,
     /// The datagram that the latest frame completed.
     joined: Option<Box<Joined>>,
+    /// The length of the latest frame without the padding that has taken the place of bytes cut from it.
+    len: usize,
+    replies: Vec<Reply>,
 }
 
 /// Writes output as soon as it is made.
@@ -67,7 +70,8 @@ impl Pipeline {
     pub(crate) fn new(mut builder: Builder) -> Result<Self, Error> {
         builder.policy.may_forward = true;
         builder.check()?;
-        let sorter = Sorter::new(builder.front(Share::ALL), builder.link, builder.policy, Share::ALL);
+        let mut sorter = Sorter::new(builder.front(Share::ALL), builder.link, builder.policy, Share::ALL);
+        sorter.front.accepts_offloaded = builder.policy.is_inline;
         let worker = builder.worker(Share::ALL)?(Direct { sinks: builder.sinks })?;
         Ok(Self {
             sorter,
@@ -76,6 +80,8 @@ impl Pipeline {
             released: Vec::new(),
             kept: HashMap::new(),
             joined: None,
+            len: 0,
+            replies: Vec::new(),
         })
     }
 
@@ -97,18 +103,18 @@ impl Pipeline {
             }
         }
         if outcome == Outcome::Pass {
-            send(frame);
+            send(&frame[..self.len]);
         }
         outcome
     }
 
     /// Inspects a frame, matching included, and says what to do with it.
     ///
-    /// Send on what is in `frame` afterwards, since modules may rewrite it. Send any fragments that it has
-    /// [released](Self::released) first.
+    /// Send on what is in `frame` afterwards, since modules may rewrite it. Where bytes were cut from a TCP
+    /// segment, zeros pad it to its length. Send any fragments that it has [released](Self::released) first.
     pub fn feed(&mut self, time: Timestamp, frame: &mut [u8]) -> Outcome {
         let (mut frame, number) = (Frame::new(Buffer::Lent(frame), time), self.sorter.front.next_number());
-        let sorted = self.sorter.sort(&frame);
+        let sorted = self.sorter.sort(&mut frame);
         self.catch_up(number);
         let outcome = match sorted {
             Sorted::Packet(job) => self.judge(job, &mut frame),
@@ -134,6 +140,7 @@ impl Pipeline {
                 outcome
             }
         };
+        self.len = frame.bytes.len();
         self.worker.flush(self.sorter.front.next_number());
         outcome
     }
@@ -141,6 +148,7 @@ impl Pipeline {
     fn judge(&mut self, job: Job, frame: &mut Frame<'_>) -> Outcome {
         self.worker.packet(job);
         self.worker.run_staged(std::slice::from_mut(frame));
+        self.replies.append(&mut frame.replies);
         if frame.is_dropped { Outcome::Drop } else { Outcome::Pass }
     }
 
@@ -156,6 +164,7 @@ impl Pipeline {
     #[inline]
     fn catch_up(&mut self, number: u64) {
         self.released.clear();
+        self.replies.clear();
         self.joined = None;
         if let Some(second) = self.sorter.take_tick() {
             self.worker.enter_second(number, second.tick, second.start);
@@ -171,6 +180,11 @@ impl Pipeline {
     /// Those of a datagram that never completed are dropped.
     pub fn released(&self) -> &[(Ticket, Outcome)] {
         &self.released
+    }
+
+    /// The resets and ICMP errors that the latest frame calls for. Send each the way that it says.
+    pub fn replies(&self) -> &[Reply] {
+        &self.replies
     }
 
     /// Gives a fragment that has just been released its part of what modules changed in its datagram, and

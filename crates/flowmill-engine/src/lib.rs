@@ -33,6 +33,7 @@ pub use builder::Builder;
 pub use embedded::{Outcome, Pipeline, Ticket};
 pub use error::Error;
 pub use filter::FilterError;
+pub use flowmill_capture::Reply;
 pub use monitor::Monitor;
 pub use options::{Dispatch, Limits, MatchOn};
 pub use policy::Limit;

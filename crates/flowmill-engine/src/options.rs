@@ -42,6 +42,12 @@ pub struct Limits {
     pub flow_reorder_bytes: usize,
     /// The same for all flows. The oldest holes are given up first. Default: 512 MiB.
     pub reorder_bytes: usize,
+    /// Inline, the bytes of one stream that are kept until they are acknowledged, so that retransmissions can
+    /// be compared with them. Beyond it, the sender must wait. Default: 32 MiB.
+    pub flow_unacked_bytes: usize,
+    /// Memory for the same of all streams. Beyond it, those that keep the most forget their oldest bytes,
+    /// which then cannot be sent again. Default: 512 MiB.
+    pub unacked_bytes: usize,
     /// Memory for what parsers keep of unfinished messages. Beyond it, the flows that keep the most are no
     /// longer parsed. Default: 1 GiB.
     pub parser_bytes: usize,
@@ -54,6 +60,9 @@ pub struct Limits {
     /// Memory for the first packets of flows that may yet be [chosen for the dump](crate::Builder::dump_flows).
     /// Beyond it, they are left out. Default: 256 MiB.
     pub dump_bytes: usize,
+    /// The TCP resets that are sent in a second, and likewise the ICMP errors. The first reset to the receiver
+    /// of a dropped connection is always sent, since it only takes a packet's place. Default: 1,000.
+    pub replies_per_second: usize,
     /// For TCP that is opening or closing, and other flows that have no reply. Default: 60 s.
     pub transient_timeout: Duration,
     /// For established TCP. Default: one hour.
@@ -70,10 +79,13 @@ impl Default for Limits {
             flows: 1 << 21,
             flow_reorder_bytes: 32 << 20,
             reorder_bytes: 512 << 20,
+            flow_unacked_bytes: 32 << 20,
+            unacked_bytes: 512 << 20,
             parser_bytes: 1 << 30,
             look_back_bytes: 1 << 30,
             fragment_bytes: 32 << 20,
             dump_bytes: 256 << 20,
+            replies_per_second: 1000,
             transient_timeout: Duration::from_secs(60),
             tcp_timeout: Duration::from_secs(3600),
             linger: Duration::from_secs(5),

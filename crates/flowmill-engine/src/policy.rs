@@ -10,21 +10,23 @@ pub enum Limit {
     /// The flow table is full of established flows. Open: one of them is forgotten. Closed, the default:
     /// packets of new flows are dropped.
     Flows,
-    /// A TCP segment is beyond the window or its stream's end, or is out of order and there is no room to
-    /// keep it. Open: it passes, and holes become gaps. Closed, the default: it is dropped.
+    /// A TCP segment is beyond the window or its stream's end, there is no room to keep it, or it repeats
+    /// bytes that are no longer kept. Open: it passes, and holes become gaps. Closed, the default: it is dropped.
     Reassembly,
     /// There is no room for incomplete datagrams. Open: the oldest one's fragments pass. Closed, the
     /// default: they are dropped.
     Fragments,
-    /// A frame is cut short, malformed or nested too deeply, or has a wrong checksum where those are
-    /// verified. Open: it passes. Closed, the default: it is dropped.
+    /// A frame is cut short, malformed or nested too deeply, or has a wrong checksum.
+    /// Open: it passes. Closed, the default: it is dropped.
     Decoding,
     /// Packets come faster than they can be inspected. Open: some pass unseen, even of dropped flows.
     /// Closed, the default: the kernel drops them.
     Overload,
-    /// A message is too large for its parser. Open, the default: the flow goes on. Closed: it is dropped.
+    /// A message is too large for its parser. Open: the flow goes on. Closed: it is dropped. By default
+    /// it is closed if a verdict may rest on that parser. See [`Interest::passively`](crate::Interest::passively).
     Parsers,
-    /// A rule runs out of steps or memory. Open, the default: it does not match. Closed: the flow is dropped.
+    /// A rule runs out of steps or memory. Open: it does not match. Closed: the flow is dropped. By default it
+    /// is closed for `drop` rules, and for the rules that set their bits.
     Rules,
     /// The output takes events too slowly. Open, the default: they are discarded and counted. Closed:
     /// packets wait. This one also holds for a live source that only watches.
@@ -100,20 +102,24 @@ pub(crate) struct Policy {
     /// Whether they may, as in a loop of the user's own.
     pub may_forward: bool,
     pub is_dry_run: bool,
-    /// A bit for each limit.
+    /// Whether TCP is normalised where verdicts are enforced.
+    pub normalises: bool,
+    /// A bit for each limit: whether it fails open, and whether the user has said so.
     open: u8,
+    chosen: u8,
 }
 
 impl Default for Policy {
     fn default() -> Self {
         let open = [Limit::Parsers, Limit::Rules, Limit::Output].iter().map(|&limit| 1 << limit as u8).sum();
-        Self { is_inline: false, may_forward: false, is_dry_run: false, open }
+        Self { is_inline: false, may_forward: false, is_dry_run: false, normalises: true, open, chosen: 0 }
     }
 }
 
 impl Policy {
     pub(crate) fn set(&mut self, limit: Limit, is_open: bool) {
         self.open = self.open & !(1 << limit as u8) | u8::from(is_open) << limit as u8;
+        self.chosen |= 1 << limit as u8;
     }
 
     #[inline]
@@ -125,6 +131,11 @@ impl Policy {
     #[inline]
     pub(crate) fn drops_at(self, limit: Limit) -> bool {
         self.is_inline && !self.is_open(limit)
+    }
+
+    /// The same for a limit that by default is closed only where it `matters` to a verdict.
+    pub(crate) fn drops_at_if(self, limit: Limit, matters: bool) -> bool {
+        self.drops_at(limit) || self.is_inline && matters && self.chosen >> limit as u8 & 1 == 0
     }
 
     /// Whether modules get to change packets.

@@ -132,6 +132,9 @@ pub(crate) trait Backend: Send {
     /// Waits for the oldest submitted batch, which is `batch`, and appends its matches in any order.
     fn collect(&mut self, batch: &Batch, found: &mut Vec<Found>);
 
+    /// What each stream carries over, as of the last batch that was collected.
+    fn states(&mut self) -> &mut Vec<State>;
+
     /// Learns that the bytes of a batch that has been collected are about to move.
     fn release(&mut self, _bytes: &[u8]) {}
 

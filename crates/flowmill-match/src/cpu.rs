@@ -46,6 +46,10 @@ fn scan(
 }
 
 impl Backend for CpuBackend {
+    fn states(&mut self) -> &mut Vec<State> {
+        &mut self.states
+    }
+
     /// Small enough that the copied bytes are still in the second-level cache.
     fn batch_bytes(&self) -> usize {
         64 << 10

@@ -86,7 +86,8 @@ pub struct Matcher<T> {
     alignment: usize,
     /// For each set, its automata and whether the end of a stream can make it match.
     sets: Vec<(Range<u32>, bool)>,
-    /// The automata of the sets that are matched over streams.
+    /// The sets that are matched over streams, and their automata.
+    streamed: Vec<Patterns>,
     automata: u32,
     batch_bytes: usize,
     lent: Option<Lent>,
@@ -128,9 +129,11 @@ impl<T> Matcher<T> {
             automata += set.compiled.automata.len() as u32;
             (first..automata, set.looks_ahead())
         };
+        let streamed = sets[..streamed].to_vec();
         let sets: Vec<(Range<u32>, bool)> = sets.iter().map(add).collect();
         Self {
-            automata: sets[..streamed].last().map_or(0, |set| set.0.end),
+            automata: sets[..streamed.len()].last().map_or(0, |set| set.0.end),
+            streamed,
             sets,
             batch_bytes: backend.batch_bytes(),
             alignment: backend.alignment(),
@@ -143,6 +146,17 @@ impl<T> Matcher<T> {
             found: Vec::new(),
             ordered: Ordered::default(),
         }
+    }
+
+    /// Goes on with the streams of an `earlier` matcher that has no work left, if that matched the same sets
+    /// over them. Returns whether it does.
+    pub fn take_streams_of(&mut self, earlier: &mut Self) -> bool {
+        let address = |set: &Patterns| std::sync::Arc::as_ptr(&set.compiled);
+        let is_same = self.streamed.iter().map(address).eq(earlier.streamed.iter().map(address));
+        if is_same {
+            *self.backend.states() = std::mem::take(earlier.backend.states());
+        }
+        is_same
     }
 
     /// What has become of the work that a device was given.

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -78,10 +78,27 @@ impl Kafka {
         Ok(Self { producer: Arc::new(producer), topic: topic.into(), partial: Vec::new() })
     }
 
-    /// Waits up to `patience` for a broker to answer.
+    /// Waits up to `patience` for a broker to answer, and to say that the topic can be used.
     pub fn check(&self, patience: Duration) -> Result<(), SetupError> {
-        let answer = self.producer.client().fetch_metadata(Some(&self.topic), patience);
-        answer.map(drop).map_err(|error| SetupError::new(format!("no Kafka broker answers: {error}")))
+        const STEP: Duration = Duration::from_millis(200);
+        let deadline = Instant::now() + patience;
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let answer = self.producer.client().fetch_metadata(Some(&self.topic), left.max(STEP));
+            let metadata =
+                answer.map_err(|error| SetupError::new(format!("no Kafka broker answers: {error}")))?;
+            let Some(error) = metadata.topics().iter().find_map(|topic| topic.error()) else { return Ok(()) };
+            let error = RDKafkaErrorCode::from(error);
+            // The question itself may have the broker create the topic, which takes a moment.
+            let may_pass = matches!(
+                error,
+                RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::LeaderNotAvailable
+            );
+            if !may_pass || left.is_zero() {
+                return Err(SetupError::new(format!("the Kafka topic `{}`: {error}", self.topic)));
+            }
+            thread::sleep(STEP);
+        }
     }
 
     /// From now on, an event that finds the queue full fails, so that no clone's writing waits.
@@ -145,7 +162,8 @@ impl fmt::Debug for Kafka {
     }
 }
 
-/// Writing never fails: events that do are counted. Flushing does nothing, as events leave within 20 ms.
+/// Events that fail are counted. Writing itself fails only once the producer can send nothing more.
+/// Flushing does nothing, as events leave within 20 ms.
 impl Write for Kafka {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut start = 0;
@@ -160,7 +178,12 @@ impl Write for Kafka {
             start = end + 1;
         }
         self.partial.extend_from_slice(&bytes[start..]);
-        Ok(bytes.len())
+        match self.producer.client().fatal_error() {
+            Some((_, cause)) => {
+                Err(io::Error::other(format!("the Kafka producer has failed for good: {cause}")))
+            }
+            None => Ok(bytes.len()),
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -105,7 +105,11 @@ impl Module for Rewriter {
 
     fn interest(&self) -> Interest {
         let interest = Interest::flows().forwarded();
-        if self.marks.is_empty() && self.classes.is_empty() { interest } else { interest.protocols() }
+        if self.marks.is_empty() && self.classes.is_empty() {
+            interest
+        } else {
+            interest.protocols().passively()
+        }
     }
 
     fn prepare(&mut self, setup: &mut Setup<'_>) {

@@ -120,6 +120,9 @@ impl Parser for Ssh {
             *is_done |= state.read[direction] > MAX_PREAMBLE;
         }
         if *is_done && !was_done {
+            if state.read[direction] > MAX_PREAMBLE || line.len() == MAX_BANNER {
+                cx.count_limit("ssh.banner_too_long");
+            }
             cx.preview(&state.banners, direction, || false);
         }
         if state.is_done == [true; 2] {

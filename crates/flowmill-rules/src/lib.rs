@@ -17,6 +17,7 @@ mod ranges;
 mod regex;
 mod rule;
 mod search;
+mod stake;
 mod syntax;
 mod transform;
 

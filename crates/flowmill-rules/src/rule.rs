@@ -18,7 +18,7 @@ use crate::transform::Transform;
 pub enum Action {
     /// No other rule is to apply to the packet, or to the rest of the flow.
     Pass,
-    /// An alert, and where rules are [enforced](crate::Ids::enforce), a drop.
+    /// An alert, and where rules are [enforced](crate::Ids::enforce), a drop. The `reject` rules have it too.
     Drop,
     /// An alert.
     #[default]
@@ -83,6 +83,8 @@ pub(crate) struct Section {
     pub buffer: Buffer,
     pub transforms: Vec<Transform>,
     pub ops: Vec<Op>,
+    /// Whether [a drop may hang on](crate::stake) its rule.
+    pub decides: bool,
 }
 
 /// Whose matches a threshold counts together.
@@ -148,6 +150,8 @@ pub struct Rule {
     pub(crate) effects: Vec<Effect>,
     pub(crate) threshold: Option<Threshold>,
     pub(crate) is_silent: bool,
+    /// Whether a drop is told to the packet's source, and to its destination.
+    pub(crate) rejects: [bool; 2],
     /// Whether it counts offsets from the start of the payload.
     pub(crate) is_anchored: bool,
     /// Whether further bytes cannot undo a match.

@@ -11,8 +11,8 @@ pub use flowmill_engine::probe;
 pub use flowmill_engine::{
     Body, Builder, Context, Counts, Data, Detector, Direction, Dispatch, EndReason, Error, Field, Fields,
     FilterError, Flow, FlowPhase, Forwarded, Gap, Interest, Limit, Limits, Match, MatchOn, Message, Module,
-    Monitor, Outcome, Output, Packet, Parse, Parser, Pipeline, Probe, Report, Sample, Signature, Ticket,
-    Value, Verdict,
+    Monitor, Outcome, Output, Packet, Parse, Parser, Pipeline, Probe, Reply, Report, Sample, Signature,
+    Ticket, Value, Verdict,
 };
 pub use flowmill_match::{L7Patterns, PatternError, Patterns};
 pub use flowmill_packet::{LinkType, Timestamp, Transport};
@@ -31,7 +31,7 @@ pub use flowmill_packet::{LinkType, Timestamp, Transport};
 pub mod live {
     #[cfg(feature = "pcap")]
     pub use flowmill_capture::live::Libpcap;
-    pub use flowmill_capture::live::{NfQueue, Xdp};
+    pub use flowmill_capture::live::{AfPacket, NfQueue, Xdp};
 }
 
 /// A streaming lexer for text protocols, described in FLEX's notation.

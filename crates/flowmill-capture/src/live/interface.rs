@@ -8,6 +8,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, netdevice, socket_with
 
 use crate::CaptureFault;
 
+const ETHTOOL_GRINGPARAM: u32 = 0x10;
 const ETHTOOL_GFLAGS: u32 = 0x25;
 const ETHTOOL_GCHANNELS: u32 = 0x3C;
 const ETH_FLAG_RXVLAN: u32 = 1 << 8;
@@ -75,8 +76,9 @@ impl Interface {
         Ok(matches!(kind, libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK))
     }
 
-    pub(super) fn has_address(&self) -> bool {
-        self.ask(libc::SIOCGIFADDR, None).is_ok()
+    /// How many frames the card's own rings hold for each queue, for receiving and for sending.
+    pub(super) fn ring_sizes(&self) -> [u32; 2] {
+        self.ethtool(ETHTOOL_GRINGPARAM).map_or([0; 2], |[.., receiving, _, _, sending]| [receiving, sending])
     }
 
     /// The queues that receive. A driver that does not say has one.
@@ -94,13 +96,22 @@ impl Interface {
         let socket = socket_with(AddressFamily::PACKET, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
         let (mr_ifindex, mr_type) = (self.index as c_int, libc::PACKET_MR_PROMISC as u16);
         let request = libc::packet_mreq { mr_ifindex, mr_type, mr_alen: 0, mr_address: [0; 8] };
-        let (value, len) = ((&raw const request).cast(), size_of_val(&request) as libc::socklen_t);
-        // SAFETY: the value is of the type that the option takes, and outlives the call.
-        match unsafe {
-            libc::setsockopt(socket.as_raw_fd(), libc::SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, value, len)
-        } {
-            0 => Ok(socket),
-            _ => Err(io::Error::last_os_error()),
-        }
+        // SAFETY: the value is of the type that the option takes.
+        unsafe { set_option(&socket, libc::SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, &request)? };
+        Ok(socket)
+    }
+}
+
+/// Sets an option of a socket.
+///
+/// # Safety
+/// `value` must be of the type that the option takes, and whatever it points to must be alive.
+pub(super) unsafe fn set_option<T>(socket: &OwnedFd, level: c_int, name: c_int, value: &T) -> io::Result<()> {
+    let len = size_of::<T>() as libc::socklen_t;
+    // SAFETY: the caller's promise. The kernel only reads the value.
+    match unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, std::ptr::from_ref(value).cast(), len) }
+    {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
     }
 }

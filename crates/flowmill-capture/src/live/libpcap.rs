@@ -92,7 +92,13 @@ impl Source for Libpcap {
 
 impl Wire for Libpcap {
     fn nature(&self) -> Nature {
-        Nature { link: self.link, is_inline: false, is_symmetric: false }
+        Nature {
+            link: self.link,
+            is_inline: false,
+            is_symmetric: false,
+            has_stamps: false,
+            largest_packet: None,
+        }
     }
 
     fn ports(&mut self) -> Vec<Box<dyn Port<'_> + '_>> {
@@ -106,7 +112,7 @@ impl<'a> Port<'a> for &'a mut Libpcap {
             match self.capture.next_packet() {
                 Ok(pcap::Packet { header, data }) => {
                     let micros = header.ts.tv_sec as u64 * 1_000_000 + header.ts.tv_usec as u64;
-                    let frame = Frame::new(self.spares.copy(data), Timestamp::from_nanos(micros * 1000));
+                    let frame = Frame::new(self.spares.copy(&[data]), Timestamp::from_nanos(micros * 1000));
                     frames.push(Frame { wire_len: header.len, ..frame });
                 }
                 Err(pcap::Error::TimeoutExpired) => return Ok(true),

@@ -3,11 +3,14 @@
 //! A source has one or more ports, each of which one thread reads. A frame may travel to any thread, and
 //! comes back to its port to be forwarded or freed.
 
+mod af_packet;
 #[allow(unsafe_code)]
 mod interface;
 #[cfg(feature = "pcap")]
 mod libpcap;
+mod netlink;
 mod nfqueue;
+mod topology;
 mod xdp;
 
 use std::os::fd::BorrowedFd;
@@ -16,6 +19,7 @@ use flowmill_packet::LinkType;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::{Buffer, CaptureError, Frame};
+pub use af_packet::AfPacket;
 #[cfg(feature = "pcap")]
 pub use libpcap::Libpcap;
 pub use nfqueue::NfQueue;
@@ -33,6 +37,10 @@ pub struct Nature {
     pub is_inline: bool,
     /// Whether both directions of a flow come through one port.
     pub is_symmetric: bool,
+    /// Whether its frames have [stamps](Frame::stamp), by which those of several ports can be put in order.
+    pub has_stamps: bool,
+    /// The length beyond which it cuts packets short, if it does.
+    pub largest_packet: Option<u16>,
 }
 
 /// A live source.
@@ -62,7 +70,7 @@ pub trait Port<'a>: Send {
     /// Appends up to `most` frames, and returns whether that left none.
     fn receive(&mut self, frames: &mut Vec<Frame<'a>>, most: usize) -> Result<bool, CaptureError>;
 
-    /// Takes one of its frames back. An inline port forwards it unless it is dropped.
+    /// Takes one of its frames back. An inline port forwards it unless it is dropped, and sends its replies.
     fn settle(&mut self, frame: Frame<'a>);
 
     /// Carries out what was settled, and returns whether something is left for a later call.
@@ -100,9 +108,13 @@ impl Spares {
     /// Larger ones are rare, and are not kept.
     const LARGEST: usize = 16 << 10;
 
-    fn copy(&mut self, bytes: &[u8]) -> Buffer<'static> {
+    /// A buffer with these parts, joined.
+    fn copy(&mut self, parts: &[&[u8]]) -> Buffer<'static> {
         let mut buffer = self.0.pop().unwrap_or_default();
-        bytes.clone_into(&mut buffer);
+        buffer.clear();
+        for part in parts {
+            buffer.extend_from_slice(part);
+        }
         Buffer::Owned(buffer)
     }
 

@@ -1,6 +1,7 @@
 //! The options that set the engine up.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 use flowmill::{Builder, Engine, Limits};
@@ -10,7 +11,7 @@ use super::pair;
 #[derive(Args)]
 #[command(next_help_heading = "Engine")]
 pub struct EngineOptions {
-    /// The number of pipelines [default: suits the usable cores, or on the wire one for each queue]
+    /// The number of pipelines [default: suits the usable cores, or on the wire one for each queue or ring]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
     pub pipelines: Option<u16>,
     /// How the flows of captures reach pipelines
@@ -22,18 +23,24 @@ pub struct EngineOptions {
     /// Where patterns are matched
     #[arg(long, value_enum, value_name = "DEVICE", default_value = "cpu")]
     matcher: Matcher,
-    /// Skip packets with a wrong IPv4, TCP, UDP or ICMP checksum
-    #[arg(long)]
+    /// Skip packets with a wrong IPv4, TCP, UDP or ICMP checksum; `inline` does so by default, and drops them
+    #[arg(long, overrides_with = "no_verify_checksums")]
     verify_checksums: bool,
+    /// Inspect and forward such packets like any other
+    #[arg(long, overrides_with = "verify_checksums")]
+    no_verify_checksums: bool,
     /// Tell flows apart by these ids as well as by their five-tuples
     #[arg(long, value_enum, value_name = "IDS", value_delimiter = ',')]
     key_by: Vec<KeyPart>,
     /// The most flows at a time [default: 2097152]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1 << 28))]
     max_flows: Option<u32>,
-    /// Set a limit on memory, such as parser=256; the option may be repeated [names: reorder, flow-reorder, parser, look-back, fragment, dump]
+    /// Set a limit on memory, such as parser=256; the option may be repeated [names: reorder, flow-reorder, unacked, flow-unacked, parser, look-back, fragment, dump]
     #[arg(long, value_name = "NAME=MIB", value_parser = pair::<Memory, u32>)]
     max_memory: Vec<(Memory, u32)>,
+    /// Set the silence after which a flow ends, such as tcp=7200; the option may be repeated [names: tcp, datagram, transient, linger]
+    #[arg(long, value_name = "NAME=SECONDS", value_parser = pair::<Timeout, u32>)]
+    timeout: Vec<(Timeout, u32)>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -64,6 +71,8 @@ enum KeyPart {
 enum Memory {
     Reorder,
     FlowReorder,
+    Unacked,
+    FlowUnacked,
     Parser,
     LookBack,
     Fragment,
@@ -78,6 +87,22 @@ impl FromStr for Memory {
     }
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Timeout {
+    Tcp,
+    Datagram,
+    Transient,
+    Linger,
+}
+
+impl FromStr for Timeout {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        ValueEnum::from_str(name, true)
+    }
+}
+
 impl EngineOptions {
     fn set(&self, limits: &mut Limits) {
         limits.flows = self.max_flows.map_or(limits.flows, |flows| flows as usize);
@@ -85,16 +110,26 @@ impl EngineOptions {
             *match name {
                 Memory::Reorder => &mut limits.reorder_bytes,
                 Memory::FlowReorder => &mut limits.flow_reorder_bytes,
+                Memory::Unacked => &mut limits.unacked_bytes,
+                Memory::FlowUnacked => &mut limits.flow_unacked_bytes,
                 Memory::Parser => &mut limits.parser_bytes,
                 Memory::LookBack => &mut limits.look_back_bytes,
                 Memory::Fragment => &mut limits.fragment_bytes,
                 Memory::Dump => &mut limits.dump_bytes,
             } = (mebibytes as usize).saturating_mul(1 << 20);
         }
+        for &(name, seconds) in &self.timeout {
+            *match name {
+                Timeout::Tcp => &mut limits.tcp_timeout,
+                Timeout::Datagram => &mut limits.datagram_timeout,
+                Timeout::Transient => &mut limits.transient_timeout,
+                Timeout::Linger => &mut limits.linger,
+            } = Duration::from_secs(seconds.into());
+        }
     }
 
     pub fn builder(&self) -> Builder {
-        let builder = Engine::builder()
+        let mut builder = Engine::builder()
             .dispatch(match self.dispatch {
                 Dispatch::Hash => flowmill::Dispatch::Hash,
                 Dispatch::Shortest => flowmill::Dispatch::Shortest,
@@ -106,10 +141,12 @@ impl EngineOptions {
                 Matcher::Auto => flowmill::MatchOn::Auto,
             })
             .pin(!self.no_pin)
-            .verify_checksums(self.verify_checksums)
             .key_by_vlan(self.key_by.contains(&KeyPart::Vlan))
             .key_by_tunnel(self.key_by.contains(&KeyPart::Tunnel))
             .limits(|limits| self.set(limits));
+        if self.verify_checksums || self.no_verify_checksums {
+            builder = builder.verify_checksums(self.verify_checksums);
+        }
         self.pipelines.into_iter().fold(builder, |builder, count| builder.pipelines(count.into()))
     }
 }

@@ -11,12 +11,12 @@ use super::{Common, pair, shard};
 
 #[derive(Args)]
 pub struct Live {
-    /// The interface; with the pcap driver, `any` is all of them
+    /// The interface; `any` is all of them, except with the xdp driver
     #[arg(value_name = "IFACE")]
     pub interface: String,
-    /// How to capture
+    /// How to capture [default: af-packet, or with --bpf pcap]
     #[arg(long, value_enum, ignore_case = true)]
-    pub driver: Driver,
+    pub driver: Option<Driver>,
     /// With the pcap driver, capture only what passes this BPF filter
     #[arg(long, value_name = "FILTER")]
     pub bpf: Option<String>,
@@ -31,9 +31,11 @@ pub struct Live {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Driver {
+    /// AF_PACKET, which copies both directions and leaves the host its packets
+    AfPacket,
     /// AF_XDP, for a tap or mirror port. It TAKES the incoming frames: the host and tcpdump never get them
     Xdp,
-    /// libpcap, which copies both directions and leaves the host its packets
+    /// libpcap, which does as AF_PACKET on one thread, and takes --bpf
     Pcap,
 }
 
@@ -43,7 +45,7 @@ pub struct Inline {
     #[arg(value_name = "IFACE", num_args = 2, action = clap::ArgAction::Set, required_unless_present = "nfqueue")]
     pub interfaces: Vec<String>,
     /// Decide on the packets that iptables sends to this NFQUEUE
-    #[arg(long, value_name = "N", conflicts_with_all = ["interfaces", "symmetric"])]
+    #[arg(long, value_name = "N", conflicts_with_all = ["interfaces", "symmetric", "take_interface"])]
     pub nfqueue: Option<u16>,
     #[command(flatten)]
     pub verdicts: Verdicts,
@@ -59,12 +61,15 @@ pub struct Verdicts {
     /// Let every packet pass unchanged, and only log and count what would be dropped
     #[arg(long)]
     pub dry_run: bool,
-    /// Let pass what cannot be inspected because of these limits [default: parsers,rules,output]
+    /// Let pass what cannot be inspected because of these limits [default: output, and parsers and rules where no drop rests on them]
     #[arg(long, value_name = "LIMITS", value_delimiter = ',', ignore_case = true, value_parser = limits())]
     fail_open: Vec<Named>,
     /// Drop it, or for `output` wait; a limit that is named outweighs `all`
     #[arg(long, value_name = "LIMITS", value_delimiter = ',', ignore_case = true, value_parser = limits())]
     fail_closed: Vec<Named>,
+    /// The most TCP resets that are sent in a second, and likewise ICMP errors [default: 1000]
+    #[arg(long, value_name = "N")]
+    pub replies_per_second: Option<u32>,
     /// Give a protocol's packets this mark on an NFQUEUE, for tc to shape by; the option may be repeated
     #[arg(long, value_name = "PROTOCOL=MARK", value_parser = mark, conflicts_with_all = ["interfaces", "filter"])]
     pub mark: Vec<(String, u32)>,
@@ -123,6 +128,15 @@ pub struct Operation {
     /// The card sends both directions of a flow to one queue, so no frame need be handed to another pipeline
     #[arg(long)]
     pub symmetric: bool,
+    /// Let AF_XDP take an interface that has an IP address, although the host then gets none of its packets
+    #[arg(long)]
+    pub take_interface: bool,
+    /// Start a new file for --dump when it has this size; the old one gets the time in its name
+    #[arg(long, value_name = "MIB", requires = "dump", value_parser = value_parser!(u32).range(1..))]
+    pub dump_size: Option<u32>,
+    /// The same when it has this age
+    #[arg(long, value_name = "SECONDS", requires = "dump", value_parser = value_parser!(u32).range(1..))]
+    pub dump_seconds: Option<u32>,
     /// Write a stats event this often; 0 is never
     #[arg(long, value_name = "SECONDS", default_value_t = 10)]
     pub stats_interval: u32,

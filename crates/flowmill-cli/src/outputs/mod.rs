@@ -2,6 +2,7 @@
 
 mod document;
 mod records;
+mod rotation;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -13,6 +14,7 @@ use same_file::{Handle, is_same_file};
 
 pub use document::{Document, Readers};
 pub use records::{DumpFile, RecordFile};
+pub use rotation::{RotatingDump, Rotation};
 
 /// Files that hold traffic can be read by their owner and their group only.
 #[cfg(unix)]
@@ -23,11 +25,12 @@ pub fn name(path: &Path) -> String {
 }
 
 /// Refuses outputs that would destroy a capture, one of the run's `inputs`, or each other.
-pub fn check(outputs: &[&Path], inputs: &[&Path]) -> Result<()> {
+/// The output that is `rotated` may be a capture, since that is kept.
+pub fn check(outputs: &[&Path], inputs: &[&Path], rotated: Option<&Path>) -> Result<()> {
     for (index, &path) in outputs.iter().enumerate() {
         if path == "-" || path.exists() && !path.is_file() {
             continue;
-        } else if holds_capture(path) {
+        } else if rotated != Some(path) && holds_capture(path) {
             bail!("{}: is a capture, so it is not overwritten", path.display());
         }
         let is_same = |other: &&Path| is_same_file(path, other).unwrap_or(resolve(path) == resolve(other));

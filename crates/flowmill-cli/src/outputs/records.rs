@@ -84,7 +84,7 @@ impl Write for DumpFile {
     fn write_vectored(&mut self, records: &[IoSlice<'_>]) -> io::Result<usize> {
         let written = match self.file.write_vectored(records) {
             Err(error) if error.kind() != io::ErrorKind::Interrupted => {
-                self.file.take_back(self.begun as u64);
+                self.file.take_back(std::mem::take(&mut self.begun) as u64);
                 return Err(error);
             }
             written => written?,

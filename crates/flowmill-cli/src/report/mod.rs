@@ -44,7 +44,7 @@ impl Page {
         sensor: &mut Sensor<'a>,
         captures: impl Iterator<Item = &'a Path>,
     ) -> Result<Self> {
-        outputs::check(&[path], &sensor.files().chain(captures).collect::<Vec<_>>())?;
+        outputs::check(&[path], &sensor.files().chain(captures).collect::<Vec<_>>(), None)?;
         let document = Document::prepare(path, Readers::OwnerAndGroup)?;
         let alerts = Arc::<Mutex<AlertsByRule>>::default();
         let kept = alerts.clone();

@@ -52,7 +52,7 @@ impl Module for Survey {
     type FlowState = ();
 
     fn interest(&self) -> Interest {
-        let interest = Interest::flows().all_messages();
+        let interest = Interest::flows().all_messages().passively();
         if self.is_filtered { interest } else { interest.packets() }
     }
 

@@ -9,13 +9,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use flowmill::live::{NfQueue, Xdp};
+use anyhow::{Context, Result, anyhow, bail};
+use flowmill::live::{AfPacket, NfQueue, Xdp};
 use flowmill::modules::{Cipher, Rewriter};
-use flowmill::{Builder, Limit, Source};
+use flowmill::{Builder, CaptureError, CaptureFault, Limit, Source};
 
 use crate::args::Common;
 use crate::args::wire::{Driver, Inline, Live, Operation, Verdicts};
+use crate::outputs::Rotation;
 use crate::sensor::{self, Sensor, Stance};
 use crate::{BadUsage, signals, tell, warn};
 use operator::Operator;
@@ -25,17 +26,28 @@ const LAST_WAIT: Duration = Duration::from_secs(10);
 
 pub fn live(options: &Live) -> Result<()> {
     let (interface, operation) = (&options.interface, &options.operation);
-    match options.driver {
-        Driver::Xdp if options.bpf.is_some() => {
-            bail!(BadUsage("--bpf needs the pcap driver; try --filter".into()))
-        }
-        Driver::Pcap if operation.symmetric => bail!(BadUsage("--symmetric needs the xdp driver".into())),
-        _ => {}
+    let driver =
+        options.driver.unwrap_or(if options.bpf.is_some() { Driver::Pcap } else { Driver::AfPacket });
+    if driver != Driver::Pcap && options.bpf.is_some() {
+        bail!(BadUsage("--bpf needs the pcap driver; try --filter".into()));
+    }
+    if driver != Driver::Xdp && operation.symmetric {
+        bail!(BadUsage("--symmetric needs the xdp driver".into()));
     }
     let (start, builder) = Start::new(&options.common, Stance::Watching, options.shard, operation)?;
-    match options.driver {
+    match driver {
+        Driver::AfPacket => {
+            let source = match options.common.engine.pipelines {
+                Some(count) => AfPacket::with_rings(interface, count.into())?,
+                None => AfPacket::open(interface)?,
+            };
+            let rings = source.rings();
+            let what = format!("watching {interface} through AF_PACKET, on {rings} ring{}", plural(rings));
+            start.run(builder, |builder| builder, source, &what)
+        }
         Driver::Xdp => {
-            let (xdp, how) = describe(Xdp::open(interface)?, operation);
+            let open = if operation.take_interface { Xdp::take } else { Xdp::open };
+            let (xdp, how) = describe(open(interface), operation)?;
             start.run(builder, |builder| builder, xdp, &format!("watching {interface} {how}"))
         }
         #[cfg(feature = "pcap")]
@@ -69,25 +81,26 @@ pub fn inline(options: &Inline) -> Result<()> {
         Start::new(&options.common, Stance::Inline { is_dry_run: verdicts.dry_run }, None, operation)?;
     (start.is_lenient, start.key) =
         (!policies.contains(&(Limit::Output, false)), verdicts.cipher_key.as_deref());
-    let builder =
+    let mut builder =
         policies.into_iter().fold(builder, |builder, (limit, is_open)| builder.fail_open(limit, is_open));
+    if let Some(count) = verdicts.replies_per_second {
+        builder = builder.limits(|limits| limits.replies_per_second = count as usize);
+    }
     let add_last = |builder: Builder| {
         cipher.into_iter().fold(rewriter.into_iter().fold(builder, sensor::add), sensor::add)
     };
     let dry = if verdicts.dry_run { ", as a dry run" } else { "" };
     match (options.nfqueue, &options.interfaces[..]) {
         (None, [first, second]) => {
-            let (xdp, how) = describe(Xdp::bridge(first, second)?, operation);
+            let open = if operation.take_interface { Xdp::take_bridge } else { Xdp::bridge };
+            let (xdp, how) = describe(open(first, second), operation)?;
             start.run(builder, add_last, xdp, &format!("bridging {first} and {second} {how}{dry}"))
         }
         (number, _) => {
             let number = number.unwrap_or(0);
-            start.run(
-                builder,
-                add_last,
-                NfQueue::open(number)?,
-                &format!("deciding on NFQUEUE {number}{dry}"),
-            )
+            let queue = NfQueue::open(number)?;
+            queue.warnings().iter().for_each(warn);
+            start.run(builder, add_last, queue, &format!("deciding on NFQUEUE {number}{dry}"))
         }
     }
 }
@@ -106,12 +119,22 @@ fn rewriter(options: &Verdicts) -> Result<Option<Rewriter>> {
         .then_some(rewriter))
 }
 
-fn describe(xdp: Xdp, operation: &Operation) -> (Xdp, String) {
+fn describe(opened: Result<Xdp, CaptureError>, operation: &Operation) -> Result<(Xdp, String)> {
+    let xdp = opened.map_err(|error| match error.fault() {
+        CaptureFault::InUse(_) => anyhow!(
+            "{error}; use `live` without --driver or `inline --nfqueue`, or if that is meant, --take-interface"
+        ),
+        _ => error.into(),
+    })?;
     xdp.warnings().iter().for_each(warn);
-    let (queues, mode) = (xdp.queues(), if xdp.is_zero_copy() { "zero-copy" } else { "copy" });
-    let how =
-        format!("through AF_XDP, on {queues} queue{} in {mode} mode", if queues == 1 { "" } else { "s" });
-    (xdp.symmetric(operation.symmetric), how)
+    let queues = xdp.queues();
+    let mode = if xdp.is_zero_copy() { "zero-copy" } else { "copy" };
+    let how = format!("through AF_XDP, on {queues} queue{} in {mode} mode", plural(queues));
+    Ok((xdp.symmetric(operation.symmetric), how))
+}
+
+fn plural(count: usize) -> &'static str {
+    if count == 1 { "" } else { "s" }
 }
 
 /// All that can be made ready before packets start to wait.
@@ -147,17 +170,16 @@ impl<'a> Start<'a> {
         source: impl Source,
         what: &str,
     ) -> Result<()> {
+        self.sensor.rotation = Some(Rotation {
+            bytes: self.operation.dump_size.map(|mebibytes| u64::from(mebibytes) << 20),
+            age: self.operation.dump_seconds.map(|seconds| Duration::from_secs(seconds.into())),
+        });
         let (builder, outputs) = self.sensor.equip(builder, self.key.as_slice(), self.is_lenient)?;
         let stop = signals::stop_flag().context("cannot handle signals")?;
         let (mut builder, options, started) =
             (add_last(builder).stop_on(stop), self.sensor.options, Instant::now());
-        let mut operator = Operator::new(
-            &mut self.sensor,
-            self.operation,
-            builder.monitor(),
-            outputs.log.clone(),
-            self.hangup,
-        );
+        let mut operator =
+            Operator::new(&mut self.sensor, self.operation, builder.monitor(), &outputs, self.hangup);
         if let Some(listener) = self.listener {
             tell(format_args!("flowmill: metrics are at http://{}/metrics", listener.local_addr()?));
             metrics::serve(listener, operator.gauge())?;

@@ -6,7 +6,7 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use flowmill::modules::FirewallRules;
 use flowmill::rules::Rules;
 use flowmill::{Monitor, Report};
@@ -15,7 +15,8 @@ use serde_json::json;
 
 use crate::args::wire::Operation;
 use crate::log::Log;
-use crate::sensor::{Sensor, Stance};
+use crate::outputs::RotatingDump;
+use crate::sensor::{Outputs, Sensor, Stance};
 use crate::summary::{self, Totals};
 use crate::{rules, tell, warn};
 
@@ -29,6 +30,7 @@ const RETIREMENT: Duration = Duration::from_secs(3);
 pub struct Gauge {
     monitor: Monitor,
     log: Log,
+    dump: Option<RotatingDump>,
     stance: Stance,
     rules: Arc<Mutex<Option<[u64; 2]>>>,
 }
@@ -40,7 +42,8 @@ impl Gauge {
 
     fn complete(&self, report: Report) -> Totals {
         let rules = *self.rules.lock().unwrap_or_else(PoisonError::into_inner);
-        Totals { report, rules, stance: self.stance, more: self.log.counters() }
+        let more = self.log.counters().into_iter().chain(self.dump.iter().flat_map(RotatingDump::counter));
+        Totals { report, rules, stance: self.stance, more: more.collect() }
     }
 }
 
@@ -59,11 +62,16 @@ impl<'a, 'options> Operator<'a, 'options> {
         sensor: &'a mut Sensor<'options>,
         operation: &Operation,
         monitor: Monitor,
-        log: Log,
+        outputs: &Outputs,
         hangup: Arc<AtomicBool>,
     ) -> Self {
-        let gauge =
-            Gauge { monitor, log, stance: sensor.stance, rules: Arc::new(Mutex::new(sensor.rule_counts())) };
+        let gauge = Gauge {
+            monitor,
+            log: outputs.log.clone(),
+            dump: outputs.dump.clone(),
+            stance: sensor.stance,
+            rules: Arc::new(Mutex::new(sensor.rule_counts())),
+        };
         let is_wanted = operation.stats_interval > 0 && sensor.options.results.logs("stats");
         let interval = is_wanted.then(|| Duration::from_secs(operation.stats_interval.into()));
         Self { sensor, gauge, hangup, interval, started: Instant::now(), retired: Vec::new() }
@@ -125,7 +133,8 @@ impl<'a, 'options> Operator<'a, 'options> {
 
     /// Whatever cannot be loaded stays as it was.
     fn reload(&mut self) {
-        let results = [self.gauge.log.reopen(), self.reload_firewall(), self.reload_rules()];
+        let dump = self.gauge.dump.as_ref().map_or(Ok(()), RotatingDump::reopen);
+        let results = [self.gauge.log.reopen(), dump, self.reload_firewall(), self.reload_rules()];
         for error in results.iter().filter_map(|result| result.as_ref().err()) {
             warn(format_args!("{error:#}; going on as before"));
         }
@@ -147,6 +156,9 @@ impl<'a, 'options> Operator<'a, 'options> {
         let options = self.sensor.options;
         if let Some((ids, present)) = &mut self.sensor.ids {
             let new = rules::load(&options.results.rules, &options.rules)?;
+            if let Some(skipped) = new.disarms(present) {
+                bail!("{skipped}; a rule that is running would be lost");
+            }
             ids.reload(&new);
             self.retired.push((Instant::now(), std::mem::replace(present, new)));
             *self.gauge.rules.lock().unwrap_or_else(PoisonError::into_inner) = self.sensor.rule_counts();

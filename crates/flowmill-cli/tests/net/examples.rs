@@ -44,7 +44,7 @@ fn encrypting_bridge() {
     near.link("east", &far, "west", 2);
     far.link("east", &server, "wire", 2);
     let network = Network::of(Mode::Bridge, [client, near, server]);
-    let [key, other] = ["5a", "5b"].map(|byte| network.site.write(byte, byte.repeat(32)));
+    let [key, other] = ["5a", "5b"].map(|byte| network.site.write_key(byte));
     let _near = start(&network.middle, "encrypting_bridge", &[&key, "west", "east"]);
     let right = start(&far, "encrypting_bridge", &[&key, "east", "west"]);
     wait_for("the bridges", || network.serves("/small", 2));

@@ -1,12 +1,11 @@
 //! `flowmill inline`, as a bridge and on a queue.
 
-use std::net::UdpSocket;
 use std::time::Duration;
 
 use flowmill_traffic::lab::{Host, Signal};
 use flowmill_traffic::{Capture, Sender::Client, datagram};
 
-use crate::support::{Folder, MODES, Mode, Network, SERVER, Sensor, is_answered, of_type};
+use crate::support::{Folder, MODES, Mode, Network, Sensor, is_answered, of_type, receive};
 
 const RULES: &str = r#"drop tcp any any -> any 80 (content:"/small?attack"; sid:1;)
     drop http any any -> any any (http.uri; content:"forbidden"; sid:2;)
@@ -21,6 +20,71 @@ fn a_large_download_arrives_intact_past_the_rules() {
         assert_eq!(of_type(&events, "http").next().unwrap()["http"]["length"], 100_000_000);
         println!("{stats}");
     }
+}
+
+#[test]
+fn a_large_download_arrives_intact_with_losses_on_both_sides() {
+    for network in MODES.map(Network::new) {
+        // A sender learns at once of a drop in its own firewall, so its lost packets are sent, and go nowhere.
+        for host in [&network.client, &network.server] {
+            host.sh("sometimes='-m statistic --mode random --probability 0.02'
+                iptables -A INPUT $sometimes -j DROP
+                iptables -t mangle -A POSTROUTING $sometimes -j TTL --ttl-set 7
+                tc qdisc add dev wire clsact
+                tc filter add dev wire egress protocol ip u32 match u8 7 0xff at 8 action mirred egress redirect dev lo");
+        }
+        let sensor = network.inline(&format!("--rules {}", network.site.write("rules", RULES)));
+        network.assert_download_is_intact();
+        let (stats, events) = sensor.stop();
+        println!("{stats}");
+        assert_eq!(of_type(&events, "http").next().unwrap()["http"]["length"], 100_000_000);
+        for counter in ["tcp.out_of_order", "tcp.retransmitted"] {
+            assert!(stats["counters"][counter].as_u64() > Some(500), "{counter}");
+        }
+    }
+}
+
+#[test]
+fn a_bridge_completes_the_checksums_that_its_peers_offload() {
+    let network = Network::new(Mode::Bridge);
+    for host in [&network.client, &network.server] {
+        host.sh("ethtool -K wire tx on tso on gso on");
+    }
+    let _sensor = network.inline("");
+    assert!(network.serves("/small", 10));
+    network.assert_download_is_intact();
+    let [client, server] = network.datagram_sockets();
+    client.send(b"summed").unwrap();
+    assert_eq!(receive(&server).unwrap(), b"summed");
+}
+
+#[test]
+fn a_dry_run_inspects_what_the_firewall_would_drop() {
+    let network = Network::new(Mode::Queue);
+    let [rules, firewall] =
+        [("rules", RULES), ("firewall", "default drop")].map(|(name, text)| network.site.write(name, text));
+    let sensor = network.inline(&format!("--dry-run --rules {rules} --firewall {firewall}"));
+    assert!(network.serves("/small?forbidden", 10));
+    let (_, events) = sensor.stop();
+    assert_eq!(["http", "alert"].map(|kind| of_type(&events, kind).count()), [1, 1]);
+    assert_eq!(of_type(&events, "flow").next().unwrap()["flow"]["action"], "would_drop");
+}
+
+#[test]
+fn two_datagrams_under_the_cipher_do_not_reveal_each_other() {
+    let network = Network::new(Mode::Bridge);
+    let _sensor = network.inline(&format!("--cipher-key {}", network.site.write_key("5a")));
+    // Without a connection, and with "don't fragment" set, Linux gives all datagrams the identification 0.
+    let [client, server] = network.datagram_sockets();
+    let socket = &client;
+    rustix::net::sockopt::set_ip_mtu_discover(socket, rustix::net::sockopt::Ipv4PathMtuDiscovery::DO)
+        .unwrap();
+    rustix::net::connect_unspec(socket).unwrap();
+    let [first, second] = [[0; 64], [1; 64]].map(|plain| {
+        client.send_to(&plain, (crate::support::SERVER, 7)).unwrap();
+        receive(&server).unwrap()
+    });
+    assert!(first.iter().zip(second).filter(|(first, second)| *first ^ second == 1).count() < 8);
 }
 
 #[test]
@@ -43,9 +107,9 @@ fn a_request_that_matches_across_two_segments_never_completes() {
         };
         let (answers, log, stats, actions) = requests(network.inline(&options));
         assert_eq!((answers, actions), ([true, false, false], ["blocked"; 2].map(String::from).into()));
-        assert!(log.lines().count() == 1 && log.contains("harmless"), "{log}");
-        // Each was sent again in vain.
-        assert!(stats["dropped"]["rules"].as_u64() > Some(4), "{stats}");
+        // nginx logs the starts of the other two when they are reset.
+        assert!(log.contains("harmless") && !log.contains("attack") && !log.contains("forbidden"), "{log}");
+        assert!(stats["dropped"]["rules"].as_u64() >= Some(2), "{stats}");
 
         let (answers, _, stats, actions) = requests(network.inline(&format!("{options} --dry-run")));
         assert!(
@@ -59,24 +123,11 @@ fn a_request_that_matches_across_two_segments_never_completes() {
     }
 }
 
-fn datagram_sockets(network: &Network) -> [UdpSocket; 2] {
-    let [client, server] =
-        [&network.client, &network.server].map(|host| host.within(|| UdpSocket::bind("0.0.0.0:7")).unwrap());
-    client.connect((SERVER, 7)).unwrap();
-    server.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
-    [client, server]
-}
-
-fn receive(socket: &UdpSocket) -> Option<Vec<u8>> {
-    let mut bytes = vec![0; 1 << 16];
-    socket.recv(&mut bytes).ok().map(|len| bytes[..len].to_vec())
-}
-
 #[test]
 fn datagrams_keep_their_order_and_fragments_wait_for_their_verdict() {
     for network in MODES.map(Network::new) {
         let sensor = network.inline(&format!("--rules {} --ttl 9", network.site.write("rules", RULES)));
-        let [client, server] = datagram_sockets(&network);
+        let [client, server] = network.datagram_sockets();
         let poisoned = [&[0; 9000][..], b"poison"].concat();
         for round in 0..50u8 {
             let sent: Vec<Vec<u8>> = (0..40).map(|number| vec![round, number]).collect();
@@ -112,8 +163,7 @@ fn two_cipher_bridges_hide_the_traffic_between_them() {
     near.link("east", &between, "west", 2);
     far.link("west", &between, "east", 2);
     far.link("east", &server, "wire", 2);
-    let (network, key) =
-        (Network::of(Mode::Bridge, [client, near, server]), folder.write("key", "5a".repeat(32)));
+    let (network, key) = (Network::of(Mode::Bridge, [client, near, server]), folder.write_key("5a"));
     let ends = [
         network.inline(&format!("--cipher-key {key}")),
         Sensor::start(&far, &format!("inline east west --cipher-key {key}")),
@@ -124,7 +174,7 @@ fn two_cipher_bridges_hide_the_traffic_between_them() {
     );
     assert!(network.serves("/small", 10));
     network.assert_download_is_intact();
-    let [client, server] = datagram_sockets(&network);
+    let [client, server] = network.datagram_sockets();
     client.send(&b"small secret".repeat(500)).unwrap();
     assert!(receive(&server) == Some(b"small secret".repeat(500)));
     let stats = spy.stop().0;
@@ -169,7 +219,7 @@ fn overload_fails_closed_or_open() {
             network.site.write("rules", "drop udp")
         ));
         assert!(network.serves("/small", 10));
-        let [client, _server] = datagram_sockets(&network);
+        let [client, _server] = network.datagram_sockets();
         let counts =
             || [network.client.count("wire", "tx_dropped"), network.server.count("wire", "rx_packets")];
         std::thread::sleep(Duration::from_millis(200));

@@ -111,11 +111,23 @@ fn shards_and_a_restart_of_the_broker_lose_no_event() {
     );
     println!("{} events, in order for each flow, from three shards and across a restart", expected.len());
 
-    let refused = cluster.analyze("capture --stats stats --kafka-topic not/allowed").output().unwrap();
-    assert!(
-        refused.status.code() == Some(1)
-            && String::from_utf8_lossy(&refused.stderr).contains("events did not reach Kafka"),
-        "{refused:?}"
-    );
-    assert_eq!(cluster.folder.events("stats")[0]["counters"]["kafka.failed"], expected.len());
+    let failure = |arguments: &str| {
+        let output = cluster.analyze(arguments).output().unwrap();
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    };
+    let text = failure("capture --kafka-topic not/allowed");
+    assert!(text.contains("the Kafka topic `not/allowed`: InvalidTopic"), "{text}");
+
+    // The broker refuses so large a batch, and with this guarantee the producer then gives up for good.
+    cluster.folder.write("large", workload::chatty(30_000).pcap());
+    let options = [
+        "enable.gapless.guarantee=true",
+        "message.max.bytes=9000000",
+        "batch.size=9000000",
+        "linger.ms=1000",
+        "queue.buffering.max.messages=10000",
+    ];
+    let text = failure(&format!("large --kafka-option {}", options.join(" --kafka-option ")));
+    assert!(text.contains("the Kafka producer has failed for good"), "{text}");
 }

@@ -30,6 +30,12 @@ fn sighup_takes_new_rules_and_a_new_log_and_keeps_the_flows() {
         sensor.reload("flowmill: reloaded");
         assert!(is_answered(&stream, &[&request("old")]) && !network.serves("/small?new", 1));
 
+        let typo = r#"drop http any any -> any any (http.uri; contnet:"new"; sid:1;)"#;
+        network.site.write("rules", format!("{typo}\nalert udp any any -> any any (sid:2;)"));
+        sensor.reload("a rule that is running would be lost; going on as before");
+        assert!(!network.serves("/small?new", 1));
+        rule("new");
+
         network.site.write("firewall", "accept nonsense");
         sensor.reload("firewall:1: `nonsense` is no transport");
         assert!(is_answered(&stream, &[&request("still")]));
@@ -95,6 +101,42 @@ fn a_terminal_gets_a_status_line() {
 }
 
 #[test]
+fn a_dump_outlasts_a_restart_and_goes_on_in_new_files() {
+    let (network, dumps) = (Network::new(Mode::Bridge), Folder::new());
+    let start =
+        |options: &str| network.inline(&format!("--dump {} {options}", dumps.path("dump.pcap").display()));
+    let sizes = || {
+        Vec::from_iter(std::fs::read_dir(&dumps).unwrap().map(|file| file.unwrap().metadata().unwrap().len()))
+    };
+    network.site.write("medium", vec![0; 3_000_000]);
+
+    let sensor = start("--dump-size 1");
+    assert!(network.curl("/medium", 10).is_some());
+    sensor.stop();
+    assert!(sizes().len() == 4 && sizes().iter().all(|&size| size <= 1 << 20), "{:?}", sizes());
+
+    let sensor = start("--dump-seconds 1");
+    for _ in 0..2 {
+        assert!(network.serves("/small", 10));
+        std::thread::sleep(std::time::Duration::from_millis(1500));
+    }
+    sensor.stop();
+    let count = sizes().len();
+    assert!(count >= 6);
+
+    let sensor = start("");
+    std::fs::rename(dumps.path("dump.pcap"), dumps.path("rotated.pcap")).unwrap();
+    sensor.reload("flowmill: reloaded");
+    assert!(network.serves("/small", 10));
+    sensor.stop();
+    assert!(sizes().len() == count + 2 && dumps.path("dump.pcap").metadata().unwrap().len() > 500);
+    let events = Folder::new().analyze(dumps.as_ref().to_str().unwrap());
+    let lengths =
+        Vec::from_iter(of_type(&events, "http").map(|event| event["http"]["length"].as_u64().unwrap()));
+    assert_eq!(lengths, [3_000_000, 14, 14, 14]);
+}
+
+#[test]
 fn a_full_disk_does_not_stop_the_traffic() {
     let network = Network::new(Mode::Bridge);
     let sensor = network.inline("");
@@ -121,6 +163,8 @@ fn what_is_missing_is_told_with_its_remedy() {
     for (capabilities, arguments, expected) in [
         ("+all", "live none --driver xdp", "none: there is no such interface; `ip link` lists them"),
         ("+all", "live none --driver pcap", "none: there is no such interface"),
+        ("+all", "live none", "none: there is no such interface"),
+        ("-all", "live one", "one: not permitted; run as root, or with the capabilities CAP_NET_RAW"),
         ("+all", "live off --driver xdp", "off: is down; run `ip link set off up`"),
         ("+all", "live jumbo --driver xdp", "lower it with `ip link set jumbo mtu 1500`"),
         ("+all", "live busy --driver xdp", "busy: another XDP program has it"),
@@ -160,14 +204,18 @@ fn what_is_missing_is_told_with_its_remedy() {
 }
 
 #[test]
-fn the_capabilities_of_the_example_unit_are_enough() {
+fn the_example_unit_brings_its_links_up_and_its_capabilities_are_enough() {
     let ([host, peer], unit) =
         (Host::several(), include_str!("../../../../examples/systemd/flowmill.service"));
     host.link("one", &peer, "one", 2);
     host.link("two", &peer, "two", 2);
+    host.sh("ip link set one down; ip link set two down");
+    for command in unit.lines().filter_map(|line| line.strip_prefix("ExecStartPre=")) {
+        host.sh(&command.replace("eth1", "one").replace("eth2", "two"));
+    }
     let names = unit.lines().find_map(|line| line.strip_prefix("AmbientCapabilities=")).unwrap();
     let set = format!("-all,{}", names.to_lowercase().replace("cap_", "+").replace(' ', ","));
-    for arguments in ["inline one two", "inline --nfqueue 1", "live one --driver pcap"] {
+    for arguments in ["inline one two", "inline --nfqueue 1", "live one --driver pcap", "live one"] {
         Sensor::launch(host.command("setpriv").args(["--bounding-set", &set, FLOWMILL]), arguments).stop();
     }
 }

@@ -1,7 +1,8 @@
 //! A sensor, and the networks that it is tried in.
 
 use std::io::Read;
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -28,6 +29,13 @@ impl Folder {
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> String {
         std::fs::write(self.path(name), bytes).unwrap();
         self.path(name).to_str().unwrap().into()
+    }
+
+    /// A key that only its owner can read.
+    pub fn write_key(&self, byte: &str) -> String {
+        let path = self.write(byte, byte.repeat(32));
+        std::fs::set_permissions(&path, PermissionsExt::from_mode(0o600)).unwrap();
+        path
     }
 
     pub fn read(&self, name: &str) -> String {
@@ -200,6 +208,22 @@ impl Network {
         assert!(self.curl("/large", 200) == Some(bytes), "{:?}", self.mode);
     }
 
+    /// Both ends of a new connection to port 5001.
+    pub fn pair(&self) -> [TcpStream; 2] {
+        pair(&self.client, &self.server, SERVER)
+    }
+
+    /// A client's socket that is connected to the server's.
+    pub fn datagram_sockets(&self) -> [UdpSocket; 2] {
+        let sockets =
+            [&self.client, &self.server].map(|host| host.within(|| UdpSocket::bind("0.0.0.0:7")).unwrap());
+        sockets[0].connect((SERVER, 7)).unwrap();
+        for socket in &sockets {
+            socket.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
+        }
+        sockets
+    }
+
     pub fn connect(&self) -> TcpStream {
         let stream = self.client.within(|| TcpStream::connect((SERVER, 80))).unwrap();
         stream.set_nodelay(true).unwrap();
@@ -215,4 +239,28 @@ pub fn is_answered(mut stream: &TcpStream, segments: &[&str]) -> bool {
         std::thread::sleep(Duration::from_millis(100));
     }
     stream.read(&mut [0; 4096]).is_ok_and(|len| len > 0)
+}
+
+/// Both ends of a new connection to port 5001 of `address`.
+pub fn pair(client: &Host, server: &Host, address: &str) -> [TcpStream; 2] {
+    let listener = server.within(|| TcpListener::bind((address, 5001))).unwrap();
+    let connect = || TcpStream::connect_timeout(&listener.local_addr().unwrap(), Duration::from_secs(10));
+    let ends = [client.within(connect).unwrap(), listener.accept().unwrap().0];
+    for end in &ends {
+        end.set_nodelay(true).unwrap();
+        end.set_read_timeout(Some(Duration::from_secs(3))).unwrap();
+    }
+    ends
+}
+
+/// All that a socket gets, and what ends that, unless it is a FIN. Silence is `WouldBlock`.
+pub fn drain(mut stream: &TcpStream) -> (Vec<u8>, Option<std::io::ErrorKind>) {
+    let mut bytes = Vec::new();
+    let error = stream.read_to_end(&mut bytes).err().map(|error| error.kind());
+    (bytes, error)
+}
+
+pub fn receive(socket: &UdpSocket) -> Option<Vec<u8>> {
+    let mut bytes = vec![0; 1 << 16];
+    socket.recv(&mut bytes).ok().map(|len| bytes[..len].to_vec())
 }

@@ -7,9 +7,9 @@ use flowmill_traffic::wire::fragments;
 use flowmill_traffic::{Capture, Sender::Client, datagram, workload};
 use serde_json::Value;
 
-use crate::support::{Folder, Mode, Network, SERVER, Sensor, of_type};
+use crate::support::{FLOWMILL, Folder, Mode, Network, SERVER, Sensor, of_type};
 
-const DRIVERS: [&str; 2] = ["xdp", "pcap"];
+const DRIVERS: [&str; 3] = ["af-packet", "xdp", "pcap"];
 
 /// A sender, and a host whose interface `tap` gets its frames on two queues.
 fn tap() -> [Host; 2] {
@@ -53,7 +53,7 @@ fn a_replayed_capture_gives_the_events_of_its_file() {
             sender.sh(&format!("tcpreplay --pps 5000 --timer nano -i wire {capture}"));
             let queues = host.sh("ethtool -S tap | grep xdp_redirect");
             let (stats, events) = sensor.stop();
-            assert!(driver == "pcap" || capture == sample || !queues.contains(": 0\n"), "{queues}");
+            assert!(driver != "xdp" || capture == sample || !queues.contains(": 0\n"), "{queues}");
             assert_eq!(
                 (&stats["packets"], &stats["kernel_drops"]),
                 (&sender.count("wire", "tx_packets").into(), &0.into())
@@ -97,6 +97,84 @@ fn directions_on_different_queues_meet_in_one_pipeline_and_in_order() {
 }
 
 #[test]
+fn by_default_the_host_keeps_its_packets_and_both_directions_are_seen() {
+    const REQUESTS: usize = 100;
+    let network = Network::new(Mode::Queue);
+    network.middle.sh("iptables -t mangle -F");
+    for (interface, client) in [
+        ("wire", &network.client),
+        ("lo", &network.server),
+        ("any", &network.client),
+        ("any", &network.server),
+    ] {
+        let sensor = Sensor::start(&network.server, &format!("live {interface} --pipelines 3"));
+        client.sh(&format!(
+            "curl -sf --noproxy '*' -H 'Connection: close' 'http://{SERVER}/small?[1-{REQUESTS}]'"
+        ));
+        let (stats, events) = sensor.stop();
+        let whole = of_type(&events, "http")
+            .filter(|event| event["http"]["status"] == 200 && event["http"]["url"].is_string());
+        assert_eq!(whole.count(), REQUESTS, "{interface}");
+        assert!(stats["counters"]["tcp.retransmitted"].as_u64() < Some(10), "{interface}: {stats}");
+    }
+}
+
+#[test]
+fn vlan_tags_that_the_kernel_has_taken_out_are_put_back() {
+    let ([sender, host], folder) = (tap(), Folder::new());
+    let frame = datagram(Client, 7, "a");
+    let tagged = [[0x81, 0, 0, 5], [0x81, 0, 0, 6], [0x88, 0xA8, 0, 7]]
+        .map(|tag| [&frame[..12], &tag, &frame[12..]].concat());
+    let capture = folder.write("capture", Capture::of(tagged.clone()).pcap());
+    for interface in ["any", "tap"] {
+        let dump = folder.path(interface);
+        let sensor =
+            Sensor::start(&host, &format!("live {interface} --key-by vlan --dump {}", dump.display()));
+        sender.sh(&format!("tcpreplay -i wire {capture}"));
+        assert_eq!(sensor.stop().0["flows"], 3, "{interface}");
+    }
+    let dump = std::fs::read(folder.path("tap")).unwrap();
+    assert!(tagged.iter().all(|frame| dump.windows(frame.len()).any(|bytes| bytes == frame)));
+}
+
+#[test]
+fn af_xdp_takes_an_interface_that_the_host_uses_only_when_told_to() {
+    for setup in [
+        "ip address add 10.9.0.1/24 dev tap",
+        "echo 0 > /proc/sys/net/ipv6/conf/tap/disable_ipv6; ip address add 2001:db8::1/64 dev tap",
+        "ip link add above type bridge; ip link set tap master above; ip address add 10.9.0.1/24 dev above",
+        "ip link add above link tap type macvlan; ip address add 10.9.0.1/24 dev above",
+    ] {
+        let [_sender, host] = tap();
+        host.sh(setup);
+        let refused =
+            host.command("timeout").args(["5", FLOWMILL, "live", "tap", "--driver", "xdp"]).output().unwrap();
+        let text = String::from_utf8_lossy(&refused.stderr);
+        assert!(
+            refused.status.code() == Some(1)
+                && text.contains("has an IP address")
+                && text.contains("--take-interface"),
+            "{setup}: {text}"
+        );
+        Sensor::start(&host, "live tap --driver xdp --take-interface").stop();
+    }
+    // IPv6 gives every interface a link-local address.
+    let [_sender, host] = tap();
+    host.sh("echo 0 > /proc/sys/net/ipv6/conf/tap/disable_ipv6");
+    Sensor::start(&host, "live tap --driver xdp").stop();
+}
+
+#[test]
+fn af_xdp_does_not_go_on_without_queues_that_were_added() {
+    let [_sender, host] = tap();
+    host.sh("ethtool -L tap rx 1");
+    let mut sensor = Sensor::start(&host, "live tap --driver xdp");
+    host.sh("ethtool -L tap rx 2");
+    assert_eq!(sensor.process.wait().code(), Some(1));
+    assert!(sensor.folder.read("messages").contains("more queues"));
+}
+
+#[test]
 fn a_bpf_filter_chooses_what_libpcap_captures() {
     let ([sender, host], folder) = (tap(), Folder::new());
     let capture =
@@ -137,6 +215,7 @@ fn an_idle_sensor_sleeps() {
     let ([_sender, host], networks) = (tap(), [Network::new(Mode::Bridge), Network::new(Mode::Queue)]);
     let sensors = [
         Sensor::start(&host, "live tap --driver xdp"),
+        Sensor::start(&host, "live tap"),
         Sensor::start(&host, "live tap --driver pcap --pipelines 2"),
         networks[0].inline("--metrics 0"),
         networks[1].inline(""),
@@ -165,7 +244,7 @@ fn an_idle_sensor_sleeps() {
 fn flows_end_on_a_silent_link_and_a_removed_interface_is_told() {
     for driver in DRIVERS {
         let ([sender, host], folder) = (tap(), Folder::new());
-        let mut sensor = Sensor::start(&host, &format!("live tap --driver {driver}"));
+        let mut sensor = Sensor::start(&host, &format!("live tap --driver {driver} --timeout linger=1"));
         let closed = Capture::of(flowmill_traffic::Tcp::open(7).close().take());
         sender.sh(&format!("tcpreplay -i wire {}", folder.write("capture", closed.pcap())));
         wait_for("the flow's end", || {

@@ -92,18 +92,30 @@ pub enum EndReason {
 
 /// What verdicts and traffic have done to a flow, as bits.
 pub(crate) mod mark {
-    pub const DROPPED: u8 = 0x01;
-    pub const BYPASSED: u8 = 0x02;
-    pub const DUMPED: u8 = 0x04;
+    pub const DROPPED: u16 = 0x0001;
     /// The packet that awaits its verdict is to be dropped.
-    pub const DROP_PACKET: u8 = 0x08;
-    pub const HAS_PAYLOAD: u8 = 0x10;
-    /// The matcher has a state for the low side's stream. The next bit is the high side's.
-    pub const MATCHING: u8 = 0x20;
+    pub const DROP_PACKET: u16 = 0x0002;
+    /// These two stand in for those in a dry run, where the traffic goes on and so is still inspected.
+    pub const WOULD_DROP: u16 = 0x0004;
+    pub const WOULD_DROP_PACKET: u16 = 0x0008;
+    pub const BYPASSED: u16 = 0x0010;
+    pub const DUMPED: u16 = 0x0020;
     /// Every module's filter has ruled the flow out.
-    pub const IGNORED: u8 = 0x80;
-    pub const UNINSPECTED: u8 = DROPPED | BYPASSED | IGNORED;
-    pub const REFUSED: u8 = DROPPED | DROP_PACKET;
+    pub const IGNORED: u16 = 0x0040;
+    pub const HAS_PAYLOAD: u16 = 0x0080;
+    /// The matcher has a state for the low side's stream. The next bit is the high side's, as for the next two.
+    pub const MATCHING: u16 = 0x0100;
+    /// Bytes of the low side's stream are missing.
+    pub const PARTIAL: u16 = 0x0400;
+    /// The low side is told of drops, by a reset or an ICMP error.
+    pub const REJECTED: u16 = 0x1000;
+    /// So is the sender of the next packet that is dropped.
+    pub const REJECT_SENDER: u16 = 0x4000;
+    /// A packet has been dropped since the flow was.
+    pub const CUT_OFF: u16 = 0x8000;
+
+    pub const UNINSPECTED: u16 = DROPPED | BYPASSED | IGNORED;
+    pub const REFUSED: u16 = DROPPED | DROP_PACKET | WOULD_DROP | WOULD_DROP_PACKET;
 }
 
 /// The packets between two endpoints over one transport, in both directions.
@@ -112,13 +124,11 @@ pub(crate) mod mark {
 pub struct Flow {
     pub(crate) key: FlowKey,
     pub(crate) client: Side,
-    pub(crate) marks: u8,
     pub(crate) phase: FlowPhase,
+    pub(crate) marks: u16,
     pub(crate) end_reason: Option<EndReason>,
     /// This and the counters are indexed by side, so they hold when client and server are swapped.
     pub(crate) tcp_flags: [u8; 2],
-    /// Of the latest drop.
-    pub(crate) cause: Cause,
     pub(crate) last_seen: Timestamp,
     pub(crate) packets: [u64; 2],
     pub(crate) bytes: [u64; 2],
@@ -128,8 +138,8 @@ pub struct Flow {
     pub(crate) protocol: Label,
     pub(crate) original_protocol: Label,
     pub(crate) pattern: Label,
-    /// For each side, whether bytes of its stream are missing.
-    pub(crate) is_partial: [bool; 2],
+    /// Of the latest drop.
+    pub(crate) cause: Cause,
 }
 
 impl Flow {
@@ -159,7 +169,6 @@ impl Flow {
             protocol: Label::NONE,
             original_protocol: Label::NONE,
             pattern: Label::NONE,
-            is_partial: [false; 2],
         }
     }
 
@@ -187,12 +196,9 @@ impl Flow {
         self.marks & mark::UNINSPECTED == 0
     }
 
-    /// Sets `DROPPED` or `DROP_PACKET`. The first cause stands.
-    pub(crate) fn refuse(&mut self, how: u8, cause: Cause) {
-        if self.marks & mark::REFUSED == 0 {
-            self.cause = cause;
-        }
-        self.marks |= how;
+    /// Notes that bytes of the stream from `side` are missing.
+    pub(crate) fn set_partial(&mut self, side: Side) {
+        self.marks |= mark::PARTIAL << side as u8;
     }
 
     #[inline]
@@ -309,9 +315,9 @@ impl Flow {
         self.end_reason
     }
 
-    /// Whether a module or a limit has dropped it.
+    /// Whether a module or a limit has dropped it, or in a dry run would have.
     pub fn is_dropped(&self) -> bool {
-        self.marks & mark::DROPPED != 0
+        self.marks & (mark::DROPPED | mark::WOULD_DROP) != 0
     }
 
     /// Whether any of its packets was dropped, alone or with [the whole flow](Self::is_dropped).
@@ -322,7 +328,7 @@ impl Flow {
     /// Whether modules did not get all of the TCP stream in one direction. A gap shows at once. That the
     /// stream's start or end was not seen shows when the flow ends.
     pub fn is_partial(&self, direction: Direction) -> bool {
-        self.is_partial[self.side(direction) as usize]
+        self.marks & mark::PARTIAL << self.side(direction) as u8 != 0
     }
 
     /// Whether a module has let it bypass inspection.

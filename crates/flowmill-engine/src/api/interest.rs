@@ -27,6 +27,8 @@ pub struct Interest {
     pub(crate) scans: Option<Vec<Patterns>>,
     pub(crate) decides_on_matches: bool,
     pub(crate) filters: Vec<String>,
+    /// What its verdicts rest on, if that is less than all that it asks for.
+    stake: Option<Box<Interest>>,
 }
 
 impl Interest {
@@ -111,6 +113,30 @@ impl Interest {
     pub fn heads<M: Message>(mut self) -> Self {
         self.previews.push(TypeId::of::<M>());
         self.protocols()
+    }
+
+    /// Says that the module drops nothing because of a protocol, a message or a body. Otherwise an inline engine
+    /// drops a flow that it cannot parse for the module because of [a limit](crate::Limit::Parsers).
+    pub fn passively(self) -> Self {
+        self.deciding_on(Self::flows())
+    }
+
+    /// The same for all but what `stake` asks for.
+    #[doc(hidden)]
+    pub fn deciding_on(self, stake: Self) -> Self {
+        Self { stake: Some(Box::new(stake)), ..self }
+    }
+
+    /// What the module's verdicts may rest on.
+    pub(crate) fn stake(&self) -> &Self {
+        self.stake.as_deref().unwrap_or(self)
+    }
+
+    /// Whether it asks for anything of messages of this type.
+    pub(crate) fn reads(&self, message: TypeId) -> bool {
+        self.all_messages
+            || self.all_bodies
+            || [&self.messages, &self.bodies, &self.previews].iter().any(|types| types.contains(&message))
     }
 
     /// A scanner for `sets`, and the end of every packet. If the module `decides`, packets wait for it.

@@ -9,6 +9,7 @@ use flowmill_packet::Timestamp;
 
 use crate::label::Label;
 use crate::staged::{Note, Preview, Scanned, Scanner, Setup};
+use crate::stages::link::Rejection;
 use crate::{
     Body, Counts, Data, Direction, Error, Flow, Forwarded, Gap, Interest, Match, Message, Output, Packet,
 };
@@ -25,7 +26,8 @@ pub enum Verdict {
     /// Once TCP data has been reassembled, this drops the flow. The stream cannot go on without those
     /// bytes, and their retransmission would pass as old.
     DropPacket,
-    /// Drop this packet and all later ones of the flow.
+    /// Drop this packet and all later ones of the flow. The receiver of a TCP packet gets a reset in its place,
+    /// so that the connection cannot go on once the engine has forgotten it.
     DropFlow,
     /// Hide the rest of this packet, and all that it yields, from the modules after this one.
     SkipRest,
@@ -33,6 +35,9 @@ pub enum Verdict {
     Bypass,
     /// Write this packet and all later ones of the flow to [the dump](crate::Builder::dump), and carry on.
     Dump,
+    /// Drop the flow, and tell this packet's sender so: with a reset in TCP, and otherwise with an ICMP error.
+    /// [`Context::reject`] chooses who is told.
+    Reject,
 }
 
 /// The surroundings of a hook.
@@ -48,7 +53,8 @@ pub struct Context<'a, M: Module + ?Sized> {
     #[doc(hidden)]
     pub scanner: Scanner<'a>,
     pub(crate) counters: &'a mut Counts,
-    pub(crate) is_past_limit: &'a mut bool,
+    pub(crate) past_limit: &'a mut Option<bool>,
+    pub(crate) rejection: &'a mut Rejection,
     pub(crate) is_dry_run: bool,
     pub(crate) failure: &'a mut Option<Error>,
     pub(crate) event: Label,
@@ -77,11 +83,18 @@ impl<M: Module + ?Sized> Context<'_, M> {
         self.is_dry_run
     }
 
-    /// Counts that a scanning module has reached [`Limit::Rules`](crate::Limit::Rules).
+    /// If this hook's verdict drops the packet or the flow, tells the end that sends in `direction` so, as
+    /// [`Verdict::Reject`] tells the packet's sender.
+    pub fn reject(&mut self, direction: Direction) {
+        self.rejection.add(self.flow, direction);
+    }
+
+    /// Counts that a scanning module has reached [`Limit::Rules`](crate::Limit::Rules), and says whether that
+    /// `matters` to its verdicts.
     #[doc(hidden)]
-    pub fn count_limit(&mut self, name: &'static str) {
+    pub fn count_limit(&mut self, name: &'static str, matters: bool) {
         self.count(name);
-        *self.is_past_limit = true;
+        *self.past_limit = (*self.past_limit).max(Some(matters));
     }
 
     /// Leaves a note for the module's collector.

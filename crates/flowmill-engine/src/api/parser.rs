@@ -161,10 +161,11 @@ impl<P: Parser + ?Sized> Parse<'_, P> {
     }
 
     /// Counts that something is too large to parse in full. That is [`Limit::Parsers`], at which an
-    /// inline engine may drop the flow.
+    /// inline engine drops the flow if a verdict may rest on this parser.
     pub fn count_limit(&mut self, name: &'static str) {
         self.count(name);
-        self.session.chain.shared.reach(Limit::Parsers, self.session.flow);
+        let Session { chain, flow, parser, .. } = &mut self.session;
+        chain.shared.reach(Limit::Parsers, chain.readers[usize::from(*parser)].decide, flow);
     }
 
     /// Owns up that a state has grown by `bytes`, beyond twice those of this call, or with less than none that it has kept fewer.

@@ -14,7 +14,7 @@ impl<M: Message> Module for OnMessage<M> {
     type FlowState = ();
 
     fn interest(&self) -> Interest {
-        self.0.clone().messages::<M>()
+        self.0.clone().messages::<M>().passively()
     }
 
     fn on_message(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message) -> Verdict {
@@ -46,7 +46,7 @@ impl Module for OnFlowEnd {
     type FlowState = ();
 
     fn interest(&self) -> Interest {
-        Interest::flows().protocols()
+        Interest::flows().protocols().passively()
     }
 
     fn on_flow_end(&mut self, cx: &mut Context<'_, Self>) {

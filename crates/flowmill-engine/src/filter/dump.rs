@@ -77,7 +77,7 @@ impl Link for FlowDump {
     }
 
     fn interest(&self) -> Interest {
-        self.filter.widen(Interest::flows().packets().streams().datagrams(), &self.messages)
+        self.filter.widen(Interest::flows().packets().streams().datagrams().passively(), &self.messages)
     }
 
     fn call(&mut self, event: Event<'_>, flow: &Flow, slot: Slot, shared: &mut Shared) -> Verdict {

@@ -17,7 +17,7 @@ use super::signatures::Scope;
 use crate::api::detector::Sequel;
 use crate::filter::Outlook;
 use crate::label::Label;
-use crate::{Direction, Error, Flow, Probe, Report, Upcoming};
+use crate::{Direction, Error, Flow, Limit, Probe, Report, Upcoming};
 
 const MAX_HANDOVERS: u8 = 4;
 /// The bytes for which a parser that nobody reads still runs, to see whether it hands its flow over.
@@ -273,6 +273,8 @@ impl AppLayer {
             _ if !flow.is_inspected() => Mode::Done,
             _ if chain.is_read(parser, flow, *slot, outlook) => Mode::Parsing,
             Sequel::Nothing => Mode::Done,
+            // A handover must not be missed for coming late.
+            Sequel::Parsed if chain.shared.policy.is_inline && chain.protocols_decide => Mode::Parsing,
             Sequel::Parsed => {
                 app.budget[0] = FOLLOWED_BYTES;
                 Mode::Following
@@ -469,6 +471,7 @@ impl AppLayer {
 fn leave_protocol(Subject { flow, app, chain, .. }: &mut Subject<'_>) -> bool {
     if app.history.handovers() == MAX_HANDOVERS {
         chain.shared.counters.add("flow.too_many_handovers", 1);
+        chain.shared.reach(Limit::Parsers, chain.protocols_decide, flow);
         app.mode = Mode::Done;
         return false;
     }

@@ -13,6 +13,7 @@ use super::front::Job;
 use super::link::{Event, Link, Moment, Shared};
 use super::matching::{Delivery, Matching, Recipient};
 use super::parsers::Description;
+use crate::api::detector::Sequel;
 use crate::api::flow::mark;
 use crate::filter::Outlook;
 use crate::label::Label;
@@ -44,6 +45,8 @@ pub(crate) struct Readers {
     pub messages: Audience,
     pub previews: Audience,
     pub bodies: Audience,
+    /// Whether a verdict may rest on them, or on the protocol that the parser hands a flow over to.
+    pub decide: bool,
     pub transactions: u64,
     pub event: Label,
 }
@@ -70,11 +73,12 @@ pub(crate) struct Chain {
     /// By parser.
     pub readers: Vec<Readers>,
     pub identifies: bool,
+    /// Whether a verdict may rest on identification.
+    pub protocols_decide: bool,
     /// The last module that may see the present packet.
     pub last_link: u8,
     pub shared: Shared,
-    /// Each parser's message and its type of event.
-    messages: Vec<(Option<TypeId>, Label)>,
+    parsers: Vec<Description>,
     venue: Venue,
     /// Of the matchers before the present one.
     earlier_usage: Usage,
@@ -87,19 +91,19 @@ impl Chain {
         venue: Venue,
         policy: Policy,
     ) -> Result<Self, Error> {
-        let messages = parsers.iter().map(|parser| (parser.message, parser.event)).collect();
+        let parsers = parsers.to_vec();
         let shared = Shared { policy, ..Shared::default() };
-        let mut chain = Self { links, messages, venue, shared, last_link: u8::MAX, ..Self::default() };
-        chain.wire().map(|()| chain)
+        let mut chain = Self { links, parsers, venue, shared, last_link: u8::MAX, ..Self::default() };
+        chain.wire().map(|_| chain)
     }
 
-    /// Asks the modules what they want.
-    fn wire(&mut self) -> Result<(), Error> {
+    /// Asks the modules what they want. Returns whether the matcher still knows where its streams stand.
+    fn wire(&mut self) -> Result<bool, Error> {
         let (links, policy) = (&self.links, self.shared.policy);
         let interests: Vec<Interest> = links.iter().map(|link| link.interest()).collect();
         let mut wanted =
             interests.iter().flat_map(|interest| interest.messages.iter().chain(&interest.bodies));
-        if wanted.any(|&message| self.messages.iter().all(|made| made.0 != Some(message))) {
+        if wanted.any(|&message| self.parsers.iter().all(|parser| parser.message != Some(message))) {
             return Err(Error::Config(
                 "a subscription is for a message that no parser makes; add its parser".into(),
             ));
@@ -121,13 +125,18 @@ impl Chain {
             );
             Audience { start, end: listeners.len() as u32 }
         };
-        let readers = self.messages.iter().enumerate().map(|(parser, &(message, event))| {
+        let stakes = || interests.iter().map(Interest::stake);
+        self.protocols_decide = stakes().any(|stake| stake.protocols);
+        let readers = self.parsers.iter().enumerate().map(|(parser, described)| {
+            let &Description { message, event, sequel, .. } = described;
             let is_among =
                 |all: bool, types: &[TypeId]| message.is_some_and(|message| all || types.contains(&message));
             Readers {
                 messages: audience(&|interest| is_among(interest.all_messages, &interest.messages)),
                 bodies: audience(&|interest| is_among(interest.all_bodies, &interest.bodies)),
                 previews: audience(&|interest| is_among(false, &interest.previews)),
+                decide: message.is_some_and(|message| stakes().any(|stake| stake.reads(message)))
+                    || sequel == Sequel::Parsed && self.protocols_decide,
                 transactions: self.readers.get(parser).map_or(0, |earlier| earlier.transactions),
                 event,
             }
@@ -141,23 +150,28 @@ impl Chain {
         self.datagrams = audience(&|interest| interest.datagrams);
         (self.identifies, self.listeners) = (interests.iter().any(|interest| interest.protocols), listeners);
         let matching = Matching::new(&interests, self.venue, policy.drops_at(Limit::Rules))?;
-        let matches = self.shared.matching.as_ref().map_or(0, |earlier| earlier.matches);
         self.earlier_usage = self.usage();
-        self.shared.matching = matching.map(Box::new);
-        self.shared.matching.iter_mut().for_each(|matching| matching.matches = matches);
-        Ok(())
+        let earlier = std::mem::replace(&mut self.shared.matching, matching.map(Box::new));
+        Ok(self
+            .shared
+            .matching
+            .as_mut()
+            .zip(earlier)
+            .is_some_and(|(new, mut earlier)| new.succeed(&mut earlier)))
     }
 
     pub(crate) fn is_stale(&self) -> bool {
         self.links.iter().any(|link| link.is_stale())
     }
 
-    /// Lets the modules take on new settings. The matcher must have no work, and forgets its streams.
-    pub(crate) fn refresh(&mut self) {
+    /// Lets the modules take on new settings. The matcher must have no work. Returns whether that still knows
+    /// where its streams stand.
+    pub(crate) fn refresh(&mut self) -> bool {
         self.links.iter_mut().filter(|link| link.is_stale()).for_each(|link| link.refresh());
-        if let Err(error) = self.wire() {
+        self.wire().unwrap_or_else(|error| {
             self.shared.failure.get_or_insert(error);
-        }
+            false
+        })
     }
 
     pub(crate) fn name(&self, cause: Cause) -> &'static str {
@@ -214,7 +228,7 @@ impl Chain {
         if verdict == Verdict::SkipRest {
             self.last_link = self.last_link.min(link);
         } else if verdict != Verdict::Pass {
-            apply(verdict, link, flow, matches!(event, Event::FlowStart | Event::Packet(_)));
+            self.shared.apply(verdict, link, flow, matches!(event, Event::FlowStart | Event::Packet(_)));
         }
     }
 
@@ -240,7 +254,7 @@ impl Chain {
             match self.links[usize::from(link)].lend(moment, &mut packet, flow, slot, &mut self.shared) {
                 Verdict::Pass => {}
                 Verdict::SkipRest => break,
-                verdict => apply(verdict, link, flow, moment == Moment::Arrival),
+                verdict => self.shared.apply(verdict, link, flow, moment == Moment::Arrival),
             }
         }
         *is_changed |= packet.editor.is_changed();
@@ -314,22 +328,9 @@ impl<T: std::ops::IndexMut<Slot, Output: AsMut<Flow>>> Recipient for Delivering<
         shared.time = to.time;
         let verdict = self.links[usize::from(to.link)].call(event, then.unwrap_or(flow), to.slot, shared);
         shared.output.cut(to.key);
-        if to.decides {
-            apply(verdict, to.link, flow, false);
+        if to.decides && verdict != Verdict::Pass {
+            shared.apply(verdict, to.link, flow, false);
         }
         shared.check_rules_limit(flow);
-    }
-}
-
-#[cold]
-fn apply(verdict: Verdict, link: u8, flow: &mut Flow, before_reassembly: bool) {
-    match verdict {
-        Verdict::Pass | Verdict::SkipRest => {}
-        Verdict::DropPacket if before_reassembly || !flow.is_tcp() => {
-            flow.refuse(mark::DROP_PACKET, Cause::module(link))
-        }
-        Verdict::DropPacket | Verdict::DropFlow => flow.refuse(mark::DROPPED, Cause::module(link)),
-        Verdict::Bypass => flow.marks |= mark::BYPASSED,
-        Verdict::Dump => flow.marks |= mark::DUMPED,
     }
 }

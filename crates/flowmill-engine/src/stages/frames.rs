@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use flowmill_capture::Frame;
+use flowmill_capture::{Frame, Reply};
 use flowmill_packet::simd::prefetch_range;
 
 use super::front::Job;
@@ -15,6 +15,9 @@ pub(crate) trait Frames {
 
     /// The frame, if a verdict on it can be carried out.
     fn in_transit(&mut self, job: &Job) -> Option<Transit<'_>>;
+
+    /// Shortens a frame that is in transit.
+    fn truncate(&mut self, _: &Job, _len: usize) {}
 }
 
 /// What can be done to a frame.
@@ -23,6 +26,7 @@ pub(crate) struct Transit<'a> {
     pub mark: &'a mut Option<u32>,
     pub is_changed: &'a mut bool,
     pub is_dropped: &'a mut bool,
+    pub replies: &'a mut Vec<Reply>,
     pub is_from_second: bool,
 }
 
@@ -56,7 +60,14 @@ impl Frames for [Frame<'_>] {
 
     #[inline(always)]
     fn in_transit(&mut self, job: &Job) -> Option<Transit<'_>> {
-        let Frame { bytes, mark, is_changed, is_dropped, is_from_second, .. } = &mut self[job.offset];
-        Some(Transit { bytes, mark, is_changed, is_dropped, is_from_second: *is_from_second })
+        let Frame { bytes, mark, is_changed, is_dropped, replies, is_from_second, .. } =
+            &mut self[job.offset];
+        Some(Transit { bytes, mark, is_changed, is_dropped, replies, is_from_second: *is_from_second })
+    }
+
+    fn truncate(&mut self, job: &Job, len: usize) {
+        let frame = &mut self[job.offset];
+        frame.bytes.truncate(len);
+        frame.wire_len = len as u32;
     }
 }

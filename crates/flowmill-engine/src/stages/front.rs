@@ -42,6 +42,12 @@ impl Job {
         }
     }
 
+    /// Whether a part of the packet was not captured, and so cannot be inspected.
+    #[inline]
+    pub(crate) fn is_cut(&self) -> bool {
+        self.headers.missing > 0 || self.packets == 1 && self.wire_len > self.len
+    }
+
     #[inline(always)]
     pub(crate) fn packet<'a>(&'a self, flow: &Flow, frame: &'a [u8]) -> Packet<'a> {
         let (headers, direction) = (&self.headers, flow.direction(self.headers.sender));
@@ -113,6 +119,8 @@ pub(crate) enum Admitted {
 
 pub(crate) struct Front {
     decoder: Decoder,
+    /// Whether a checksum that was left to a network card counts as right.
+    pub accepts_offloaded: bool,
     share: Share,
     shard: Share,
     defragmenter: Defragmenter,
@@ -131,6 +139,7 @@ impl Front {
     pub(crate) fn new(decoder: Decoder, fragment_bytes: usize, share: Share, shard: Share) -> Self {
         Self {
             decoder,
+            accepts_offloaded: false,
             share,
             shard,
             defragmenter: Defragmenter::new(fragment_bytes),
@@ -310,7 +319,10 @@ impl Front {
     fn accept(&mut self, frame: &[u8], headers: &Headers, packets: u32) -> Result<(), Skip> {
         if !self.is_in_shard(headers) {
             Err(self.skip(Skip::OtherShard, packets))
-        } else if self.decoder.verify_checksums && !checksum::transport_holds(frame, headers) {
+        } else if self.decoder.verify_checksums
+            && !(self.accepts_offloaded && checksum::is_offloaded(frame, headers))
+            && !checksum::transport_holds(frame, headers)
+        {
             Err(self.skip(Skip::BadChecksum, packets))
         } else {
             Ok(())

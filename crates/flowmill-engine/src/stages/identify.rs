@@ -126,7 +126,9 @@ impl Identifier {
             (true, _) if app.tries[side] > 0 && continued.is_none() => Start::Segment,
             (true, _) => Start::Inside,
         };
-        let reach = app.budget[side].into();
+        // Servers pass over any number of empty lines before a message, so those are free.
+        let blank = text.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+        let reach = blank + usize::from(app.budget[side]);
         let mut search =
             self.signatures.stream(inquiry.about(text, peer, start == Start::Opening), start, reach);
         let may_be_notice = start == Start::Opening
@@ -170,7 +172,7 @@ impl Identifier {
         }
         if at > 0 {
             app.set(sender, fact::ADRIFT | fact::PAST_START, true);
-            app.budget[side] -= at.min(reach) as u16;
+            app.budget[side] -= at.min(reach).saturating_sub(blank) as u16;
         }
         if !rest.is_empty() {
             let index = index.unwrap_or_else(|| self.held.acquire());

@@ -143,7 +143,7 @@ impl Sink for Inspector<'_> {
     }
 
     fn gap(&mut self, sender: Side, offset: u64, len: u64) {
-        self.subject.flow.is_partial[sender as usize] = true;
+        self.subject.flow.set_partial(sender);
         let gap = Gap { direction: self.subject.flow.direction(sender), offset, len };
         self.call(self.subject.chain.streams, Event::Gap(&gap));
         self.push_to_matcher(sender, offset + len, Piece::Gap);

@@ -58,26 +58,83 @@ pub(crate) struct Shared {
     pub policy: Policy,
     /// Whether the present step is a packet's.
     pub has_packet: bool,
-    /// Whether a scanning module has reached a limit in it.
-    pub is_past_limit: bool,
+    /// If a scanning module has reached a limit in it, whether that matters to its verdicts.
+    pub past_limit: Option<bool>,
+    pub rejection: Rejection,
+}
+
+/// The ends of a flow that a module wants told of a drop.
+#[derive(Default)]
+pub(crate) struct Rejection {
+    serial: u64,
+    marks: u16,
+}
+
+impl Rejection {
+    pub(crate) fn add(&mut self, flow: &Flow, direction: Direction) {
+        let marks = self.take(flow) | mark::REJECTED << flow.side(direction) as u8;
+        *self = Self { serial: flow.serial, marks };
+    }
+
+    fn take(&mut self, flow: &Flow) -> u16 {
+        let Self { serial, marks } = std::mem::take(self);
+        if serial == flow.serial { marks } else { 0 }
+    }
 }
 
 impl Shared {
-    /// Drops a flow that has reached `limit`, if that is the policy.
+    /// Drops the flow, or its present packet. The first cause stands.
     #[cold]
-    pub(crate) fn reach(&self, limit: Limit, flow: &mut Flow) {
-        if self.policy.drops_at(limit) {
-            flow.refuse(mark::DROPPED, Cause::limit(limit));
+    pub(crate) fn refuse(&self, flow: &mut Flow, scope: Refusal, cause: Cause) {
+        if flow.marks & mark::REFUSED == 0 {
+            flow.cause = cause;
+        }
+        flow.marks |= match (scope, self.policy.is_dry_run) {
+            (Refusal::Packet, false) => mark::DROP_PACKET,
+            (Refusal::Packet, true) => mark::WOULD_DROP_PACKET,
+            (Refusal::Flow, false) => mark::DROPPED,
+            (Refusal::Flow, true) => mark::WOULD_DROP,
+        };
+    }
+
+    /// Carries out the verdict of the module at `link`.
+    #[cold]
+    pub(crate) fn apply(&mut self, verdict: Verdict, link: u8, flow: &mut Flow, before_reassembly: bool) {
+        let rejected = self.rejection.take(flow);
+        let (scope, rejected) = match verdict {
+            Verdict::Pass | Verdict::SkipRest => return,
+            Verdict::Bypass => return flow.marks |= mark::BYPASSED,
+            Verdict::Dump => return flow.marks |= mark::DUMPED,
+            Verdict::DropPacket if before_reassembly || !flow.is_tcp() => (Refusal::Packet, rejected),
+            Verdict::DropPacket | Verdict::DropFlow => (Refusal::Flow, rejected),
+            Verdict::Reject => (Refusal::Flow, rejected | mark::REJECT_SENDER),
+        };
+        flow.marks |= rejected;
+        self.refuse(flow, scope, Cause::module(link));
+    }
+
+    /// Drops a flow that has reached `limit`, if that is the policy where it `matters` to a verdict or does not.
+    #[cold]
+    pub(crate) fn reach(&self, limit: Limit, matters: bool, flow: &mut Flow) {
+        if self.policy.drops_at_if(limit, matters) {
+            self.refuse(flow, Refusal::Flow, Cause::limit(limit));
         }
     }
 
     #[inline(always)]
     pub(crate) fn check_rules_limit(&mut self, flow: &mut Flow) {
-        if self.is_past_limit {
-            self.is_past_limit = false;
-            self.reach(Limit::Rules, flow);
+        if let Some(matters) = self.past_limit {
+            self.past_limit = None;
+            self.reach(Limit::Rules, matters, flow);
         }
     }
+}
+
+/// How much is dropped.
+#[derive(Clone, Copy)]
+pub(crate) enum Refusal {
+    Packet,
+    Flow,
 }
 
 /// A module of any type.
@@ -143,7 +200,9 @@ impl<M: Module> Linked<M> {
         if self.states.len() <= slot as usize {
             self.grow(slot as usize + 1);
         }
-        let Shared { time, output, failure, counters, matching, event, policy, is_past_limit, .. } = shared;
+        let Shared {
+            time, output, failure, counters, matching, event, policy, past_limit, rejection, ..
+        } = shared;
         let cx = Context {
             flow,
             state: &mut self.states[slot as usize],
@@ -151,7 +210,8 @@ impl<M: Module> Linked<M> {
             output,
             scanner: Scanner { matching: matching.as_deref_mut(), link: self.link },
             counters,
-            is_past_limit,
+            past_limit,
+            rejection,
             is_dry_run: policy.is_dry_run,
             failure,
             event: *event,

@@ -146,6 +146,12 @@ impl Matching {
         }))
     }
 
+    /// Goes on where an `earlier` one has left off, and returns whether that holds for the streams too.
+    pub(crate) fn succeed(&mut self, earlier: &mut Self) -> bool {
+        self.matches = earlier.matches;
+        self.matcher.take_streams_of(&mut earlier.matcher)
+    }
+
     pub(crate) fn lend(&mut self, block: &Arc<Block>) {
         self.matcher.lend(|| block.clone());
     }

@@ -2,7 +2,8 @@
 
 use flowmill_capture::Frame;
 use flowmill_flow::DatagramId;
-use flowmill_packet::{Fragment, LinkType, Skip, Timestamp};
+use flowmill_packet::tcp_flags::SYN;
+use flowmill_packet::{Fragment, LinkType, SegmentEditor, Skip, Timestamp, Transport, checksum};
 
 use super::front::{Admitted, Front, Intake, Job, Second, Share};
 use crate::policy::Policy;
@@ -69,6 +70,8 @@ pub(crate) struct Sorter {
     pub front: Front,
     pub link: LinkType,
     pub policy: Policy,
+    /// The length beyond which the source cuts packets short, if it does.
+    pub largest_packet: Option<u16>,
     heard: Heard,
     dropped: Counts,
 }
@@ -80,18 +83,24 @@ impl Sorter {
             front,
             link,
             policy,
+            largest_packet: None,
             heard: Heard { share, job, datagram, joiner, tick, settled },
             dropped: Counts::default(),
         }
     }
 
     #[inline]
-    pub(crate) fn sort(&mut self, frame: &Frame<'_>) -> Sorted {
+    pub(crate) fn sort(&mut self, frame: &mut Frame<'_>) -> Sorted {
         match (
             self.front.admit(&frame.record(self.link), &frame.bytes, &mut self.heard),
             self.heard.job.take(),
         ) {
-            (Admitted::Plain, Some(job)) => Sorted::Packet(job),
+            (Admitted::Plain, Some(mut job)) => {
+                if self.policy.is_inline {
+                    self.make_whole(&mut job, frame);
+                }
+                Sorted::Packet(job)
+            }
             (Admitted::Plain, None) => Sorted::Elsewhere(self.heard.joiner),
             (Admitted::Skipped(reason), _) => Sorted::Stray(reason),
             (Admitted::Held(id), _) => Sorted::Held(id),
@@ -103,6 +112,40 @@ impl Sorter {
                 Sorted::Completed(id, Err(first.err().unwrap_or(Skip::OtherShard)))
             }
         }
+    }
+
+    /// Makes up for what a packet lacks because of the way it came to an inline engine.
+    #[inline]
+    fn make_whole(&self, job: &mut Job, frame: &mut Frame<'_>) {
+        if checksum::is_offloaded(&frame.bytes, &job.headers) {
+            checksum::complete(&mut frame.bytes, &job.headers);
+            frame.is_changed = true;
+        }
+        if let Some(largest) = self.largest_packet
+            && (job.headers.flags & SYN != 0 || job.is_cut())
+            && job.headers.key.transport() == Transport::TCP
+            && self.policy.is_enforced()
+        {
+            self.fit_segment(largest, job, frame);
+        }
+    }
+
+    /// Has TCP's segments fit into what the source copies. The sender repeats what is cut off one that does not.
+    fn fit_segment(&self, largest: u16, job: &mut Job, frame: &mut Frame<'_>) {
+        /// The headers of IPv6 and TCP, which an MSS leaves out.
+        const HEADERS: u16 = 60;
+        let lost = job.wire_len.saturating_sub(job.len);
+        let is_shortened = lost > 0
+            && lost == job.headers.missing.into()
+            && job.headers.network == 0
+            && self.policy.drops_at(Limit::Decoding);
+        let is_syn = job.headers.flags & SYN != 0;
+        let mut editor = SegmentEditor::new(job.link, &mut frame.bytes, &mut job.headers);
+        if is_shortened {
+            editor.end_where_captured();
+            (job.wire_len, frame.wire_len, frame.is_changed) = (job.len, job.len, true);
+        }
+        frame.is_changed |= is_syn && editor.clamp_mss(largest - HEADERS);
     }
 
     /// Whether frames are dropped that belong to no flow for this reason. If so, they are counted.

@@ -164,6 +164,10 @@ impl Hybrid {
 }
 
 impl Backend for Hybrid {
+    fn states(&mut self) -> &mut Vec<crate::State> {
+        &mut self.cpu.states
+    }
+
     fn batch_bytes(&self) -> usize {
         BATCH_BYTES
     }

@@ -135,7 +135,7 @@ impl Module for EveLog {
             true => Interest::flows().all_messages(),
             false => Interest::flows().protocols(),
         };
-        self.patterns.iter().fold(interest, Interest::matches_passively)
+        self.patterns.iter().fold(interest.passively(), Interest::matches_passively)
     }
 
     fn on_message(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message) -> Verdict {

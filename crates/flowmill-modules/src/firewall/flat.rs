@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use flowmill_packet::Transport;
 
 use super::FirewallRules;
+use super::syntax::Action;
 use crate::SetupError;
 
 fn address(address: IpAddr) -> [u32; 5] {
@@ -16,10 +17,14 @@ fn address(address: IpAddr) -> [u32; 5] {
 }
 
 impl FirewallRules {
-    /// The rules for a device, which does not identify protocols.
+    /// The rules for a device, which does not identify protocols or send replies.
     #[doc(hidden)]
     pub fn flat(&self) -> Result<Vec<u32>, SetupError> {
-        let mut words = vec![self.0.accepts_by_default.into(), self.count() as u32];
+        if self.0.default == Action::Reject || self.0.rules.iter().any(|rule| rule.action == Action::Reject) {
+            let error = SetupError::new("the device pipeline's firewall cannot use `reject`");
+            return Err(error.in_file(self.0.path.as_deref()));
+        }
+        let mut words = vec![(self.0.default == Action::Accept).into(), self.count() as u32];
         for rule in &self.0.rules {
             if !rule.protocols.is_empty() {
                 let error = SetupError::new("the device pipeline's firewall cannot use `app`");
@@ -28,7 +33,10 @@ impl FirewallRules {
             let has = |transport: Transport| {
                 u32::from(rule.transports.is_empty() || rule.transports.contains(&transport))
             };
-            words.extend([rule.accepts.into(), has(Transport::TCP) | has(Transport::UDP) << 1]);
+            words.extend([
+                (rule.action == Action::Accept).into(),
+                has(Transport::TCP) | has(Transport::UDP) << 1,
+            ]);
             for nets in &rule.addresses {
                 words.push(nets.len() as u32);
                 words.extend(nets.iter().flat_map(|net| [net.network(), net.broadcast()]).flat_map(address));

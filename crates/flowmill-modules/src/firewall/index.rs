@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 use flowmill_packet::Transport;
 use ipnet::IpNet;
 
-use super::syntax::Rule;
+use super::syntax::{Action, Rule};
 
 /// A packet as rules see it.
 #[derive(Clone, Copy)]
@@ -83,7 +83,7 @@ type Span<K> = (K, K);
 #[derive(Clone, Copy)]
 pub(super) struct Candidate {
     pub rule: u32,
-    pub accepts: bool,
+    pub action: Action,
     pub has_protocols: bool,
     /// Whether the rule fits all packets within its entry's bounds.
     is_exact: bool,
@@ -227,7 +227,7 @@ fn plant<K: Key>(rules: &[Rule], of_class: usize) -> [Tree<K>; 4] {
             && (of_class < 2 || rule.transports.is_empty() && !rule.has_ports());
         let candidate = Candidate {
             rule: index,
-            accepts: rule.accepts,
+            action: rule.action,
             has_protocols: !rule.protocols.is_empty(),
             is_exact,
         };

@@ -18,12 +18,13 @@ use crate::{Latest, SetupError};
 use index::Route;
 pub use rules::FirewallRules;
 use rules::{Compiled, Known};
+use syntax::Action;
 
 /// A flow that is not identified within so many pieces of payload, or so many bytes, has no protocol.
 const PIECES: u8 = 10;
 const BYTES: u16 = 4096;
 
-/// Accepts or drops flows by their addresses, ports and identified protocols.
+/// Accepts, drops or rejects flows by their addresses, ports and identified protocols.
 ///
 /// A packet that the [rules](FirewallRules) accept opens its flow, and from then on both directions pass.
 #[derive(Clone)]
@@ -52,6 +53,8 @@ pub struct Standing {
     stage: Stage,
     /// Whether it was opened by the end that sorts first. Which end is the client may still change.
     is_opener_low: bool,
+    /// Whether its latest judgement was `reject`.
+    is_rejected: bool,
     pieces: u8,
     bytes: u16,
     /// The protocol by which it was last judged, as the address of its name.
@@ -93,12 +96,13 @@ impl Firewall {
             .rules
             .judge(&opening, if self.rules.has_protocols { standing.known(flow) } else { Known::NotYet });
         standing.is_opener_low = opening.ends[0] <= opening.ends[1];
-        standing.stage = match (ruling.accepts, ruling.is_final) {
+        standing.is_rejected = ruling.action == Action::Reject;
+        standing.stage = match (ruling.accepts(), ruling.is_final) {
             (false, _) => Stage::Closed,
             (true, false) => Stage::Watched,
             (true, true) => Stage::Open,
         };
-        ruling.accepts
+        ruling.accepts()
     }
 
     fn judge_again(&self, standing: &mut Standing, flow: &Flow) -> bool {
@@ -114,7 +118,7 @@ impl Firewall {
     fn admits(&self, cx: &mut Context<'_, Self>, packet: &Packet<'_>) -> bool {
         let (flow, is_dry_run, standing) = (cx.flow, cx.is_dry_run(), &mut *cx.state);
         let route = route(flow, packet.direction());
-        let may_be_open = |route: Route| self.rules.judge(&route, Known::NotYet).accepts;
+        let may_be_open = |route: Route| self.rules.judge(&route, Known::NotYet).accepts();
         // What a TCP server sends is part of a connection to it, which must be accepted too.
         let is_answer = flow.transport() == Transport::TCP
             && packet.direction() == Direction::ToClient
@@ -122,7 +126,11 @@ impl Firewall {
         let is_accepted = match standing.stage {
             Stage::Stale => self.judge_again(standing, flow),
             Stage::Cut => false,
-            _ if is_answer => may_be_open(route) && self.judge(standing, flow, route.reverse()),
+            _ if is_answer => {
+                let ruling = self.rules.judge(&route, Known::NotYet);
+                standing.is_rejected = ruling.action == Action::Reject;
+                ruling.accepts() && self.judge(standing, flow, route.reverse())
+            }
             _ => self.judge(standing, flow, route),
         };
         // In a dry run the packet arrives, and is answered.
@@ -147,7 +155,15 @@ impl Firewall {
         let name = cx.flow.protocol().and_then(|name| name.as_ptr().addr().try_into().ok());
         let is_news = std::mem::replace(&mut standing.judged, name) != name
             || !was_known && standing.known(cx.flow) != Known::NotYet;
-        if !is_news || self.judge_again(standing, cx.flow) { Verdict::Pass } else { Verdict::DropFlow }
+        if !is_news || self.judge_again(standing, cx.flow) {
+            return Verdict::Pass;
+        }
+        if !standing.is_rejected {
+            return Verdict::DropFlow;
+        }
+        // The client waits for an answer, even if it is the server's packet that has shown the protocol.
+        cx.reject(Direction::ToServer);
+        if cx.flow.transport() == Transport::TCP { Verdict::Reject } else { Verdict::DropFlow }
     }
 }
 
@@ -188,11 +204,17 @@ impl Module for Firewall {
         let is_tunnel_accepted = |(transport, source, destination)| {
             self.rules
                 .judge(&Route { transport, ends: [source, destination] }, Known::Protocols([None; 2]))
-                .accepts
+                .accepts()
         };
         let passes = packet.tunnels().all(is_tunnel_accepted)
             && (matches!(cx.state.stage, Stage::Open | Stage::Watched) || self.admits(cx, packet));
-        if passes { Verdict::Pass } else { Verdict::DropPacket }
+        if passes {
+            return Verdict::Pass;
+        }
+        if cx.state.is_rejected {
+            cx.reject(packet.direction());
+        }
+        Verdict::DropPacket
     }
 
     fn on_stream(&mut self, cx: &mut Context<'_, Self>, data: &Data<'_>) -> Verdict {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::index::{Index, Route};
-use super::syntax::{self, Rule};
+use super::syntax::{self, Action, Rule};
 use crate::SetupError;
 use crate::error::{check_protocol, read_text};
 
@@ -32,7 +32,7 @@ pub(super) struct Compiled {
     pub path: Option<PathBuf>,
     pub rules: Vec<Rule>,
     index: Index,
-    pub accepts_by_default: bool,
+    pub default: Action,
     pub has_protocols: bool,
 }
 
@@ -46,9 +46,16 @@ pub(super) enum Known {
 }
 
 pub(super) struct Ruling {
-    pub accepts: bool,
+    pub action: Action,
     /// Whether no protocol would change that.
     pub is_final: bool,
+}
+
+impl Ruling {
+    #[inline]
+    pub(super) fn accepts(&self) -> bool {
+        self.action == Action::Accept
+    }
 }
 
 impl FirewallRules {
@@ -66,16 +73,10 @@ impl FirewallRules {
     }
 
     fn compile(text: &str, path: Option<&Path>) -> Result<Self, SetupError> {
-        let (rules, accepts_by_default) = syntax::parse(text)?;
+        let (rules, default) = syntax::parse(text)?;
         let (index, has_protocols) =
             (Index::new(&rules), rules.iter().any(|rule| !rule.protocols.is_empty()));
-        Ok(Self(Arc::new(Compiled {
-            path: path.map(Path::to_owned),
-            rules,
-            index,
-            accepts_by_default,
-            has_protocols,
-        })))
+        Ok(Self(Arc::new(Compiled { path: path.map(Path::to_owned), rules, index, default, has_protocols })))
     }
 
     /// The number of rules, without the default.
@@ -106,15 +107,15 @@ impl Compiled {
     pub(super) fn judge(&self, route: &Route, known: Known) -> Ruling {
         // The first rule without protocols, the first with any, and the first of those that decides.
         let (mut plain, mut with_protocols, mut named) =
-            ((u32::MAX, self.accepts_by_default), u32::MAX, (u32::MAX, false));
+            ((u32::MAX, self.default), u32::MAX, (u32::MAX, Action::Drop));
         self.index.search(&self.rules, route, |candidate| {
-            let found = (candidate.rule, candidate.accepts);
+            let found = (candidate.rule, candidate.action);
             if !candidate.has_protocols {
                 plain = found;
                 return plain.0.min(named.0);
             }
             let decides = match known {
-                Known::NotYet => candidate.accepts,
+                Known::NotYet => candidate.action == Action::Accept,
                 Known::Protocols(names) => names.into_iter().flatten().any(|name| {
                     self.rules[candidate.rule as usize]
                         .protocols
@@ -127,7 +128,7 @@ impl Compiled {
             plain.0.min(named.0)
         });
         Ruling {
-            accepts: if named.0 < plain.0 { named.1 } else { plain.1 },
+            action: if named.0 < plain.0 { named.1 } else { plain.1 },
             is_final: plain.0 <= with_protocols,
         }
     }

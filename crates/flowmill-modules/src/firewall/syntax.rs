@@ -11,11 +11,20 @@ use crate::rewriter::prefix;
 /// Addresses, ports and prefixes in all of a file's lists.
 const MAX_ITEMS: usize = 1 << 21;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Action {
+    #[default]
+    Accept,
+    Drop,
+    /// A drop that the sender is told of.
+    Reject,
+}
+
 /// An empty list stands for anything.
 #[derive(Debug, Default)]
 pub(super) struct Rule {
     pub line: usize,
-    pub accepts: bool,
+    pub action: Action,
     pub transports: Vec<Transport>,
     /// For the source and the destination, sorted and disjoint.
     pub addresses: [Vec<IpNet>; 2],
@@ -23,8 +32,8 @@ pub(super) struct Rule {
     pub protocols: Vec<String>,
 }
 
-/// The rules, and whether what none matches is accepted.
-pub(super) fn parse(text: &str) -> Result<(Vec<Rule>, bool), SetupError> {
+/// The rules, and what is done with what none matches.
+pub(super) fn parse(text: &str) -> Result<(Vec<Rule>, Action), SetupError> {
     let (mut rules, mut default, mut items) = (Vec::new(), None, 0);
     for (line, text) in (1..).zip(text.trim_start_matches('\u{FEFF}').lines()) {
         let failed = |error: SetupError| error.on_line(line);
@@ -41,7 +50,9 @@ pub(super) fn parse(text: &str) -> Result<(Vec<Rule>, bool), SetupError> {
             }
             ["default", word] => default = Some(action(word).map_err(failed)?),
             ["default", ..] => {
-                return Err(failed(SetupError::new("write `default accept` or `default drop`")));
+                return Err(failed(SetupError::new(
+                    "write `default accept`, `default drop` or `default reject`",
+                )));
             }
             [first, ref rest @ ..] => rules.push(Rule { line, ..rule(first, rest).map_err(failed)? }),
         }
@@ -56,22 +67,23 @@ pub(super) fn parse(text: &str) -> Result<(Vec<Rule>, bool), SetupError> {
         (true, None) => {
             Err(SetupError::new("there is no rule; to let everything pass, write `default accept`"))
         }
-        _ => Ok((rules, default.unwrap_or(true))),
+        _ => Ok((rules, default.unwrap_or_default())),
     }
 }
 
-fn action(word: &str) -> Result<bool, SetupError> {
+fn action(word: &str) -> Result<Action, SetupError> {
     match word {
-        "accept" => Ok(true),
-        "drop" => Ok(false),
-        _ => Err(SetupError::new(format!("`{word:.60}` is no action; write `accept` or `drop`"))),
+        "accept" => Ok(Action::Accept),
+        "drop" => Ok(Action::Drop),
+        "reject" => Ok(Action::Reject),
+        _ => Err(SetupError::new(format!("`{word:.60}` is no action; write `accept`, `drop` or `reject`"))),
     }
 }
 
 fn rule(first: &str, words: &[&str]) -> Result<Rule, SetupError> {
     const KEYWORDS: [&str; 5] = ["from", "to", "sport", "port", "app"];
     let (mut rule, mut words, mut seen) =
-        (Rule { accepts: action(first)?, ..Rule::default() }, words.iter().peekable(), Vec::new());
+        (Rule { action: action(first)?, ..Rule::default() }, words.iter().peekable(), Vec::new());
     if let Some(word) = words.next_if(|word| !KEYWORDS.contains(word)) {
         rule.transports = list(word, transports)?.concat();
     }

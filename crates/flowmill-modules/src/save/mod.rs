@@ -85,7 +85,7 @@ impl Module for BodySaver {
     type FlowState = OpenFiles;
 
     fn interest(&self) -> Interest {
-        Interest::flows().all_bodies()
+        Interest::flows().all_bodies().passively()
     }
 
     fn on_body(&mut self, cx: &mut Context<'_, Self>, body: &Body<'_>) -> Verdict {

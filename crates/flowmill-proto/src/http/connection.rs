@@ -58,7 +58,12 @@ impl Connection<'_, '_> {
             let is_awaited = self.state.exchanges.front().is_some_and(|first| !first.is_answered);
             half.stray = if is_awaited { Stray::Bare } else { Stray::Junk };
         }
+        let is_start_line = !is_lost && (direction == ToServer || head.bytes.starts_with(b"HTTP/"));
+        let (held, offered) = (head.bytes.len(), bytes.len());
         let progress = head.read_start(bytes, direction, is_lost, |stray| self.take_stray(direction, stray));
+        if is_start_line && (held..held + offered - bytes.len()).contains(&MAX_HEAD) {
+            self.cx.count_limit("http.head_too_long");
+        }
         if !is_lost && matches!(progress, Progress::Junk | Progress::Started { after_junk: true }) {
             self.cx.count("http.malformed");
             self.half(direction).phase = Phase::Lost;
@@ -217,7 +222,11 @@ impl Connection<'_, '_> {
         half.phase = Phase::Body(framing);
         if self.cx.wants_bodies() {
             let head = self.state.exchanges.current(direction).and_then(|exchange| exchange.head(direction));
-            half.decoder = head.and_then(Decoder::of).map(Box::new);
+            let decoder = head.map_or(Ok(None), Decoder::of);
+            if decoder.is_err() {
+                self.cx.count_limit("http.too_many_codings");
+            }
+            half.decoder = decoder.unwrap_or_default().map(Box::new);
         }
     }
 

@@ -30,7 +30,8 @@ pub(super) struct Decoder {
 
 impl Decoder {
     /// A decoder for the body after `head`, if it has codings and all are known.
-    pub(super) fn of(head: &Head) -> Option<Self> {
+    /// It fails if they are too many.
+    pub(super) fn of(head: &Head) -> Result<Option<Self>, Fault> {
         let mut codecs = Vec::new();
         for header in ["content-encoding", "transfer-encoding"] {
             let values = head.headers().filter(|(name, _)| name.eq_ignore_ascii_case(header.as_bytes()));
@@ -41,17 +42,17 @@ impl Decoder {
                     |names: &[&str]| names.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()));
                 let coding = match () {
                     () if is(&["", "chunked", "identity", "none"]) => continue,
-                    () if codecs.len() == MAX_CODINGS => return None,
+                    () if codecs.len() == MAX_CODINGS => return Err(Fault::TooLarge),
                     () if is(&["gzip", "x-gzip"]) => Coding::Gzip,
                     () if is(&["deflate", "x-deflate"]) => Coding::Deflate,
                     () if is(&["br"]) => Coding::Brotli,
                     () if is(&["zstd"]) => Coding::Zstd,
-                    () => return None,
+                    () => return Ok(None),
                 };
                 codecs.insert(0, Codec::Unstarted(coding, None));
             }
         }
-        (!codecs.is_empty()).then_some(Self { codecs, earned: 0, free: FREE_BYTES })
+        Ok((!codecs.is_empty()).then_some(Self { codecs, earned: 0, free: FREE_BYTES }))
     }
 
     pub(super) fn memory(&self) -> usize {

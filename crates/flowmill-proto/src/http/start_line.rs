@@ -10,7 +10,7 @@ use crate::text::{Span, strip_caseless};
 const METHODS: [&str; 9] =
     ["GET", "POST", "HEAD", "PUT", "DELETE", "OPTIONS", "PATCH", "CONNECT", "PROPFIND"];
 const MAX_METHOD: usize = 32;
-/// A request line with a known method passes for HTTP at this length, without its version.
+/// A request line with a method in capitals passes for HTTP at this length, without its version.
 const LONG_LINE: usize = 512;
 
 /// Method, target and version; or version, status and reason.
@@ -39,9 +39,7 @@ pub(super) fn probe(bytes: &[u8]) -> Probe {
     }
     let is_known = || METHODS.iter().any(|known| known.as_bytes() == method);
     match Finder::new(bytes, b'\n').next() {
-        end if end.unwrap_or(bytes.len()) >= LONG_LINE && is_known() && is_http_target(&rest[1..]) => {
-            Probe::FromClient
-        }
+        end if end.unwrap_or(bytes.len()) >= LONG_LINE && starts_request(method, rest) => Probe::FromClient,
         None => Probe::NeedMore,
         Some(end) => {
             match request_line(bytes[..end].trim_ascii_end()).map(|parts| parts.map(|part| part.of(bytes))) {
@@ -54,6 +52,14 @@ pub(super) fn probe(bytes: &[u8]) -> Probe {
             }
         }
     }
+}
+
+/// Whether a line looks like a request although its end is far off. Servers allow any number of spaces.
+fn starts_request(method: &[u8], rest: &[u8]) -> bool {
+    let target = rest.trim_ascii_start();
+    method.len() >= 3
+        && method.iter().all(u8::is_ascii_uppercase)
+        && (target.is_empty() || is_http_target(target))
 }
 
 /// A method that only ends in a known one, such as `CCM_POST`, is all in capitals.

@@ -112,11 +112,12 @@ impl Quic {
         };
         let stream = &mut state.opening[index].stream;
         if stream.add_frames(&self.plain[frames], is_google(packet.version)).is_err() {
-            cx.count("quic.bad_frames");
+            cx.count_limit("quic.bad_frames");
         }
         if QuicHello::is_enough(stream.start()) {
             self.end_opening(state, index, cx);
         } else if state.opening.len() > MAX_OPENING {
+            cx.count_limit("quic.hello_too_long");
             self.end_opening(state, 0, cx);
         }
     }
@@ -238,6 +239,7 @@ impl Parser for Quic {
                     opening.datagrams += 1;
                 }
                 while state.opening.first().is_some_and(|oldest| oldest.datagrams >= MAX_DATAGRAMS) {
+                    cx.count_limit("quic.hello_too_long");
                     self.end_opening(state, 0, cx);
                 }
             }

@@ -145,6 +145,9 @@ impl TlsState {
                     }
                     _ => 0,
                 };
+                if half.message != 0 && half.message_left > MAX_MESSAGE && half.stray == 0 {
+                    cx.count_limit("tls.message_too_long");
+                }
             }
             let piece = split_up_to(&mut bytes, half.message_left);
             half.message_left -= piece.len();

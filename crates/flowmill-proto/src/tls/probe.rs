@@ -54,7 +54,8 @@ fn judge_records(records: Reader<'_>, is_opening: bool) -> Judged {
             // A server answers a version above its own with its own (RFC 5246, E.1).
             let is_version =
                 matches!(version, 0x0300..=0x03FF | 0x7F00..=0x7F1C) || is_opening && version > 0x0300;
-            only_if(is_version && (38..=super::MAX_MESSAGE).contains(&len), role(first == CLIENT_HELLO))
+            let is_length = len >= 38 && (len <= super::MAX_MESSAGE || is_opening);
+            only_if(is_version && is_length, role(first == CLIENT_HELLO))
         }
         (_, CERTIFICATE) => only_if(message.len(3)? == message.len(3)? + 3, Probe::Yes),
         (_, 4 | 12..=16 | 22) => {

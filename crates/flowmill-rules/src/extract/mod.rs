@@ -13,7 +13,6 @@ use flowmill_proto::ssh::SshBanners;
 use flowmill_proto::tls::TlsHandshake;
 
 use crate::buffer::{Buffer, BufferSet, Packed};
-use crate::groups::Index;
 
 /// The buffers that are fields of the event log: each with its group there, and its name.
 const TLS_FIELDS: &[(&str, &str, Buffer)] = &[
@@ -39,8 +38,8 @@ const QUIC_FIELDS: &[(&str, &str, Buffer)] = &[
     ("", "ja4", Buffer::Ja4),
 ];
 
-/// Adds the messages that the rules read.
-pub(crate) fn ask_for(index: &Index, interest: Interest) -> Interest {
+/// Adds the messages that have a buffer for which `reads` holds. It is given a test of buffers.
+pub(crate) fn ask_for(interest: Interest, reads: impl Fn(&dyn Fn(Buffer) -> bool) -> bool) -> Interest {
     type Ask = fn(Interest) -> Interest;
     let askers: [(&str, Ask); 5] = [
         ("http", Interest::heads::<HttpExchange>),
@@ -49,10 +48,8 @@ pub(crate) fn ask_for(index: &Index, interest: Interest) -> Interest {
         ("quic", Interest::heads::<QuicHello>),
         ("ssh", Interest::heads::<SshBanners>),
     ];
-    let interest = if index.bodies != [None; 2] { interest.bodies::<HttpExchange>() } else { interest };
-    let needed = askers.into_iter().filter(|(protocol, _)| {
-        index.wanted.iter().any(|buffers| buffers.has_any(|buffer| buffer.protocols().contains(protocol)))
-    });
+    let needed =
+        askers.into_iter().filter(|(protocol, _)| reads(&|buffer| buffer.protocols().contains(protocol)));
     needed.fold(interest, |interest, (_, ask)| ask(interest))
 }
 

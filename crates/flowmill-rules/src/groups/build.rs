@@ -15,6 +15,7 @@ use crate::condition::{Bit, Condition};
 use crate::ids::LOGGED;
 use crate::ranges::{PortTable, RangeIndex, Ranges};
 use crate::rule::{Rule, Scope};
+use crate::stake::Stake;
 use crate::transform::Transform;
 
 /// Up to this many ports or addresses are few enough to look a rule up by.
@@ -73,7 +74,8 @@ struct Builder<'a> {
 
 impl Index {
     /// The rules must be in the order in which they are to be tried.
-    pub(crate) fn new(rules: Vec<Rule>) -> Result<Self, PatternError> {
+    pub(crate) fn new(mut rules: Vec<Rule>) -> Result<Self, PatternError> {
+        let stake = Stake::of(&mut rules);
         let (chosen, mut grams) =
             (rules.iter().map(fast_pattern::choose).collect::<Vec<_>>(), Grams::default());
         chosen.iter().flatten().for_each(|chosen| grams.add(&chosen.content.bytes));
@@ -95,7 +97,7 @@ impl Index {
             rule.sections.iter().any(|section| section.buffer == Buffer::Payload)
                 || rule.bits.iter().any(|bit| matches!(bit, Bit::StreamSize { .. }))
         });
-        Ok(Self { rules, flows, reads_streams, ..index })
+        Ok(Self { rules, flows, reads_streams, stake, ..index })
     }
 }
 

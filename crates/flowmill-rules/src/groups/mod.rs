@@ -15,6 +15,7 @@ use foldhash::HashMap;
 use crate::buffer::{Buffer, BufferSet};
 use crate::ranges::{PortTable, RangeIndex};
 use crate::rule::{Route, Rule};
+use crate::stake::Stake;
 use crate::transform::Transform;
 pub(crate) use fast_pattern::LONGEST;
 use probe::Probes;
@@ -140,6 +141,7 @@ pub(crate) struct Index {
     pub kept: [BufferSet; 2],
     /// Whether any rule reads payload, or counts it.
     pub reads_streams: bool,
+    pub stake: Stake,
 }
 
 impl Index {

@@ -16,7 +16,7 @@ use super::judge::{Judge, Room, Scene};
 use super::stream::StreamProgress;
 use super::submit::{PacketPart, Part};
 use super::window::Blocks;
-use crate::buffer::Packed;
+use crate::buffer::{Buffer, Packed};
 use crate::condition::PacketHeaders;
 use crate::groups::{GroupId, Index, RuleId};
 use crate::rule::{Route, Rule, Scope};
@@ -312,7 +312,10 @@ impl Applier {
     #[inline]
     fn close(&mut self, index: &Arc<Index>, cx: &mut Context<'_, Ids>) -> Verdict {
         if std::mem::take(&mut self.blocks.was_full) {
-            cx.count_limit("rules.look_back_limit");
+            cx.count_limit(
+                "rules.look_back_limit",
+                self.room.is_enforcing && index.stake.reads(Buffer::is_bulk),
+            );
         }
         self.room.conclude(index, cx)
     }

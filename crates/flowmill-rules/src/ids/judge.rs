@@ -48,14 +48,14 @@ struct Fired {
 /// What judging needs from step to step.
 #[derive(Default)]
 pub(super) struct Room {
-    is_enforcing: bool,
+    pub is_enforcing: bool,
     shared: Arc<Shared>,
     pub searcher: Searcher,
     transformer: Transformer,
-    /// The matches of the present step, and the limits that it has reached.
+    /// The matches of the present step, and the limits that it has reached, each with whether a drop hung on it.
     fired: Vec<Fired>,
     details: Vec<u8>,
-    limits: Vec<&'static str>,
+    limits: Vec<(&'static str, bool)>,
 }
 
 impl Room {
@@ -69,7 +69,9 @@ impl Room {
         if self.fired.is_empty() && self.limits.is_empty() {
             return Verdict::Pass;
         }
-        self.limits.drain(..).for_each(|name| cx.count_limit(name));
+        for (name, matters) in self.limits.drain(..) {
+            cx.count_limit(name, matters);
+        }
         let rules = || self.fired.iter().map(|fired| index.rule(fired.code.rule));
         let is_passed = rules().any(|rule| rule.action == Action::Pass);
         let drops = || rules().filter(|rule| rule.action == Action::Drop && self.is_enforcing && !is_passed);
@@ -78,6 +80,14 @@ impl Room {
             Some(false) => Verdict::DropPacket,
             Some(true) => Verdict::DropFlow,
         };
+        for Fired { code, .. } in self.fired.iter().filter(|_| verdict != Verdict::Pass) {
+            let senders = [code.direction, code.direction.reverse()];
+            for (sender, is_told) in senders.into_iter().zip(index.rule(code.rule).rejects) {
+                if is_told {
+                    cx.reject(sender);
+                }
+            }
+        }
         for Fired { code, detail } in
             self.fired.drain(..).filter(|fired| !is_passed && !index.rule(fired.code.rule).is_silent)
         {
@@ -91,11 +101,9 @@ impl Room {
     fn search(&mut self, section: &Section, text: Text<'_>) -> bool {
         let bytes = self.transformer.apply(&section.transforms, text.bytes);
         self.searcher.matches(&section.ops, Text { bytes, ..text }).unwrap_or_else(|exhausted| {
-            self.limits.push(if exhausted == Exhausted::Search {
-                "rules.search_limit"
-            } else {
-                "rules.backtrack_limit"
-            });
+            let name =
+                if exhausted == Exhausted::Search { "rules.search_limit" } else { "rules.backtrack_limit" };
+            self.limits.push((name, self.is_enforcing && section.decides));
             false
         })
     }
@@ -214,7 +222,7 @@ impl Judge<'_> {
             let is_admitted = gate.is_none_or(|threshold| {
                 tables.thresholds.admit((rule, threshold), self.flow, &scene.route, self.time)
             });
-            room.limits.extend((0..tables.take_lost()).map(|_| "rules.table_full"));
+            room.limits.extend((0..tables.take_lost()).map(|_| ("rules.table_full", false)));
             if !is_admitted {
                 return;
             }

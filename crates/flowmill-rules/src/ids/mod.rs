@@ -23,9 +23,10 @@ use flowmill_engine::staged::{Preview, Scanned, Setup};
 use flowmill_engine::{Body, Context, Data, Direction, Gap, Interest, Module, Packet, Verdict};
 use flowmill_match::device::Walker;
 use flowmill_modules::Latest;
+use flowmill_proto::http::HttpExchange;
 
 use crate::groups::Index;
-use crate::{Action, Rules, extract};
+use crate::{Rules, extract};
 pub use alert::Alert;
 pub(crate) use alert::LOGGED;
 use alert::{Callback, Reporter};
@@ -121,11 +122,22 @@ impl Module for Ids {
     const NAME: &'static str = "rules";
 
     fn interest(&self) -> Interest {
-        let decides = self.is_enforcing == Some(true)
-            && self.index.rules.iter().any(|rule| rule.action == Action::Drop);
-        let interest =
-            extract::ask_for(&self.index, Interest::flows().protocols().scans(&self.index.sets, decides));
-        if self.index.reads_streams { interest.streams() } else { interest }
+        let Index { stake, sets, wanted, bodies, reads_streams, .. } = &**self.index;
+        let decides = self.is_enforcing == Some(true) && stake.has_drops;
+        let mut interest = Interest::flows().protocols().scans(sets, decides);
+        interest =
+            extract::ask_for(interest, |is_meant| wanted.iter().any(|buffers| buffers.has_any(is_meant)));
+        if *bodies != [None; 2] {
+            interest = interest.bodies::<HttpExchange>();
+        }
+        if *reads_streams {
+            interest = interest.streams();
+        }
+        if !decides {
+            return interest.passively();
+        }
+        let at_stake = if stake.needs_protocols { Interest::flows().protocols() } else { Interest::flows() };
+        interest.deciding_on(extract::ask_for(at_stake, |is_meant| stake.reads(is_meant)))
     }
 
     fn prepare(&mut self, setup: &mut Setup<'_>) {
@@ -164,7 +176,7 @@ impl Module for Ids {
     }
 
     fn on_body(&mut self, cx: &mut Context<'_, Self>, body: &Body<'_>) -> Verdict {
-        self.submitter.body(&self.index, cx, body);
+        self.submitter.body(&self.index, self.is_enforcing == Some(true), cx, body);
         Verdict::Pass
     }
 

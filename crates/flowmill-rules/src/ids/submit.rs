@@ -11,6 +11,7 @@ use flowmill_engine::{Body, Context, Data, Direction, Packet};
 use flowmill_packet::Transport;
 
 use super::Ids;
+use crate::buffer::Buffer;
 use crate::condition::PacketHeaders;
 use crate::extract::Extractor;
 use crate::groups::{GroupId, Index, LONGEST, RuleId};
@@ -223,7 +224,13 @@ impl Submitter {
     }
 
     #[inline]
-    pub(super) fn body(&mut self, index: &Index, cx: &mut Context<'_, Ids>, body: &Body<'_>) {
+    pub(super) fn body(
+        &mut self,
+        index: &Index,
+        is_enforcing: bool,
+        cx: &mut Context<'_, Ids>,
+        body: &Body<'_>,
+    ) {
         let (direction, half) = (body.direction, &mut cx.state.submitted.0[body.direction]);
         let role = if half.is_reversed { direction.reverse() } else { direction };
         let Some(group) = index.bodies[role] else { return };
@@ -261,7 +268,7 @@ impl Submitter {
             }
             half.body.push(body.bytes);
         } else {
-            cx.count_limit("rules.body_limit");
+            cx.count_limit("rules.body_limit", is_enforcing && index.stake.reads(Buffer::is_body));
         }
     }
 

@@ -9,7 +9,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::groups::Index;
 use crate::rule::Rule;
@@ -57,6 +57,8 @@ pub struct SkippedRule {
     pub path: PathBuf,
     /// Its first line, from 1.
     pub line: usize,
+    /// Its `sid`, if that can be read.
+    pub sid: Option<u32>,
     /// The keyword at fault, or else `header` or `syntax`.
     pub keyword: String,
     /// What is wrong or not supported.
@@ -104,6 +106,23 @@ impl Rules {
     /// The rules that were left out.
     pub fn skipped(&self) -> &[SkippedRule] {
         &self.skipped
+    }
+
+    /// A rule that was left out here, and that is or may be one of the `running` rules, as after a typo. Check
+    /// for it before a [reload](crate::Ids::reload). A rule that was deleted or commented out does not count.
+    pub fn disarms(&self, running: &Self) -> Option<&SkippedRule> {
+        let loaded: HashSet<u32> = self.iter().map(Rule::sid).collect();
+        let lost: HashSet<u32> = running.iter().map(Rule::sid).filter(|sid| !loaded.contains(sid)).collect();
+        let old_faults: HashSet<(&Path, &str)> = running
+            .skipped
+            .iter()
+            .filter(|old| old.sid.is_none())
+            .map(|old| (&*old.path, &*old.reason))
+            .collect();
+        self.skipped.iter().find(|skipped| match skipped.sid {
+            Some(sid) => lost.contains(&sid),
+            None => !lost.is_empty() && !old_faults.contains(&(&*skipped.path, &*skipped.reason)),
+        })
     }
 
     /// What may not work as the rules' authors meant, though they were loaded.
@@ -175,7 +194,6 @@ impl RuleLoader {
             rules: Vec::new(),
             places: HashMap::default(),
             skipped: Vec::new(),
-            rejects: 0,
         };
         for source in &self.sources {
             match source {
@@ -199,6 +217,14 @@ impl RuleLoader {
     }
 }
 
+/// Finds the `sid` in a rule that cannot be parsed.
+fn sid_of(statement: &[u8]) -> Option<u32> {
+    String::from_utf8_lossy(statement).rsplit([';', '(']).find_map(|option| {
+        let (keyword, value) = option.split_once(':')?;
+        keyword.trim().eq_ignore_ascii_case("sid").then(|| value.trim().parse().ok())?
+    })
+}
+
 fn bad_file(path: &Path, reason: impl ToString) -> RuleError {
     RuleError::File { path: path.into(), reason: reason.to_string() }
 }
@@ -214,7 +240,6 @@ struct Loading<'a> {
     /// For each gid and sid, its rule's index and where that stands.
     places: HashMap<(u32, u32), (usize, Place)>,
     skipped: Vec<SkippedRule>,
-    rejects: usize,
 }
 
 impl Loading<'_> {
@@ -224,7 +249,13 @@ impl Loading<'_> {
             if let Err(((path, line), Fault { keyword, reason })) =
                 self.statement(&statement, (path.clone(), line))
             {
-                self.skipped.push(SkippedRule { path: path.to_path_buf(), line, keyword, reason });
+                self.skipped.push(SkippedRule {
+                    path: path.to_path_buf(),
+                    line,
+                    sid: sid_of(&statement),
+                    keyword,
+                    reason,
+                });
             }
             if self.rules.len() + self.skipped.len() > MAX_RULES {
                 return Err(bad_file(&path, format!("there are more than {MAX_RULES} rules")));
@@ -262,13 +293,12 @@ impl Loading<'_> {
                     fault("config", "only `config classification: NAME, DESCRIPTION, PRIORITY` is supported")
                 })
             }
-            (action, rest) => {
+            (_, rest) => {
                 // Only variables that the caller has set can be mistyped, and mostly there are none.
                 if !self.settings.variables.is_empty() {
                     self.syntax.variables.note_mentions(rest.split('(').next().unwrap_or_default());
                 }
                 let rule = self.syntax.rule(text).map_err(|fault| (place.clone(), fault))?;
-                self.rejects += usize::from(action.starts_with("reject"));
                 self.keep(rule, place)
             }
         }
@@ -316,8 +346,6 @@ impl Loading<'_> {
                 }
             }
         }
-        let rejects = (self.rejects > 0)
-            .then(|| format!("`reject` acts as `drop` and sends no reset (rules: {})", self.rejects));
         for (name, _) in
             self.settings.variables.iter().filter(|(name, _)| !self.syntax.variables.is_known(name))
         {
@@ -325,10 +353,6 @@ impl Loading<'_> {
         }
         self.rules.sort_by_cached_key(Rule::rank);
         let index = Index::new(self.rules).map_err(|error| RuleError::TooLarge(error.to_string()))?;
-        Ok(Rules {
-            index: index.into(),
-            skipped: self.skipped,
-            warnings: unknown.into_iter().chain(rejects).collect(),
-        })
+        Ok(Rules { index: index.into(), skipped: self.skipped, warnings: unknown.into_iter().collect() })
     }
 }

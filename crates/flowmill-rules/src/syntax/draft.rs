@@ -35,7 +35,8 @@ pub(super) struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub(super) fn new(syntax: &'a mut Syntax) -> Self {
-        let payload = Section { buffer: Buffer::Payload, transforms: Vec::new(), ops: Vec::new() };
+        let payload =
+            Section { buffer: Buffer::Payload, transforms: Vec::new(), ops: Vec::new(), decides: false };
         let mut rule = Rule { directions: [true; 2], sections: vec![payload], ..Rule::default() };
         rule.about.gid = 1;
         Self {

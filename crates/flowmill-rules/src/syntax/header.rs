@@ -218,7 +218,14 @@ impl Draft<'_> {
         let [action, protocol, source, source_ports, arrow, target, target_ports] = words[..] else {
             return Err("it must be `ACTION PROTOCOL ADDRESSES PORTS -> ADDRESSES PORTS`".into());
         };
-        (self.rule.action, self.rule.is_silent) = match &*action.to_ascii_lowercase() {
+        let lower_action = action.to_ascii_lowercase();
+        self.rule.rejects = match &*lower_action {
+            "reject" | "rejectsrc" => [true, false],
+            "rejectdst" => [false, true],
+            "rejectboth" => [true, true],
+            _ => [false, false],
+        };
+        (self.rule.action, self.rule.is_silent) = match &*lower_action {
             "alert" => (Action::Alert, false),
             "pass" => (Action::Pass, true),
             "drop" | "block" | "reject" | "rejectsrc" | "rejectdst" | "rejectboth" => (Action::Drop, false),

@@ -124,7 +124,7 @@ impl Draft<'_> {
     }
 
     fn new_section(&mut self, buffer: Buffer, transforms: Vec<Transform>) -> usize {
-        self.rule.sections.push(Section { buffer, transforms, ops: Vec::new() });
+        self.rule.sections.push(Section { buffer, transforms, ops: Vec::new(), decides: false });
         self.rule.sections.len() - 1
     }
 
@@ -163,7 +163,7 @@ impl Draft<'_> {
         if self.sticky == 0 || self.is_decoded(self.sticky) {
             return Err("it must follow a sticky buffer".into());
         }
-        let Section { buffer, transforms, ops } = &self.rule.sections[self.sticky];
+        let Section { buffer, transforms, ops, .. } = &self.rule.sections[self.sticky];
         if !ops.is_empty() {
             self.sticky = self.new_section(*buffer, transforms.clone());
         }

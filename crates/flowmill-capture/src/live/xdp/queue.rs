@@ -2,6 +2,7 @@
 //!
 //! Each chunk of that memory is in one place at a time: free, with the kernel, or lent as a frame.
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -16,13 +17,18 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, Socket
 
 use super::program::STAMP;
 use super::ring::Ring;
+use crate::frame::Chunk;
 use crate::live::interface::Interface;
 use crate::live::{MOST_AWAY, Port, Tally, monotonic};
-use crate::{Buffer, CaptureError, Frame};
+use crate::{Buffer, CaptureError, CaptureFault, Frame};
 
-/// The frames that can wait to be received on a queue, and to be sent on each socket.
+/// Some drivers round what is left after the headroom down to whole KiB, so half of this would hold no full frame.
+pub(super) const CHUNK: usize = 4096;
+/// The frames that can wait to be received on a queue, besides those in the card's own ring.
 const RECEIVING: u32 = 4096;
+/// The frames in a socket's sending ring, and those that may wait for a place in it.
 const SENDING: u32 = 1024;
+const MOST_WAITING: usize = 1024;
 /// In nanoseconds.
 const OLDEST_STAMP: u64 = 60_000_000_000;
 
@@ -37,7 +43,7 @@ pub(super) struct Socket {
     filled: u32,
     depth: u32,
     /// Frames that are to go in the sending ring.
-    outgoing: Vec<XdpDesc>,
+    outgoing: VecDeque<XdpDesc>,
     /// Those that have, and whose chunks have not come back.
     unfinished: usize,
     /// Whether the interface was down at the last try to send, so that the next is in no hurry.
@@ -49,23 +55,25 @@ impl Socket {
     fn open(
         (interface, queue): (&Arc<Interface>, u32),
         memory: Result<XdpUmemReg, &Self>,
-        depth: u32,
+        (depth, card_sending): (u32, u32),
         mode: SocketAddrXdpFlags,
     ) -> io::Result<Self> {
         let descriptor = net::socket_with(AddressFamily::XDP, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
         memory.map_or(Ok(()), |memory| sockopt::set_xdp_umem_reg(&descriptor, memory))?;
-        sockopt::set_xdp_umem_fill_ring_size(&descriptor, depth)?;
-        sockopt::set_xdp_rx_ring_size(&descriptor, depth)?;
+        let ring_size = depth.next_power_of_two();
+        sockopt::set_xdp_umem_fill_ring_size(&descriptor, ring_size)?;
+        sockopt::set_xdp_rx_ring_size(&descriptor, ring_size)?;
         sockopt::set_xdp_tx_ring_size(&descriptor, SENDING)?;
-        sockopt::set_xdp_umem_completion_ring_size(&descriptor, 2 * SENDING)?;
+        let completions = (2 * SENDING + card_sending).next_power_of_two();
+        sockopt::set_xdp_umem_completion_ring_size(&descriptor, completions)?;
         let offsets = sockopt::xdp_mmap_offsets(&descriptor)?;
         // SAFETY: each ring is mapped with the offsets and the size that the socket has for it.
         let (fill, received, sending, completed) = unsafe {
             (
-                Ring::map(&descriptor, xdp::XDP_UMEM_PGOFF_FILL_RING, offsets.fr, depth)?,
-                Ring::map(&descriptor, xdp::XDP_PGOFF_RX_RING, offsets.rx, depth)?,
+                Ring::map(&descriptor, xdp::XDP_UMEM_PGOFF_FILL_RING, offsets.fr, ring_size)?,
+                Ring::map(&descriptor, xdp::XDP_PGOFF_RX_RING, offsets.rx, ring_size)?,
                 Ring::map(&descriptor, xdp::XDP_PGOFF_TX_RING, offsets.tx, SENDING)?,
-                Ring::map(&descriptor, xdp::XDP_UMEM_PGOFF_COMPLETION_RING, offsets.cr, 2 * SENDING)?,
+                Ring::map(&descriptor, xdp::XDP_UMEM_PGOFF_COMPLETION_RING, offsets.cr, completions)?,
             )
         };
         let address = |flags: SocketAddrXdpFlags| SocketAddrXdp::new(flags, interface.index, queue);
@@ -77,7 +85,7 @@ impl Socket {
                 net::bind(&descriptor, &SocketAddrXdpWithSharedUmem { addr, shared_umem_fd })?;
             }
         }
-        let (interface, outgoing) = (interface.clone(), Vec::new());
+        let (interface, outgoing) = (interface.clone(), VecDeque::new());
         Ok(Self {
             descriptor,
             interface,
@@ -124,7 +132,8 @@ pub(super) struct Queue {
     /// One, or for a bridge two. They close before the memory goes.
     pub sockets: Vec<Socket>,
     memory: MmapRaw,
-    chunk: u64,
+    /// For the first queue, how many there were at the start.
+    queues: Option<u32>,
     free: Vec<u64>,
     /// Which socket is read first, in turn.
     turn: usize,
@@ -136,25 +145,50 @@ impl Queue {
     pub(super) fn open(
         interfaces: &[Arc<Interface>],
         queue: u32,
-        chunk_size: u32,
+        queues: u32,
         may_zero_copy: bool,
     ) -> Result<Self, (usize, io::Error)> {
-        let chunks = u64::from(RECEIVING + if interfaces.len() > 1 { SENDING } else { 0 }) + MOST_AWAY as u64;
-        let (chunk, len) = (u64::from(chunk_size), chunks * u64::from(chunk_size));
-        let memory: MmapRaw = MmapMut::map_anon(len as usize).map_err(|error| (0, error))?.into();
-        let (addr, flags) = (memory.as_mut_ptr() as u64, XdpUmemRegFlags::empty());
-        let region = XdpUmemReg { addr, len, chunk_size, headroom: 0, flags, tx_metadata_len: 0 };
+        // In zero-copy mode, the card's own rings hold chunks too.
+        let budget = |interface: &Arc<Interface>| {
+            let [receiving, sending] = if may_zero_copy { interface.ring_sizes() } else { [0; 2] };
+            (RECEIVING / interfaces.len() as u32 + receiving, sending)
+        };
+        let budgets: Vec<(u32, u32)> = interfaces.iter().map(budget).collect();
+        let held = |&(depth, card_sending): &(u32, u32)| {
+            depth as usize
+                + if interfaces.len() > 1 { (SENDING + card_sending) as usize + MOST_WAITING } else { 0 }
+        };
+        let chunks = MOST_AWAY + budgets.iter().map(held).sum::<usize>();
+        let memory: MmapRaw = MmapMut::map_anon(chunks * CHUNK).map_err(|error| (0, error))?.into();
+        let region = XdpUmemReg {
+            addr: memory.as_mut_ptr() as u64,
+            len: memory.len() as u64,
+            chunk_size: CHUNK as u32,
+            headroom: 0,
+            flags: XdpUmemRegFlags::empty(),
+            tx_metadata_len: 0,
+        };
         let mode = if may_zero_copy { SocketAddrXdpFlags::empty() } else { SocketAddrXdpFlags::XDP_COPY };
-        let (mut sockets, depth) = (Vec::new(), RECEIVING / interfaces.len() as u32);
-        for (index, interface) in interfaces.iter().enumerate() {
+        let mut sockets: Vec<Socket> = Vec::new();
+        for (index, (interface, budget)) in interfaces.iter().zip(budgets).enumerate() {
             let socket =
-                Socket::open((interface, queue), sockets.first().map_or(Ok(region), Err), depth, mode);
+                Socket::open((interface, queue), sockets.first().map_or(Ok(region), Err), budget, mode);
             sockets.push(socket.map_err(|error| (index, error))?);
         }
-        let free = (0..chunks).rev().map(|index| index * chunk).collect();
-        let mut queue = Self { sockets, memory, chunk, free, turn: 0, tally: Tally::default() };
+        let free = (0..chunks).rev().map(|index| (index * CHUNK) as u64).collect();
+        let queues = (queue == 0).then_some(queues);
+        let mut queue = Self { sockets, memory, queues, free, turn: 0, tally: Tally::default() };
         queue.refill();
         Ok(queue)
+    }
+
+    /// Copies a frame of the engine's own into a free chunk, and queues that on a socket of a bridge.
+    fn inject(&mut self, side: usize, frame: &[u8]) {
+        let Some(addr) = self.free.pop_if(|_| frame.len() <= CHUNK) else { return self.tally.unsent += 1 };
+        // SAFETY: a free chunk lies in the memory, nothing else refers to it, and the frame fits it.
+        unsafe { self.memory.as_mut_ptr().add(addr as usize).copy_from(frame.as_ptr(), frame.len()) };
+        let descriptor = XdpDesc { addr, len: frame.len() as u32, options: XdpDescOptions::empty() };
+        self.sockets[side].outgoing.push_back(descriptor);
     }
 
     pub(super) fn is_zero_copy(&self) -> bool {
@@ -177,6 +211,12 @@ impl Queue {
     }
 }
 
+/// The start of the chunk that an address lies in.
+#[inline]
+fn chunk_of(addr: u64) -> u64 {
+    addr & !(CHUNK as u64 - 1)
+}
+
 impl<'a> Port<'a> for &'a mut Queue {
     fn receive(&mut self, frames: &mut Vec<Frame<'a>>, most: usize) -> Result<bool, CaptureError> {
         let Queue { sockets, memory, turn, .. } = self;
@@ -193,7 +233,7 @@ impl<'a> Port<'a> for &'a mut Queue {
                 bytes.first().into_iter().for_each(prefetch);
                 frames.push(Frame {
                     is_from_second: side == 1,
-                    ..Frame::new(Buffer::Lent(bytes), Timestamp::default())
+                    ..Frame::new(Buffer::Chunk(Chunk(bytes)), Timestamp::default())
                 });
             });
             socket.filled -= (frames.len() - before) as u32;
@@ -203,7 +243,7 @@ impl<'a> Port<'a> for &'a mut Queue {
             for frame in &mut frames[first..] {
                 // A bridge's frames have no stamps, since the order of their arrival does not matter.
                 let stamp = match &mut frame.bytes {
-                    Buffer::Lent(bytes) if sockets.len() == 1 => bytes.split_off_mut(..STAMP),
+                    Buffer::Chunk(Chunk(bytes)) if sockets.len() == 1 => bytes.split_off_mut(..STAMP),
                     _ => None,
                 };
                 let stamp =
@@ -220,44 +260,49 @@ impl<'a> Port<'a> for &'a mut Queue {
     }
 
     fn settle(&mut self, frame: Frame<'a>) {
-        let Buffer::Lent(bytes) = frame.bytes else { return };
+        let Buffer::Chunk(Chunk(bytes)) = frame.bytes else { return };
         let addr = bytes.as_ptr().addr().wrapping_sub(self.memory.as_ptr().addr());
         assert!(addr < self.memory.len(), "a frame has come back to another port than its own");
-        let (addr, len) = (addr as u64, bytes.len() as u32);
-        match &mut self.sockets[..] {
-            [first, second] if !frame.is_dropped => {
-                let out = if frame.is_from_second { first } else { second };
-                out.outgoing.push(XdpDesc { addr, len, options: XdpDescOptions::empty() });
-            }
-            _ => self.free.push(addr & !(self.chunk - 1)),
+        let descriptor =
+            XdpDesc { addr: addr as u64, len: bytes.len() as u32, options: XdpDescOptions::empty() };
+        let is_bridge = self.sockets.len() > 1;
+        let onward = usize::from(!frame.is_from_second);
+        if is_bridge && !frame.is_dropped {
+            self.sockets[onward].outgoing.push_back(descriptor);
+        } else {
+            self.free.push(chunk_of(descriptor.addr));
+        }
+        for reply in frame.replies.iter().filter(|_| is_bridge) {
+            self.inject(if reply.is_onward { onward } else { 1 - onward }, &reply.frame);
         }
     }
 
     fn flush(&mut self) -> Result<bool, CaptureError> {
-        let (Queue { sockets, free, chunk, tally, .. }, mut is_waiting) = (&mut **self, false);
+        let Queue { sockets, free, tally, .. } = &mut **self;
+        let mut is_waiting = false;
         for socket in sockets.iter_mut().filter(|socket| !socket.outgoing.is_empty() || socket.unfinished > 0)
         {
-            let mut outgoing = std::mem::take(&mut socket.outgoing);
-            let mut rest = outgoing.drain(..);
             loop {
-                let before = rest.len();
-                socket.sending.push(&mut rest);
-                socket.unfinished += before - rest.len();
+                let before = socket.outgoing.len();
+                socket.sending.push(std::iter::from_fn(|| socket.outgoing.pop_front()));
+                let pushed = before - socket.outgoing.len();
+                socket.unfinished += pushed;
                 let refused = socket.kick()?;
-                (tally.forwarded, tally.unsent) =
-                    (tally.forwarded + (before - rest.len()) as u64 - refused, tally.unsent + refused);
+                tally.forwarded = tally.forwarded + pushed as u64 - refused;
+                tally.unsent += refused;
                 socket.completed.pop(usize::MAX, |addr| {
-                    free.push(addr & !(*chunk - 1));
+                    free.push(chunk_of(addr));
                     socket.unfinished -= 1;
                 });
-                if rest.len() == 0 || socket.sending.untaken() == SENDING {
+                if socket.outgoing.is_empty() || socket.sending.untaken() == SENDING {
                     break;
                 }
             }
-            tally.unsent += rest.len() as u64;
-            free.extend(rest.map(|frame| frame.addr & !(*chunk - 1)));
-            socket.outgoing = outgoing;
-            is_waiting |= !socket.is_down && (socket.sending.untaken() > 0 || free.is_empty());
+            // The rest waits for the next flush. It is bounded, so that a stalled side leaves the other its chunks.
+            let kept = socket.outgoing.len().min(if socket.is_down { 0 } else { MOST_WAITING });
+            tally.unsent += (socket.outgoing.len() - kept) as u64;
+            free.extend(socket.outgoing.drain(kept..).map(|frame| chunk_of(frame.addr)));
+            is_waiting |= !socket.is_down && (socket.sending.untaken() > 0 || kept > 0 || free.is_empty());
         }
         self.refill();
         Ok(is_waiting)
@@ -268,7 +313,8 @@ impl<'a> Port<'a> for &'a mut Queue {
     }
 
     fn is_overloaded(&self) -> bool {
-        self.sockets.iter().any(|socket| socket.received.waiting() > socket.depth / 2)
+        let share = RECEIVING / self.sockets.len() as u32;
+        self.sockets.iter().any(|socket| socket.received.waiting() > share / 2)
     }
 
     fn tally(&mut self) -> Result<Tally, CaptureError> {
@@ -278,6 +324,10 @@ impl<'a> Port<'a> for &'a mut Queue {
                 .interface
                 .check_present()
                 .map_err(|fault| CaptureError::new(&socket.interface.name, fault))?;
+            if self.queues.is_some_and(|queues| socket.interface.queues() > queues) {
+                let text = "has been given more queues, whose frames would be lost; start again";
+                return Err(CaptureError::new(&socket.interface.name, CaptureFault::Unusable(text.into())));
+            }
             let counts = sockopt::xdp_statistics(&socket.descriptor).map_err(|error| socket.error(error))?;
             self.tally.kernel_drops += counts.rx_dropped + counts.rx_ring_full.unwrap_or(0);
         }

@@ -40,8 +40,7 @@ pub(super) fn run(builder: &mut Builder, wire: &mut dyn Wire, control: &Control)
     let layout = Layout {
         readers: count.min(ports.len()),
         keeps_own: nature.is_symmetric || count == 1,
-        // Inline, no reply can come before what it answers has been let through.
-        lines_up: ports.len() > 1 && !nature.is_inline && !nature.is_symmetric,
+        lines_up: ports.len() > 1 && nature.has_stamps && !nature.is_symmetric,
     };
     let mut shares: Vec<Ports<'_>> =
         (0..count).map(|index| Ports::new(Share { index, count }, sheds)).collect();
@@ -49,14 +48,13 @@ pub(super) fn run(builder: &mut Builder, wire: &mut dyn Wire, control: &Control)
     let (mesh, clock) = (Mesh::new(count).map_err(Error::Thread)?, Clock::start());
     Ok(supervise(builder, control, count, |builder, merger, threads| {
         for (index, (ports, node)) in shares.into_iter().zip(mesh.nodes()).enumerate() {
-            let (share, joiners) = (
-                Share { index, count },
-                if nature.is_symmetric { Share::ALL } else { Share { index, count: layout.readers } },
-            );
-            let (sorter, worker) = (
-                Sorter::new(builder.front(Share::ALL), nature.link, policy, joiners),
-                builder.worker(share)?,
-            );
+            let share = Share { index, count };
+            let joiners =
+                if nature.is_symmetric { Share::ALL } else { Share { index, count: layout.readers } };
+            let mut sorter = Sorter::new(builder.front(Share::ALL), nature.link, policy, joiners);
+            sorter.front.accepts_offloaded = true;
+            sorter.largest_packet = nature.largest_packet;
+            let worker = builder.worker(share)?;
             let (mut outlet, post) = (merger.outlet(&builder.sinks), Post::new(builder.monitor.as_ref()));
             outlet.is_lossy = policy.is_open(Limit::Output);
             let clock = clock.of(share);

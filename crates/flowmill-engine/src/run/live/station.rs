@@ -193,7 +193,7 @@ impl<'a, 'run> Station<'a, 'run> {
 
     #[inline]
     fn sort(&mut self, mut frame: Frame<'a>) {
-        let sorted = self.sorter.sort(&frame);
+        let sorted = self.sorter.sort(&mut frame);
         if !matches!(sorted, Sorted::Packet(_) | Sorted::Stray(_)) && !frame.is_fragment {
             self.ports.note_fragment(&mut frame);
         }
@@ -285,11 +285,17 @@ impl<'a, 'run> Station<'a, 'run> {
         let mut whole = [Frame { is_from_second, ..Frame::new(Buffer::Lent(&mut bytes), job.time) }];
         self.worker.packet(Job { number: self.clock.take_number(), ..job });
         self.worker.run_staged(&mut whole[..]);
-        let [Frame { mark, is_dropped, .. }] = whole;
+        let [Frame { mark, is_dropped, mut replies, .. }] = whole;
         for mut frame in frames {
             let is_changed = self.sorter.policy.is_enforced()
                 && amend_fragment(job.link, &mut frame.bytes, &first, &bytes);
-            self.release(Frame { mark, is_dropped, is_changed, ..frame });
+            self.release(Frame {
+                mark,
+                is_dropped,
+                is_changed,
+                replies: std::mem::take(&mut replies),
+                ..frame
+            });
         }
     }
 

@@ -7,7 +7,7 @@ use flowmill_flow::{Keyed, Slot, Tick};
 use flowmill_packet::tcp_flags::{ACK, SYN};
 use flowmill_packet::{Side, Timestamp, Transport};
 
-use super::{OUTPUT_BYTES, Outlet, Tracked, Worker};
+use super::{OUTPUT_BYTES, Outlet, Streams, Tracked, Worker};
 use crate::api::flow::mark;
 use crate::stages::app::App;
 use crate::stages::front::Job;
@@ -31,19 +31,22 @@ impl<O: Outlet> Worker<O> {
         self.chain.tick(time);
         self.chain.shared.output.cut(Key::before(number));
         self.table.advance(now, &mut self.due);
+        self.allowance.renew();
         self.steady_until = now + self.timeouts.tcp;
         self.period_start =
             Timestamp::from_secs(time.as_secs().checked_div(self.period).unwrap_or(0) * self.period);
         self.attend(Key::before(number), EndReason::Timeout);
     }
 
-    /// Lets modules take on new settings. To the new matcher, each stream goes on after a gap.
+    /// Lets modules take on new settings. To patterns that have changed, each stream goes on after a gap.
     #[cold]
     fn refresh(&mut self, moment: Key) {
         self.settle();
-        self.chain.refresh();
+        let keeps_streams = self.chain.refresh();
         self.plan();
-        if self.chain.shared.matching.as_ref().is_some_and(|matching| matching.has_streams()) {
+        if !keeps_streams
+            && self.chain.shared.matching.as_ref().is_some_and(|matching| matching.has_streams())
+        {
             let mut slots = Vec::new();
             self.table.slots(&mut slots);
             for slot in slots {
@@ -82,7 +85,8 @@ impl<O: Outlet> Worker<O> {
     #[inline(always)]
     fn schedule(&mut self, slot: Slot) {
         let Tracked { tcp, expires, .. } = &self.table[slot];
-        let deadline = self.reassembler.deadline(tcp).map_or(*expires, |deadline| deadline.min(*expires));
+        let deadline =
+            self.streams.reassembler.deadline(tcp).map_or(*expires, |deadline| deadline.min(*expires));
         self.table.set_deadline(slot, deadline);
     }
 
@@ -135,7 +139,7 @@ impl<O: Outlet> Worker<O> {
 
     /// Lets reassembly give up what it waits for until `now`.
     fn wake(&mut self, slot: Slot, now: Tick, moment: Key) {
-        let (tcp, reassembler, mut inspector) = self.open(slot, moment, None);
+        let (tcp, Streams { reassembler, .. }, mut inspector) = self.open(slot, moment, None);
         reassembler.resume(tcp, now, &mut inspector);
         inspector.end_step();
         self.schedule(slot);
@@ -149,15 +153,18 @@ impl<O: Outlet> Worker<O> {
         let mut slots = Vec::new();
         self.table.slots(&mut slots);
         let waiting = |slot: Slot| {
-            self.reassembler.waiting(&self.table[slot].tcp).map(|(since, cost)| (since, Reverse(cost), slot))
+            self.streams
+                .reassembler
+                .waiting(&self.table[slot].tcp)
+                .map(|(since, cost)| (since, Reverse(cost), slot))
         };
         let mut waiting: Vec<(Tick, Reverse<usize>, Slot)> = slots.into_iter().filter_map(waiting).collect();
         waiting.sort_unstable();
         for (_, _, slot) in waiting {
-            if !self.reassembler.is_fuller_than(12) {
+            if !self.streams.reassembler.is_fuller_than(12) {
                 break;
             }
-            let (tcp, reassembler, mut inspector) = self.open(slot, moment, None);
+            let (tcp, Streams { reassembler, .. }, mut inspector) = self.open(slot, moment, None);
             reassembler.counters.limit_reached += 1;
             reassembler.flush(tcp, &mut inspector);
             inspector.end_step();
@@ -167,14 +174,14 @@ impl<O: Outlet> Worker<O> {
     }
 
     fn end_flow(&mut self, slot: Slot, reason: EndReason, moment: Key) {
-        let (tcp, reassembler, mut inspector) = self.open(slot, moment, None);
+        let (tcp, Streams { reassembler, .. }, mut inspector) = self.open(slot, moment, None);
         inspector.subject.flow.end_reason = Some(reason);
         reassembler.flush(tcp, &mut inspector);
         for side in [Side::Low, Side::High] {
             inspector.push_to_matcher(side, tcp.position(side), Piece::End);
             inspector.layer.leave_proxy_header(&mut inspector.subject, side);
             if tcp.position(side) > 0 && !tcp.has_start_and_end(side) {
-                inspector.subject.flow.is_partial[side as usize] = true;
+                inspector.subject.flow.set_partial(side);
             }
         }
         inspector.layer.finish(&mut inspector.subject);
@@ -188,6 +195,7 @@ impl<O: Outlet> Worker<O> {
         self.chain.tell_all(Event::FlowEnd, flow, slot);
         self.chain.shared.output.cut(key.step(Step::End));
         self.layer.count(flow);
+        self.streams.forget(slot);
         self.table.remove(slot);
         let Tracked { flow, tcp, .. } = &self.table[slot];
         let hash = || self.table.hash(&flow.key);

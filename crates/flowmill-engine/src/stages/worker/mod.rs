@@ -2,13 +2,15 @@
 
 mod lifetime;
 mod packets;
+mod replies;
 mod shared_tuple;
+mod streams;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use flowmill_capture::{Block, prefer_huge_pages};
-use flowmill_flow::tcp::{Connection, Reassembler};
+use flowmill_flow::tcp::Connection;
 use flowmill_flow::{FlowTable, Keyed, Slot, Tick};
 use flowmill_packet::{FlowKey, HashSeed, Timestamp};
 
@@ -19,6 +21,8 @@ use super::inspect::Inspector;
 use super::lookahead::Staged;
 use super::output::{Key, Output};
 use crate::{Counts, EndReason, Error, Flow, Limits, Module, Report};
+use replies::Allowance;
+use streams::Streams;
 
 /// Output is sent on when there is this much of it.
 const OUTPUT_BYTES: usize = 512 << 10;
@@ -83,7 +87,7 @@ struct Timeouts {
 
 pub(crate) struct Worker<O> {
     table: FlowTable<Tracked>,
-    reassembler: Reassembler,
+    streams: Streams,
     layer: AppLayer,
     chain: Chain,
     timeouts: Timeouts,
@@ -93,7 +97,7 @@ pub(crate) struct Worker<O> {
     /// A flow's first packet from this time on may call for an update.
     period_start: Timestamp,
     needs_payload: bool,
-    /// Whether that is all that modules need, and no verdict waits for matches.
+    /// Whether that is all that modules need, the engine only watches, and no verdict waits for matches.
     reads_only_payload: bool,
     dumps: bool,
     staged: Vec<Staged>,
@@ -109,6 +113,7 @@ pub(crate) struct Worker<O> {
     /// Segments of a further connection on a tuple that has as many as it may.
     tuple_limit_reached: u64,
     dropped: Counts,
+    allowance: Allowance,
     pub outlet: O,
 }
 
@@ -120,11 +125,7 @@ impl<O: Outlet> Worker<O> {
         let ticks = |timeout: Duration| timeout.as_secs_f64().ceil().min(u32::MAX.into()) as Tick + 1;
         let mut worker = Self {
             table,
-            reassembler: Reassembler::new(
-                limits.flow_reorder_bytes,
-                limits.reorder_bytes,
-                chain.shared.policy.is_inline,
-            ),
+            streams: Streams::new(&limits, chain.shared.policy),
             layer,
             timeouts: Timeouts {
                 transient: ticks(limits.transient_timeout),
@@ -148,6 +149,7 @@ impl<O: Outlet> Worker<O> {
             evicted: 0,
             tuple_limit_reached: 0,
             dropped: Counts::default(),
+            allowance: Allowance::new(limits.replies_per_second),
             outlet,
         };
         worker.plan();
@@ -159,6 +161,7 @@ impl<O: Outlet> Worker<O> {
         let chain = &self.chain;
         self.needs_payload = chain.needs_payload();
         self.reads_only_payload = self.needs_payload
+            && !chain.shared.policy.is_inline
             && [chain.packets, chain.arrivals, chain.departures].iter().all(|audience| audience.is_empty())
             && chain.shared.matching.as_ref().is_none_or(|matching| !matching.decides);
     }
@@ -187,14 +190,14 @@ impl<O: Outlet> Worker<O> {
         slot: Slot,
         moment: Key,
         time: Option<Timestamp>,
-    ) -> (&mut Connection, &mut Reassembler, Inspector<'_>) {
+    ) -> (&mut Connection, &mut Streams, Inspector<'_>) {
         let Tracked { flow, tcp, app, .. } = &mut self.table[slot];
         (self.chain.shared.time, self.chain.last_link) = (time.unwrap_or(flow.last_seen), u8::MAX);
         self.chain.shared.has_packet = time.is_some();
         let key = moment.flow(flow.serial);
         let subject = Subject { flow, app, slot, chain: &mut self.chain };
         let inspector = Inspector { subject, layer: &mut self.layer, key };
-        (tcp, &mut self.reassembler, inspector)
+        (tcp, &mut self.streams, inspector)
     }
 
     /// It may say yes wrongly, once in 65,536 epochs, which only costs a wait.
@@ -260,7 +263,8 @@ impl<O: Outlet> Worker<O> {
     }
 
     pub(crate) fn report(&self) -> Report {
-        let (tcp, flows, open_flows) = (self.reassembler.counters, self.flows, self.table.len() as u64);
+        let (tcp, flows, open_flows) =
+            (self.streams.reassembler.counters, self.flows, self.table.len() as u64);
         let (dropped, stream_bytes) = (self.dropped.clone(), tcp.stream_bytes);
         let mut report =
             Report { flows, open_flows, dropped, stream_bytes, pipelines: 1, ..Report::default() };
@@ -286,9 +290,11 @@ impl<O: Outlet> Worker<O> {
             ("tcp.ignored_resets", tcp.ignored_resets),
             ("tcp.out_of_order", tcp.out_of_order),
             ("tcp.out_of_window", tcp.out_of_window),
+            ("tcp.overlap_diff_data", tcp.differing),
             ("tcp.reorder_limit", tcp.limit_reached),
             ("tcp.retransmitted", tcp.retransmitted),
             ("tcp.tuple_limit", self.tuple_limit_reached),
+            ("tcp.unacked_limit", self.streams.unacked_limit_reached()),
         ] {
             report.counters.note(name, count);
         }

@@ -13,7 +13,7 @@ use crate::api::flow::mark;
 use crate::policy::Cause;
 use crate::stages::frames::Frames;
 use crate::stages::front::Job;
-use crate::stages::link::{Event, Moment};
+use crate::stages::link::{Event, Moment, Refusal};
 use crate::stages::lookahead::{self, Lookahead, Staged};
 use crate::stages::output::{Key, Step};
 
@@ -77,9 +77,9 @@ impl<O: Outlet> Worker<O> {
         // Most packets carry on an established connection that no verdict has touched or waits for.
         let (job, segment) = (&staged.job, staged.job.segment(frames.frame(&staged.job)));
         if self.reads_only_payload
-            && tracked.flow.marks & (mark::UNINSPECTED | mark::DUMPED) == 0
+            && tracked.flow.marks & (mark::UNINSPECTED | mark::DUMPED | mark::WOULD_DROP) == 0
             && tracked.flow.last_seen >= self.period_start
-            && let Some(offset) = self.reassembler.add_steady(&mut tracked.tcp, &segment)
+            && let Some(offset) = self.streams.reassembler.add_steady(&mut tracked.tcp, &segment)
         {
             tracked.flow.count(job);
             (tracked.expires, *deadline) = (self.steady_until, self.steady_until);
@@ -108,7 +108,7 @@ impl<O: Outlet> Worker<O> {
     fn process_any(&mut self, staged: &Staged, found: Option<Slot>, frames: &mut (impl Frames + ?Sized)) {
         let (job, policy) = (&staged.job, self.chain.shared.policy);
         // The ends of a dropped connection hear nothing more, so nothing that they send closes or replaces it.
-        let is_cut_off = |marks: u8| policy.is_enforced() && marks & mark::DROPPED != 0;
+        let is_cut_off = |marks: u16| policy.is_enforced() && marks & mark::DROPPED != 0;
         let segment = job.segment(frames.frame(job));
         let is_tuple_in_question = found.is_some_and(|slot| !self.table[slot].tcp.surely_owns(&segment))
             && job.headers.key.transport() == Transport::TCP;
@@ -118,7 +118,7 @@ impl<O: Outlet> Worker<O> {
         };
         let (slot, is_new) = match found {
             Some(slot)
-                if !self.table[slot].tcp.is_replaced_by(&segment)
+                if !self.streams.is_replaced(&self.table[slot].tcp, &segment)
                     || is_cut_off(self.table[slot].flow.marks) =>
             {
                 (slot, false)
@@ -142,7 +142,7 @@ impl<O: Outlet> Worker<O> {
 
         let (now, needs_payload, period_start) = (self.table.now(), self.needs_payload, self.period_start);
         let period = self.period;
-        let (tcp, reassembler, mut inspector) = self.open(slot, Key::packet(job.number), Some(job.time));
+        let (tcp, streams, mut inspector) = self.open(slot, Key::packet(job.number), Some(job.time));
         let (flow, chain) = (&mut *inspector.subject.flow, &mut *inspector.subject.chain);
         let is_update_due = flow.last_seen < period_start
             && job.time >= period_start
@@ -156,31 +156,41 @@ impl<O: Outlet> Worker<O> {
         {
             chain.lend(Moment::Arrival, job, frame, flow, slot);
         }
+        let transport = job.headers.key.transport();
+        let is_read = |marks: u16| needs_payload && marks & (mark::UNINSPECTED | mark::DROP_PACKET) == 0;
+        let mut normalised: Job;
+        let (mut job, mut limit) = (job, None);
+        if policy.is_inline && flow.is_inspected() {
+            if job.is_cut() && policy.drops_at(Limit::Decoding) {
+                limit = Some(Limit::Decoding);
+            } else if transport == Transport::TCP && is_read(flow.marks) {
+                normalised = *job;
+                let is_safe = streams.normalise(slot, tcp, &mut normalised, frames);
+                limit = (!is_safe && policy.drops_at(Limit::Reassembly)).then_some(Limit::Reassembly);
+                job = &normalised;
+            }
+        }
         let frame = frames.frame(job);
         if !chain.packets.is_empty() {
             chain.call(chain.packets, Event::Packet(&job.packet(flow, frame)), flow, slot);
         }
-        let (segment, transport) = (job.segment(frame), job.headers.key.transport());
-        let is_read = |marks: u8| needs_payload && marks & (mark::UNINSPECTED | mark::DROP_PACKET) == 0;
-        if policy.drops_at(Limit::Reassembly)
-            && transport == Transport::TCP
-            && is_read(flow.marks)
-            && reassembler.cannot_take(tcp, &segment)
-        {
-            flow.refuse(mark::DROP_PACKET, Cause::limit(Limit::Reassembly));
+        if let Some(limit) = limit.filter(|_| flow.is_inspected()) {
+            chain.shared.refuse(flow, Refusal::Packet, Cause::limit(limit));
         }
+        let segment = job.segment(frame);
         let marks = flow.marks;
         match transport {
-            Transport::TCP if is_read(marks) => reassembler.add(tcp, &segment, now, &mut inspector),
+            Transport::TCP if is_read(marks) => streams.add((slot, tcp), (job, frame), now, &mut inspector),
             // The receiver never gets a dropped segment, so its retransmission must count as new.
             Transport::TCP if marks & mark::DROP_PACKET != 0 => {}
             Transport::TCP => {
-                reassembler.flush(tcp, &mut inspector);
+                streams.forget(slot);
+                streams.reassembler.flush(tcp, &mut inspector);
                 if needs_payload && !segment.payload.is_empty() && !tcp.has_ended(segment.sender) {
-                    inspector.subject.flow.is_partial[segment.sender as usize] = true;
+                    inspector.subject.flow.set_partial(segment.sender);
                 }
                 if !is_cut_off(marks) {
-                    reassembler.track(tcp, &segment);
+                    streams.reassembler.track(tcp, &segment);
                 }
             }
             Transport::UDP if is_read(marks) && !segment.payload.is_empty() => {
@@ -200,7 +210,9 @@ impl<O: Outlet> Worker<O> {
             _ => self.release(job, slot, frames),
         }
         self.submit_if_full();
-        if self.reassembler.is_fuller_than(15) && !policy.drops_at(Limit::Reassembly) {
+        if self.streams.reassembler.is_fuller_than(15)
+            && (policy.is_dry_run || !policy.drops_at(Limit::Reassembly))
+        {
             self.settle_held(frames);
             self.give_up_holes(Key::packet(job.number));
         }
@@ -238,12 +250,22 @@ impl<O: Outlet> Worker<O> {
         {
             self.chain.lend(Moment::Departure, job, frame, flow, slot);
         }
-        self.chain.shared.output.cut(Key::packet(job.number).flow(flow.serial).step(Step::Release));
+        let key = Key::packet(job.number).flow(flow.serial).step(Step::Release);
         if flow.marks & mark::REFUSED != 0 {
-            flow.marks &= !mark::DROP_PACKET;
+            if self.chain.shared.policy.rewrites()
+                && let Some(mut frame) = frames.in_transit(job)
+            {
+                self.answer(job, slot, &mut frame);
+            }
+            let flow = &mut self.table[slot].flow;
+            flow.marks &= !(mark::DROP_PACKET | mark::WOULD_DROP_PACKET);
+            if !flow.is_dropped() {
+                flow.marks &= !(mark::REJECTED | mark::REJECTED << 1);
+            }
             let cause = flow.cause;
             self.drop_packet(job, cause, frames);
         }
+        self.chain.shared.output.cut(key);
     }
 
     fn drop_packet(&mut self, job: &Job, cause: Cause, frames: &mut (impl Frames + ?Sized)) {

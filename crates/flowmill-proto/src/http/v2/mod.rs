@@ -181,6 +181,9 @@ impl Http2 {
             decoder
                 .decode_with_cb(&half.block, |name, value| self.block.add(&name, &value))
                 .or(Err(Short))?;
+            if self.block.is_cut {
+                cx.count_limit("http2.headers_too_long");
+            }
             // Each header may have become an entry.
             half.table_bytes = (half.table_bytes + self.block.new_bytes(half.block.len())).min(2 * MAX_TABLE);
             cx.grew(self.block.new_bytes(half.block.len()) as isize);
@@ -237,7 +240,8 @@ impl Parser for Http2 {
                 // The search was misled. It goes on with the next segment, which bounds the work for each.
                 *half = Half::after_gap();
             } else {
-                cx.count("http2.malformed");
+                // The same holds for a block of headers or a table that is too large.
+                cx.count_limit("http2.malformed");
                 *half = Half { is_lost: true, ..Half::default() };
             }
         }

@@ -23,6 +23,8 @@ pub(super) struct Block {
     status: Vec<u8>,
     /// The others as HTTP/1 would send them.
     lines: Vec<u8>,
+    /// Whether headers were left out for want of room.
+    pub is_cut: bool,
 }
 
 impl Block {
@@ -30,6 +32,7 @@ impl Block {
         [&mut self.method, &mut self.path, &mut self.status, &mut self.lines]
             .into_iter()
             .for_each(Vec::clear);
+        self.is_cut = false;
     }
 
     /// The most that it can add to a decoder's table, if it was sent in `len` bytes.
@@ -46,7 +49,7 @@ impl Block {
             b":method" if self.method.is_empty() => put(&mut self.method, value),
             b":path" if self.path.is_empty() => put(&mut self.path, value),
             b":status" if self.status.is_empty() => put(&mut self.status, value),
-            _ if self.lines.len() + name.len() + value.len() > MAX_LIST => {}
+            _ if self.lines.len() + name.len() + value.len() > MAX_LIST => self.is_cut = true,
             // A header without a name refers to an entry that a gap has taken away.
             [] => {}
             [b':', ..] if name != b":authority" => {}

@@ -2,6 +2,8 @@
 //!
 //! The messages are those of `linux/netfilter/nfnetlink_queue.h`. Verdicts are sent many at a time.
 
+mod replies;
+
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::{fmt, io};
 
@@ -11,8 +13,10 @@ use rustix::net::netlink::{self, SocketAddrNetlink};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
 use rustix::thread::{CapabilitySet, capabilities};
 
+use super::netlink::attributes;
 use super::{Nature, Port, Spares, Tally, Wire};
 use crate::{CaptureError, CaptureFault, Frame, Origin, Source};
+use replies::Replies;
 
 // The types of messages.
 const ERROR: u16 = 2;
@@ -34,6 +38,8 @@ const FLAGS: u16 = 5;
 
 /// Netlink's header and netfilter's.
 const HEADERS: usize = 20;
+/// What fits an attribute, whose length has 16 bits and includes its header.
+const LARGEST_PACKET: u16 = u16::MAX - 4;
 const QUEUED_PACKETS: u32 = 16 << 10;
 const SOCKET_BYTES: usize = 32 << 20;
 /// Verdicts are sent when they take this much, so that with one more they fit a socket's usual buffer.
@@ -41,7 +47,8 @@ const VERDICT_BYTES: usize = 64 << 10;
 
 /// The packets that `iptables ... -j NFQUEUE --queue-num N` sends, each of which waits for its verdict.
 ///
-/// Queue both directions. One pipeline reads, and hands flows to the others. It needs `CAP_NET_ADMIN`.
+/// Queue both directions. One pipeline reads, and hands flows to the others. It needs `CAP_NET_ADMIN`, and
+/// `CAP_NET_RAW` to answer the senders of rejected packets.
 pub struct NfQueue {
     number: u16,
     socket: OwnedFd,
@@ -50,6 +57,7 @@ pub struct NfQueue {
     /// Packets that came while an answer was awaited.
     early: Vec<Frame<'static>>,
     spares: Spares,
+    replies: Replies,
     failure: Option<Errno>,
     tally: Tally,
     /// The kernel's own count of drops, which wraps.
@@ -77,6 +85,12 @@ impl NfQueue {
         })
     }
 
+    /// What the user should change.
+    pub fn warnings(&self) -> Vec<String> {
+        let warning = format!("NFQUEUE {}: without CAP_NET_RAW, `reject` cannot answer senders", self.number);
+        if self.replies.can_send() { Vec::new() } else { vec![warning] }
+    }
+
     fn bind(number: u16) -> Result<Self, Errno> {
         let socket = net::socket_with(
             AddressFamily::NETLINK,
@@ -96,6 +110,7 @@ impl NfQueue {
             outgoing,
             early,
             spares,
+            replies: Replies::new(),
             failure,
             tally,
             counted,
@@ -160,7 +175,7 @@ impl NfQueue {
             Err(Errno::INTR | Errno::NOBUFS) => return Ok(Heard::Other),
             Err(error) => return Err(error),
         };
-        let Some((headers, mut rest)) = message.split_first_chunk::<HEADERS>() else {
+        let Some((headers, rest)) = message.split_first_chunk::<HEADERS>() else {
             return Ok(Heard::Other);
         };
         match u16::from_ne_bytes([headers[4], headers[5]]) {
@@ -169,22 +184,37 @@ impl NfQueue {
             _ => return Ok(Heard::Other),
         }
         let (mut ticket, mut whole_len, mut payload) = (None, None, &[][..]);
-        while let [a, b, c, d, ..] = *rest
-            && let Some(value) = rest.get(4..u16::from_ne_bytes([a, b]).into())
-        {
+        for (kind, value) in attributes(rest) {
             let number = value.first_chunk().copied().map(u32::from_be_bytes);
-            match u16::from_ne_bytes([c, d]) {
+            match kind {
                 PACKET_HEADER => ticket = number,
                 WHOLE_LENGTH => whole_len = number,
                 PAYLOAD => payload = value,
                 _ => {}
             }
-            rest = rest.get((4 + value.len()).next_multiple_of(4)..).unwrap_or_default();
         }
-        Ok(ticket.map_or(Heard::Other, |ticket| {
-            let frame = Frame::new(self.spares.copy(payload), time);
-            Heard::Packet(Frame { ticket, wire_len: whole_len.unwrap_or(frame.wire_len), ..frame })
-        }))
+        let Some(ticket) = ticket else { return Ok(Heard::Other) };
+        if self.replies.is_own(payload) {
+            self.write_verdict(ticket, true, None, None);
+            return Ok(Heard::Other);
+        }
+        let frame = Frame::new(self.spares.copy(&[payload]), time);
+        Ok(Heard::Packet(Frame { ticket, wire_len: whole_len.unwrap_or(frame.wire_len), ..frame }))
+    }
+
+    /// A `payload` replaces the packet.
+    fn write_verdict(&mut self, ticket: u32, accepts: bool, mark: Option<u32>, payload: Option<&[u8]>) {
+        let header = [accepts.into(), ticket].map(u32::to_be_bytes);
+        let mark = mark.map(u32::to_be_bytes);
+        let attributes = [
+            Some((VERDICT_HEADER, header.as_flattened())),
+            mark.as_ref().map(|mark| (MARK, &mark[..])),
+            payload.map(|payload| (PAYLOAD, payload)),
+        ];
+        self.write(VERDICT, attributes.into_iter().flatten());
+        if self.outgoing.len() >= VERDICT_BYTES {
+            self.failure = self.send().err().or(self.failure);
+        }
     }
 }
 
@@ -210,7 +240,13 @@ impl Source for NfQueue {
 
 impl Wire for NfQueue {
     fn nature(&self) -> Nature {
-        Nature { link: LinkType::RAW, is_inline: true, is_symmetric: false }
+        Nature {
+            link: LinkType::RAW,
+            is_inline: true,
+            is_symmetric: false,
+            has_stamps: false,
+            largest_packet: Some(LARGEST_PACKET),
+        }
     }
 
     fn ports(&mut self) -> Vec<Box<dyn Port<'_> + '_>> {
@@ -234,23 +270,27 @@ impl<'a> Port<'a> for &'a mut NfQueue {
     }
 
     fn settle(&mut self, frame: Frame<'a>) {
-        // A payload in the verdict replaces the packet, so it must be whole.
-        let is_unsent = frame.is_changed && frame.bytes.len() < frame.wire_len as usize && !frame.is_dropped;
-        let is_accepted = !frame.is_dropped && !is_unsent;
-        let (header, mark) =
-            ([is_accepted.into(), frame.ticket].map(u32::to_be_bytes), frame.mark.map(u32::to_be_bytes));
-        let attributes = [
-            Some((VERDICT_HEADER, header.as_flattened())),
-            mark.as_ref().map(|mark| (MARK, &mark[..])),
-            (is_accepted && frame.is_changed).then_some((PAYLOAD, &frame.bytes[..])),
-        ];
-        self.write(VERDICT, attributes.into_iter().flatten());
-        self.tally.forwarded += u64::from(is_accepted);
-        self.tally.unsent += u64::from(is_unsent);
-        self.spares.put(frame.bytes);
-        if self.outgoing.len() >= VERDICT_BYTES {
-            self.failure = self.send().err().or(self.failure);
+        // An onward reply takes the dropped packet's place, and so its way through the host.
+        let substitute = frame.replies.iter().position(|reply| reply.is_onward).filter(|_| frame.is_dropped);
+        if let Some(index) = substitute {
+            self.write_verdict(frame.ticket, true, frame.mark, Some(&frame.replies[index].frame));
+        } else {
+            // Only a whole packet can be replaced.
+            let is_unsent =
+                frame.is_changed && frame.bytes.len() < frame.wire_len as usize && !frame.is_dropped;
+            let accepts = !frame.is_dropped && !is_unsent;
+            let payload = (accepts && frame.is_changed).then_some(&frame.bytes[..]);
+            self.write_verdict(frame.ticket, accepts, frame.mark, payload);
+            self.tally.forwarded += u64::from(accepts);
+            self.tally.unsent += u64::from(is_unsent);
         }
+        for (index, reply) in frame.replies.into_iter().enumerate() {
+            if Some(index) != substitute {
+                self.tally.unsent += u64::from(self.replies.send(&reply.frame).is_err());
+            }
+            self.replies.remember(reply.frame);
+        }
+        self.spares.put(frame.bytes);
     }
 
     fn flush(&mut self) -> Result<bool, CaptureError> {
@@ -268,6 +308,7 @@ impl<'a> Port<'a> for &'a mut NfQueue {
     }
 
     fn tally(&mut self) -> Result<Tally, CaptureError> {
+        self.replies.forget_old();
         // Only root may read the file. Its columns are the queue, its socket, its length, the mode and
         // range of copying, and the packets dropped for a full queue and for a full socket.
         let table =
