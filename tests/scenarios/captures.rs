@@ -34,10 +34,10 @@ fn pcap_in_either_byte_order_and_time_unit() {
     }
 }
 
-struct Section(bool, Vec<u8>);
+pub struct Section(bool, pub Vec<u8>);
 
 impl Section {
-    fn new(big_endian: bool) -> Self {
+    pub fn new(big_endian: bool) -> Self {
         let section = Self(big_endian, Vec::new());
         let body = [words(big_endian, &[0x1A2B_3C4D]), section.halves(1, 0), vec![0xFF; 8]].concat();
         section.block(0x0A0D_0D0A, body)
@@ -54,12 +54,12 @@ impl Section {
         self
     }
 
-    fn interface(self, link: u32, resolution: u8) -> Self {
+    pub fn interface(self, link: u32, resolution: u8) -> Self {
         let body = [self.halves(link, 0), vec![0; 4], self.halves(9, 1), vec![resolution, 0, 0, 0]].concat();
         self.block(1, body)
     }
 
-    fn packet(self, interface: u32, time: u64, frame: &[u8]) -> Self {
+    pub fn packet(self, interface: u32, time: u64, frame: &[u8]) -> Self {
         let len = frame.len() as u32;
         let header = words(self.0, &[interface, (time >> 32) as u32, time as u32, len, len]);
         self.block(6, [&header, frame].concat())

@@ -219,3 +219,35 @@ fn bytes_from_the_wire_stay_text_in_the_log() {
     let seen = Seen::tcp(Tcp::open(80).client(b"GET /\"\xff\x1b HTTP/1.1\r\n\r\n"));
     assert_eq!(seen.values("http", &["/http/url"]), ["/\"\\xff\u{1b}"]);
 }
+
+#[test]
+fn bodies_that_nobody_reads_give_the_same_events_as_bodies_that_are_read() {
+    use flowmill_traffic::Sender::Server;
+    let chunk = format!("1f40\r\n{}\r\n", "c".repeat(8000));
+    let sized = format!("HTTP/1.1 200 OK\r\nContent-Length: 70000\r\n\r\n{}", "b".repeat(70_000));
+    let chunked =
+        format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n{}0\r\n\r\n", chunk.repeat(3));
+    let mut tcp = Tcp::open(80);
+    tcp.client("GET /sized HTTP/1.1\r\n\r\n")
+        .server(&sized)
+        .client("GET /chunked HTTP/1.1\r\n\r\n")
+        .server(chunked);
+    tcp.client("POST /early HTTP/1.1\r\nContent-Length: 9000\r\n\r\n").client([b'u'; 4000]);
+    tcp.server(&sized[..5000]).client([b'u'; 5000]).server(&sized[5000..]);
+    tcp.client("GET /lossy HTTP/1.1\r\n\r\n")
+        .server(&sized[..5000])
+        .unseen(Server, 3000)
+        .server(&sized[8000..]);
+    tcp.client("GET /open HTTP/1.1\r\n\r\n").server("HTTP/1.0 200 OK\r\n\r\n").server([b'o'; 9000]);
+    let frames = tcp.close().take();
+    for len in (5..frames.len()).step_by(7).chain([frames.len()]) {
+        let capture = flowmill_traffic::Capture::of(frames[..len].to_vec());
+        let log = crate::support::Shared::default();
+        let builder =
+            crate::support::engine().module(|_| flowmill::modules::EveLog::new()).output(log.clone());
+        builder.run(crate::support::source(&capture)).unwrap();
+        let events: Vec<serde_json::Value> =
+            log.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        assert_eq!(events, Seen::capture(&capture).events, "{len}");
+    }
+}

@@ -167,13 +167,16 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
+/// The protocols that are known only by the flows that announce them.
+const ANNOUNCED: [&str; 1] = ["ftp-data"];
+
 fn labels(frames: Vec<Frame>) -> Vec<String> {
     Seen::frames(frames).values("flow", &["/app_proto", "/app_proto_orig"])
 }
 
 #[test]
 fn every_protocol_has_a_sample_and_each_gets_its_label() {
-    let sampled: BTreeSet<&str> = cases().iter().map(|case| case.protocol).collect();
+    let sampled: BTreeSet<&str> = cases().iter().map(|case| case.protocol).chain(ANNOUNCED).collect();
     assert_eq!(sampled, Engine::builder().protocols().collect());
     let wrong = |case: &Case| {
         Some((case.protocol, labels(case.frames(0)))).filter(|(name, got)| *got != [format!("{name} -")])

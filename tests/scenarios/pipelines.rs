@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
@@ -10,8 +10,9 @@ use flowmill::http::HttpExchange;
 use flowmill::modules::EveLog;
 use flowmill::*;
 use flowmill_traffic::wire::fragments;
-use flowmill_traffic::{Capture, workload};
+use flowmill_traffic::{Capture, Frame, Tcp, endpoint, interleave, workload};
 
+use crate::rules::{with, written};
 use crate::support::{Shared, engine, source};
 
 const MODES: [Dispatch; 3] = [Dispatch::SelfService, Dispatch::Hash, Dispatch::Shortest];
@@ -39,7 +40,7 @@ fn any_number_of_pipelines_writes_the_same_bytes() {
     let expected = run(1, Dispatch::Hash);
     assert!(["timeout", "\"match\"", "\"fix\""].iter().all(|text| expected.0.contains(text)));
     for dispatch in MODES {
-        for count in [2, 5] {
+        for count in [2, 3, 16] {
             assert!(run(count, dispatch) == expected, "{count} pipelines by {dispatch:?}");
         }
     }
@@ -125,4 +126,116 @@ fn impossible_settings_are_refused_before_any_packet() {
     for builder in [engine().pipelines(0), engine().on(|_: &Flow, _: &Unparsed| {})] {
         assert!(matches!(builder.run(source(&Capture::of([]))), Err(Error::Config(_))));
     }
+}
+
+#[test]
+fn connections_between_two_hosts_on_a_known_port_use_all_pipelines() {
+    let shares = |builder: Builder, port: u16| {
+        let flow = |client: u16| {
+            let ends = [format!("10.0.0.1:{}", 40_000 + client), format!("10.0.0.2:{port}")];
+            Tcp::between(endpoint(&ends[0]), endpoint(&ends[1])).handshake().take()
+        };
+        let capture = Capture::of((0..400).flat_map(flow));
+        let report = builder.pipelines(4).module(|_| Flows::default()).run(source(&capture)).unwrap();
+        report.modules::<Flows>().filter(|flows| flows.0 > 60).count()
+    };
+    assert_eq!([443, 8080, 7777].map(|port| shares(engine(), port)), [4, 4, 1]);
+    assert_eq!(shares(engine().spread_port(7777, true), 7777), 4);
+}
+
+/// Each of many hosts asks for these paths in turn, on a connection for each.
+fn visits(paths: &[&str]) -> Capture {
+    let visit = |host: u16| -> Vec<Frame> {
+        let request = |(port, path): (u16, &&str)| {
+            let client = ([10, 1, (host >> 8) as u8, host as u8], port).into();
+            let mut tcp = Tcp::between(client, endpoint("10.0.0.2:80"));
+            tcp.handshake().client(format!("GET /{path} HTTP/1.1\r\n\r\n")).close().take()
+        };
+        (40_000..).zip(paths).flat_map(request).collect()
+    };
+    Capture::of(interleave((0..1000).map(visit), 7))
+}
+
+#[test]
+fn host_bits_and_deciding_thresholds_are_read_in_packet_order() {
+    let rules = written([
+        r#"http: http.uri; content:"/set"; xbits:set,b,track ip_src; noalert;"#,
+        r#"http: http.uri; content:"/clear"; xbits:unset,b,track ip_src; noalert;"#,
+        r#"http: http.uri; content:"/test"; xbits:isset,b,track ip_src;"#,
+        r#"pass http: http.uri; content:"/often"; detection_filter:track by_dst, count 600, seconds 60;"#,
+        r#"http: http.uri; content:"/often";"#,
+    ]);
+    let capture = visits(&["test", "set", "test", "clear", "test", "often"]);
+    let run = |count: usize, dispatch: Dispatch| {
+        let log = Shared::default();
+        let builder =
+            with(&rules).limits(|limits| limits.flows = 1 << 16).pipelines(count).dispatch(dispatch);
+        let report = builder.output(log.clone()).run(source(&capture)).unwrap();
+        (report.alerts, log.text())
+    };
+    let expected = run(1, Dispatch::SelfService);
+    assert_eq!((expected.0, expected.1.matches("\"src_port\":40002").count()), (1600, 1000));
+    for (count, dispatch) in
+        [(2, Dispatch::SelfService), (16, Dispatch::SelfService), (3, Dispatch::Shortest)]
+    {
+        assert!(run(count, dispatch) == expected, "{count} pipelines by {dispatch:?}");
+    }
+}
+
+/// Writes 20 kB for each packet, and counts all that has been made.
+struct Storm(Arc<AtomicUsize>);
+
+impl Module for Storm {
+    type FlowState = ();
+
+    fn interest(&self) -> Interest {
+        Interest::flows().packets()
+    }
+
+    fn on_packet(&mut self, cx: &mut Context<'_, Self>, _: &Packet<'_>) -> Verdict {
+        cx.output.push(&[b'x'; 20_000]);
+        self.0.fetch_add(20_000, Ordering::Relaxed);
+        Verdict::Pass
+    }
+}
+
+/// Notes the most that had been made and not yet written.
+struct Backlog {
+    made: Arc<AtomicUsize>,
+    written: usize,
+    most: Arc<AtomicUsize>,
+}
+
+impl Write for Backlog {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.most.fetch_max(self.made.load(Ordering::Relaxed) - self.written, Ordering::Relaxed);
+        self.written += bytes.len();
+        std::thread::yield_now();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Runs a storm with this rule on 16 pipelines, and returns the most output that has waited.
+fn backlog_of_storm(rule: &str) -> usize {
+    let [made, most]: [Arc<AtomicUsize>; 2] = Default::default();
+    let backlog = Backlog { made: made.clone(), written: 0, most: most.clone() };
+    let builder = with(&written([rule])).limits(|limits| limits.flows = 1 << 16).pipelines(16);
+    let builder = builder.module(move |_| Storm(made.clone())).output(backlog);
+    assert!(builder.run(source(&visits(&["set", "set"]))).unwrap().packets > 12_000);
+    most.load(Ordering::Relaxed)
+}
+
+#[test]
+fn a_storm_of_output_holds_the_pipelines_back() {
+    assert!(backlog_of_storm(r#"tcp: content:"none";"#) < 32 << 20);
+}
+
+#[test]
+fn pipelines_that_wait_for_the_output_and_for_each_other_still_finish() {
+    let rule = r#"http: http.uri; content:"/set"; xbits:toggle,b,track ip_src; noalert;"#;
+    assert!(backlog_of_storm(rule) < 8192 * 20_000 + (32 << 20));
 }

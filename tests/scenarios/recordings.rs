@@ -19,8 +19,7 @@ fn each_flow_gets_its_label() {
         let labels = seen(name).values("flow", &["/app_proto", "/app_proto_orig"]);
         let labels: BTreeSet<String> = labels.into_iter().filter(|label| label != "- -").collect();
         let others: &[&str] = match name {
-            // The data connection holds only the file.
-            "ftp" => &["failed -", "ftp -"],
+            "ftp" => &["ftp -", "ftp-data -"],
             "ldap" => &["ldap -", "tls ldap"],
             "smtp" => &["smtp -", "tls smtp"],
             "websocket" => &["websocket http"],

@@ -36,7 +36,7 @@ impl Link {
         let builder = Engine::builder().limits(|limits| {
             (limits.reorder_bytes, limits.parser_bytes, limits.look_back_bytes) =
                 (64 << 20, 128 << 20, 128 << 20);
-            limits.flows = if scenario == "clock" { 100_000 } else { limits.flows };
+            limits.flows = if scenario == "clock" { 100_000 } else { flowmill::Limits::default().flows };
         });
         let mut builder = builder.module(|_| EveLog::new()).output(std::io::sink()).on(
             move |flow: &Flow, http: &HttpExchange| {

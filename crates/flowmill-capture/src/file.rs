@@ -11,7 +11,7 @@ use flowmill_packet::{LinkType, Timestamp};
 use crate::folder::open_folder;
 use crate::input::Input;
 use crate::timeline::Timeline;
-use crate::{CaptureError, CaptureFault, Notes, Origin, Read, Record, Source};
+use crate::{CaptureError, CaptureFault, Notes, Origin, Read, Readiness, Record, Scan, Source};
 
 /// One or more pcap or pcapng captures, plain or compressed with gzip, zstd, lz4, xz or bzip2.
 ///
@@ -133,7 +133,7 @@ impl PcapFile {
 
     fn new(inputs: Vec<Input>, notes: Notes) -> Self {
         let progress = Progress { read: Arc::default(), total: inputs.iter().map(|input| input.len).sum() };
-        Self { timeline: Timeline::new(inputs.into(), 1, notes), progress, reported: 0, left: u64::MAX }
+        Self { timeline: Timeline::new(inputs, notes), progress, reported: 0, left: u64::MAX }
     }
 }
 
@@ -153,7 +153,7 @@ impl Source for PcapFile {
 impl PcapFile {
     /// Replaces `records` with the next batch.
     pub fn read(&mut self, records: &mut Vec<Record>) -> Result<Read, CaptureError> {
-        // Readers on several cores share the counter, so it is written seldom.
+        // Another thread reads the counter, so it is written seldom.
         const STEP: u64 = 1 << 20;
         let read = if self.left > 0 { self.timeline.read(records)? } else { Read::End };
         records.truncate(self.left.try_into().unwrap_or(usize::MAX));
@@ -166,17 +166,20 @@ impl PcapFile {
         Ok(read)
     }
 
-    /// `count` sources that each give all of this one's packets, if that costs no copying.
-    pub fn replicate(&self, count: usize) -> Option<Vec<Self>> {
-        let one = || {
-            Some(Self {
-                timeline: self.timeline.replicate(count)?,
-                progress: self.progress(),
-                reported: 0,
-                left: self.left,
-            })
-        };
-        (0..count).map(|_| one()).collect()
+    /// Hands out the finding of about so many `records` that lie ahead, for the caller to do without holding this
+    /// source. There is none while `most` scans wait to be read. The scan must be run before the next read.
+    pub fn claim(&mut self, records: usize, most: usize) -> Option<Scan> {
+        if self.left == 0 { None } else { self.timeline.claim(records, most) }
+    }
+
+    /// How far the records of the next read have been found.
+    pub fn readiness(&mut self) -> Readiness {
+        self.timeline.readiness()
+    }
+
+    /// Whether all captures are plain files or in memory, so that none has a thread of its own.
+    pub fn is_mapped(&self) -> bool {
+        self.timeline.is_mapped()
     }
 
     /// Ends the reading.

@@ -8,29 +8,21 @@ use std::sync::{Arc, Mutex, PoisonError};
 use flowmill_packet::Timestamp;
 
 use crate::compression::{Compression, MAGIC_LEN};
-use crate::mapped::{Contents, MappedReader, Mapping};
+use crate::mapped::reader::MappedReader;
+use crate::mapped::window::Contents;
 use crate::memory::FileMap;
+use crate::reader::Reader;
 use crate::strays::StrayFilter;
 use crate::stream::{Bytes, StreamReader, read_start};
-use crate::{CaptureError, CaptureFault, Notes, Read, Record};
+use crate::{CaptureError, CaptureFault, Read};
 
 pub(crate) struct Input {
     pub path: PathBuf,
-    /// The size when it was found. A file that grows later is read up to here, by every reader alike.
+    /// The size when it was found. A file that grows later is read up to here.
     pub len: Option<u64>,
     /// The time of its first packet, where it has company and can be read twice.
     pub start: Timestamp,
     origin: Origin,
-    opened: Mutex<Option<Opened>>,
-}
-
-/// What the first of several readers found when it opened a plain file. The others must read the same,
-/// whatever becomes of the file meanwhile.
-struct Opened {
-    /// There is none if the file had vanished.
-    mapping: Option<Arc<Mapping>>,
-    /// The readers that have yet to open it.
-    awaited: usize,
 }
 
 enum Origin {
@@ -44,7 +36,7 @@ enum Origin {
 
 impl Input {
     fn new(path: &Path, len: Option<u64>, origin: Origin) -> Self {
-        Self { path: path.to_owned(), len, start: Timestamp::default(), origin, opened: Mutex::default() }
+        Self { path: path.to_owned(), len, start: Timestamp::default(), origin }
     }
 
     pub(crate) fn file(path: &Path) -> Result<Self, CaptureError> {
@@ -78,7 +70,7 @@ impl Input {
     /// Reads up to the first packet, to refuse what is no capture and to learn when this one starts.
     fn checked(mut self) -> Result<Self, CaptureError> {
         if !matches!(self.origin, Origin::Pipe(_)) {
-            let (mut reader, mut records) = (self.open(1)?, Vec::new());
+            let (mut reader, mut records) = (self.open(false)?, Vec::new());
             while let Read::Idle = reader.read(&mut records).map_err(|fault| self.error(fault))? {}
             self.start = records.first().map_or(self.start, |record| record.time);
         }
@@ -97,18 +89,18 @@ impl Input {
         matches!(self.origin, Origin::Compressed)
     }
 
-    /// Starts one of `readers` that will each read the whole capture.
-    pub(crate) fn open(&self, readers: usize) -> Result<StrayFilter, CaptureError> {
-        let reader = self.open_reader(readers).map_err(|fault| self.error(fault))?;
+    /// Starts reading the capture. If that `is_early`, before its turn, a compressed one is decompressed far ahead.
+    pub(crate) fn open(&self, is_early: bool) -> Result<StrayFilter, CaptureError> {
+        let reader = self.open_reader(is_early).map_err(|fault| self.error(fault))?;
         Ok(StrayFilter::new(reader, matches!(self.origin, Origin::Pipe(_))))
     }
 
-    fn open_reader(&self, readers: usize) -> Result<Reader, CaptureFault> {
-        let stream = |bytes: Bytes| Ok(Reader::Stream(StreamReader::spawn(&self.path, bytes)?));
-        let mapped = |mapping: Arc<Mapping>| MappedReader::new(mapping).map(Reader::Mapped);
+    fn open_reader(&self, is_early: bool) -> Result<Reader, CaptureFault> {
+        let stream = |bytes: Bytes| Ok(Reader::Stream(StreamReader::spawn(&self.path, bytes, is_early)?));
+        let mapped = |contents: Contents| MappedReader::new(contents).map(Reader::Mapped);
         match &self.origin {
-            Origin::Plain => mapped(self.shared_mapping(readers)?),
-            Origin::Memory(bytes) => mapped(Arc::new(Mapping::new(Contents::Memory(bytes.clone()), readers))),
+            Origin::Plain => mapped(Contents::File(self.map()?)),
+            Origin::Memory(bytes) => mapped(Contents::Memory(bytes.clone())),
             Origin::Compressed => stream(Box::new(File::open(&self.path)?)),
             Origin::CompressedMemory(bytes) => stream(Box::new(Cursor::new(bytes.clone()))),
             Origin::Pipe(bytes) => stream(
@@ -117,58 +109,13 @@ impl Input {
         }
     }
 
-    fn shared_mapping(&self, readers: usize) -> io::Result<Arc<Mapping>> {
-        let mut shared = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
-        let Opened { mapping, awaited } = match shared.take() {
-            Some(opened) => opened,
-            None => match self.map(readers) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    Opened { mapping: None, awaited: readers }
-                }
-                mapping => Opened { mapping: Some(Arc::new(mapping?)), awaited: readers },
-            },
-        };
-        if awaited > 1 {
-            *shared = Some(Opened { mapping: mapping.clone(), awaited: awaited - 1 });
-        }
-        mapping.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "has vanished"))
-    }
-
-    fn map(&self, readers: usize) -> io::Result<Mapping> {
+    fn map(&self) -> io::Result<FileMap> {
+        let file = File::open(&self.path).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => io::Error::new(io::ErrorKind::NotFound, "has vanished"),
+            _ => error,
+        })?;
         // A ring of rotated files may have started this one afresh since it was found.
-        let file = File::open(&self.path)?;
         let len = file.metadata()?.len().min(self.len.unwrap_or(u64::MAX));
-        let map = FileMap::new(&file, usize::try_from(len).map_err(io::Error::other)?)?;
-        Ok(Mapping::new(Contents::File(map), readers))
-    }
-}
-
-pub(crate) enum Reader {
-    Mapped(MappedReader),
-    Stream(StreamReader),
-}
-
-impl Reader {
-    /// Fills the empty `records` with a batch.
-    #[inline]
-    pub(crate) fn read(&mut self, records: &mut Vec<Record>) -> Result<Read, CaptureFault> {
-        match self {
-            Self::Mapped(reader) => reader.read(records),
-            Self::Stream(reader) => reader.read(records),
-        }
-    }
-
-    pub(crate) fn position(&self) -> u64 {
-        match self {
-            Self::Mapped(reader) => reader.position(),
-            Self::Stream(reader) => reader.position(),
-        }
-    }
-
-    pub(crate) fn finish(&mut self, path: &Path, notes: &mut Notes) {
-        match self {
-            Self::Mapped(reader) => reader.finish(path, notes),
-            Self::Stream(reader) => reader.finish(notes),
-        }
+        FileMap::new(&file, usize::try_from(len).map_err(io::Error::other)?)
     }
 }

@@ -14,6 +14,7 @@ pub mod live;
 mod mapped;
 #[allow(unsafe_code)]
 mod memory;
+mod reader;
 mod source;
 mod strays;
 mod stream;
@@ -23,7 +24,8 @@ mod writer;
 pub use error::{CaptureError, CaptureFault};
 pub use file::{CapturedFrame, PcapFile, Progress};
 pub use frame::{Buffer, Frame, Reply};
-pub use memory::{ExitingAllocator, prefer_huge_pages};
-pub use source::{BATCH, Block, Notes, Origin, Read, Record, SPARSE, Source};
+pub use mapped::scan::Scan;
+pub use memory::{ExitingAllocator, prefer_huge_pages, usable_memory};
+pub use source::{BATCH, Block, Notes, Origin, Read, Readiness, Record, SPARSE, Source};
 pub use strays::CLOCK_TOLERANCE;
 pub use writer::{PcapWriter, PcapngWriter};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use flowmill_packet::{LinkType, Timestamp};
 
-use crate::mapped::Window;
+use crate::mapped::window::Window;
 use crate::{CaptureError, PcapFile};
 
 /// The most packets in one batch. Loading ahead starts anew with each, so they should be long.
@@ -49,7 +49,7 @@ impl Block {
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         match &self.0 {
-            Storage::Mapped(window) => window.bytes(),
+            Storage::Mapped(window) => window.contents.bytes(),
             Storage::Owned(bytes) => bytes,
         }
     }
@@ -69,6 +69,17 @@ pub enum Read {
     Idle,
     /// Nothing will come.
     End,
+}
+
+/// How far the records of a capture's next read have been found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    /// They only need to be taken.
+    Scanned,
+    /// The read would wait for another thread's scan.
+    BeingScanned,
+    /// The read would have to find them.
+    Unscanned,
 }
 
 /// What a source has to say about its input besides the packets.

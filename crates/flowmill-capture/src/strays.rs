@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 
 use flowmill_packet::Timestamp;
 
-use crate::input::Reader;
-use crate::{BATCH, Block, CaptureFault, Notes, Read, Record};
+use crate::mapped::reader::MappedReader;
+use crate::reader::Reader;
+use crate::{BATCH, Block, CaptureFault, Notes, Read, Readiness, Record};
 
 /// Times that differ by at most this belong to one steady clock. Anything more is a jump or a stray.
 pub const CLOCK_TOLERANCE: Duration = Duration::from_secs(10);
@@ -149,6 +150,23 @@ impl StrayFilter {
         // A capture's first packet has nothing before it, so the next two must agree that it is ahead.
         let (second, third) = (following.next()?, following.next()?);
         [second, third].iter().all(|&next| next < time && !is_near(next, time)).then_some(second)
+    }
+
+    /// The reader, if the capture is mapped.
+    pub(crate) fn mapped(&mut self) -> Option<&mut MappedReader> {
+        match &mut self.reader {
+            Reader::Mapped(reader) => Some(reader),
+            Reader::Stream(_) => None,
+        }
+    }
+
+    pub(crate) fn readiness(&mut self) -> Readiness {
+        let is_holding = !self.held.is_empty();
+        match self.mapped() {
+            Some(_) if is_holding => Readiness::Scanned,
+            Some(reader) => reader.readiness(),
+            None => Readiness::Unscanned,
+        }
     }
 
     /// The bytes taken from the input.

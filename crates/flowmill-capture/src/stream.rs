@@ -15,7 +15,9 @@ use crate::source::Storage;
 use crate::{BATCH, Block, CaptureFault, Notes, Read, Record};
 
 const READ_SIZE: usize = 256 << 10;
+/// The blocks that wait to be read, and the same for a file that is decompressed while others are read.
 const BLOCKS_AHEAD: usize = 4;
+const BLOCKS_FAR_AHEAD: usize = (64 << 20) / READ_SIZE;
 /// How long a read waits before it reports that the stream is idle.
 const PATIENCE: Duration = Duration::from_millis(20);
 
@@ -36,8 +38,8 @@ pub(crate) struct StreamReader {
 }
 
 impl StreamReader {
-    pub(crate) fn spawn(path: &Path, input: Bytes) -> io::Result<Self> {
-        let (sender, messages) = sync_channel(BLOCKS_AHEAD);
+    pub(crate) fn spawn(path: &Path, input: Bytes, is_early: bool) -> io::Result<Self> {
+        let (sender, messages) = sync_channel(if is_early { BLOCKS_FAR_AHEAD } else { BLOCKS_AHEAD });
         let consumed = Arc::new(AtomicU64::new(0));
         let (path, input) = (path.to_owned(), Counted { input, consumed: consumed.clone() });
         std::thread::Builder::new().name("flowmill-read".into()).spawn(move || {
@@ -139,7 +141,7 @@ fn pump(path: PathBuf, mut input: Bytes, sender: &SyncSender<Message>) -> Result
             Err(error) => return Err(error.into()),
         }
         let mut records = Vec::new();
-        at = format.parse(&buffer[..filled], at, &mut records, usize::MAX);
+        at = format.parse(&buffer[..filled], at..filled, &mut records, usize::MAX);
         if !records.is_empty() {
             let block = Arc::new(Block(Storage::Owned(buffer[..at].to_vec())));
             if sender.send(Message::Packets(block, records)).is_err() {

@@ -1,6 +1,6 @@
 //! Describing a device pipeline.
 
-use flowmill_engine::Error;
+use flowmill_core::Error;
 
 use crate::host::Host;
 use crate::layout::WAYS;

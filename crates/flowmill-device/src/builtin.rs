@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flowmill_engine::{Data, Error, Verdict};
+use flowmill_core::{Data, Error, Verdict};
 use flowmill_kernels::MODULES;
 use flowmill_match::{L7Patterns, Patterns};
 use flowmill_modules::{Cipher, Firewall, FirewallRules};

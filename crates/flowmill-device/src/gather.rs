@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use flowmill_capture::{Block, PcapFile, Read, Record};
+use flowmill_core::Error;
 use flowmill_cuda::Gpu;
-use flowmill_engine::Error;
 use flowmill_packet::{LinkType, Timestamp};
 
 use crate::pipeline::Piece;

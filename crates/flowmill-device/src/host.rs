@@ -1,6 +1,7 @@
 //! The CPU's side: an inline pipeline of the modules' twins.
 
-use flowmill_engine::{Builder, Context, Error, Interest, Module, Packet, Pipeline, Verdict};
+use flowmill_core::{Context, Error, Interest, Module, Packet, Verdict};
+use flowmill_engine::{Builder, Pipeline};
 use flowmill_packet::{Timestamp, Transport};
 
 use crate::layout::Ends;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use flowmill_engine::Error;
+use flowmill_core::Error;
 use flowmill_match::device::{Laid, Table};
 use flowmill_match::{Patterns, Start};
 use flowmill_modules::{Cipher, Firewall};

@@ -3,9 +3,10 @@
 use std::fmt;
 
 use flowmill_capture::Record;
+use flowmill_core::{Direction, Error};
 use flowmill_cuda::cust::error::CudaResult;
 use flowmill_cuda::failed;
-use flowmill_engine::{Direction, Error, Outcome};
+use flowmill_engine::Outcome;
 use flowmill_packet::{Timestamp, Transport};
 
 use crate::gather::Packed;

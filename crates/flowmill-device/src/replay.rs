@@ -1,6 +1,6 @@
 //! Made-up packets that bring an inline pipeline to the state of one of the device's connections.
 
-use flowmill_engine::Verdict;
+use flowmill_core::Verdict;
 use flowmill_packet::Transport;
 use flowmill_packet::tcp_flags::{ACK, FIN, RST, SYN};
 

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 
-use flowmill_engine::{Direction, Outcome};
+use flowmill_core::Direction;
+use flowmill_engine::Outcome;
 use flowmill_packet::Transport;
 
 /// Something that a module has reported.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use flowmill_engine::{Context, Data, Direction, Flow, Forwarded, Gap, Interest, Module, Packet, Verdict};
+use flowmill_core::{Context, Data, Direction, Flow, Forwarded, Gap, Interest, Module, Packet, Verdict};
 use flowmill_match::Start;
 
 use crate::module::Hook;

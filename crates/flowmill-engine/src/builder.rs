@@ -1,4 +1,4 @@
-//! Describing an engine, and making its pipelines.
+//! Describing an engine.
 
 use std::fmt;
 use std::io::Write;
@@ -6,42 +6,26 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use flowmill_capture::Source;
+use flowmill_capture::usable_memory;
+use flowmill_core::staged::Setup;
+use flowmill_core::{Detector, Flow, Interest, Limit, Limits, Match, Message, Module, Parser};
 use flowmill_match::{L7Patterns, Patterns};
 use flowmill_packet::{Decoder, HashSeed, LinkType};
 
-use crate::api::detector::Sequel;
-use crate::api::subscription::{Callback, OnFlowEnd, OnMatch, OnMessage};
-use crate::filter::{Filter, FlowDump, Gate, Vocabulary};
-use crate::label::Label;
+use crate::app::{DynParser, WithStatePool};
+use crate::ingress::Steering;
+use crate::modules::{Callback, DynModule, OnFlowEnd, OnMatch, OnMessage, WithFlowStates};
+use crate::monitor::Monitor;
+use crate::options::{Dispatch, MatchOn};
+use crate::output::{Dump, DumpFormat, Sinks};
 use crate::policy::Policy;
-use crate::staged::Setup;
-use crate::stages::app::AppLayer;
-use crate::stages::budget::Budget;
-use crate::stages::chain::Chain;
-use crate::stages::classify::Classifier;
-use crate::stages::device::Venue;
-use crate::stages::dump_file::{Dump, DumpFormat};
-use crate::stages::front::{Front, Share};
-use crate::stages::link::{Link, Linked};
-use crate::stages::parsers::{AnyParser, Description, Pooled};
-use crate::stages::sinks::Sinks;
-use crate::stages::worker::{Outlet, Settings, Worker};
-use crate::{
-    Detector, Dispatch, Error, Flow, Interest, Limit, Limits, Match, MatchOn, Message, Module, Monitor,
-    Parser, Pipeline, Report,
-};
+use crate::protocol::Protocol;
 
-const MAX_PIPELINES: usize = 256;
-const MAX_SHARDS: usize = 1 << 16;
-const MAX_FLOWS: usize = 1 << 28;
-/// Modules and parsers are numbered with a byte each.
-const MAX_PLUGINS: usize = 255;
+type ParserFactory = Box<dyn FnMut() -> Box<dyn DynParser> + Send>;
+type ModuleFactory = Box<dyn FnMut(usize, &mut Setup<'_>) -> Box<dyn DynModule> + Send>;
 
-type ParserFactory = Box<dyn FnMut() -> Box<dyn AnyParser> + Send>;
-type ModuleFactory = Box<dyn FnMut(usize, &mut Setup<'_>) -> Box<dyn Link> + Send>;
-
-enum Member {
+/// What each pipeline has at one place in its chain of modules.
+pub(crate) enum ChainEntry {
     Module(ModuleFactory),
     /// The choice of flows for the dump, by this filter.
     Dump(String),
@@ -52,6 +36,7 @@ enum Member {
 pub struct Builder {
     pub(crate) pipelines: Option<usize>,
     pub(crate) dispatch: Dispatch,
+    pub(crate) steering: Steering,
     pub(crate) pin: bool,
     pub(crate) stop: Arc<AtomicBool>,
     pub(crate) sinks: Sinks,
@@ -59,19 +44,21 @@ pub struct Builder {
     pub(crate) seed: HashSeed,
     pub(crate) policy: Policy,
     pub(crate) monitor: Option<Monitor>,
-    /// This one, from 1, and how many there are.
-    shard: (usize, usize),
-    period: u64,
-    decoder: Decoder,
+    /// This sensor's shard, from 1, and how many there are.
+    pub(crate) shard: (usize, usize),
+    pub(crate) shards_by_hosts: bool,
+    /// The seconds between updates on long flows, or zero for none.
+    pub(crate) update_period: u64,
+    pub(crate) decoder: Decoder,
     /// Until it is set, checksums are verified inline.
-    verifies_checksums: Option<bool>,
-    limits: Limits,
-    match_on: MatchOn,
-    modules: Vec<Member>,
-    /// In the order in which they are tried.
-    pub(crate) parsers: Vec<(Description, ParserFactory)>,
-    l7_patterns: Option<L7Patterns>,
-    filters: Vec<String>,
+    pub(crate) verifies_checksums: Option<bool>,
+    pub(crate) limits: Limits,
+    pub(crate) match_on: MatchOn,
+    pub(crate) modules: Vec<ChainEntry>,
+    /// They are in the order in which they are tried.
+    pub(crate) parsers: Vec<(Protocol, ParserFactory)>,
+    pub(crate) l7_patterns: Option<L7Patterns>,
+    pub(crate) filters: Vec<String>,
 }
 
 impl fmt::Debug for Builder {
@@ -89,6 +76,7 @@ impl Builder {
         Self {
             pipelines: None,
             dispatch: Dispatch::default(),
+            steering: Steering::default(),
             pin: true,
             stop: Arc::default(),
             sinks: Sinks::default(),
@@ -97,10 +85,11 @@ impl Builder {
             policy: Policy::default(),
             monitor: None,
             shard: (1, 1),
-            period: 0,
+            shards_by_hosts: false,
+            update_period: 0,
             decoder: Decoder::default(),
             verifies_checksums: None,
-            limits: Limits::default(),
+            limits: usable_memory().map_or_else(Limits::default, Limits::within),
             match_on: MatchOn::default(),
             modules: Vec::new(),
             parsers: Vec::new(),
@@ -159,19 +148,19 @@ impl Builder {
 
     /// Adds a module after the earlier ones. `make` is called for each pipeline, with its index.
     pub fn module<M: Module>(self, mut make: impl FnMut(usize) -> M + Send + 'static) -> Self {
-        self.then(Member::Module(Box::new(move |pipeline, setup| {
-            Box::new(Linked::new(make(pipeline), setup))
+        self.then(ChainEntry::Module(Box::new(move |pipeline, setup| {
+            Box::new(WithFlowStates::new(make(pipeline), setup))
         })))
     }
 
     /// Adds a module that sends the flows that pass `filter` to [the dump](Self::dump), from their first
     /// packets on. It keeps up to 64 KiB of those for each flow until the [filter](Self::filter) is decided.
     pub fn dump_flows(self, filter: &str) -> Self {
-        self.then(Member::Dump(filter.into()))
+        self.then(ChainEntry::Dump(filter.into()))
     }
 
-    fn then(mut self, member: Member) -> Self {
-        self.modules.push(member);
+    fn then(mut self, entry: ChainEntry) -> Self {
+        self.modules.push(entry);
         self.sinks.modules.push(Default::default());
         self
     }
@@ -179,21 +168,21 @@ impl Builder {
     /// Adds a parser, which is tried before the earlier ones and replaces any with the same name.
     /// `make` is called for each pipeline.
     pub fn parser<P: Parser>(self, mut make: impl FnMut() -> P + Send + 'static) -> Self {
-        self.protocol(Description::of_parser::<P>(), Box::new(move || Box::new(Pooled::new(make()))))
+        self.protocol(Protocol::of_parser::<P>(), Box::new(move || Box::new(WithStatePool::new(make()))))
     }
 
     /// Adds a protocol that is only recognised, in the same way.
     pub fn detector(self, detector: Detector) -> Self {
         let detector = Arc::new(detector);
         self.protocol(
-            Description::of_detector(detector.protocol, detector.sequel),
+            Protocol::of_detector(detector.protocol, detector.sequel),
             Box::new(move || Box::new(detector.clone())),
         )
     }
 
-    fn protocol(mut self, description: Description, make: ParserFactory) -> Self {
-        self.parsers.retain(|(earlier, _)| earlier.name != description.name);
-        self.parsers.insert(0, (description, make));
+    fn protocol(mut self, protocol: Protocol, make: ParserFactory) -> Self {
+        self.parsers.retain(|(earlier, _)| earlier.name != protocol.name);
+        self.parsers.insert(0, (protocol, make));
         self
     }
 
@@ -205,13 +194,13 @@ impl Builder {
 
     /// The names of the parsers' and detectors' protocols.
     pub fn protocols(&self) -> impl Iterator<Item = &'static str> + '_ {
-        self.parsers.iter().rev().map(|(described, _)| described.name)
+        self.parsers.iter().rev().map(|(protocol, _)| protocol.name)
     }
 
     /// The types of the parsers' events.
     #[doc(hidden)]
     pub fn event_types(&self) -> impl Iterator<Item = &'static str> + '_ {
-        let parsers = self.parsers.iter().rev().map(|(described, _)| described);
+        let parsers = self.parsers.iter().rev().map(|(protocol, _)| protocol);
         parsers
             .filter(|parser| parser.message.is_some() && parser.event_name == parser.name)
             .map(|parser| parser.name)
@@ -227,8 +216,18 @@ impl Builder {
         Self { dispatch, ..self }
     }
 
+    /// Sets whether the flows with this port at either end are spread over the pipelines one by one. Other flows
+    /// go by their pair of hosts, so that [related flows](flowmill_core::Parse::expect_flow) meet.
+    ///
+    /// The default is yes for well-known services that announce no flows, as the project's `docs/performance.md`
+    /// lists them. Add a port if most of the traffic on it runs between a few hosts.
+    pub fn spread_port(mut self, port: u16, is_spread: bool) -> Self {
+        self.steering.set_spread(port, is_spread);
+        self
+    }
+
     /// Whether each thread is pinned to one of the cores that the caller may use. The default is yes.
-    /// Pinning happens on Linux, and only if every thread can have a core to itself.
+    /// Pinning happens only if every thread can have a core to itself.
     pub fn pin(self, pin: bool) -> Self {
         Self { pin, ..self }
     }
@@ -279,6 +278,12 @@ impl Builder {
         Self { shard: (index, count), ..self }
     }
 
+    /// Whether all flows between two hosts belong to one [shard](Self::shard), so that a related flow is seen by
+    /// the sensor that has seen it announced. The default is no, which spreads the load more evenly.
+    pub fn shard_by_hosts(self, by_hosts: bool) -> Self {
+        Self { shards_by_hosts: by_hosts, ..self }
+    }
+
     /// Tells [a pipeline of your own](Self::into_pipeline) that frames reach their receivers only through it.
     /// For a run, the source says so.
     ///
@@ -306,7 +311,7 @@ impl Builder {
     /// Has modules [hear of long flows](Module::on_flow_update) while they last: at a flow's first packet in
     /// each period of this many whole seconds, once it is that old. The default is zero, which means never.
     pub fn flow_updates(self, period: Duration) -> Self {
-        Self { period: period.as_secs().max((!period.is_zero()).into()), ..self }
+        Self { update_period: period.as_secs().max((!period.is_zero()).into()), ..self }
     }
 
     /// A handle for reading the totals while [the run](Self::run) goes on.
@@ -314,7 +319,7 @@ impl Builder {
         self.monitor.get_or_insert_with(Monitor::new).clone()
     }
 
-    /// Sets the link type of the frames that [`Pipeline::feed`] gets. The default is Ethernet.
+    /// Sets the link type of the frames that [`Pipeline::feed`](crate::Pipeline::feed) gets. The default is Ethernet.
     pub fn link_type(self, link: LinkType) -> Self {
         Self { link, ..self }
     }
@@ -326,7 +331,7 @@ impl Builder {
         self
     }
 
-    /// Sends the packets that get [`Verdict::Dump`](crate::Verdict::Dump) to `writer`, as a pcap file.
+    /// Sends the packets that get [`Verdict::Dump`](flowmill_core::Verdict::Dump) to `writer`, as a pcap file.
     /// That holds one link type, so a packet of another fails the run. The writes are vectored, and each
     /// slice is a whole record.
     pub fn dump(mut self, writer: impl Write + Send + 'static) -> Self {
@@ -343,140 +348,5 @@ impl Builder {
     /// Ends the run early once `flag` is set: every flow is flushed and every output written.
     pub fn stop_on(self, flag: Arc<AtomicBool>) -> Self {
         Self { stop: flag, ..self }
-    }
-
-    /// Runs the pipelines on threads of their own until `source` ends, or the run is [stopped](Self::stop_on).
-    pub fn run(self, source: impl Source) -> Result<Report, Error> {
-        let (report, failure) = self.run_keeping_totals(source);
-        failure.map_or(Ok(report), Err)
-    }
-
-    /// The same as [`run`](Self::run), but a failure comes with the totals of what was read before it.
-    pub fn run_keeping_totals(self, source: impl Source) -> (Report, Option<Error>) {
-        crate::run::run(self, source.into_origin())
-    }
-
-    /// Makes one pipeline to feed from your own loop. No thread is started.
-    pub fn into_pipeline(self) -> Result<Pipeline, Error> {
-        Pipeline::new(self)
-    }
-
-    /// Frees what modules are made from, such as rules that a reload will replace.
-    pub(crate) fn forget_modules(&mut self) {
-        self.modules.clear();
-    }
-
-    pub(crate) fn front(&self, share: Share) -> Front {
-        let verify_checksums = self.verifies_checksums.unwrap_or(self.policy.is_inline);
-        Front::new(
-            Decoder { verify_checksums, ..self.decoder },
-            self.limits.fragment_bytes,
-            share,
-            Share { index: self.shard.0 - 1, count: self.shard.1 },
-        )
-    }
-
-    fn vocabulary(&self) -> Result<Vocabulary, Error> {
-        let place = |name: &str| self.parsers.iter().position(|(described, _)| described.name == name);
-        let resolve = |(described, _): &(Description, _)| {
-            let (protocol, event) = (Label::new(described.name)?, Label::new(described.event_name)?);
-            let (sequel, only) = match described.sequel {
-                Sequel::Only(name) => {
-                    place(name).map_or((Sequel::Nothing, None), |place| (described.sequel, Some(place as u8)))
-                }
-                sequel => (sequel, None),
-            };
-            Ok(Description { protocol, event, sequel, only, ..described.clone() })
-        };
-        let patterns = self.l7_patterns.iter().flat_map(L7Patterns::names).map(Label::new);
-        Ok(Vocabulary {
-            parsers: self.parsers.iter().map(resolve).collect::<Result<_, Error>>()?,
-            patterns: patterns.collect::<Result<_, _>>()?,
-        })
-    }
-
-    /// Checks the settings and the engine's own filters, as starting it does.
-    pub fn check(&self) -> Result<(), Error> {
-        let within =
-            |what: &str, count: usize, least: usize, most: usize| match (least..=most).contains(&count) {
-                true => Ok(()),
-                false => Err(Error::Config(format!(
-                    "the number of {what} must be from {least} to {most}, not {count}"
-                ))),
-            };
-        within("pipelines", self.pipelines.unwrap_or(1), 1, MAX_PIPELINES)?;
-        within("flows", self.limits.flows, 1, MAX_FLOWS)?;
-        within("modules", self.modules.len(), 0, MAX_PLUGINS)?;
-        within("protocols", self.parsers.len(), 0, MAX_PLUGINS)?;
-        within("shards", self.shard.1, 1, if self.policy.is_inline { 1 } else { MAX_SHARDS })?;
-        within("this shard", self.shard.0, 1, self.shard.1)?;
-        let vocabulary = self.vocabulary()?;
-        let dumps = self
-            .modules
-            .iter()
-            .filter_map(|member| if let Member::Dump(filter) = member { Some(filter) } else { None });
-        Ok(self.filters.iter().chain(dumps).try_for_each(|text| Filter::default().add(text, &vocabulary))?)
-    }
-
-    /// Makes one pipeline's modules and parsers here, and returns what builds the rest on its own thread,
-    /// where its memory is then local.
-    pub(crate) fn worker<O: Outlet>(
-        &mut self,
-        share: Share,
-    ) -> Result<impl FnOnce(O) -> Result<Worker<O>, Error> + Send + use<O>, Error> {
-        let vocabulary = self.vocabulary()?;
-        let limits = Limits {
-            flows: self.limits.flows.div_ceil(share.count),
-            reorder_bytes: self.limits.reorder_bytes / share.count,
-            unacked_bytes: self.limits.unacked_bytes / share.count,
-            replies_per_second: self.limits.replies_per_second.div_ceil(share.count),
-            parser_bytes: self.limits.parser_bytes / share.count,
-            look_back_bytes: self.limits.look_back_bytes / share.count,
-            dump_bytes: self.limits.dump_bytes / share.count,
-            ..self.limits.clone()
-        };
-        let mut modules: Vec<Box<dyn Link>> = Vec::new();
-        let patterns = vocabulary.patterns.iter().filter_map(|label| label.name());
-        let (protocols, is_dry_run): (Vec<&str>, _) =
-            (self.protocols().chain(patterns).collect(), self.policy.is_dry_run);
-        for ((link, member), common) in (0..=u8::MAX).zip(&mut self.modules).zip(&mut self.sinks.modules) {
-            modules.push(match member {
-                Member::Module(make) => {
-                    let mut setup = Setup {
-                        limits: &limits,
-                        is_dry_run,
-                        is_inline: self.policy.is_inline,
-                        protocols: &protocols,
-                        refusal: None,
-                        link,
-                        common,
-                    };
-                    let module = make(share.index, &mut setup);
-                    setup.refusal.map_or_else(
-                        || Gate::guard(module, &self.filters, &vocabulary),
-                        |refusal| Err(Error::Module(refusal)),
-                    )?
-                }
-                Member::Dump(filter) => Box::new(FlowDump::new(
-                    self.filters.iter().chain([&*filter]),
-                    &vocabulary,
-                    limits.dump_bytes,
-                )?),
-            });
-        }
-        let l7_patterns = self.l7_patterns.clone();
-        let parsers: Vec<Box<dyn AnyParser>> = self.parsers.iter_mut().map(|(_, make)| make()).collect();
-        let (venue, policy) = (Venue { match_on: self.match_on, pipeline: share.index }, self.policy);
-        let budget = Budget::new(limits.parser_bytes);
-        let settings =
-            Settings { limits, seed: self.seed, dumps: self.sinks.has_dump(), period: self.period };
-        Ok(move |outlet| {
-            let chain = Chain::new(modules, &vocabulary.parsers, venue, policy)?;
-            let classifier = l7_patterns
-                .map(|patterns| Classifier::new(patterns, vocabulary.patterns, venue))
-                .transpose()?;
-            let app = AppLayer::new(parsers, vocabulary.parsers, classifier, budget)?;
-            Worker::new(chain, app, settings, outlet)
-        })
     }
 }

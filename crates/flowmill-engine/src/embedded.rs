@@ -4,15 +4,14 @@ use std::collections::HashMap;
 use std::fmt;
 
 use flowmill_capture::{Buffer, Frame, Reply};
+use flowmill_core::{Error, Module, Report};
 use flowmill_flow::DatagramId;
 use flowmill_packet::{Skip, Timestamp, amend_fragment};
 
-use crate::stages::front::{Intake, Job, Share};
-use crate::stages::output::{Key, Output};
-use crate::stages::sinks::Sinks;
-use crate::stages::sorter::{Joined, Sorted, Sorter};
-use crate::stages::worker::{Outlet, Worker};
-use crate::{Builder, Error, Module, Report};
+use crate::builder::Builder;
+use crate::ingress::{DecodedPacket, FrameTriage, JoinedDatagram, Share, Triaged};
+use crate::output::{Outlet, Sinks};
+use crate::pipeline::Worker;
 
 /// What to do with a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,32 +31,18 @@ pub struct Ticket(DatagramId);
 
 /// A pipeline that is fed one frame at a time on the caller's thread.
 pub struct Pipeline {
-    sorter: Sorter,
-    worker: Worker<Direct>,
+    triage: FrameTriage,
+    worker: Worker,
     /// How many frames the caller holds for each datagram.
     held: HashMap<DatagramId, usize>,
     released: Vec<(Ticket, Outcome)>,
     /// The fragments that [`forward`](Self::forward) holds.
     kept: HashMap<Ticket, Vec<Vec<u8>>>,
     /// The datagram that the latest frame completed.
-    joined: Option<Box<Joined>>,
+    joined: Option<Box<JoinedDatagram>>,
     /// The length of the latest frame without the padding that has taken the place of bytes cut from it.
     len: usize,
     replies: Vec<Reply>,
-}
-
-/// Writes output as soon as it is made.
-struct Direct {
-    sinks: Sinks,
-}
-
-impl Outlet for Direct {
-    fn send(&mut self, output: &mut Output, _: Key) {
-        if output.len() > 0 {
-            self.sinks.write(output.records());
-        }
-        output.clear();
-    }
 }
 
 impl fmt::Debug for Pipeline {
@@ -66,15 +51,21 @@ impl fmt::Debug for Pipeline {
     }
 }
 
+impl Builder {
+    /// Makes one pipeline to feed from your own loop. No thread is started.
+    pub fn into_pipeline(self) -> Result<Pipeline, Error> {
+        Pipeline::new(self)
+    }
+}
+
 impl Pipeline {
-    pub(crate) fn new(mut builder: Builder) -> Result<Self, Error> {
+    fn new(mut builder: Builder) -> Result<Self, Error> {
         builder.policy.may_forward = true;
         builder.check()?;
-        let mut sorter = Sorter::new(builder.front(Share::ALL), builder.link, builder.policy, Share::ALL);
-        sorter.front.accepts_offloaded = builder.policy.is_inline;
-        let worker = builder.worker(Share::ALL)?(Direct { sinks: builder.sinks })?;
+        let triage = builder.triage(builder.link, Share::ALL, builder.policy.is_inline);
+        let worker = builder.worker_parts(Share::ALL)?.assemble(Outlet::direct(builder.sinks))?;
         Ok(Self {
-            sorter,
+            triage,
             worker,
             held: HashMap::new(),
             released: Vec::new(),
@@ -113,47 +104,47 @@ impl Pipeline {
     /// Send on what is in `frame` afterwards, since modules may rewrite it. Where bytes were cut from a TCP
     /// segment, zeros pad it to its length. Send any fragments that it has [released](Self::released) first.
     pub fn feed(&mut self, time: Timestamp, frame: &mut [u8]) -> Outcome {
-        let (mut frame, number) = (Frame::new(Buffer::Lent(frame), time), self.sorter.front.next_number());
-        let sorted = self.sorter.sort(&mut frame);
+        let mut frame = Frame::new(Buffer::Lent(frame), time);
+        let number = self.triage.next_number();
+        let triaged = self.triage.triage(&mut frame);
         self.catch_up(number);
-        let outcome = match sorted {
-            Sorted::Packet(job) => self.judge(job, &mut frame),
-            Sorted::Stray(reason) => self.strays(reason, 1),
-            Sorted::Elsewhere(_) => Outcome::Pass,
-            Sorted::Held(id) => {
+        let outcome = match triaged {
+            Triaged::Packet(packet) => self.inspect(packet, &mut frame),
+            Triaged::Skipped(reason) => self.decide_skipped(reason, 1),
+            Triaged::Elsewhere(_) => Outcome::Pass,
+            Triaged::Held(id) => {
                 *self.held.entry(id).or_default() += 1;
                 Outcome::Held(Ticket(id))
             }
-            Sorted::Completed(id, joined) => {
+            Triaged::Completed(id, joined) => {
                 let frames = 1 + self.held.remove(&id).unwrap_or(0);
                 let outcome = match joined {
                     Ok(mut joined) => {
-                        let outcome =
-                            self.judge(joined.job, &mut Frame::new(Buffer::Lent(&mut joined.bytes), time));
+                        let outcome = self
+                            .inspect(joined.packet, &mut Frame::new(Buffer::Lent(&mut joined.bytes), time));
                         self.joined = Some(joined);
                         self.amend(&mut frame.bytes);
                         outcome
                     }
-                    Err(reason) => self.strays(reason, frames),
+                    Err(reason) => self.decide_skipped(reason, frames),
                 };
                 self.released.push((Ticket(id), outcome));
                 outcome
             }
         };
         self.len = frame.bytes.len();
-        self.worker.flush(self.sorter.front.next_number());
+        self.worker.flush(self.triage.next_number());
         outcome
     }
 
-    fn judge(&mut self, job: Job, frame: &mut Frame<'_>) -> Outcome {
-        self.worker.packet(job);
-        self.worker.run_staged(std::slice::from_mut(frame));
+    fn inspect(&mut self, packet: DecodedPacket, frame: &mut Frame<'_>) -> Outcome {
+        self.worker.process(&[packet], std::slice::from_mut(frame));
         self.replies.append(&mut frame.replies);
         if frame.is_dropped { Outcome::Drop } else { Outcome::Pass }
     }
 
-    fn strays(&mut self, reason: Skip, frames: usize) -> Outcome {
-        if self.sorter.drops(reason, frames) && !self.sorter.policy.is_dry_run {
+    fn decide_skipped(&mut self, reason: Skip, frames: usize) -> Outcome {
+        if self.triage.drops(reason, frames) && !self.triage.policy.is_dry_run {
             Outcome::Drop
         } else {
             Outcome::Pass
@@ -166,12 +157,12 @@ impl Pipeline {
         self.released.clear();
         self.replies.clear();
         self.joined = None;
-        if let Some(second) = self.sorter.take_tick() {
-            self.worker.enter_second(number, second.tick, second.start);
+        if let Some(second) = self.triage.take_second() {
+            self.worker.enter_second(number, second);
         }
-        while let Some((id, reason)) = self.sorter.pop_settled() {
+        while let Some((id, reason)) = self.triage.pop_abandoned() {
             let frames = self.held.remove(&id).unwrap_or(0);
-            let outcome = self.strays(reason, frames);
+            let outcome = self.decide_skipped(reason, frames);
             self.released.push((Ticket(id), outcome));
         }
     }
@@ -190,17 +181,17 @@ impl Pipeline {
     /// Gives a fragment that has just been released its part of what modules changed in its datagram, and
     /// where fragments overlap, the bytes that were inspected. Call it for each before sending it on.
     pub fn amend(&self, fragment: &mut [u8]) {
-        if let Some(joined) = self.joined.as_ref().filter(|_| self.sorter.policy.rewrites()) {
-            amend_fragment(self.sorter.link, fragment, &joined.first, &joined.bytes);
+        if let Some(joined) = self.joined.as_ref().filter(|_| self.triage.policy.rewrites()) {
+            amend_fragment(self.triage.link, fragment, &joined.first, &joined.bytes);
         }
     }
 
     /// Moves the clock on without a frame, so that flows time out on a silent link.
     pub fn advance(&mut self, now: Timestamp) {
-        self.sorter.advance(now);
-        self.catch_up(self.sorter.front.next_number());
+        self.triage.advance(now);
+        self.catch_up(self.triage.next_number());
         self.released.iter().for_each(|(ticket, _)| drop(self.kept.remove(ticket)));
-        self.worker.flush(self.sorter.front.next_number());
+        self.worker.flush(self.triage.next_number());
     }
 
     /// The pipeline's instance of the module `M`.
@@ -210,25 +201,26 @@ impl Pipeline {
 
     /// Whether a module, the matcher or a writer has failed. [`finish`](Self::finish) gives the error.
     pub fn has_failed(&self) -> bool {
-        self.worker.has_failed() || self.worker.outlet.sinks.has_failed()
+        self.worker.has_failed() || self.worker.outlet.sinks().is_some_and(Sinks::has_failed)
     }
 
     /// The totals so far, without the modules.
     pub fn report(&self) -> Report {
         let mut report = self.worker.report();
-        report.absorb(self.sorter.report());
-        report.absorb(self.worker.outlet.sinks.report());
+        report.absorb(self.triage.report());
+        report.absorb(self.worker.outlet.sinks().map(Sinks::report).unwrap_or_default());
         report
     }
 
     /// Ends every flow and returns the totals. Fragments that are still held count as dropped.
     pub fn finish(mut self) -> Result<Report, Error> {
-        self.sorter.give_up_all();
-        self.catch_up(self.sorter.front.next_number());
+        self.triage.give_up_all();
+        self.catch_up(self.triage.next_number());
         self.worker.end_all_flows();
-        let (mut report, failure, mut outlet) = self.worker.into_totals();
-        report.absorb(self.sorter.report());
-        report.absorb(outlet.sinks.report());
-        failure.or(outlet.sinks.finish().err()).map_or(Ok(report), Err)
+        let (mut report, failure, outlet) = self.worker.into_totals();
+        let mut sinks = outlet.into_sinks().unwrap_or_default();
+        report.absorb(self.triage.report());
+        report.absorb(sinks.report());
+        failure.or(sinks.finish().err()).map_or(Ok(report), Err)
     }
 }

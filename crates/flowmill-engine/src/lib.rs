@@ -1,43 +1,32 @@
-//! Pipelines, and the traits through which modules and parsers plug into them.
+//! Pipelines, and the threads that run them. The engine knows no application protocol.
 //!
-//! The engine knows no application protocol. `api` holds what users implement and read, `stages` the
-//! way of a packet through one pipeline, and `run` the threads around the pipelines.
-//! A part of the `flowmill` crate, which re-exports what is stable.
+//! The folders follow a packet's way. `ingress` reads and decodes it, and chooses its pipeline. `pipeline` finds its
+//! flow and reassembles its stream. `app` identifies and parses the payload. `modules` calls the user's code, and
+//! `output` puts what that writes in order. `filter` stands in front of modules, and `run` starts the threads.
+//!
+//! This crate is a part of `flowmill`, which re-exports what is stable.
 #![forbid(unsafe_code)]
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
-mod api;
+mod app;
+mod assembly;
 mod builder;
+mod control;
 mod embedded;
-mod error;
 mod filter;
-mod label;
+mod ingress;
+mod modules;
 mod monitor;
 mod options;
+mod output;
+mod pipeline;
 mod policy;
-mod report;
+mod protocol;
 mod run;
-mod stages;
 
-pub use api::detector::{Detector, Probe, Sample, Signature};
-pub use api::event::{Body, Data, Gap, Match, Packet};
-pub use api::flow::{Direction, EndReason, Flow, FlowPhase};
-pub use api::forwarded::Forwarded;
-pub use api::interest::Interest;
-pub use api::message::{Field, Fields, Message, Value};
-pub use api::module::{Context, Module, Verdict};
-pub use api::parser::{Parse, Parser, Upcoming};
-#[doc(hidden)]
-pub use api::staged;
 pub use builder::Builder;
 pub use embedded::{Outcome, Pipeline, Ticket};
-pub use error::Error;
-pub use filter::FilterError;
-pub use flowmill_capture::Reply;
 pub use monitor::Monitor;
-pub use options::{Dispatch, Limits, MatchOn};
-pub use policy::Limit;
-pub use report::{Counts, Report};
+pub use options::{Dispatch, MatchOn};
 #[doc(hidden)]
 pub use run::probe;
-pub use stages::output::Output;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::Report;
+use flowmill_core::Report;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 
@@ -29,12 +29,12 @@ impl Monitor {
 }
 
 /// Where one thread leaves its totals, if anybody watches.
-pub(crate) struct Post {
+pub(crate) struct Publisher {
     place: Option<(Monitor, usize)>,
     due: Instant,
 }
 
-impl Post {
+impl Publisher {
     pub(crate) fn new(monitor: Option<&Monitor>) -> Self {
         let place = monitor.map(|monitor| {
             let mut parts = monitor.parts();
@@ -52,7 +52,8 @@ impl Post {
             && now >= self.due
         {
             let totals = totals();
-            (monitor.parts()[*index], self.due) = (totals, now + INTERVAL);
+            monitor.parts()[*index] = totals;
+            self.due = now + INTERVAL;
         }
     }
 }

@@ -1,98 +1,7 @@
 //! What an inline engine does with a packet that it cannot inspect.
 
-use std::fmt;
-
-/// Something that can keep an inline engine from inspecting a packet. It then either fails open, and lets
-/// the packet pass, or fails closed, and drops it. See [`Builder::fail_open`](crate::Builder::fail_open).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Limit {
-    /// The flow table is full of established flows. Open: one of them is forgotten. Closed, the default:
-    /// packets of new flows are dropped.
-    Flows,
-    /// A TCP segment is beyond the window or its stream's end, there is no room to keep it, or it repeats
-    /// bytes that are no longer kept. Open: it passes, and holes become gaps. Closed, the default: it is dropped.
-    Reassembly,
-    /// There is no room for incomplete datagrams. Open: the oldest one's fragments pass. Closed, the
-    /// default: they are dropped.
-    Fragments,
-    /// A frame is cut short, malformed or nested too deeply, or has a wrong checksum.
-    /// Open: it passes. Closed, the default: it is dropped.
-    Decoding,
-    /// Packets come faster than they can be inspected. Open: some pass unseen, even of dropped flows.
-    /// Closed, the default: the kernel drops them.
-    Overload,
-    /// A message is too large for its parser. Open: the flow goes on. Closed: it is dropped. By default
-    /// it is closed if a verdict may rest on that parser. See [`Interest::passively`](crate::Interest::passively).
-    Parsers,
-    /// A rule runs out of steps or memory. Open: it does not match. Closed: the flow is dropped. By default it
-    /// is closed for `drop` rules, and for the rules that set their bits.
-    Rules,
-    /// The output takes events too slowly. Open, the default: they are discarded and counted. Closed:
-    /// packets wait. This one also holds for a live source that only watches.
-    Output,
-}
-
-impl Limit {
-    /// Every limit.
-    pub const ALL: &[Self] = &[
-        Self::Flows,
-        Self::Reassembly,
-        Self::Fragments,
-        Self::Decoding,
-        Self::Overload,
-        Self::Parsers,
-        Self::Rules,
-        Self::Output,
-    ];
-
-    /// Its name in lower case, such as `flows`.
-    pub fn name(self) -> &'static str {
-        &self.cause()["limit.".len()..]
-    }
-
-    /// What its drops are counted under.
-    pub(crate) fn cause(self) -> &'static str {
-        match self {
-            Self::Flows => "limit.flows",
-            Self::Reassembly => "limit.reassembly",
-            Self::Fragments => "limit.fragments",
-            Self::Decoding => "limit.decoding",
-            Self::Overload => "limit.overload",
-            Self::Parsers => "limit.parsers",
-            Self::Rules => "limit.rules",
-            Self::Output => "limit.output",
-        }
-    }
-}
-
-impl fmt::Display for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-/// What has dropped a packet: a module by its index, or after those a limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Cause(u16);
-
-impl Cause {
-    /// That of a flow from which nothing was dropped. It has no name.
-    pub(crate) const NONE: Self = Self(u16::MAX);
-
-    pub(crate) fn module(link: u8) -> Self {
-        Self(link.into())
-    }
-
-    pub(crate) fn limit(limit: Limit) -> Self {
-        Self(256 + limit as u16)
-    }
-
-    pub(crate) fn name(self, module: impl FnOnce(usize) -> &'static str) -> &'static str {
-        let index = usize::from(self.0);
-        index.checked_sub(256).map_or_else(|| module(index), |limit| Limit::ALL[limit].cause())
-    }
-}
+use flowmill_core::internal::FlowFlags;
+use flowmill_core::{Flow, Limit};
 
 /// How an engine stands to the traffic.
 #[derive(Clone, Copy, Debug)]
@@ -148,5 +57,11 @@ impl Policy {
     #[inline]
     pub(crate) fn is_enforced(self) -> bool {
         self.is_inline && !self.is_dry_run
+    }
+
+    /// Whether the ends of a flow hear nothing more of each other, so that nothing they send closes or replaces it.
+    #[inline]
+    pub(crate) fn cuts_off(self, flow: &Flow) -> bool {
+        self.is_enforced() && flow.flags.contains(FlowFlags::DROPPED)
     }
 }

@@ -13,6 +13,8 @@ use crate::{Backend, BackendError, Batch, Capture, Chunk, Found, Patterns, Start
 
 /// A batch is also full at this many chunks, however short they are.
 const BYTES_PER_CHUNK: usize = 32;
+/// A batch should have at most one match for so many of the bytes that it could take.
+const BYTES_PER_MATCH: usize = 32;
 /// Where the backend leaves the states that no chunk goes on from.
 const NO_STREAM: u32 = 0;
 
@@ -90,6 +92,9 @@ pub struct Matcher<T> {
     streamed: Vec<Patterns>,
     automata: u32,
     batch_bytes: usize,
+    /// The size at which the open batch is full. It is below `batch_bytes` at the start and while matches are
+    /// dense, since all of a batch's matches take memory at once, and so does the output that they lead to.
+    full_at: usize,
     lent: Option<Lent>,
     open: Work<T>,
     submitted: VecDeque<Work<T>>,
@@ -136,6 +141,7 @@ impl<T> Matcher<T> {
             streamed,
             sets,
             batch_bytes: backend.batch_bytes(),
+            full_at: backend.batch_bytes() / BYTES_PER_MATCH,
             alignment: backend.alignment(),
             backend,
             lent: None,
@@ -260,7 +266,7 @@ impl<T> Matcher<T> {
     #[inline]
     pub fn is_full(&self) -> bool {
         let Work { batch, tags, .. } = &self.open;
-        batch.len().max(batch.chunks.len().max(tags.len()) * BYTES_PER_CHUNK) >= self.batch_bytes
+        batch.len().max(batch.chunks.len().max(tags.len()) * BYTES_PER_CHUNK) >= self.full_at
     }
 
     /// Submits the open batch, and delivers as many earlier ones as it takes to make room for the next.
@@ -291,6 +297,9 @@ impl<T> Matcher<T> {
             if !work.batch.chunks.is_empty() {
                 self.backend.collect(&work.batch, &mut self.found);
             }
+            let most_matches = self.batch_bytes / BYTES_PER_MATCH;
+            let fitting = work.batch.len().saturating_mul(most_matches).checked_div(self.found.len());
+            self.full_at = fitting.unwrap_or(usize::MAX).min(self.full_at * 2).min(self.batch_bytes).max(1);
             self.ordered.fill(&self.found, |found| work.inputs[found.chunk as usize], work.tags.len());
             deliver(Results { work: &work, ordered: &self.ordered });
             work.clear();

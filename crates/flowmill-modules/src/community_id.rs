@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flowmill_engine::Flow;
+use flowmill_core::Flow;
 use flowmill_packet::{Transport, icmp_counterpart};
 use sha1::{Digest, Sha1};
 

@@ -52,7 +52,7 @@ impl ProducerContext for Receipts {
     }
 }
 
-/// A writer for [the run's output](flowmill_engine::Builder::output) that sends each line to a Kafka topic,
+/// A writer for the run's output (`Builder::output`) that sends each line to a Kafka topic,
 /// keyed by its community ID. So a flow's events stay in one partition, in order, from any sensor.
 ///
 /// Up to 100,000 events or 64 MiB wait for the brokers, each for up to five minutes. When that queue is

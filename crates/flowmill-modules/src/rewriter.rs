@@ -2,8 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use flowmill_engine::staged::Setup;
-use flowmill_engine::{Context, Forwarded, Interest, Module, Verdict};
+use flowmill_core::staged::Setup;
+use flowmill_core::{Context, Forwarded, Interest, Module, Verdict};
 use ipnet::IpNet;
 
 use crate::SetupError;

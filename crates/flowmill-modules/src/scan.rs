@@ -8,9 +8,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowmill_engine::Direction::{ToClient, ToServer};
-use flowmill_engine::staged::{Collector, Note, Setup};
-use flowmill_engine::{Context, Direction, Fields, Flow, Interest, Module, Report};
+use flowmill_core::Direction::{ToClient, ToServer};
+use flowmill_core::staged::{Collector, Note, Setup};
+use flowmill_core::{Context, Counts, Direction, Fields, Flow, Interest, Module};
 use flowmill_packet::tcp_flags::{ACK, RST, SYN};
 use flowmill_packet::{Timestamp, Transport};
 
@@ -53,9 +53,9 @@ type Callback = Arc<dyn Fn(&Scan) + Send + Sync>;
 /// Reports sources that try many ports of a host, or one port of many hosts, in vain.
 ///
 /// A probe is a TCP flow that never opens, or a UDP flow or ping with no reply. It counts once its flow has
-/// ended, which for an unanswered one takes [a minute](flowmill_engine::Limits::transient_timeout).
+/// ended, which for an unanswered one takes [a minute](flowmill_core::Limits::transient_timeout).
 /// A scan is reported once in each window, as a `scan` event in
-/// [the run's output](flowmill_engine::Builder::output), and the same on any number of pipelines.
+/// the run's output (`Builder::output`), and the same on any number of pipelines.
 #[derive(Clone)]
 #[must_use]
 pub struct ScanDetector {
@@ -143,7 +143,7 @@ impl Module for ScanDetector {
 
     fn on_flow_end(&mut self, cx: &mut Context<'_, Self>) {
         if let Some(direction) = probe(cx.flow) {
-            cx.note(direction as u64, None, &[]);
+            cx.note(direction as u64, None, |_| {});
         }
     }
 }
@@ -203,7 +203,7 @@ impl Watcher {
 }
 
 impl Collector for Watcher {
-    fn take(&mut self, note: &Note, _: &[u8], out: &mut Vec<u8>) {
+    fn take(&mut self, note: &Note, out: &mut Vec<u8>) -> bool {
         let (flow, direction) = (&note.flow, Direction::BOTH[note.code as usize]);
         let (source, target, transport) =
             (flow.sender(direction).ip(), flow.sender(direction.reverse()), flow.transport());
@@ -223,11 +223,12 @@ impl Collector for Watcher {
                 None => self.log(&scan, (flow, direction), out),
             }
         }
+        false
     }
 
-    fn report(&self, report: &mut Report) {
-        report.counters.note("scan.port_scans", self.found[ScanKind::Ports as usize]);
-        report.counters.note("scan.host_sweeps", self.found[ScanKind::Hosts as usize]);
-        report.counters.note("scan.table_full", self.watched.lost);
+    fn count(&self, counters: &mut Counts) {
+        counters.note("scan.port_scans", self.found[ScanKind::Ports as usize]);
+        counters.note("scan.host_sweeps", self.found[ScanKind::Hosts as usize]);
+        counters.note("scan.table_full", self.watched.lost);
     }
 }

@@ -200,6 +200,18 @@ impl FlowKey {
         mix(addresses ^ seed[4], self.rest ^ seed[5])
     }
 
+    /// The key that all flows between this one's two hosts have in common, in its zone.
+    #[inline(always)]
+    pub fn hosts(&self) -> Self {
+        const PORTS_AND_TRANSPORT: u64 = (1 << 40) - 1;
+        Self { rest: self.rest & !PORTS_AND_TRANSPORT, ..*self }
+    }
+
+    /// The number that stands for the VLAN and tunnel ids, where those are a part of the key.
+    pub fn zone(&self) -> u32 {
+        (self.rest >> 41) as u32
+    }
+
     /// Which of `count` equal shares the flow belongs to. It is the same in every run, and unrelated
     /// to a random seed's hash.
     #[inline(always)]

@@ -22,6 +22,7 @@ use flowmill_engine::Builder;
 pub fn add_protocols(builder: Builder) -> Builder {
     detect::all()
         .fold(builder, Builder::detector)
+        .detector(ftp::data::detector())
         .parser(|| ftp::Ftp)
         .parser(|| smtp::Smtp)
         .parser(|| ssh::Ssh)

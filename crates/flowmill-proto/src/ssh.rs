@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use flowmill_engine::{Direction, Field, Fields, Message, Parse, Parser, Probe, Sample, Signature};
+use flowmill_core::{Direction, Field, Fields, Message, Parse, Parser, Probe, Sample, Signature};
 
 use crate::detect::{Judged, at, only_if, require, settle};
 

@@ -1,6 +1,6 @@
 //! Reading binary fields, and gathering pieces that a stream has cut.
 
-use flowmill_engine::Probe;
+use flowmill_core::Probe;
 
 /// The bytes ran out.
 #[derive(Clone, Copy, Debug)]

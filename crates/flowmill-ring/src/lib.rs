@@ -13,12 +13,8 @@
 //! assert_eq!(rest, [2, 3, 4]);
 //! ```
 
-mod batcher;
-mod idle;
 #[allow(unsafe_code)]
 mod ring;
 mod sync;
 
-pub use batcher::Batcher;
-pub use idle::Idle;
 pub use ring::{Consumer, Producer, ring};

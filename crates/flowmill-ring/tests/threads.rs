@@ -1,21 +1,22 @@
 //! The ring under real threads.
 #![cfg(not(loom))]
 
-use std::time::Duration;
-
-use flowmill_ring::{Batcher, Idle, ring};
+use flowmill_ring::ring;
 
 #[test]
 fn a_long_run_arrives_whole_and_in_order() {
-    let (producer, mut consumer) = ring(64);
+    let (mut producer, mut consumer) = ring(64);
     let writer = std::thread::spawn(move || {
-        let mut batcher = Batcher::new(producer, 7, Duration::from_secs(1));
         for item in 0..100_000u32 {
-            let mut idle = Idle::default();
-            while batcher.push(Box::new(item)).is_err() {
-                idle.wait();
+            while producer.stage(Box::new(item)).is_err() {
+                producer.publish();
+                std::thread::yield_now();
+            }
+            if item % 7 == 0 {
+                producer.publish();
             }
         }
+        producer.publish();
     });
     let mut seen = Vec::new();
     while !consumer.is_finished() {
@@ -29,13 +30,12 @@ fn a_long_run_arrives_whole_and_in_order() {
 }
 
 #[test]
-fn a_batch_is_published_when_it_is_full() {
-    let (producer, mut consumer) = ring(8);
-    let mut batcher = Batcher::new(producer, 2, Duration::from_secs(1));
-    batcher.push(1).unwrap();
+fn staged_items_are_seen_once_they_are_published() {
+    let (mut producer, mut consumer) = ring(8);
+    producer.stage(1).unwrap();
     assert_eq!(consumer.pop(), None);
-    batcher.push(2).unwrap();
-    assert_eq!(batcher.producer().backlog(), 2);
+    producer.push(2).unwrap();
+    assert_eq!(producer.backlog(), 2);
     assert_eq!(consumer.pop(), Some(1));
 }
 

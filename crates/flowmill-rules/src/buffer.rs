@@ -1,6 +1,6 @@
 //! The buffers that rules look into: their keywords, and where each is to be had.
 
-use flowmill_engine::Direction;
+use flowmill_core::Direction;
 
 const REQUEST: [bool; 2] = [true, false];
 const RESPONSE: [bool; 2] = [false, true];

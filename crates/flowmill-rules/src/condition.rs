@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flowmill_engine::{Direction, Flow};
+use flowmill_core::{Direction, Flow};
 use flowmill_packet::Transport;
 use flowmill_packet::tcp_flags::ACK;
 
@@ -267,6 +267,13 @@ pub(crate) enum Bit {
         needs_both: bool,
         compare: Compare,
     },
+}
+
+impl Bit {
+    /// Whether it tests a bit of a host or a pair of them, which all pipelines share.
+    pub(crate) fn is_shared(&self) -> bool {
+        matches!(self, Self::Is(holder, ..) if *holder != Holder::Flow)
+    }
 }
 
 /// What a match changes.

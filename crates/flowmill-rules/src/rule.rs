@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowmill_engine::Direction;
+use flowmill_core::Direction;
 
 use crate::buffer::Buffer;
 use crate::condition::{Bit, Condition, Effect, Holder};
@@ -57,7 +57,7 @@ pub(crate) struct Route {
 
 impl Route {
     #[inline]
-    pub(crate) fn of(flow: &flowmill_engine::Flow, direction: Direction) -> Self {
+    pub(crate) fn of(flow: &flowmill_core::Flow, direction: Direction) -> Self {
         let (source, target): (SocketAddr, SocketAddr) =
             (flow.sender(direction), flow.sender(direction.reverse()));
         let ports = flow.transport().has_ports().then_some([source.port(), target.port()]);
@@ -219,6 +219,11 @@ impl Rule {
 
     pub(crate) fn sets_host_bits(&self) -> bool {
         self.effects.iter().any(|effect| matches!(effect, Effect::Bit(holder, ..) if *holder != Holder::Flow))
+    }
+
+    /// Whether it may use the tables that all pipelines share.
+    pub(crate) fn uses_shared_tables(&self) -> bool {
+        self.has_gated_action() || self.sets_host_bits() || self.bits.iter().any(Bit::is_shared)
     }
 
     /// Rules are tried in this order, so that those that set bits come before those that test them.

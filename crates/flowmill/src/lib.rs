@@ -4,16 +4,16 @@
 #[doc(hidden)]
 pub use flowmill_capture::ExitingAllocator;
 pub use flowmill_capture::{
-    CaptureError, CaptureFault, CapturedFrame, PcapFile, PcapWriter, Progress, Source,
+    CaptureError, CaptureFault, CapturedFrame, PcapFile, PcapWriter, Progress, Reply, Source,
+};
+pub use flowmill_core::{
+    Body, Context, Counts, Data, Detector, Direction, EndReason, Error, Field, Fields, FilterError, Flow,
+    FlowPhase, Forwarded, Gap, Interest, Limit, Limits, Match, Message, Module, Output, Packet, Parse,
+    Parser, Probe, Report, Sample, Signature, Value, Verdict,
 };
 #[doc(hidden)]
 pub use flowmill_engine::probe;
-pub use flowmill_engine::{
-    Body, Builder, Context, Counts, Data, Detector, Direction, Dispatch, EndReason, Error, Field, Fields,
-    FilterError, Flow, FlowPhase, Forwarded, Gap, Interest, Limit, Limits, Match, MatchOn, Message, Module,
-    Monitor, Outcome, Output, Packet, Parse, Parser, Pipeline, Probe, Reply, Report, Sample, Signature,
-    Ticket, Value, Verdict,
-};
+pub use flowmill_engine::{Builder, Dispatch, MatchOn, Monitor, Outcome, Pipeline, Ticket};
 pub use flowmill_match::{L7Patterns, PatternError, Patterns};
 pub use flowmill_packet::{LinkType, Timestamp, Transport};
 

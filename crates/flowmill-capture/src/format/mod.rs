@@ -3,6 +3,7 @@
 mod pcap;
 mod pcapng;
 
+use std::ops::Range;
 use std::path::Path;
 
 use flowmill_packet::LinkType;
@@ -16,18 +17,20 @@ const MAX_FRAME: usize = 1 << 20;
 pub(crate) const HEADER: usize = 24;
 
 /// A position in a capture file's structure.
+#[derive(Clone)]
 pub(crate) struct Format {
     kind: Kind,
     faults: Faults,
 }
 
+#[derive(Clone)]
 enum Kind {
     Pcap(pcap::Pcap),
     Pcapng(pcapng::Pcapng),
 }
 
 /// What was wrong with a file that could be read all the same.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Faults {
     damaged: u64,
     /// Whether the parser is searching for the next record after a damaged one.
@@ -65,12 +68,51 @@ impl Format {
         Ok((Self { kind, faults }, at))
     }
 
-    /// Appends the whole records from `at` on until `records` holds `most`, and returns where it stopped.
+    /// Appends the whole records that start within `range`, until `records` holds `most`. The first must start with
+    /// the range. Returns where it stopped.
     #[inline]
-    pub(crate) fn parse(&mut self, bytes: &[u8], at: usize, records: &mut Vec<Record>, most: usize) -> usize {
+    pub(crate) fn parse(
+        &mut self,
+        bytes: &[u8],
+        range: Range<usize>,
+        records: &mut Vec<Record>,
+        most: usize,
+    ) -> usize {
         match &mut self.kind {
-            Kind::Pcap(pcap) => pcap.parse(bytes, at, records, most, &mut self.faults),
-            Kind::Pcapng(pcapng) => pcapng.parse(bytes, at, records, most, &mut self.faults),
+            Kind::Pcap(pcap) => pcap.parse(bytes, range, records, most, &mut self.faults),
+            Kind::Pcapng(pcapng) => pcapng.parse(bytes, range, records, most, &mut self.faults),
+        }
+    }
+
+    /// A parser for a later part of the same file, on the assumption that its interfaces stay as they are.
+    pub(crate) fn fork(&self) -> Self {
+        Self { kind: self.kind.clone(), faults: Faults::default() }
+    }
+
+    /// The first offset in `range` at which a record seems to start. Only parsing up to there can confirm it.
+    pub(crate) fn guess_start(&self, bytes: &[u8], mut range: Range<usize>) -> Option<usize> {
+        match &self.kind {
+            Kind::Pcap(pcap) => range.find(|&at| pcap.seems_to_start_at(bytes, at)),
+            Kind::Pcapng(pcapng) => range.find(|&at| pcapng.seems_to_start_at(bytes, at)),
+        }
+    }
+
+    /// Whether this parser would read on from a record's start exactly as the `fork` did.
+    pub(crate) fn agrees_with(&self, fork: &Self) -> bool {
+        !self.faults.lost
+            && match (&self.kind, &fork.kind) {
+                (Kind::Pcapng(own), Kind::Pcapng(other)) => own.has_interfaces_of(other),
+                _ => true,
+            }
+    }
+
+    /// Goes on from where a fork that it agreed with has stopped.
+    pub(crate) fn join(&mut self, fork: Self) {
+        self.kind = fork.kind;
+        self.faults.damaged += fork.faults.damaged;
+        self.faults.lost = fork.faults.lost;
+        for number in fork.faults.unknown_links {
+            self.faults.link(number);
         }
     }
 
@@ -96,7 +138,7 @@ impl Format {
 }
 
 /// The byte order of a file or section.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Order {
     big_endian: bool,
 }

@@ -1,5 +1,7 @@
 //! The classic pcap format (draft-ietf-opsawg-pcap).
 
+use std::ops::Range;
+
 use flowmill_packet::{LinkType, Timestamp};
 
 use super::{Faults, HEADER, MAX_FRAME, Order};
@@ -10,6 +12,7 @@ const NANOSECONDS: u32 = 0xA1B2_3C4D;
 /// The patched libpcap of old Linux distributions, with eight more bytes in each record header.
 const EXTENDED: u32 = 0xA1B2_CD34;
 
+#[derive(Clone)]
 pub(super) struct Pcap {
     order: Order,
     link: LinkType,
@@ -37,15 +40,16 @@ impl Pcap {
     pub(super) fn parse(
         &mut self,
         bytes: &[u8],
-        mut at: usize,
+        Range { start: mut at, end }: Range<usize>,
         records: &mut Vec<Record>,
         most: usize,
         faults: &mut Faults,
     ) -> usize {
         if !self.order.big_endian && self.record_header == 16 && !faults.lost {
-            at = self.parse_common(bytes, at, records, most);
+            at = self.parse_common(bytes, at..end, records, most);
         }
         while records.len() < most
+            && at < end
             && let Some(header) = bytes.get(at..).and_then(<[u8]>::first_chunk::<16>)
         {
             let [seconds, fraction, len, wire_len] =
@@ -72,11 +76,22 @@ impl Pcap {
 
     /// The same for the layout that nearly all files have, up to the first record that needs a closer look.
     #[inline(never)]
-    fn parse_common(&mut self, bytes: &[u8], at: usize, records: &mut Vec<Record>, most: usize) -> usize {
-        let (mut rest, count) = (bytes.get(at..).unwrap_or_default(), records.len());
+    fn parse_common(
+        &mut self,
+        bytes: &[u8],
+        range: Range<usize>,
+        records: &mut Vec<Record>,
+        most: usize,
+    ) -> usize {
+        let at = range.start;
+        let mut rest = bytes.get(at..).unwrap_or_default();
+        let beyond = bytes.len().saturating_sub(range.end);
+        let count = records.len();
         let (link, nanos_per_unit) = (self.link, self.nanos_per_unit);
         for _ in count..most {
-            let Some((header, after)) = rest.split_first_chunk::<16>() else { break };
+            let Some((header, after)) = rest.split_first_chunk::<16>().filter(|_| rest.len() > beyond) else {
+                break;
+            };
             let [seconds, fraction, len, wire_len] =
                 std::array::from_fn(|i| u32::from_le_bytes(header.as_chunks().0[i]));
             let Some(next) = after.get(len as usize..).filter(|_| (1..=MAX_FRAME).contains(&(len as usize)))
@@ -97,6 +112,31 @@ impl Pcap {
         }
         self.seconds = records[count..].last().map(|record| record.time.as_secs() as u32).or(self.seconds);
         at.max(bytes.len() - rest.len())
+    }
+
+    /// Whether several plausible records follow each other from `at` on.
+    pub(super) fn seems_to_start_at(&self, bytes: &[u8], mut at: usize) -> bool {
+        const WITNESSES: usize = 4;
+        const DAY: u32 = 86_400;
+        let mut previous: Option<u32> = None;
+        for _ in 0..WITNESSES {
+            let field = |offset: usize| self.order.u32(bytes, at + offset);
+            let Some(len @ 1..) = field(8).filter(|&len| len as usize <= MAX_FRAME) else {
+                return at == bytes.len();
+            };
+            let (Some(seconds), Some(fraction), Some(wire_len)) = (field(0), field(4), field(12)) else {
+                return false;
+            };
+            let is_plausible = (len..=MAX_FRAME as u32).contains(&wire_len)
+                && u64::from(fraction) * self.nanos_per_unit < 1_000_000_000
+                && previous.is_none_or(|previous| previous.abs_diff(seconds) <= DAY);
+            if !is_plausible {
+                return false;
+            }
+            previous = Some(seconds);
+            at += self.record_header + len as usize;
+        }
+        true
     }
 
     /// Records have no marker, so after damage the next one is known only by being plausible.

@@ -1,5 +1,7 @@
 //! The pcapng format (draft-ietf-opsawg-pcapng).
 
+use std::ops::Range;
+
 use flowmill_packet::{LinkType, Timestamp};
 
 use super::{Faults, HEADER, MAX_FRAME, Order};
@@ -16,6 +18,7 @@ const BYTE_ORDER_MAGIC: u32 = 0x1A2B_3C4D;
 const MAX_BLOCK: usize = 128 << 20;
 const MAX_INTERFACES: usize = 1 << 16;
 
+#[derive(Clone)]
 pub(super) struct Pcapng {
     order: Order,
     interfaces: Vec<Interface>,
@@ -23,6 +26,7 @@ pub(super) struct Pcapng {
     time: Timestamp,
 }
 
+#[derive(Clone, PartialEq)]
 struct Interface {
     link: LinkType,
     snap_len: u32,
@@ -56,12 +60,13 @@ impl Pcapng {
     pub(super) fn parse(
         &mut self,
         bytes: &[u8],
-        mut at: usize,
+        Range { start: mut at, end }: Range<usize>,
         records: &mut Vec<Record>,
         most: usize,
         faults: &mut Faults,
     ) -> usize {
         while records.len() < most
+            && at < end
             && let Some(header) = bytes.get(at..).and_then(<[u8]>::first_chunk::<12>)
         {
             let kind = self.order.u32(header, 0).unwrap_or(0);
@@ -98,6 +103,18 @@ impl Pcapng {
             at += len;
         }
         at
+    }
+
+    /// Whether a packet's block seems to start at `at`. It must be one that gives the time, and can be read.
+    pub(super) fn seems_to_start_at(&self, bytes: &[u8], at: usize) -> bool {
+        let word = |offset: usize| self.order.u32(bytes, at + offset).map(|word| word as usize);
+        word(0) == Some(ENHANCED_PACKET as usize)
+            && word(4).is_some_and(|len| (32..=2 * MAX_FRAME).contains(&len) && word(len - 4) == Some(len))
+            && word(8).is_some_and(|interface| interface < self.interfaces.len())
+    }
+
+    pub(super) fn has_interfaces_of(&self, other: &Self) -> bool {
+        self.order == other.order && self.interfaces == other.interfaces
     }
 
     /// The packet of a block whose `body` lies at `offset`.

@@ -3,8 +3,10 @@
 mod allocator;
 #[cfg(target_os = "linux")]
 mod shrinking;
+mod usable;
 
 pub use allocator::ExitingAllocator;
+pub use usable::usable_memory;
 
 use std::fs::File;
 use std::io;
@@ -52,6 +54,12 @@ impl FileMap {
 
     /// Has the pages of `range` mapped, since a prefetch reaches no others.
     pub(crate) fn populate(&self, range: Range<usize>) {
+        let range = range.start.min(self.map.len())..range.end.min(self.map.len());
+        // It spares a trap for each fault. Linux has it from 5.14 on.
+        #[cfg(target_os = "linux")]
+        if self.map.advise_range(memmap2::Advice::PopulateRead, range.start, range.len()).is_ok() {
+            return;
+        }
         /// How much Linux maps around a fault.
         const STRETCH: usize = 64 << 10;
         std::hint::black_box(

@@ -17,6 +17,15 @@ pub struct EngineOptions {
     /// How the flows of captures reach pipelines
     #[arg(long, value_enum, value_name = "MODE", default_value = "self")]
     dispatch: Dispatch,
+    /// Spread the flows with these ports over the pipelines one by one, like those of well-known services
+    #[arg(long, value_name = "PORTS", value_delimiter = ',')]
+    spread_ports: Vec<u16>,
+    /// Keep the flows with these ports together by their hosts, as FTP on the port of another service needs
+    #[arg(long, value_name = "PORTS", value_delimiter = ',')]
+    group_ports: Vec<u16>,
+    /// With --shard, keep all flows between two hosts in one shard, so that related flows are recognised
+    #[arg(long)]
+    shard_by_hosts: bool,
     /// Leave the placement of threads to the operating system
     #[arg(long)]
     no_pin: bool,
@@ -32,7 +41,7 @@ pub struct EngineOptions {
     /// Tell flows apart by these ids as well as by their five-tuples
     #[arg(long, value_enum, value_name = "IDS", value_delimiter = ',')]
     key_by: Vec<KeyPart>,
-    /// The most flows at a time [default: 2097152]
+    /// The most flows at a time [default: 2097152, or fewer where memory is short]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1 << 28))]
     max_flows: Option<u32>,
     /// Set a limit on memory, such as parser=256; the option may be repeated [names: reorder, flow-reorder, unacked, flow-unacked, parser, look-back, fragment, dump]
@@ -45,11 +54,11 @@ pub struct EngineOptions {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Dispatch {
-    /// A dispatcher thread, by symmetric hash
+    /// Another name for self
     Hash,
-    /// A dispatcher thread, each new flow to the shortest queue
+    /// Each new flow to the pipeline that has lately had the fewest packets
     Shortest,
-    /// Each pipeline reads the files itself; for a pipe or a compressed file it means hash
+    /// The pipelines read together, and a symmetric hash chooses each flow's
     #[value(name = "self")]
     SelfService,
 }
@@ -141,9 +150,13 @@ impl EngineOptions {
                 Matcher::Auto => flowmill::MatchOn::Auto,
             })
             .pin(!self.no_pin)
+            .shard_by_hosts(self.shard_by_hosts)
             .key_by_vlan(self.key_by.contains(&KeyPart::Vlan))
             .key_by_tunnel(self.key_by.contains(&KeyPart::Tunnel))
             .limits(|limits| self.set(limits));
+        for (ports, is_spread) in [(&self.spread_ports, true), (&self.group_ports, false)] {
+            builder = ports.iter().fold(builder, |builder, &port| builder.spread_port(port, is_spread));
+        }
         if self.verify_checksums || self.no_verify_checksums {
             builder = builder.verify_checksums(self.verify_checksums);
         }

@@ -6,10 +6,9 @@ use std::time::Instant;
 use anyhow::Result;
 use cpu_time::{ProcessTime, ThreadTime};
 use flowmill::modules::EveLog;
-use flowmill::probe::{self, Upto};
-use flowmill::{Builder, Dispatch, Interest, Module, PcapFile};
+use flowmill::{Builder, Interest, Module, PcapFile, probe};
 
-use super::model::Costs;
+use super::model::{Costs, SHARES};
 use crate::args::Profile;
 use crate::sensor::{self, Census, Sensor};
 
@@ -40,8 +39,12 @@ enum Depth {
 enum Run {
     /// For a stage that has nothing to do.
     Skipped,
-    Front(Upto),
-    Engine(Depth, usize, Dispatch),
+    Read,
+    /// Reading and decoding, for so many pipelines.
+    Ingress(usize),
+    Engine(Depth, usize),
+    /// Two engines of one pipeline each, at the same time.
+    SideBySide,
 }
 
 /// Seconds: on the clock, of all threads, and of the calling one.
@@ -72,15 +75,23 @@ impl Bench<'_> {
     fn time(&self, run: Run, packets: u64) -> Result<Times> {
         let builder = match run {
             Run::Skipped => return Ok([0.0; 3]),
-            Run::Front(_) => self.sensor.builder()?,
-            Run::Engine(depth, pipelines, dispatch) => {
-                self.builder(depth)?.pipelines(pipelines).dispatch(dispatch)
-            }
+            Run::Read | Run::Ingress(_) => self.sensor.builder()?,
+            Run::SideBySide => self.builder(Depth::Parse)?.pipelines(1).pin(false),
+            Run::Engine(depth, pipelines) => self.builder(depth)?.pipelines(pipelines),
         };
         let source = self.source(packets)?;
         let (clock, process, thread) = (Instant::now(), ProcessTime::now(), ThreadTime::now());
         match run {
-            Run::Front(last) => drop(probe::front(&builder, source, last)?),
+            Run::Read => probe::read(source)?,
+            Run::Ingress(pipelines) => drop(probe::ingress(&builder, source, pipelines)?),
+            Run::SideBySide => {
+                let other = self.builder(Depth::Parse)?.pipelines(1).pin(false);
+                let other_source = self.source(packets)?;
+                std::thread::scope(|scope| {
+                    scope.spawn(|| other.run(other_source));
+                    builder.run(source)
+                })?;
+            }
             _ => sensor::run(builder, source, &self.options.common)?.1.map_or(Ok(()), Err)?,
         }
         Ok([clock.elapsed(), process.elapsed(), thread.elapsed()].map(|time| time.as_secs_f64()))
@@ -133,39 +144,45 @@ impl Bench<'_> {
     }
 
     /// Packets a second of a whole run.
-    pub fn rate(&self, pipelines: usize, dispatch: Dispatch) -> Result<f64> {
-        let [[clock, ..]] = self.best([Run::Engine(Depth::Output, pipelines, dispatch)])?;
+    pub fn rate(&self, pipelines: usize) -> Result<f64> {
+        let [[clock, ..]] = self.best([Run::Engine(Depth::Output, pipelines)])?;
         Ok(1.0 / clock.max(1e-12))
     }
 
     pub fn costs(&self) -> Result<Costs> {
-        let engine = |depth: Depth| Run::Engine(depth, 1, Dispatch::SelfService);
+        let engine = |depth: Depth| Run::Engine(depth, 1);
         let has_patterns = self.sensor.ids.is_some() || self.sensor.patterns.is_some();
-        let [read, decode, dispatch, ring, flow, identify, parse, matching, output] = self.best([
-            Run::Front(Upto::Read),
-            Run::Front(Upto::Decode),
-            Run::Front(Upto::Dispatch),
-            Run::Front(Upto::Ring),
+        let has_cores = std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
+        let [read, decode, shared, flow, identify, parse, side_by_side, matching, output] = self.best([
+            Run::Read,
+            Run::Ingress(1),
+            Run::Ingress(2),
             engine(Depth::Flow),
             engine(Depth::Identify),
             engine(Depth::Parse),
+            if has_cores { Run::SideBySide } else { Run::Skipped },
             if has_patterns { engine(Depth::Match) } else { Run::Skipped },
             engine(Depth::Output),
         ])?;
+        let contention = (side_by_side[1] / 2.0 / parse[1].max(1e-12)).clamp(1.0, 2.0);
+        // A sole pipeline loads the capture while it works on earlier packets, so reading costs it less than it
+        // costs alone. One of several gets no such overlap.
+        let alone = decode[1].min(flow[1]);
+        let dispatch = (shared[1] - alone).max(0.0);
         // Noise must not make a stage cost less than nothing, or count twice.
-        let mut reached = 0.0;
-        let [read, decode_cost, flow, identify, parse, matching, output_cost] =
-            [read, decode, flow, identify, parse, matching, output].map(|times| {
-                let cost = (times[1] - reached).max(0.0);
+        let mut reached: f64 = 0.0;
+        let [read, decode, flow, identify, parse, matching, output_cost] =
+            [read[1].min(alone), alone, flow[1], identify[1], parse[1], matching[1], output[1]].map(|time| {
+                let cost = (time - reached).max(0.0);
                 reached += cost;
                 cost
             });
-        let [choice, ring] = [dispatch[2] - decode[2], ring[2] - dispatch[2]].map(|cost| cost.max(0.0));
         Ok(Costs {
-            stages: [read, choice, ring, decode_cost, flow, identify, parse, matching, output_cost],
+            stages: [read, decode, dispatch, flow, identify, parse, matching, output_cost],
             writing: output[2].min(output_cost),
-            shares: probe::front(&self.sensor.builder()?, self.source(self.packets)?, Upto::Dispatch)?,
-            is_streamed: self.source(0)?.replicate(1).is_none(),
+            shares: probe::ingress(&self.sensor.builder()?, self.source(self.packets)?, SHARES)?,
+            is_streamed: !self.source(0)?.is_mapped(),
+            contention,
         })
     }
 }

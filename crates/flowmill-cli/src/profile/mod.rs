@@ -6,7 +6,7 @@ mod model;
 use std::io::{Write, stdout};
 
 use anyhow::{Result, bail, ensure};
-use flowmill::{Builder, Dispatch};
+use flowmill::Builder;
 use indicatif::{DecimalBytes, HumanCount};
 
 use crate::args::Profile;
@@ -18,19 +18,14 @@ use model::{Costs, STAGES};
 /// With fewer packets, the times are mostly noise.
 const ENOUGH_PACKETS: u64 = 100_000;
 
-fn name(dispatch: Dispatch) -> &'static str {
-    if dispatch == Dispatch::Hash { "hash" } else { "self" }
-}
-
 fn print_stages(costs: &Costs, out: &mut impl Write) -> Result<()> {
-    let (clock, is_between) = (measure::clock_rate(), |name: &str| matches!(name, "dispatch" | "ring"));
+    let clock = measure::clock_rate();
     let stages = || STAGES.into_iter().zip(costs.stages);
-    let total: f64 = stages().filter(|stage| !is_between(stage.0)).map(|stage| stage.1).sum();
+    let total: f64 = stages().filter(|stage| stage.0 != "dispatch").map(|stage| stage.1).sum();
     writeln!(out, "\nFor a packet, at {:.2} GHz\nstage       cycles       ns  share", clock / 1e9)?;
     for (name, cost) in stages().chain([("total", total)]) {
         let remark = match name {
             "dispatch" => "      -  with several pipelines".into(),
-            "ring" => "      -  at each end, with --dispatch hash".into(),
             _ => format!("{:6.0}%", 100.0 * cost / total.max(1e-12)),
         };
         writeln!(out, "{name:9}{:9.0}{:9.1}{remark}", cost * clock, cost * 1e9)?;
@@ -48,24 +43,15 @@ fn print_rates(bench: &Bench<'_>, costs: &Costs, cores: usize, out: &mut impl Wr
         [1, 2, 4, 8, 16, costs.advise(cores).pipelines].into_iter().chain(asked).collect();
     counts.sort_unstable();
     counts.dedup();
-    writeln!(out, "\nMillions of packets a second\npipelines  dispatch  predicted  measured")?;
+    writeln!(out, "\nMillions of packets a second\npipelines  predicted  measured")?;
     for count in counts {
         let is_run = count <= cores || Some(count) == asked;
-        for &mode in &costs.modes()[..if count == 1 { 1 } else { costs.modes().len() }] {
-            let predicted = costs.predict(count, mode, if is_run { cores } else { usize::MAX }).rate;
-            let measured = match is_run.then(|| bench.rate(count, mode)).transpose()? {
-                Some(rate) => {
-                    format!("{:10.2}  predicted {:+.0}%", rate / 1e6, 100.0 * (predicted / rate - 1.0))
-                }
-                None => "         -  with a core for each thread".into(),
-            };
-            writeln!(
-                out,
-                "{count:9}  {:8}{:11.2}{measured}",
-                if count == 1 { "-" } else { name(mode) },
-                predicted / 1e6
-            )?;
-        }
+        let predicted = costs.predict(count, if is_run { cores } else { usize::MAX }).rate;
+        let measured = match is_run.then(|| bench.rate(count)).transpose()? {
+            Some(rate) => format!("{:10.2}  predicted {:+.0}%", rate / 1e6, 100.0 * (predicted / rate - 1.0)),
+            None => "         -  with a core for each thread".into(),
+        };
+        writeln!(out, "{count:9}{:11.2}{measured}", predicted / 1e6)?;
     }
     Ok(())
 }
@@ -109,18 +95,12 @@ pub fn run(options: &Profile) -> Result<()> {
     print_stages(&costs, out)?;
     print_rates(&bench, &costs, cores, out)?;
     let plan = costs.advise(cores);
-    let (gbits, mode) = (
-        plan.rate * report.bytes as f64 / report.packets as f64 * 8e-9,
-        format!(" --dispatch {}", name(plan.dispatch)),
-    );
+    let gbits = plan.rate * report.bytes as f64 / report.packets as f64 * 8e-9;
     writeln!(out, "\nBottleneck: {}", plan.bottleneck)?;
-    let (mode, cores) = (
-        if plan.pipelines > 1 { &mode[..] } else { "" },
-        format!("{cores} core{}", if cores == 1 { "" } else { "s" }),
-    );
+    let cores = format!("{cores} core{}", if cores == 1 { "" } else { "s" });
     Ok(writeln!(
         out,
-        "Advice for {cores}: --pipelines {}{mode}, for about {:.2} Mpps and {gbits:.1} Gbit/s",
+        "Advice for {cores}: --pipelines {}, for about {:.2} Mpps and {gbits:.1} Gbit/s",
         plan.pipelines,
         plan.rate / 1e6
     )?)

@@ -1,28 +1,29 @@
 //! From what the stages cost to what a number of pipelines can do.
 
-use flowmill::Dispatch;
-use flowmill::probe::SHARES;
+/// A number of pipelines whose equal shares of the flows stand in for those of any other.
+pub const SHARES: usize = 240;
 
-/// In the order of [`Costs::stages`].
-pub const STAGES: [&str; 9] =
-    ["read", "dispatch", "ring", "decode", "flow", "identify", "parse", "match", "output"];
+/// The names of [`Costs::stages`].
+pub const STAGES: [&str; 8] = ["read", "decode", "dispatch", "flow", "identify", "parse", "match", "output"];
 
 /// Seconds of one core for a packet.
 #[derive(Default)]
 pub struct Costs {
-    pub stages: [f64; 9],
+    /// Dispatching is what several pipelines do beyond one: choosing owners, and loading what another core has read.
+    pub stages: [f64; 8],
     /// The part of the output that one thread does for all pipelines.
     pub writing: f64,
     /// The packets in each of the [`SHARES`] of the flows.
     pub shares: Vec<u64>,
-    /// Whether a thread of its own reads the capture, so that pipelines cannot read for themselves.
+    /// Whether a thread of its own decompresses the capture.
     pub is_streamed: bool,
+    /// How much longer the same work takes on a core while another is busy too.
+    pub contention: f64,
 }
 
 #[derive(Clone, Copy)]
 pub struct Plan {
     pub pipelines: usize,
-    pub dispatch: Dispatch,
     /// Packets a second.
     pub rate: f64,
     pub bottleneck: &'static str,
@@ -38,53 +39,38 @@ impl Costs {
     }
 
     /// The slowest thread sets the rate, unless all together need more than the `cores` can give.
-    pub fn predict(&self, pipelines: usize, dispatch: Dispatch, cores: usize) -> Plan {
-        let [read, choice, ring, decode, flow, identify, parse, matching, output] = self.stages;
-        let (reader, read) = if self.is_streamed { (read, 0.0) } else { (0.0, read) };
-        let front = read + decode + if pipelines > 1 { choice } else { 0.0 };
-        let (is_dispatched, busiest) = (pipelines > 1 && dispatch == Dispatch::Hash, self.busiest(pipelines));
-        let (dispatcher, each, ring) =
-            if is_dispatched { (front + ring, 0.0, ring) } else { (0.0, front, 0.0) };
+    pub fn predict(&self, pipelines: usize, cores: usize) -> Plan {
+        let [read, decode, dispatch, flow, identify, parse, matching, output] = self.stages;
+        let decompressing = if self.is_streamed { read } else { 0.0 };
+        // Whichever pipeline has time does this part, so it evens their loads out.
+        let ingress = read - decompressing + decode + if pipelines > 1 { dispatch } else { 0.0 };
         let own = [
             (flow, "flow"),
             (identify, "identify"),
             (parse, "parse"),
             (matching, "match"),
             (output - self.writing, "output"),
-            (ring, "ring"),
         ];
         let work: f64 = own.iter().map(|stage| stage.0).sum();
         let largest = |a: (f64, &'static str), b: (f64, &'static str)| if b.0 > a.0 { b } else { a };
-        let repeated = (each, "read and decode, which each pipeline does for every packet");
-        let hottest = own.map(|(cost, name)| (cost * busiest, name)).into_iter().fold(repeated, largest).1;
-        let all = reader + dispatcher + each * pipelines as f64 + work + self.writing;
+        let (_, costliest) = own.into_iter().fold((ingress, "read and decode"), largest);
         let (seconds, bottleneck) = [
-            (reader, "read, on the thread that decompresses"),
-            (dispatcher, "the dispatcher's thread"),
+            (work * self.busiest(pipelines), "the pipeline with the most packets"),
+            (decompressing, "read, on the thread that decompresses"),
             (self.writing, "output, on the thread that writes it"),
-            (all / cores as f64, hottest),
+            ((decompressing + ingress + work + self.writing) / cores as f64, costliest),
         ]
         .into_iter()
-        .fold((each + work * busiest, hottest), largest);
-        Plan { pipelines, dispatch, rate: 1.0 / seconds.max(1e-12), bottleneck }
+        .fold(((ingress + work) / pipelines as f64, costliest), largest);
+        let slowdown = if pipelines.min(cores) > 1 { self.contention } else { 1.0 };
+        Plan { pipelines, rate: 1.0 / (seconds * slowdown).max(1e-12), bottleneck }
     }
 
-    pub fn modes(&self) -> &'static [Dispatch] {
-        if self.is_streamed { &[Dispatch::Hash] } else { &[Dispatch::SelfService, Dispatch::Hash] }
-    }
-
-    /// The fewest pipelines that come within a twentieth of the best that `cores` can do. A dispatcher
-    /// must have one to itself, as the pipelines wait whenever it does.
+    /// The fewest pipelines that come within a twentieth of the best that `cores` can do.
     pub fn advise(&self, cores: usize) -> Plan {
-        let plans = || {
-            (1..=cores.min(256))
-                .flat_map(|count| self.modes().iter().map(move |&mode| self.predict(count, mode, cores)))
-                .filter(|plan| plan.dispatch != Dispatch::Hash || plan.pipelines < cores)
-        };
+        let plans = || (1..=cores.min(SHARES)).map(|count| self.predict(count, cores));
         let best = plans().map(|plan| plan.rate).fold(0.0, f64::max);
-        plans()
-            .find(|plan| plan.rate >= 0.95 * best)
-            .unwrap_or_else(|| self.predict(1, Dispatch::Hash, cores))
+        plans().find(|plan| plan.rate >= 0.95 * best).unwrap_or_else(|| self.predict(1, cores))
     }
 }
 
@@ -94,37 +80,33 @@ mod tests {
 
     fn costs() -> Costs {
         Costs {
-            stages: [8.0, 1.0, 1.0, 1.0, 10.0, 0.0, 60.0, 0.0, 15.0],
+            stages: [8.0, 1.0, 3.0, 10.0, 0.0, 60.0, 0.0, 15.0],
             writing: 5.0,
             shares: vec![1; SHARES],
             is_streamed: false,
+            contention: 1.0,
         }
     }
 
     #[test]
     fn the_slowest_thread_or_the_cores_set_the_rate() {
-        let predict = |count, mode, cores| {
-            Some(costs().predict(count, mode, cores))
-                .map(|plan| ((1.0 / plan.rate).round(), plan.bottleneck))
-                .unwrap()
+        let predict = |count, cores| {
+            let plan = costs().predict(count, cores);
+            ((1.0 / plan.rate).round(), plan.bottleneck)
         };
-        assert_eq!(predict(1, Dispatch::SelfService, 8), (89.0, "parse"));
-        assert_eq!(predict(4, Dispatch::SelfService, 8), (30.0, "parse"));
-        assert_eq!(predict(4, Dispatch::SelfService, 1), (125.0, "parse"));
-        assert_eq!(predict(16, Dispatch::Hash, 32), (11.0, "the dispatcher's thread"));
+        assert_eq!(predict(1, 8), (89.0, "parse"));
+        assert_eq!(predict(4, 8), (23.0, "parse"));
+        assert_eq!(predict(4, 1), (97.0, "parse"));
+        assert_eq!(predict(24, 32), (5.0, "output, on the thread that writes it"));
     }
 
     #[test]
     fn more_pipelines_are_not_advised_for_one_flow_or_a_slow_writer() {
-        let mut one_flow = Costs {
-            shares: vec![0; SHARES],
-            stages: [1.0, 0.0, 1.0, 0.0, 90.0, 0.0, 0.0, 0.0, 5.0],
-            ..costs()
-        };
+        let mut one_flow =
+            Costs { shares: vec![0; SHARES], stages: [1.0, 0.0, 1.0, 90.0, 0.0, 0.0, 0.0, 5.0], ..costs() };
         one_flow.shares[7] = 100;
         assert_eq!(one_flow.advise(16).pipelines, 1);
-        let slow =
-            Costs { stages: [1.0, 0.0, 0.0, 0.0, 90.0, 0.0, 0.0, 0.0, 40.0], writing: 40.0, ..costs() };
+        let slow = Costs { stages: [1.0, 0.0, 0.0, 90.0, 0.0, 0.0, 0.0, 40.0], writing: 40.0, ..costs() };
         assert_eq!(slow.advise(16).pipelines, 3);
     }
 }

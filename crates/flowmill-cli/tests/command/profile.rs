@@ -20,12 +20,12 @@ fn a_profile_has_every_stage_a_measured_run_and_advice() {
             .find(|line| line.trim_start().starts_with(start))
             .unwrap_or_else(|| panic!("{start} in {text}"))
     };
-    for stage in ["read", "dispatch", "ring", "decode", "flow", "identify", "parse", "match", "output"] {
+    for stage in ["read", "decode", "dispatch", "flow", "identify", "parse", "match", "output"] {
         assert!(row(stage).split_whitespace().nth(1).unwrap().parse::<u64>().is_ok(), "{text}");
     }
     assert!(
         text.starts_with("2,000 packets")
-            && row("3  hash").contains("predicted")
+            && row("3  ").contains("predicted")
             && row("Advice").contains("--pipelines")
     );
     assert!(row("Bottleneck: ").len() > 12);

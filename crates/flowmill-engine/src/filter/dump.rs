@@ -4,13 +4,13 @@
 
 use std::any::{Any, TypeId};
 
+use flowmill_core::internal::pack_for_dump;
+use flowmill_core::{Error, Flow, Interest, Verdict};
 use flowmill_flow::Slot;
 
-use super::{Filter, Outlook, Vocabulary};
-use crate::label::Label;
-use crate::stages::link::{Event, Link, Moment, Shared};
-use crate::stages::output::pack;
-use crate::{Error, Flow, Forwarded, Interest, Verdict};
+use super::condition::Filter;
+use crate::modules::{DynModule, FlowView, Hook, Outlook, Services};
+use crate::protocol::Vocabulary;
 
 /// The most that is kept for one flow.
 const FLOW_BYTES: usize = 64 << 10;
@@ -51,27 +51,28 @@ impl FlowDump {
     }
 
     /// Whether the flow is chosen, once that can be said.
-    fn judge(&mut self, event: Event<'_>, flow: &Flow, slot: Slot, kind: Label) -> Option<bool> {
-        let (filter, candidate) = (&mut self.filter, &mut self.flows[slot as usize]);
-        let passes = match event {
-            Event::FlowStart if !filter.may_hold(flow, Outlook::Open) => return Some(false),
-            Event::FlowStart => filter.must_hold(flow, Outlook::Open),
-            Event::Stream(_) | Event::Datagram(_) if filter.needs_payload => {
+    fn decide(&mut self, hook: Hook<'_>, flow: &Flow, slot: Slot) -> Option<bool> {
+        let filter = &mut self.filter;
+        let candidate = &mut self.flows[slot as usize];
+        let passes = match hook {
+            Hook::FlowStart if !filter.may_hold(flow, Outlook::Open) => return Some(false),
+            Hook::FlowStart => filter.must_hold(flow, Outlook::Open),
+            Hook::Stream(_) | Hook::Datagram(_) if filter.needs_payload => {
                 flow.protocol().is_some() && filter.tests.is_empty() && filter.holds(flow, None)
             }
-            Event::Stream(_) | Event::Datagram(_) => return Some(filter.holds(flow, None)),
-            Event::Message(message) => {
+            Hook::Stream(_) | Hook::Datagram(_) => return Some(filter.holds(flow, None)),
+            Hook::Message(kind, message) => {
                 candidate.was_tested |= filter.reads(kind);
                 filter.holds(flow, Some((kind, message)))
             }
-            Event::FlowEnd => return Some(!candidate.was_tested && filter.holds(flow, None)),
+            Hook::FlowEnd => return Some(!candidate.was_tested && filter.holds(flow, None)),
             _ => false,
         };
         passes.then_some(true)
     }
 }
 
-impl Link for FlowDump {
+impl DynModule for FlowDump {
     fn name(&self) -> &'static str {
         "dump"
     }
@@ -80,25 +81,31 @@ impl Link for FlowDump {
         self.filter.widen(Interest::flows().packets().streams().datagrams().passively(), &self.messages)
     }
 
-    fn call(&mut self, event: Event<'_>, flow: &Flow, slot: Slot, shared: &mut Shared) -> Verdict {
+    fn call(
+        &mut self,
+        hook: Hook<'_>,
+        FlowView { flow, slot, moment }: FlowView<'_>,
+        services: &mut Services,
+    ) -> Verdict {
         self.flows.resize_with(self.flows.len().max(slot as usize + 1), Candidate::default);
         let candidate = &mut self.flows[slot as usize];
-        candidate.is_decided &= !matches!(event, Event::FlowStart);
+        candidate.is_decided &= !matches!(hook, Hook::FlowStart);
         if candidate.is_decided {
             return Verdict::Pass;
         }
-        if let Event::Packet(packet) = event {
+        if let Hook::Packet(packet) = hook {
             let cost = packet.frame.len() + OVERHEAD;
             candidate.is_cut |= cost > self.room || candidate.cost + cost > FLOW_BYTES;
             candidate.has_latest = !candidate.is_cut;
             if candidate.has_latest {
                 let mut packed = Vec::with_capacity(packet.frame.len() + OVERHEAD / 4);
-                pack(shared.time, packet, &mut packed);
+                pack_for_dump(moment.time, packet, &mut packed);
                 candidate.packets.push(packed);
-                (candidate.cost, self.room) = (candidate.cost + cost, self.room - cost);
+                candidate.cost += cost;
+                self.room -= cost;
             }
         }
-        let Some(is_chosen) = self.judge(event, flow, slot, shared.event) else { return Verdict::Pass };
+        let Some(is_chosen) = self.decide(hook, flow, slot) else { return Verdict::Pass };
         let decided = Candidate { is_decided: true, ..Candidate::default() };
         let Candidate { packets, cost, has_latest, is_cut, .. } =
             std::mem::replace(&mut self.flows[slot as usize], decided);
@@ -107,28 +114,12 @@ impl Link for FlowDump {
             return Verdict::Pass;
         }
         // The verdict sends the present packet there.
-        for packed in &packets[..packets.len() - usize::from(has_latest && shared.has_packet)] {
-            shared.output.dump_packed(|out| out.extend_from_slice(packed));
+        for packed in &packets[..packets.len() - usize::from(has_latest && moment.has_packet)] {
+            services.output.dump_packed(|out| out.extend_from_slice(packed));
         }
-        shared.counters.note("dump.incomplete_flows", is_cut.into());
+        services.effects.counters.note("dump.incomplete_flows", is_cut.into());
         Verdict::Dump
     }
-
-    fn lend(&mut self, _: Moment, _: &mut Forwarded<'_>, _: &Flow, _: Slot, _: &mut Shared) -> Verdict {
-        Verdict::Pass
-    }
-
-    fn prefetch(&self, _: Slot) -> bool {
-        false
-    }
-
-    fn tick(&mut self, _: &mut Shared) {}
-
-    fn is_stale(&self) -> bool {
-        false
-    }
-
-    fn refresh(&mut self) {}
 
     fn module(&mut self) -> &mut dyn Any {
         self

@@ -2,14 +2,16 @@
 
 use std::any::{Any, TypeId};
 
+use flowmill_core::internal::Label;
+use flowmill_core::staged::Scanned;
+use flowmill_core::{Error, Flow, Forwarded, Interest, Output, Verdict};
 use flowmill_flow::Slot;
 use flowmill_match::device::Walker;
+use flowmill_packet::Timestamp;
 
-use super::{Filter, Outlook, Vocabulary};
-use crate::label::Label;
-use crate::staged::Scanned;
-use crate::stages::link::{Event, Link, Moment, Shared};
-use crate::{Error, Flow, Forwarded, Interest, Verdict};
+use super::condition::Filter;
+use crate::modules::{DynModule, EditHook, FlowView, Hook, Outlook, Services};
+use crate::protocol::Vocabulary;
 
 #[derive(Clone, Copy, Default)]
 struct History {
@@ -25,7 +27,7 @@ struct History {
 /// The module hears of a flow's start just before the first thing that passes, and of its end if
 /// anything did. So a flow passes with any of its messages, or else on its own.
 pub(crate) struct Gate {
-    inner: Box<dyn Link>,
+    inner: Box<dyn DynModule>,
     filter: Filter,
     /// What the module asks for, and the messages that the filter needs besides.
     own: Interest,
@@ -36,11 +38,12 @@ pub(crate) struct Gate {
 impl Gate {
     /// Puts the module behind its own filters and the engine's, if there are any.
     pub(crate) fn guard(
-        inner: Box<dyn Link>,
+        inner: Box<dyn DynModule>,
         common: &[String],
         vocabulary: &Vocabulary,
-    ) -> Result<Box<dyn Link>, Error> {
-        let (own, mut filter) = (inner.interest(), Filter::default());
+    ) -> Result<Box<dyn DynModule>, Error> {
+        let own = inner.interest();
+        let mut filter = Filter::default();
         common.iter().chain(&own.filters).try_for_each(|text| filter.add(text, vocabulary))?;
         if filter.conditions.is_empty() {
             return Ok(inner);
@@ -58,15 +61,15 @@ impl Gate {
     }
 
     /// Tells the module of the flow if it has not heard of it.
-    fn start(&mut self, flow: &Flow, slot: Slot, shared: &mut Shared) -> Verdict {
-        match std::mem::replace(&mut self.flows[slot as usize].is_started, true) {
+    fn start(&mut self, at: FlowView<'_>, services: &mut Services) -> Verdict {
+        match std::mem::replace(&mut self.flows[at.slot as usize].is_started, true) {
             true => Verdict::Pass,
-            false => self.inner.call(Event::FlowStart, flow, slot, shared),
+            false => self.inner.call(Hook::FlowStart, at, services),
         }
     }
 }
 
-impl Link for Gate {
+impl DynModule for Gate {
     fn name(&self) -> &'static str {
         self.inner.name()
     }
@@ -75,60 +78,62 @@ impl Link for Gate {
         self.filter.widen(self.own.clone(), &self.tested)
     }
 
-    fn lend(
+    fn edit(
         &mut self,
-        moment: Moment,
+        hook: EditHook,
         packet: &mut Forwarded<'_>,
-        flow: &Flow,
-        slot: Slot,
-        shared: &mut Shared,
+        at: FlowView<'_>,
+        services: &mut Services,
     ) -> Verdict {
+        let FlowView { flow, slot, .. } = at;
         if !self.flows[slot as usize].has_passed && !self.filter.holds(flow, None) {
             return Verdict::Pass;
         }
-        match self.start(flow, slot, shared) {
-            Verdict::Pass => self.inner.lend(moment, packet, flow, slot, shared),
+        match self.start(at, services) {
+            Verdict::Pass => self.inner.edit(hook, packet, at, services),
             verdict => verdict,
         }
     }
 
-    fn call(&mut self, event: Event<'_>, flow: &Flow, slot: Slot, shared: &mut Shared) -> Verdict {
+    fn call(&mut self, hook: Hook<'_>, at: FlowView<'_>, services: &mut Services) -> Verdict {
+        let FlowView { flow, slot, .. } = at;
         self.flows.resize(self.flows.len().max(slot as usize + 1), History::default());
-        let (history, filter, kind) = (&mut self.flows[slot as usize], &mut self.filter, shared.event);
-        let passes = match event {
-            Event::FlowStart => {
+        let history = &mut self.flows[slot as usize];
+        let filter = &mut self.filter;
+        let passes = match hook {
+            Hook::FlowStart => {
                 *history = History::default();
                 filter.must_hold(flow, Outlook::Open)
             }
-            Event::Message(message) => {
+            Hook::Message(kind, message) => {
                 let passes = filter.holds(flow, Some((kind, message)));
                 history.was_tested |= filter.reads(kind);
                 history.has_passed |= passes;
                 passes
                     && (self.own.all_messages || self.own.messages.contains(&(message as &dyn Any).type_id()))
             }
-            Event::Preview(preview) => filter.holds(flow, Some((kind, preview.message))),
-            Event::Body(body) => {
+            Hook::Head(kind, preview) => filter.holds(flow, Some((kind, preview.message))),
+            Hook::Body(kind, body) => {
                 let decided = history.bodies[body.direction];
                 let passes = decided.unwrap_or_else(|| filter.holds(flow, Some((kind, body.message))));
                 history.bodies[body.direction] = (!body.is_last).then_some(passes);
                 passes
             }
-            Event::FlowUpdate | Event::FlowEnd => {
+            Hook::FlowUpdate | Hook::FlowEnd => {
                 history.is_started || history.has_passed || !history.was_tested && filter.holds(flow, None)
             }
             // What was scanned has passed already.
-            Event::Scanned(_) => true,
+            Hook::Scanned(_) => true,
             _ => filter.holds(flow, None),
         };
         if !passes {
             return Verdict::Pass;
         }
-        let verdict = self.start(flow, slot, shared);
-        if matches!(event, Event::FlowStart) || verdict != Verdict::Pass && !matches!(event, Event::FlowEnd) {
+        let verdict = self.start(at, services);
+        if matches!(hook, Hook::FlowStart) || verdict != Verdict::Pass && !matches!(hook, Hook::FlowEnd) {
             return verdict;
         }
-        self.inner.call(event, flow, slot, shared)
+        self.inner.call(hook, at, services)
     }
 
     fn may_want(&self, flow: &Flow, slot: Slot, outlook: Outlook) -> bool {
@@ -145,12 +150,12 @@ impl Link for Gate {
         self.inner.prefetch(slot)
     }
 
-    fn tick(&mut self, shared: &mut Shared) {
-        self.inner.tick(shared);
+    fn tick(&mut self, now: Timestamp, output: &mut Output) {
+        self.inner.tick(now, output);
     }
 
-    fn screen(&mut self, scanned: Scanned<'_>, walker: &mut Walker) {
-        self.inner.screen(scanned, walker);
+    fn preview_batch(&mut self, scanned: Scanned<'_>, walker: &mut Walker) {
+        self.inner.preview_batch(scanned, walker);
     }
 
     fn is_stale(&self) -> bool {

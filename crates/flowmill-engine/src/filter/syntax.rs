@@ -2,23 +2,16 @@
 
 use std::net::IpAddr;
 
+use flowmill_core::internal::FieldKind;
+use flowmill_core::{Direction, Field, FilterError};
 use flowmill_packet::Transport;
 use regex::bytes::RegexBuilder;
 
+use super::condition::{Comparison, Condition, FieldTest, Filter};
 use super::tokens::{Kind, Token, split};
-use super::{Comparison, Condition, FieldTest, Filter, FilterError};
-use crate::api::message::FieldKind;
-use crate::label::Label;
-use crate::stages::parsers::Description;
-use crate::{Direction, Field};
+use crate::protocol::Vocabulary;
 
 const MAX_DEPTH: usize = 100;
-
-/// The names that a filter may use.
-pub(crate) struct Vocabulary {
-    pub parsers: Vec<Description>,
-    pub patterns: Vec<Label>,
-}
 
 impl Filter {
     /// Adds a condition that must hold too.
@@ -136,9 +129,9 @@ impl<'a> Reader<'a> {
 
     /// A protocol, or a test of one of its fields.
     fn named(&mut self, token: Token<'_>, word: &str) -> Read<Condition> {
-        let Vocabulary { parsers, patterns } = self.vocabulary;
+        let Vocabulary { protocols: parsers, patterns } = self.vocabulary;
         self.filter.needs_payload = true;
-        let mut labels = parsers.iter().map(|parser| parser.protocol).chain(patterns.iter().copied());
+        let mut labels = parsers.iter().map(|parser| parser.label).chain(patterns.iter().copied());
         if let Some(label) = labels.find(|label| label.name() == Some(word)) {
             return Ok(Condition::Protocol(label));
         }

@@ -1,6 +1,6 @@
 //! The words, operators and quoted texts of a filter.
 
-use super::FilterError;
+use flowmill_core::FilterError;
 
 const MAX_FILTER: usize = 256 << 10;
 /// The longer before their own beginnings.

@@ -1,116 +1,70 @@
-//! A run over captures, whose pipelines read for themselves or are fed by a dispatcher.
+//! A run over captures, which the pipelines read together.
 
+use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::thread;
 
-use flowmill_capture::{PcapFile, Read};
+use flowmill_capture::PcapFile;
+use flowmill_core::{Error, Report};
 
-use super::dispatch::{self, Dispatcher};
-use super::merge::{Merger, RingOutlet};
-use super::{Control, Finished, Threads, supervise};
-use crate::monitor::Post;
-use crate::stages::front::{Front, Share};
-use crate::stages::worker::Worker;
-use crate::{Builder, Dispatch, Error, Report};
+use super::threads::{Feeder, Finished, run_pipelines};
+use crate::builder::Builder;
+use crate::control::Control;
+use crate::ingress::{Next, ReaderHandle};
+use crate::output::Merger;
+use crate::pipeline::Worker;
 
-/// Each pipeline that reads for itself walks every record, so more than this gain little.
+/// One thread writes all output, so more pipelines than this gain little unless rules keep them busy.
 const MOST_DEFAULT_PIPELINES: usize = 16;
 
-pub(super) fn run(builder: &mut Builder, source: PcapFile, control: &Control) -> Result<Finished, Error> {
+pub(super) fn run(builder: &mut Builder, file: PcapFile, control: &Arc<Control>) -> Result<Finished, Error> {
     builder.policy.is_inline = false;
     builder.check()?;
-    let (count, replicas) = plan(builder, &source);
-    let has_dispatcher = count > 1 && replicas.is_none();
-    Ok(supervise(builder, control, count + usize::from(has_dispatcher), |builder, merger, threads| {
-        if has_dispatcher {
-            return start_dispatched(builder, source, count, merger, threads);
-        }
-        for (index, source) in replicas.unwrap_or_else(|| vec![source]).into_iter().enumerate() {
-            let share = Share { index, count };
-            let (front, worker) = (builder.front(share), builder.worker(share)?);
-            let (outlet, post) = (merger.outlet(&builder.sinks), Post::new(builder.monitor.as_ref()));
-            threads.spawn(format!("flowmill-{index}"), move || {
-                Ok(read(source, front, worker(outlet)?, share, post, control))
-            })?;
-        }
-        Ok(())
-    }))
+    let count = builder.pipelines.unwrap_or_else(|| default_pipelines(&file));
+    let reader = builder.shared_reader(file, count);
+    let feeder = |pipeline| FileFeeder { reader: reader.handle(builder.decoder()), pipeline, reached: 1 };
+    let feeders: Vec<FileFeeder<'_>> = (0..count).map(feeder).collect();
+    Ok(run_pipelines(builder, feeders, Merger::for_files(count, control), control))
 }
 
-/// The number of pipelines, and a source for each if they read for themselves.
-fn plan(builder: &Builder, source: &PcapFile) -> (usize, Option<Vec<PcapFile>>) {
-    let cores = thread::available_parallelism().map_or(1, usize::from).min(MOST_DEFAULT_PIPELINES);
-    let count = builder.pipelines.unwrap_or(cores);
-    match (builder.dispatch == Dispatch::SelfService).then(|| source.replicate(count)).flatten() {
-        Some(replicas) => (count, Some(replicas)),
-        // The dispatcher takes a core, and a stream's reader another.
-        None => (builder.pipelines.unwrap_or(cores.saturating_sub(2).max(1)), None),
-    }
+fn default_pipelines(file: &PcapFile) -> usize {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    // A pipe or a decompressor has a thread of its own.
+    (cores - usize::from(!file.is_mapped())).clamp(1, MOST_DEFAULT_PIPELINES)
 }
 
-fn start_dispatched<'scope, 'env>(
-    builder: &mut Builder,
-    source: PcapFile,
-    count: usize,
-    merger: &mut Merger<'env>,
-    threads: &mut Threads<'scope, 'env>,
-) -> Result<(), Error> {
-    let control = threads.control;
-    let mut dispatcher = Dispatcher::new(builder.dispatch, builder.seed, control);
-    for index in 0..count {
-        let worker = builder.worker(Share { index, count })?;
-        let (inbox, outlet) = dispatcher.add_pipeline(merger.outlet(&builder.sinks));
-        let post = Post::new(builder.monitor.as_ref());
-        threads.spawn(format!("flowmill-{index}"), move || {
-            Ok(dispatch::serve(inbox, worker(outlet)?, post, control))
-        })?;
-    }
-    let (front, post) = (builder.front(Share::ALL), Post::new(builder.monitor.as_ref()));
-    threads.spawn("flowmill-dispatch".into(), move || Ok(dispatcher.run(source, front, post)))
+struct FileFeeder<'a> {
+    reader: ReaderHandle<'a>,
+    pipeline: usize,
+    /// The pipeline has processed all of its packets before this number.
+    reached: u64,
 }
 
-/// The loop of a pipeline that reads the source itself.
-fn read(
-    mut source: PcapFile,
-    mut front: Front,
-    mut worker: Worker<RingOutlet<'_>>,
-    share: Share,
-    mut post: Post,
-    control: &Control,
-) -> Finished {
-    let (mut records, mut failure) = (Vec::new(), None);
-    while control.keeps_reading() && !worker.has_failed() {
-        post.update(|| {
-            let mut report = worker.report();
-            report.absorb(front.report());
-            report
-        });
-        match source.read(&mut records) {
-            Ok(Read::Batch(block)) => {
-                let mut bytes = block.bytes();
-                worker.enter_block(&block);
-                front.admit_all(&records, bytes, &mut worker);
-                worker.run_staged(&mut bytes);
-                worker.flush_if_due(front.next_number());
+impl Feeder for FileFeeder<'_> {
+    fn feed(&mut self, worker: &mut Worker, control: &Control) -> ControlFlow<()> {
+        match self.reader.next(control.keeps_reading()) {
+            Next::Stretch(stretch) => {
+                worker.process_stretch(&stretch, self.pipeline);
+                self.reached = stretch.end_number();
+                self.reader.release(stretch);
+                worker.flush_if_due(self.reached);
             }
-            Ok(Read::Idle) => worker.flush(front.next_number()),
-            Ok(Read::End) => break,
-            Err(error) => {
-                failure = Some(error.into());
-                break;
+            Next::Idle => worker.flush(self.reached),
+            Next::Sleep => {
+                // The pipeline that holds the reading up may itself wait for this one's output or turn.
+                worker.flush(self.reached);
+                self.reader.sleep();
             }
+            Next::End => return ControlFlow::Break(()),
         }
+        ControlFlow::Continue(())
     }
-    let (mut report, own_failure) = control.finish(worker);
-    report.absorb(front.finish());
-    if share.index == 0 {
-        add_notes(source, &mut report);
-    }
-    (report, own_failure.or(failure))
-}
 
-pub(super) fn add_notes(source: PcapFile, report: &mut Report) {
-    let notes = source.finish();
-    report.skipped.note("damaged_record", notes.damaged);
-    report.counters.note("clock.stray_timestamps", notes.stray_timestamps);
-    report.warnings.extend(notes.warnings);
+    fn report(&self) -> Report {
+        self.reader.report()
+    }
+
+    fn finish(self) -> Finished {
+        self.reader.finish()
+    }
 }

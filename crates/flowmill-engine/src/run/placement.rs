@@ -1,16 +1,22 @@
 //! Which core each thread gets.
 
+use core_affinity::CoreId;
+
 /// The cores that are left to hand out.
-pub(super) struct Cores(std::vec::IntoIter<usize>);
+pub(super) struct Cores(std::vec::IntoIter<CoreId>);
 
 /// A thread's core, or none if the operating system is to place it.
-pub(super) struct Core(Option<usize>);
+pub(super) struct Core(Option<CoreId>);
 
 impl Cores {
     /// Threads that must share cores are better off where the scheduler can move them.
     pub(super) fn new(pin: bool, threads: usize) -> Self {
-        let cores = if pin { allowed() } else { Vec::new() };
-        Self(if threads <= cores.len() { cores } else { Vec::new() }.into_iter())
+        let allowed = pin.then(core_affinity::get_core_ids).flatten();
+        let mut cores = allowed.filter(|cores| threads <= cores.len()).unwrap_or_default();
+        // The scheduler has chosen the caller's core as free, so several small runs do not all start from the first.
+        let earlier = cores.partition_point(|core| core.id < current_core());
+        cores.rotate_left(earlier);
+        Self(cores.into_iter())
     }
 
     pub(super) fn take(&mut self) -> Core {
@@ -21,27 +27,18 @@ impl Cores {
 impl Core {
     /// Pins the calling thread. If the system refuses, the thread runs unpinned.
     pub(super) fn pin(self) {
-        #[cfg(target_os = "linux")]
         if let Some(core) = self.0 {
-            let mut set = rustix::thread::CpuSet::new();
-            set.set(core);
-            let _ = rustix::thread::sched_setaffinity(None, &set);
+            core_affinity::set_for_current(core);
         }
-        let _ = self.0;
     }
 }
 
-/// The cores that the caller may use, from the one that it is on. The scheduler chose that one as
-/// free, so several small runs at once do not all land on the first.
 #[cfg(target_os = "linux")]
-fn allowed() -> Vec<usize> {
-    use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu};
-    let Ok(set) = sched_getaffinity(None) else { return Vec::new() };
-    let here = sched_getcpu().min(CpuSet::MAX_CPU);
-    (here..CpuSet::MAX_CPU).chain(0..here).filter(|&core| set.is_set(core)).collect()
+fn current_core() -> usize {
+    rustix::thread::sched_getcpu()
 }
 
 #[cfg(not(target_os = "linux"))]
-fn allowed() -> Vec<usize> {
-    Vec::new()
+fn current_core() -> usize {
+    0
 }

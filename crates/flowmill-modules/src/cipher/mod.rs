@@ -10,7 +10,7 @@ use aes::Aes256;
 use aes::cipher::{InnerIvInit, KeyInit, StreamCipher, StreamCipherSeek};
 use ctr::flavors::Ctr64BE;
 use ctr::{Ctr64BE as KeyStream, CtrCore};
-use flowmill_engine::{Context, FlowPhase, Forwarded, Interest, Module, Packet, Verdict};
+use flowmill_core::{Context, FlowPhase, Forwarded, Interest, Module, Packet, Verdict};
 use flowmill_packet::Transport;
 use flowmill_packet::tcp_flags::{ACK, RST, SYN};
 use hkdf::Hkdf;
@@ -31,7 +31,7 @@ const MAX_WINDOW: u64 = 1 << 30;
 ///
 /// **There is no authentication**: whoever can change the ciphertext changes the plain text unnoticed, and
 /// can replay it. Equal datagrams of a flow can be told to be equal. Other transports pass in the clear, and so
-/// does whatever [fails open](flowmill_engine::Limit). Where any of that matters, use WireGuard, IPsec or MACsec.
+/// does whatever [fails open](flowmill_core::Limit). Where any of that matters, use WireGuard, IPsec or MACsec.
 ///
 /// A connection's keys come from its addresses, ports and first sequence numbers. So nothing between the
 /// two ciphers may change those, and the data of a connection whose handshake was not seen is dropped.

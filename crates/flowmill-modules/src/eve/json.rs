@@ -7,7 +7,7 @@
 use std::io::Write;
 use std::ops::Range;
 
-use flowmill_engine::{Fields, Value};
+use flowmill_core::{Fields, Value};
 
 const HEX: &[u8; 16] = b"0123456789abcdef";
 

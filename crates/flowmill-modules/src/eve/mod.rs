@@ -4,20 +4,18 @@ mod json;
 mod record;
 mod time;
 
-use flowmill_engine::Direction::{ToClient, ToServer};
-use flowmill_engine::{
-    Context, EndReason, Fields, Flow, FlowPhase, Interest, Match, Message, Module, Verdict,
-};
+use flowmill_core::Direction::{ToClient, ToServer};
+use flowmill_core::{Context, EndReason, Fields, Flow, FlowPhase, Interest, Match, Message, Module, Verdict};
 use flowmill_match::Patterns;
 use flowmill_packet::Transport;
 
 pub use json::Json;
 pub use record::Recorder;
 
-/// Writes events to [the run's output](flowmill_engine::Builder::output), as EVE JSON lines.
+/// Writes events to the run's output (`Builder::output`), as EVE JSON lines.
 ///
 /// There is a `flow` event for each flow, a `flow_update` event for each
-/// [update](flowmill_engine::Builder::flow_updates) on one, a `match` event for each match, and an event for each
+/// update (`Builder::flow_updates`) on one, a `match` event for each match, and an event for each
 /// message, whose type is its protocol's name. That includes the messages of your own parsers.
 #[derive(Clone, Debug, Default)]
 pub struct EveLog {
@@ -63,9 +61,14 @@ impl EveLog {
     #[inline]
     fn log_flow(&mut self, cx: &mut Context<'_, Self>, event_type: &'static str) {
         if self.wants(event_type) {
-            let (flow, is_dry_run) = (cx.flow, cx.is_dry_run());
+            let flow = cx.flow;
+            let is_dry_run = cx.is_dry_run();
+            let parent = cx.parent().map(Flow::id);
             let times = [flow.first_seen(), flow.last_seen()].map(|time| self.recorder.clock.format(time));
             let mut json = self.record(cx, event_type);
+            if let Some(parent) = parent {
+                json.number("parent_id", parent);
+            }
             flow_summary(flow, times, is_dry_run, &mut json);
             json.finish();
         }

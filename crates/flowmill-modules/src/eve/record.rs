@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use flowmill_engine::{Direction, Fields, Flow};
+use flowmill_core::{Direction, Fields, Flow};
 use flowmill_packet::{Timestamp, icmp_counterpart};
 
 use super::json::Json;

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use flowmill_engine::Packet;
+use flowmill_core::Packet;
 use flowmill_packet::{Decoded, Decoder, LinkType, Transport};
 
 use super::index::Route;

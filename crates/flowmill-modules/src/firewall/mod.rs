@@ -9,15 +9,15 @@ mod syntax;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use flowmill_engine::staged::Setup;
-use flowmill_engine::{Context, Data, Direction, Flow, Interest, Module, Packet, Verdict};
+use flowmill_core::staged::Setup;
+use flowmill_core::{Context, Data, Direction, Flow, Interest, Module, Packet, Verdict};
 use flowmill_packet::Transport;
 use flowmill_packet::tcp_flags::{ACK, SYN};
 
 use crate::{Latest, SetupError};
 use index::Route;
 pub use rules::FirewallRules;
-use rules::{Compiled, Known};
+use rules::{Compiled, Known, Ruling};
 use syntax::Action;
 
 /// A flow that is not identified within so many pieces of payload, or so many bytes, has no protocol.
@@ -27,6 +27,7 @@ const BYTES: u16 = 4096;
 /// Accepts, drops or rejects flows by their addresses, ports and identified protocols.
 ///
 /// A packet that the [rules](FirewallRules) accept opens its flow, and from then on both directions pass.
+/// So do the [related flows](Context::parent) that it announces, such as the data connections of FTP.
 #[derive(Clone)]
 pub struct Firewall {
     rules: Latest<Compiled>,
@@ -90,11 +91,21 @@ impl Firewall {
         Ok(())
     }
 
+    /// The ruling on a related flow, unless it is to be judged like any other. It is accepted for as long as its
+    /// `parent` would be, but a rule that names its protocol decides first.
+    fn judge_related(&self, flow: &Flow, parent: &Flow, opening: &Route) -> Option<Ruling> {
+        let protocols = Known::Protocols([parent.protocol(), parent.original_protocol()]);
+        let is_parent_accepted = self.rules.judge(&route(parent, Direction::ToServer), protocols).accepts();
+        let named = flow.protocol().and_then(|protocol| self.rules.action_for_protocol(opening, protocol));
+        is_parent_accepted.then_some(Ruling { action: named.unwrap_or(Action::Accept), is_final: true })
+    }
+
     /// Judges a flow as the packet `opening` would open it, and returns whether it is accepted.
-    fn judge(&self, standing: &mut Standing, flow: &Flow, opening: Route) -> bool {
-        let ruling = self
-            .rules
-            .judge(&opening, if self.rules.has_protocols { standing.known(flow) } else { Known::NotYet });
+    fn judge(&self, cx: &mut Context<'_, Self>, opening: Route) -> bool {
+        let related = cx.parent().and_then(|parent| self.judge_related(cx.flow, parent, &opening));
+        let standing = &mut *cx.state;
+        let known = if self.rules.has_protocols { standing.known(cx.flow) } else { Known::NotYet };
+        let ruling = related.unwrap_or_else(|| self.rules.judge(&opening, known));
         standing.is_opener_low = opening.ends[0] <= opening.ends[1];
         standing.is_rejected = ruling.action == Action::Reject;
         standing.stage = match (ruling.accepts(), ruling.is_final) {
@@ -105,37 +116,39 @@ impl Firewall {
         ruling.accepts()
     }
 
-    fn judge_again(&self, standing: &mut Standing, flow: &Flow) -> bool {
-        let there = route(flow, Direction::ToServer);
+    fn judge_again(&self, cx: &mut Context<'_, Self>) -> bool {
+        let there = route(cx.flow, Direction::ToServer);
         let opening =
-            if (there.ends[0] <= there.ends[1]) == standing.is_opener_low { there } else { there.reverse() };
-        let is_accepted = self.judge(standing, flow, opening);
-        standing.stage = if is_accepted { standing.stage } else { Stage::Cut };
+            if (there.ends[0] <= there.ends[1]) == cx.state.is_opener_low { there } else { there.reverse() };
+        let is_accepted = self.judge(cx, opening);
+        if !is_accepted {
+            cx.state.stage = Stage::Cut;
+        }
         is_accepted
     }
 
     #[inline(never)]
     fn admits(&self, cx: &mut Context<'_, Self>, packet: &Packet<'_>) -> bool {
-        let (flow, is_dry_run, standing) = (cx.flow, cx.is_dry_run(), &mut *cx.state);
+        let flow = cx.flow;
         let route = route(flow, packet.direction());
         let may_be_open = |route: Route| self.rules.judge(&route, Known::NotYet).accepts();
         // What a TCP server sends is part of a connection to it, which must be accepted too.
         let is_answer = flow.transport() == Transport::TCP
             && packet.direction() == Direction::ToClient
             && packet.transport_header()[13] & (SYN | ACK) != SYN;
-        let is_accepted = match standing.stage {
-            Stage::Stale => self.judge_again(standing, flow),
+        let is_accepted = match cx.state.stage {
+            Stage::Stale => self.judge_again(cx),
             Stage::Cut => false,
             _ if is_answer => {
                 let ruling = self.rules.judge(&route, Known::NotYet);
-                standing.is_rejected = ruling.action == Action::Reject;
-                ruling.accepts() && self.judge(standing, flow, route.reverse())
+                cx.state.is_rejected = ruling.action == Action::Reject;
+                ruling.accepts() && self.judge(cx, route.reverse())
             }
-            _ => self.judge(standing, flow, route),
+            _ => self.judge(cx, route),
         };
         // In a dry run the packet arrives, and is answered.
-        if !is_accepted && is_dry_run && !is_answer {
-            standing.stage = Stage::Cut;
+        if !is_accepted && cx.is_dry_run() && !is_answer {
+            cx.state.stage = Stage::Cut;
         }
         is_accepted
             || icmp::is_neighbour_discovery(&route, packet)
@@ -155,10 +168,10 @@ impl Firewall {
         let name = cx.flow.protocol().and_then(|name| name.as_ptr().addr().try_into().ok());
         let is_news = std::mem::replace(&mut standing.judged, name) != name
             || !was_known && standing.known(cx.flow) != Known::NotYet;
-        if !is_news || self.judge_again(standing, cx.flow) {
+        if !is_news || self.judge_again(cx) {
             return Verdict::Pass;
         }
-        if !standing.is_rejected {
+        if !cx.state.is_rejected {
             return Verdict::DropFlow;
         }
         // The client waits for an answer, even if it is the server's packet that has shown the protocol.
@@ -178,7 +191,7 @@ impl Module for Firewall {
     const NAME: &'static str = "firewall";
 
     fn interest(&self) -> Interest {
-        let interest = Interest::flows().packets();
+        let interest = Interest::flows().packets().related();
         if self.rules.has_protocols { interest.protocols().streams().datagrams() } else { interest }
     }
 

@@ -102,6 +102,22 @@ impl Compiled {
         self.rules.iter().try_for_each(check).map_err(|error| error.in_file(self.path.as_deref()))
     }
 
+    /// The action of the first rule for `route` that names `protocol`, whatever rules without protocols say.
+    pub(super) fn action_for_protocol(&self, route: &Route, protocol: &str) -> Option<Action> {
+        let mut first: Option<(u32, Action)> = None;
+        self.index.search(&self.rules, route, |candidate| {
+            if self.rules[candidate.rule as usize]
+                .protocols
+                .iter()
+                .any(|listed| listed.eq_ignore_ascii_case(protocol))
+            {
+                first = Some((candidate.rule, candidate.action));
+            }
+            first.map_or(u32::MAX, |(rule, _)| rule)
+        });
+        first.map(|(_, action)| action)
+    }
+
     /// While the protocol is not known, a flow is accepted if any protocol would be.
     #[inline]
     pub(super) fn judge(&self, route: &Route, known: Known) -> Ruling {

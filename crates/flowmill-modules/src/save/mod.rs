@@ -5,7 +5,7 @@ mod spool;
 use std::io;
 use std::path::Path;
 
-use flowmill_engine::{Body, Context, Data, Direction, Interest, Module, Verdict};
+use flowmill_core::{Body, Context, Data, Direction, Interest, Module, Verdict};
 
 use spool::{Spool, Spooled};
 
@@ -33,7 +33,7 @@ impl Spool {
 /// Writes each direction of each TCP flow to a file, which holds just its bytes: a gap leaves nothing.
 ///
 /// A file is named `FLOW_ID-SENDER.PORT-RECEIVER.PORT`, with `.partial` after that if the stream is
-/// [not whole](flowmill_engine::Flow::is_partial) or is still being written. A direction without bytes has none.
+/// [not whole](flowmill_core::Flow::is_partial) or is still being written. A direction without bytes has none.
 /// Other users than the owner and the group cannot read the files.
 #[derive(Clone, Debug)]
 pub struct StreamSaver(Spool);

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use flowmill_engine::{Direction, Flow};
+use flowmill_core::{Direction, Flow};
 
 /// A file's bytes are written when it has gathered this many.
 const FILE_BYTES: usize = 64 << 10;

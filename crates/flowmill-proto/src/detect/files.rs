@@ -1,7 +1,7 @@
 //! File sharing and transfer.
 
-use flowmill_engine::Probe::{FromClient, FromServer, Likely, No, Yes};
-use flowmill_engine::{Detector, Sample, Signature};
+use flowmill_core::Probe::{FromClient, FromServer, Likely, No, Yes};
+use flowmill_core::{Detector, Sample, Signature};
 
 use super::{Judged, at, contains, detector, either, ends_at, is_text, only_if, require, role};
 use super::{starts_with_any, streams};

@@ -1,7 +1,7 @@
 //! Control systems and small devices.
 
-use flowmill_engine::Probe::{FromClient, FromServer, NeedMore, No, Yes};
-use flowmill_engine::{Detector, Sample, Signature};
+use flowmill_core::Probe::{FromClient, FromServer, NeedMore, No, Yes};
+use flowmill_core::{Detector, Sample, Signature};
 
 use super::{Judged, at, detector, either, ends_at, fills, is_text, only_if, require, role, streams};
 

@@ -1,7 +1,7 @@
 //! What keeps a network running: addresses, time, routing, authentication and monitoring.
 
-use flowmill_engine::Probe::{FromClient, FromServer, No, Yes};
-use flowmill_engine::{Detector, Probe, Sample, Signature};
+use flowmill_core::Probe::{FromClient, FromServer, No, Yes};
+use flowmill_core::{Detector, Probe, Sample, Signature};
 
 use super::{Judged, at, ber, detector, either, fills, is_text, only_if, require, role, streams};
 use crate::text::decimal;

@@ -1,7 +1,7 @@
 //! Calls, streaming, the discovery of devices, and the other protocols that look like HTTP.
 
-use flowmill_engine::Probe::{FromClient, FromServer, NeedMore, No, Yes};
-use flowmill_engine::{Detector, Sample, Signature};
+use flowmill_core::Probe::{FromClient, FromServer, NeedMore, No, Yes};
+use flowmill_core::{Detector, Sample, Signature};
 
 use super::{Judged, at, contains, detector, either, line, only_if, require};
 use crate::text::decimal;

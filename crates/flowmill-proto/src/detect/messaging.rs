@@ -1,7 +1,7 @@
 //! Mailboxes, news, chat and message brokers.
 
-use flowmill_engine::Probe::{FromClient, FromServer, NeedMore, No, Yes};
-use flowmill_engine::{Detector, Sample, Signature};
+use flowmill_core::Probe::{FromClient, FromServer, NeedMore, No, Yes};
+use flowmill_core::{Detector, Sample, Signature};
 
 use super::{
     Judged, at, commands, contains, detector, ends_at, fills, is_text, line, only_if, require, role,

@@ -12,7 +12,7 @@ mod messaging;
 mod remote;
 mod tunnels;
 
-use flowmill_engine::{Detector, Probe, Sample, Signature};
+use flowmill_core::{Detector, Probe, Sample, Signature};
 
 use crate::text::strip_caseless;
 use crate::wire::{Reader, Short};
@@ -28,8 +28,8 @@ pub(crate) fn settle(judged: Judged) -> Probe {
 /// `detector!("name", signatures, probe)`, where the probe gives a [`Judged`].
 macro_rules! detector {
     ($name:literal, $signatures:expr, $probe:expr) => {
-        flowmill_engine::Detector::new($name, $signatures, |sample| {
-            let probe: fn(&flowmill_engine::Sample<'_>) -> $crate::detect::Judged = $probe;
+        flowmill_core::Detector::new($name, $signatures, |sample| {
+            let probe: fn(&flowmill_core::Sample<'_>) -> $crate::detect::Judged = $probe;
             $crate::detect::settle(probe(sample))
         })
     };

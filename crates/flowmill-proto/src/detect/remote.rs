@@ -1,7 +1,7 @@
 //! Remote terminals and desktops, and the back ends of web servers.
 
-use flowmill_engine::Probe::{FromClient, FromServer, NeedMore, No, Yes};
-use flowmill_engine::{Detector, Sample, Signature};
+use flowmill_core::Probe::{FromClient, FromServer, NeedMore, No, Yes};
+use flowmill_core::{Detector, Sample, Signature};
 
 use super::{Judged, at, detector, fills, only_if, require, streams};
 

@@ -1,7 +1,7 @@
 //! Virtual networks, proxies and datagram security.
 
-use flowmill_engine::Probe::{FromClient, FromServer, Likely, No, Yes};
-use flowmill_engine::{Detector, Sample, Signature};
+use flowmill_core::Probe::{FromClient, FromServer, Likely, No, Yes};
+use flowmill_core::{Detector, Sample, Signature};
 
 use super::{Judged, at, detector, ends_at, fills, is_text, only_if, require, role};
 use crate::wire::Reader;

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use flowmill_engine::{Parse, Parser, Probe, Sample};
+use flowmill_core::{Parse, Parser, Probe, Sample};
 use flowmill_match::{LexState, Lexer, Token};
 
 use crate::detect::{contains, line, require};

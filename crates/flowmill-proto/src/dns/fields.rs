@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use arrayvec::ArrayString;
-use flowmill_engine::{Field, Fields, Message};
+use flowmill_core::{Field, Fields, Message};
 
 use super::message::kind::OPT;
 use super::{DnsData, DnsMessage, DnsRecord};

@@ -5,7 +5,7 @@ mod message;
 mod read;
 mod resync;
 
-use flowmill_engine::{Field, Parse, Parser, Probe, Sample, Signature};
+use flowmill_core::{Field, Parse, Parser, Probe, Sample, Signature};
 
 use crate::detect::{Judged, at, netbios_name, only_if, require, role, settle};
 use crate::wire::{Partial, Reader, split_up_to};

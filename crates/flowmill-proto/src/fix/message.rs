@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use flowmill_engine::{Fields, Message};
+use flowmill_core::{Fields, Message};
 use flowmill_packet::simd::wide_positions;
 
 use super::frame::{SOH, TRAILER};

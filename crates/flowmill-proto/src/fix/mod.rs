@@ -3,7 +3,7 @@
 mod frame;
 mod message;
 
-use flowmill_engine::{Field, Parse, Parser, Probe, Sample, Signature};
+use flowmill_core::{Field, Parse, Parser, Probe, Sample, Signature};
 use memchr::memmem;
 
 use frame::{BEGIN, Frame};

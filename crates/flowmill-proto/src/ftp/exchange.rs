@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use flowmill_engine::{Field, Fields, Message};
+use flowmill_core::{Field, Fields, Message};
 use memchr::memmem;
 
+use super::data;
 use crate::detect::starts_with_any;
-use crate::text::decimal;
 
 /// A command on an FTP control connection, and the replies to it. The greeting has no command.
 #[derive(Clone, Default)]
@@ -53,14 +53,8 @@ impl FtpExchange {
 
     /// The port of the data connection that a `PORT`, `EPRT`, `PASV` or `EPSV` sets up (RFC 2428).
     pub fn data_port(&self) -> Option<u16> {
-        let (text, is_extended) = match (self.command(), self.codes.last()) {
-            (_, Some(code @ (227 | 229))) => (self.replies().last()?, *code == 229),
-            (command @ ("PORT" | "EPRT"), _) => (self.argument()?, command == "EPRT"),
-            _ => return None,
-        };
-        let mut numbers = text.rsplit(|byte| !byte.is_ascii_digit()).filter_map(decimal);
-        let low = numbers.next()?;
-        (if is_extended { low } else { numbers.next()?.checked_mul(256)?.checked_add(low)? }).try_into().ok()
+        let replied = self.codes.last().and_then(|&code| data::port_of_reply(code, self.replies().last()?));
+        replied.or_else(|| data::port_of_command(self.command(), self.argument()?))
     }
 }
 

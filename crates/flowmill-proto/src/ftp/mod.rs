@@ -1,12 +1,13 @@
 //! The control connection of FTP.
 
+pub(crate) mod data;
 mod exchange;
 mod pairing;
 
 use std::collections::VecDeque;
 use std::sync::LazyLock;
 
-use flowmill_engine::{Direction, Field, Parse, Parser, Probe, Sample, Signature};
+use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature};
 use flowmill_match::{Condition, LexState, Lexer, Token};
 
 use crate::detect::{Judged, commands, line, only_if, settle, starts_with_any};
@@ -86,6 +87,13 @@ impl Session {
                 let has_code = name != "TEXT" && reply_code(text) == code;
                 let is_last = has_code && name == "REPLY";
                 self.continued = self.continued.filter(|_| !is_last);
+                if has_code {
+                    data::expect(
+                        data::port_of_reply(code, text.get(4..).unwrap_or_default()),
+                        Direction::ToServer,
+                        cx,
+                    );
+                }
                 let Some(exchange) = self.waiting.get_mut(index) else { return };
                 if exchange.text.len() < MAX_TEXT {
                     exchange.text.extend(text.iter().skip(if has_code { 4 } else { 0 }).chain(b"\n"));
@@ -109,6 +117,7 @@ impl Session {
             return;
         }
         self.has_stray_reply = false;
+        data::expect(exchange.data_port(), Direction::ToClient, cx);
         self.wait_for_reply(exchange, cx);
     }
 
@@ -154,6 +163,7 @@ impl Parser for Ftp {
     const PROTOCOL: &'static str = "ftp";
     const FIELDS: &'static [Field] = exchange::DECLARED;
     const HANDS_OVER: bool = true;
+    const EXPECTS_FLOWS: bool = true;
     type Message = FtpExchange;
     type State = FtpState;
 

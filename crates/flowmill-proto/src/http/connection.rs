@@ -2,8 +2,8 @@
 //!
 //! Exchanges wait in a queue. The request being read belongs to the last, and the response to the first.
 
-use flowmill_engine::Direction::{self, ToClient, ToServer};
-use flowmill_engine::{Parse, Parser};
+use flowmill_core::Direction::{self, ToClient, ToServer};
+use flowmill_core::{Parse, Parser};
 
 use super::codec::Fault;
 use super::decoder::{Decoder, Reserve};
@@ -46,6 +46,19 @@ impl Connection<'_, '_> {
                 Phase::Paused => self.hold(&mut bytes),
                 Phase::Over => return self.cx.pass_on(direction, bytes),
             }
+        }
+    }
+
+    /// Has the engine pass over the body that is under way, unless a module reads it. The last byte of a body or
+    /// a chunk still comes here, so that its end is seen.
+    #[inline]
+    pub(super) fn skip_body(&mut self, direction: Direction) {
+        let half = &mut self.state.halves[direction];
+        if let Phase::Body(framing) = &mut half.phase
+            && !self.cx.wants_bodies()
+        {
+            let skipped = self.cx.skip(framing.data_ahead().saturating_sub(1));
+            half.body_len += framing.skip(skipped);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use flowmill_engine::{Direction, Field, Fields, Message};
+use flowmill_core::{Direction, Field, Fields, Message};
 use memchr::{memchr, memchr3};
 
 use super::head::{Head, Headers, Known};

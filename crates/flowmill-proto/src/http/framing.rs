@@ -1,6 +1,6 @@
 //! Where a body ends (RFC 9112, 6.3 and 7.1).
 
-use flowmill_engine::Direction;
+use flowmill_core::Direction;
 use memchr::memchr;
 
 use super::head::{Head, Known};
@@ -98,6 +98,24 @@ impl Framing {
             }
         }
         Piece::Nothing
+    }
+
+    /// How many of the next bytes are known to be data.
+    #[inline]
+    pub(super) fn data_ahead(self) -> u64 {
+        match self {
+            Self::Length(left) | Self::Chunk(left) => left,
+            Self::ToClose => u64::MAX,
+            _ => 0,
+        }
+    }
+
+    /// Goes back over `len` bytes of data that were skipped.
+    #[inline]
+    pub(super) fn unskip(&mut self, len: u64) {
+        if let Self::Length(left) | Self::Chunk(left) = self {
+            *left += len;
+        }
     }
 
     /// Passes over up to `len` bytes that are known to be data, and returns how many there were.

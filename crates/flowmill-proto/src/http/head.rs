@@ -1,6 +1,6 @@
 //! The head of a request or response: its bytes, and where its parts lie in them.
 
-use flowmill_engine::Direction;
+use flowmill_core::Direction;
 use flowmill_packet::simd::{Finder, prefetch_range};
 use memchr::{memchr, memchr_iter};
 

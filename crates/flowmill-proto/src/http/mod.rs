@@ -13,14 +13,14 @@ mod v2;
 
 use std::fmt;
 
-use flowmill_engine::{Field, Parse, Parser, Probe, Sample, Signature, Upcoming};
+use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature, Upcoming};
 
 use connection::Connection;
 use decoder::Reserve;
 pub use exchange::{HttpExchange, HttpHalf};
 pub use head::Headers;
-use state::HeadPool;
 pub use state::HttpState;
+use state::{HeadPool, Phase};
 pub use v2::{Http2, Http2State};
 
 /// The HTTP/1 parser.
@@ -66,7 +66,18 @@ impl Parser for Http {
     #[inline]
     fn parse(&mut self, state: &mut HttpState, bytes: &[u8], cx: &mut Parse<'_, Self>) {
         let direction = cx.direction();
-        self.connection(state, cx).read(direction, bytes);
+        let mut connection = self.connection(state, cx);
+        connection.read(direction, bytes);
+        connection.skip_body(direction);
+    }
+
+    #[inline]
+    fn unskip(&mut self, state: &mut HttpState, direction: Direction, len: u64) {
+        let half = &mut state.halves[direction];
+        if let Phase::Body(framing) = &mut half.phase {
+            framing.unskip(len);
+            half.body_len -= len;
+        }
     }
 
     fn gap(&mut self, state: &mut HttpState, len: Option<u64>, cx: &mut Parse<'_, Self>) {

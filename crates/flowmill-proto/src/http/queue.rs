@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use flowmill_engine::Direction;
+use flowmill_core::Direction;
 
 use super::HttpExchange;
 

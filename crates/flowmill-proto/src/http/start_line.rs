@@ -1,6 +1,6 @@
 //! Request lines and status lines (RFC 9112, 3 and 4): recognising, splitting and finding them.
 
-use flowmill_engine::{Direction, Probe, Signature};
+use flowmill_core::{Direction, Probe, Signature};
 use flowmill_packet::simd::Finder;
 use memchr::{memchr, memmem};
 

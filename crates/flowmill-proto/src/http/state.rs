@@ -1,7 +1,7 @@
 //! What the parser keeps for a connection, and the buffers that connections share.
 
-use flowmill_engine::Direction::{self, ToClient, ToServer};
-use flowmill_engine::Upcoming;
+use flowmill_core::Direction::{self, ToClient, ToServer};
+use flowmill_core::Upcoming;
 use flowmill_packet::simd::prefetch;
 
 use super::decoder::Decoder;

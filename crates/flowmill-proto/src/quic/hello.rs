@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use flowmill_engine::{Field, Fields, Message};
+use flowmill_core::{Field, Fields, Message};
 
 use super::packet::is_google;
 use crate::tls::fingerprint::{Ja3, ja4};

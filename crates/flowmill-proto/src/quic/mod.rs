@@ -11,7 +11,7 @@ mod probe;
 use std::hash::{BuildHasher, RandomState};
 
 use arrayvec::ArrayVec;
-use flowmill_engine::{Direction, Field, Parse, Parser, Probe, Sample, Signature};
+use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature};
 
 use crate::detect::settle;
 use crate::wire::Reader;

@@ -1,6 +1,6 @@
 //! Recognising QUIC by its headers.
 
-use flowmill_engine::{Probe, Sample, Signature};
+use flowmill_core::{Probe, Sample, Signature};
 
 use super::packet::{Packet, is_google, is_known, version};
 use crate::detect::{Judged, at, only_if, require};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use flowmill_engine::{Field, Fields, Message};
+use flowmill_core::{Field, Fields, Message};
 
 /// Who a mail is from and for, as the client told the server. A session without a mail gives one that has
 /// only the client's name.

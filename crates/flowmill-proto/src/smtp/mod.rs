@@ -4,7 +4,7 @@ mod envelope;
 
 use std::sync::LazyLock;
 
-use flowmill_engine::{Direction, Field, Parse, Parser, Probe, Sample, Signature};
+use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature};
 use flowmill_match::{Condition, LexState, Lexer, Token};
 
 use crate::detect::{Judged, commands, is_text, line, only_if, require, settle, starts_with_any};

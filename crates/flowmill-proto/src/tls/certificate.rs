@@ -1,6 +1,6 @@
 //! What the log says of a certificate.
 
-use flowmill_engine::Fields;
+use flowmill_core::Fields;
 use sha1::{Digest, Sha1};
 use x509_parser::certificate::X509CertificateParser;
 use x509_parser::extensions::{GeneralName, SubjectAlternativeName};

@@ -1,7 +1,7 @@
 //! JA3, JA3S and JA4: hashes of the choices in a hello, which tell programs apart.
 
 use arrayvec::ArrayString;
-use flowmill_engine::Fields;
+use flowmill_core::Fields;
 use md5::{Digest, Md5};
 use sha2::Sha256;
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use flowmill_engine::{Direction, Field, Fields, Message};
+use flowmill_core::{Direction, Field, Fields, Message};
 
 use super::certificate;
 use super::fingerprint::{Ja3, ja4};

@@ -8,8 +8,8 @@ mod probe;
 mod record;
 mod tds;
 
-use flowmill_engine::Direction::{self, ToClient, ToServer};
-use flowmill_engine::{Field, Parse, Parser, Probe, Sample, Signature};
+use flowmill_core::Direction::{self, ToClient, ToServer};
+use flowmill_core::{Field, Parse, Parser, Probe, Sample, Signature};
 
 use crate::detect::settle;
 use crate::wire::{Partial, split_up_to};

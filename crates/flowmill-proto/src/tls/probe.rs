@@ -1,6 +1,6 @@
 //! Recognising TLS by its records.
 
-use flowmill_engine::{Probe, Sample, Signature};
+use flowmill_core::{Probe, Sample, Signature};
 
 use super::record::{self, ALERT, APPLICATION_DATA, CHANGE_CIPHER, HANDSHAKE, HEARTBEAT};
 use super::{CERTIFICATE, CLIENT_HELLO, SERVER_HELLO, tds};

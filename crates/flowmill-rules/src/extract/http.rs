@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use flowmill_engine::Direction;
+use flowmill_core::Direction;
 use flowmill_proto::http::{HttpExchange, HttpHalf};
 use memchr::memchr;
 

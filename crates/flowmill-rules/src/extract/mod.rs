@@ -4,8 +4,8 @@ pub(crate) mod files;
 mod http;
 mod uri;
 
-use flowmill_engine::staged::Preview;
-use flowmill_engine::{Direction, Fields, Interest, Value};
+use flowmill_core::staged::Preview;
+use flowmill_core::{Direction, Fields, Interest, Value};
 use flowmill_proto::dns::DnsMessage;
 use flowmill_proto::http::HttpExchange;
 use flowmill_proto::quic::QuicHello;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use flowmill_engine::Direction;
+use flowmill_core::Direction;
 use flowmill_match::{PatternError, Patterns};
 use foldhash::HashMap;
 

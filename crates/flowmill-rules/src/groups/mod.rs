@@ -7,7 +7,7 @@ mod build;
 mod fast_pattern;
 mod probe;
 
-use flowmill_engine::{Direction, Flow};
+use flowmill_core::{Direction, Flow};
 use flowmill_match::Patterns;
 use flowmill_packet::Transport;
 use foldhash::HashMap;

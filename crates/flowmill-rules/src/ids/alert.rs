@@ -1,16 +1,19 @@
-//! From matches to alerts, in the output stage.
+//! From matches to alerts.
+//!
+//! A pipeline formats each alert. If it has a threshold or a callback, which span all pipelines, it goes to the
+//! output stage as a note.
 
 use std::sync::Arc;
 
-use flowmill_engine::staged::{Collector, Note};
-use flowmill_engine::{Direction, Fields, Flow, Report, Value};
+use flowmill_core::staged::{Collector, Note};
+use flowmill_core::{Context, Counts, Direction, Fields, Flow, Module, Value};
 use flowmill_modules::{Json, Recorder};
 use flowmill_packet::Timestamp;
 
 use super::threshold::Thresholds;
 use crate::buffer::{Buffer, Packed};
 use crate::groups::{Index, RuleId};
-use crate::rule::{Route, Rule};
+use crate::rule::{Route, Rule, Threshold};
 
 /// The buffers that an alert on a message shows, each with its object and its name in the event.
 pub(crate) const LOGGED: &[(Buffer, &str, &str)] = &[
@@ -71,53 +74,98 @@ impl From<u64> for Code {
     }
 }
 
+impl Code {
+    fn alert<'a>(self, rule: &'a Rule, flow: &'a Flow, time: Timestamp, is_dry_run: bool) -> Alert<'a> {
+        let is_blocked = self.is_blocked && !is_dry_run;
+        let would_block = self.is_blocked && is_dry_run;
+        Alert { rule, flow, direction: self.direction, time, is_blocked, would_block }
+    }
+
+    /// The threshold that the match has yet to get past.
+    fn threshold(self, rule: &Rule) -> Option<&Threshold> {
+        rule.threshold.as_ref().filter(|_| !self.is_counted)
+    }
+}
+
+/// A pipeline's part.
+#[derive(Default)]
+pub(super) struct AlertWriter {
+    writes_events: bool,
+    has_callback: bool,
+    recorder: Recorder,
+}
+
+impl AlertWriter {
+    pub(super) fn new(writes_events: bool, has_callback: bool) -> Self {
+        Self { writes_events, has_callback, recorder: Recorder::default() }
+    }
+
+    /// Raises the alert for a match, which shows these `buffers` of its message.
+    pub(super) fn raise(
+        &mut self,
+        code: Code,
+        index: &Arc<Index>,
+        buffers: Packed<'_>,
+        cx: &mut Context<'_, impl Module>,
+    ) {
+        let alert = code.alert(index.rule(code.rule), cx.flow, cx.time, cx.is_dry_run());
+        let mut format = |out: &mut Vec<u8>| {
+            if self.writes_events {
+                write(
+                    &alert,
+                    buffers,
+                    self.recorder.start((alert.flow, alert.direction), alert.time, "alert", out),
+                );
+            }
+        };
+        if self.has_callback || code.threshold(alert.rule).is_some() {
+            cx.note(code.into(), Some(index.clone()), format);
+        } else {
+            format(cx.output.buffer());
+            cx.effects.alerts += 1;
+        }
+    }
+}
+
+/// The output stage's part.
 pub(super) struct Reporter {
     is_dry_run: bool,
-    writes_events: bool,
     callback: Option<Callback>,
     thresholds: Thresholds,
-    recorder: Recorder,
     alerts: u64,
 }
 
 impl Reporter {
-    pub(super) fn new(is_dry_run: bool, writes_events: bool, callback: Option<Callback>) -> Self {
-        Self {
-            is_dry_run,
-            writes_events,
-            callback,
-            thresholds: Thresholds::default(),
-            recorder: Recorder::default(),
-            alerts: 0,
-        }
+    pub(super) fn new(is_dry_run: bool, callback: Option<Callback>) -> Self {
+        Self { is_dry_run, callback, thresholds: Thresholds::default(), alerts: 0 }
     }
 }
 
 impl Collector for Reporter {
-    fn take(&mut self, note: &Note, detail: &[u8], out: &mut Vec<u8>) {
-        let Code { rule: id, direction, is_counted, is_blocked } = note.code.into();
-        let Some(index) = note.subject.as_ref().and_then(|subject| subject.downcast_ref::<Index>()) else {
-            return;
+    fn take(&mut self, Note { flow, time, code, subject, .. }: &Note, _: &mut Vec<u8>) -> bool {
+        let code = Code::from(*code);
+        let Some(index) = subject.as_ref().and_then(|subject| subject.downcast_ref::<Index>()) else {
+            return false;
         };
-        let (rule, flow, time) = (index.rule(id), &note.flow, note.time);
-        let threshold = rule.threshold.as_ref().filter(|_| !is_counted);
-        if threshold.is_some_and(|threshold| {
-            !self.thresholds.admit((rule, threshold), flow, &Route::of(flow, direction), time)
-        }) {
-            return;
+        let rule = index.rule(code.rule);
+        if let Some(threshold) = code.threshold(rule)
+            && !self.thresholds.admit((rule, threshold), flow, &Route::of(flow, code.direction), *time)
+        {
+            return false;
         }
         self.alerts += 1;
-        let (is_blocked, would_block) = (is_blocked && !self.is_dry_run, is_blocked && self.is_dry_run);
-        let alert = Alert { rule, flow, direction, time, is_blocked, would_block };
-        self.callback.iter().for_each(|callback| callback(&alert));
-        if self.writes_events {
-            write(&alert, Packed(detail), self.recorder.start((flow, direction), time, "alert", out));
+        if let Some(callback) = &self.callback {
+            callback(&code.alert(rule, flow, *time, self.is_dry_run));
         }
+        true
     }
 
-    fn report(&self, report: &mut Report) {
-        report.alerts += self.alerts;
-        report.counters.note("rules.table_full", self.thresholds.lost());
+    fn count(&self, counters: &mut Counts) {
+        counters.note("rules.table_full", self.thresholds.lost());
+    }
+
+    fn alerts(&self) -> u64 {
+        self.alerts
     }
 }
 

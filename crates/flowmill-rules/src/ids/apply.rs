@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use flowmill_engine::staged::{Scanned, Setup};
-use flowmill_engine::{Context, Direction, Verdict};
+use flowmill_core::staged::{Scanned, Setup};
+use flowmill_core::{Context, Direction, Verdict};
 use flowmill_match::Hits;
 use flowmill_packet::Transport;
 use foldhash::HashMap;
 
 use super::Ids;
+use super::alert::AlertWriter;
 use super::bits::FlowBits;
 use super::body::BodyProgress;
 use super::judge::{Judge, Room, Scene};
@@ -181,9 +182,9 @@ pub(super) struct Applier {
 }
 
 impl Applier {
-    pub(super) fn new(index: &Index, is_enforcing: bool, setup: &mut Setup<'_>) -> Self {
+    pub(super) fn new(index: &Index, is_enforcing: bool, writer: AlertWriter, setup: &mut Setup<'_>) -> Self {
         Self {
-            room: Room::new(is_enforcing, setup.shared()),
+            room: Room::new(is_enforcing, setup.shared(), writer),
             candidates: Candidates { rounds: vec![0; index.entries.len()], ..Candidates::default() },
             blocks: Blocks::new(setup.limits.look_back_bytes),
             joined: Default::default(),
@@ -209,8 +210,11 @@ impl Applier {
 
     #[inline]
     fn open<'a>(&'a mut self, index: &'a Index, cx: &'a mut Context<'_, Ids>) -> Step<'a> {
-        let Progress { streams, bodies, bits, speaker } = &mut cx.state.progress;
-        let judge = Judge { index, flow: cx.flow, time: cx.time, bits, room: &mut self.room };
+        let flow = cx.flow;
+        let time = cx.time;
+        let (state, turn) = cx.state_and_turn();
+        let Progress { streams, bodies, bits, speaker } = &mut state.progress;
+        let judge = Judge { index, flow, time, turn, bits, room: &mut self.room };
         Step {
             judge,
             candidates: &mut self.candidates,

@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use flowmill_core::staged::Turn;
 use flowmill_modules::Recent;
 use flowmill_packet::Timestamp;
 
@@ -13,8 +14,8 @@ const MOST_HOST_BITS: usize = 1 << 20;
 
 /// The one table that pipelines share, since a verdict cannot wait for the output stage.
 pub(super) struct Tables {
-    /// When each bit was set, if it is.
-    host_bits: Recent<(Name, [u128; 2]), Option<Timestamp>>,
+    /// Whether each bit is set.
+    host_bits: Recent<(Name, [u128; 2]), bool>,
     /// Of the rules whose action depends on their threshold.
     pub thresholds: Thresholds,
 }
@@ -28,7 +29,9 @@ impl Default for Shared {
 }
 
 impl Shared {
-    pub(super) fn lock(&self) -> MutexGuard<'_, Tables> {
+    /// The tables as they are after all earlier packets of a capture, and before all later ones.
+    pub(super) fn lock(&self, turn: Turn<'_>) -> MutexGuard<'_, Tables> {
+        turn.wait();
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -46,6 +49,7 @@ pub(super) struct Occasion<'a> {
     pub route: &'a Route,
     pub time: Timestamp,
     pub shared: &'a Shared,
+    pub turn: Turn<'a>,
 }
 
 impl Occasion<'_> {
@@ -97,13 +101,7 @@ impl FlowBits {
     fn is_set(&self, holder: Holder, name: Name, at: Occasion<'_>) -> bool {
         match holder {
             Holder::Flow => self.get(name).is_some(),
-            // Another pipeline may be further on in a capture, and have set it in this packet's future.
-            _ => at
-                .shared
-                .lock()
-                .host_bits
-                .get(&at.key(holder, name), at.time)
-                .is_some_and(|set| set.is_some_and(|set| set <= at.time)),
+            _ => at.shared.lock(at.turn).host_bits.get(&at.key(holder, name), at.time) == Some(&true),
         }
     }
 
@@ -136,10 +134,8 @@ impl FlowBits {
                 if holder == Holder::Flow {
                     return self.set(name, value.then_some(1));
                 }
-                let mut tables = at.shared.lock();
-                let (until, set) = tables.host_bits.entry(at.key(holder, name), at.time);
-                (*until, *set) =
-                    (at.time.after(lifetime), value.then(|| set.map_or(at.time, |set| set.min(at.time))));
+                *at.shared.lock(at.turn).host_bits.entry(at.key(holder, name), at.time) =
+                    (at.time.after(lifetime), value);
             }
             Effect::Integer(name, sign, amount) => {
                 let (old, amount) = (self.get(name).unwrap_or(0), self.amount(amount).unwrap_or(0));

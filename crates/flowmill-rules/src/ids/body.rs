@@ -3,7 +3,7 @@
 //! A body's rules are tried at its end, since a negation or `endswith` could match a part and not the
 //! whole. A long body is tried a window at a time. Each rule matches a message once.
 
-use flowmill_engine::Direction;
+use flowmill_core::Direction;
 
 use super::apply::{Scan, Step};
 use super::judge::{Admission, Scene};
@@ -230,8 +230,8 @@ impl Step<'_> {
             if self.judge.finds(
                 rule,
                 &Scene { payload, body: Text { bytes: text, skipped, is_open: !is_last }, ..scene },
-            ) {
-                self.judge.fire(id, &scene);
+            ) && self.judge.fire(id, &scene)
+            {
                 body.waiting[place].1 = Wait::Matched;
             }
         }

@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use flowmill_engine::{Context, Direction, Flow, Verdict};
+use flowmill_core::staged::Turn;
+use flowmill_core::{Context, Direction, Flow, Verdict};
 use flowmill_packet::{Timestamp, Transport};
 
 use super::Ids;
-use super::alert::{Code, LOGGED};
+use super::alert::{AlertWriter, Code, LOGGED};
 use super::bits::{FlowBits, Occasion, Shared};
 use crate::buffer::{Buffer, Packed};
 use crate::condition::PacketHeaders;
@@ -50,6 +51,7 @@ struct Fired {
 pub(super) struct Room {
     pub is_enforcing: bool,
     shared: Arc<Shared>,
+    writer: AlertWriter,
     pub searcher: Searcher,
     transformer: Transformer,
     /// The matches of the present step, and the limits that it has reached, each with whether a drop hung on it.
@@ -59,8 +61,8 @@ pub(super) struct Room {
 }
 
 impl Room {
-    pub(super) fn new(is_enforcing: bool, shared: Arc<Shared>) -> Self {
-        Self { is_enforcing, shared, ..Self::default() }
+    pub(super) fn new(is_enforcing: bool, shared: Arc<Shared>, writer: AlertWriter) -> Self {
+        Self { is_enforcing, shared, writer, ..Self::default() }
     }
 
     /// Ends a step: a `pass` outweighs all else in it.
@@ -92,7 +94,7 @@ impl Room {
             self.fired.drain(..).filter(|fired| !is_passed && !index.rule(fired.code.rule).is_silent)
         {
             let is_blocked = self.is_enforcing && index.rule(code.rule).action == Action::Drop;
-            cx.note(Code { is_blocked, ..code }.into(), Some(index.clone()), &self.details[detail]);
+            self.writer.raise(Code { is_blocked, ..code }, index, Packed(&self.details[detail]), cx);
         }
         self.details.clear();
         verdict
@@ -122,6 +124,7 @@ pub(super) struct Judge<'a> {
     pub index: &'a Index,
     pub flow: &'a Flow,
     pub time: Timestamp,
+    pub turn: Turn<'a>,
     pub bits: &'a mut FlowBits,
     pub room: &'a mut Room,
 }
@@ -164,11 +167,12 @@ impl Judge<'_> {
         }
     }
 
-    /// Whether the bits are as a rule wants them.
+    /// Whether the flow's own bits are as a rule wants them.
     #[inline]
     pub(super) fn remembers(&self, rule: &Rule, scene: &Scene<'_>) -> bool {
-        let at = Occasion { route: &scene.route, time: self.time, shared: &self.room.shared };
-        rule.bits.iter().all(|bit| self.bits.holds(bit, at))
+        let at =
+            Occasion { route: &scene.route, time: self.time, shared: &self.room.shared, turn: self.turn };
+        rule.bits.iter().all(|bit| bit.is_shared() || self.bits.holds(bit, at))
     }
 
     /// Whether each of a rule's buffers is there and has what it looks for.
@@ -208,23 +212,27 @@ impl Judge<'_> {
         })
     }
 
-    /// Carries out a match.
-    pub(super) fn fire(&mut self, id: RuleId, scene: &Scene<'_>) {
+    /// Carries out a match, and returns whether it is one. The bits of hosts are tested only here, after all else,
+    /// because a pipeline must wait for the others before it can read them.
+    pub(super) fn fire(&mut self, id: RuleId, scene: &Scene<'_>) -> bool {
         let (rule, room) = (self.index.rule(id), &mut *self.room);
-        let at = Occasion { route: &scene.route, time: self.time, shared: &room.shared };
+        let at = Occasion { route: &scene.route, time: self.time, shared: &room.shared, turn: self.turn };
+        if !rule.bits.iter().all(|bit| !bit.is_shared() || self.bits.holds(bit, at)) {
+            return false;
+        }
         rule.effects.iter().for_each(|effect| self.bits.apply(effect, at));
         let gate = rule
             .threshold
             .as_ref()
             .filter(|_| rule.has_gated_action() && (room.is_enforcing || rule.action == Action::Pass));
         if gate.is_some() || rule.sets_host_bits() {
-            let mut tables = room.shared.lock();
+            let mut tables = room.shared.lock(self.turn);
             let is_admitted = gate.is_none_or(|threshold| {
                 tables.thresholds.admit((rule, threshold), self.flow, &scene.route, self.time)
             });
             room.limits.extend((0..tables.take_lost()).map(|_| ("rules.table_full", false)));
             if !is_admitted {
-                return;
+                return true;
             }
         }
         self.bits.is_passed |= rule.action == Action::Pass && acts_on_flow(rule, self.flow);
@@ -238,18 +246,16 @@ impl Judge<'_> {
         let code =
             Code { rule: id, direction: scene.direction, is_counted: gate.is_some(), is_blocked: false };
         room.fired.push(Fired { code, detail: start..room.details.len() });
+        true
     }
 
     /// Does all of that, and returns whether the rule matched.
     #[inline]
     pub(super) fn try_rule(&mut self, id: RuleId, scene: &Scene<'_>) -> bool {
         let rule = self.index.rule(id);
-        let has_matched = self.admits(rule, scene) == Admission::Yes
+        self.admits(rule, scene) == Admission::Yes
             && self.remembers(rule, scene)
-            && self.finds(rule, scene);
-        if has_matched {
-            self.fire(id, scene);
-        }
-        has_matched
+            && self.finds(rule, scene)
+            && self.fire(id, scene)
     }
 }

@@ -3,7 +3,7 @@
 //! It works in two stages. As traffic comes, `submit` hands the matcher all that rules may look at. When a
 //! batch is done, `apply` goes through it in the same order, and has `judge` try the rules whose fast
 //! patterns were found. Only the second stage knows bits and windows, so the results do not depend on how
-//! long a batch takes. Matches then go to `alert` in the output stage, where thresholds span all pipelines.
+//! long a batch takes. `alert` formats the matches, and has the output stage apply their thresholds.
 
 mod alert;
 mod apply;
@@ -19,24 +19,24 @@ mod window;
 use std::fmt;
 use std::sync::Arc;
 
-use flowmill_engine::staged::{Preview, Scanned, Setup};
-use flowmill_engine::{Body, Context, Data, Direction, Gap, Interest, Module, Packet, Verdict};
+use flowmill_core::staged::{Preview, Scanned, Setup};
+use flowmill_core::{Body, Context, Data, Direction, Gap, Interest, Module, Packet, Verdict};
 use flowmill_match::device::Walker;
 use flowmill_modules::Latest;
 use flowmill_proto::http::HttpExchange;
 
 use crate::groups::Index;
-use crate::{Rules, extract};
+use crate::{Rule, Rules, extract};
 pub use alert::Alert;
 pub(crate) use alert::LOGGED;
-use alert::{Callback, Reporter};
+use alert::{AlertWriter, Callback, Reporter};
 use apply::{Applier, Progress};
 use submit::{Submitted, Submitter};
 
 /// Runs [`Rules`] on every flow.
 ///
 /// Alerts are `alert` events in [the run's output](flowmill_engine::Builder::output), and the
-/// [`Report`](flowmill_engine::Report) counts them. Thresholds span all pipelines.
+/// [`Report`](flowmill_core::Report) counts them. Thresholds span all pipelines.
 #[must_use]
 pub struct Ids {
     index: Latest<Index>,
@@ -133,6 +133,9 @@ impl Module for Ids {
         if *reads_streams {
             interest = interest.streams();
         }
+        if self.index.rules.iter().any(Rule::uses_shared_tables) {
+            interest = interest.in_packet_order();
+        }
         if !decides {
             return interest.passively();
         }
@@ -142,8 +145,10 @@ impl Module for Ids {
 
     fn prepare(&mut self, setup: &mut Setup<'_>) {
         let is_dry_run = setup.is_dry_run;
-        setup.collect(|| Reporter::new(is_dry_run, self.writes_events, self.callback.clone()));
-        self.applier = Applier::new(&self.index, *self.is_enforcing.get_or_insert(setup.is_inline), setup);
+        setup.collect(|| Reporter::new(is_dry_run, self.callback.clone()));
+        let writer = AlertWriter::new(self.writes_events, self.callback.is_some());
+        self.applier =
+            Applier::new(&self.index, *self.is_enforcing.get_or_insert(setup.is_inline), writer, setup);
     }
 
     fn is_stale(&self) -> bool {

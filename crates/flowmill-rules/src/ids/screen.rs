@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use flowmill_engine::staged::Scanned;
+use flowmill_core::staged::Scanned;
 use flowmill_match::device::{Acceptor, Walker};
 use foldhash::HashMap;
 

@@ -3,7 +3,7 @@
 //! A rule whose fast pattern has been found waits for the rest of what it needs, for as long as that
 //! pattern is in the window. Offsets count from the start of a segment, or of the sender's turn.
 
-use flowmill_engine::Direction;
+use flowmill_core::Direction;
 use flowmill_packet::Transport;
 
 use super::apply::{Carrier, Scan, Step};

@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use flowmill_engine::staged::{Preview, Scanner};
-use flowmill_engine::{Body, Context, Data, Direction, Packet};
+use flowmill_core::staged::{Preview, Scanner};
+use flowmill_core::{Body, Context, Data, Direction, Packet};
 use flowmill_packet::Transport;
 
 use super::Ids;

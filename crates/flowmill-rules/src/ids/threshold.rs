@@ -1,6 +1,6 @@
 //! Counting matches for `threshold` and `detection_filter`.
 
-use flowmill_engine::Flow;
+use flowmill_core::Flow;
 use flowmill_modules::Recent;
 use flowmill_packet::Timestamp;
 

@@ -1,6 +1,6 @@
 //! A rule while its options are read, and what follows from all of them together.
 
-use flowmill_engine::Direction;
+use flowmill_core::Direction;
 
 use super::values::{self, number, text, unknown};
 use super::{Fault, Parsed, Syntax};

@@ -25,7 +25,7 @@ const LINUX_COOKED2: LinkType = LinkType::new(276);
 
 /// A copy of an interface's traffic in both directions. The host still gets its packets.
 ///
-/// The kernel shares the flows among rings, each of which by default has a pipeline. It needs `CAP_NET_RAW`.
+/// The kernel shares the packets among rings, each of which by default has a pipeline. It needs `CAP_NET_RAW`.
 pub struct AfPacket {
     name: String,
     readers: Vec<Reader>,
@@ -112,7 +112,7 @@ impl Source for AfPacket {
 }
 
 impl Wire for AfPacket {
-    /// The kernel's hash is symmetric, but it knows neither fragments nor all tunnels.
+    /// The rings share the hosts, and the pipelines the flows.
     fn nature(&self) -> Nature {
         Nature {
             link: self.link,

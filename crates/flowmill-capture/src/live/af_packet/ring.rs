@@ -84,13 +84,21 @@ impl Ring {
         Ok(Self { socket, map, block: 0, left: 0, next: 0 })
     }
 
-    /// Joins a group of rings that share the packets by a symmetric hash, or starts one. Returns its id.
+    /// Joins a group of rings that share the packets, or starts one. Returns its id.
+    ///
+    /// All packets between two hosts go to one ring. So a related flow never overtakes the one that announces it,
+    /// and fragments and the two directions of a tunnel stay in order too.
     pub(super) fn join(&self, group: Option<u16>) -> io::Result<u16> {
         let mode =
-            libc::PACKET_FANOUT_HASH | if group.is_none() { libc::PACKET_FANOUT_FLAG_UNIQUEID } else { 0 };
+            libc::PACKET_FANOUT_CBPF | if group.is_none() { libc::PACKET_FANOUT_FLAG_UNIQUEID } else { 0 };
         let request: u32 = mode << 16 | u32::from(group.unwrap_or(0));
-        // SAFETY: the option takes an integer.
-        unsafe { set_option(&self.socket, SOL_PACKET, libc::PACKET_FANOUT, &request)? };
+        let mut instructions = hash_of_hosts();
+        let program = libc::sock_fprog { len: instructions.len() as u16, filter: instructions.as_mut_ptr() };
+        // SAFETY: the options take an integer and a program, whose instructions are alive.
+        unsafe {
+            set_option(&self.socket, SOL_PACKET, libc::PACKET_FANOUT, &request)?;
+            set_option(&self.socket, SOL_PACKET, libc::PACKET_FANOUT_DATA, &program)?;
+        }
         self.read_option(libc::PACKET_FANOUT).map(|[joined]| joined as u16)
     }
 
@@ -162,4 +170,34 @@ impl Ring {
             self.block = (self.block + BLOCK_BYTES) % self.map.len();
         }
     }
+}
+
+/// A classic BPF program that gives a symmetric hash of the last four bytes of an IP packet's two addresses.
+fn hash_of_hosts() -> [libc::sock_filter; 15] {
+    use libc::{
+        BPF_A, BPF_ABS, BPF_ALU, BPF_JA, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_MISC, BPF_MUL, BPF_RET, BPF_RSH,
+    };
+    use libc::{BPF_TAX, BPF_W, BPF_X, BPF_XOR, SKF_AD_OFF, SKF_AD_PROTOCOL, SKF_NET_OFF};
+    let op = |code: u32, value: i32| libc::sock_filter { code: code as u16, jt: 0, jf: 0, k: value as u32 };
+    let unless =
+        |value: i32, skipped: u8| libc::sock_filter { jf: skipped, ..op(BPF_JMP | BPF_JEQ | BPF_K, value) };
+    let load = |offset: i32| op(BPF_LD | BPF_W | BPF_ABS, offset);
+    let save = op(BPF_MISC | BPF_TAX, 0);
+    [
+        load(SKF_AD_OFF + SKF_AD_PROTOCOL),
+        unless(libc::ETH_P_IP, 4),
+        load(SKF_NET_OFF + 12),
+        save,
+        load(SKF_NET_OFF + 16),
+        op(BPF_JMP | BPF_JA, 4),
+        unless(libc::ETH_P_IPV6, 7),
+        load(SKF_NET_OFF + 20),
+        save,
+        load(SKF_NET_OFF + 36),
+        op(BPF_ALU | BPF_XOR | BPF_X, 0),
+        op(BPF_ALU | BPF_MUL | BPF_K, 0x61C8_8647),
+        op(BPF_ALU | BPF_RSH | BPF_K, 16),
+        op(BPF_RET | BPF_A, 0),
+        op(BPF_RET | BPF_K, 0),
+    ]
 }

@@ -7,7 +7,7 @@ use flowmill_capture::live::monotonic;
 use flowmill_flow::Tick;
 use flowmill_packet::Timestamp;
 
-use crate::stages::front::Share;
+use crate::ingress::Share;
 
 /// The nanoseconds between two numbers of one pipeline.
 const STEP: u64 = 32;
@@ -34,7 +34,8 @@ impl Clock {
 
     /// Moves on to `now`, and returns the second that this has entered, if it is a new one.
     pub(super) fn advance(&mut self, now: u64) -> Option<Tick> {
-        let (date, elapsed) = (self.date.as_nanos(), now - self.start);
+        let date = self.date.as_nanos();
+        let elapsed = now - self.start;
         // Starting from a part of the date keeps the flow ids of one run from those of the next.
         self.step = self.step.max(1 + date / STEP % (1 << 36) + elapsed / STEP);
         let second = Timestamp::from_nanos(date + elapsed).as_secs();

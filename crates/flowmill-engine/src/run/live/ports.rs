@@ -4,9 +4,9 @@ use std::os::fd::BorrowedFd;
 
 use flowmill_capture::live::{MOST_AWAY, Port, Tally};
 use flowmill_capture::{CaptureError, Frame};
+use flowmill_core::Report;
 
-use crate::Report;
-use crate::stages::front::Share;
+use crate::ingress::Share;
 
 /// The most frames that are taken from a port at a time. None of them leaves before all have their verdicts.
 const BATCH: usize = 128;
@@ -16,7 +16,7 @@ const SLACK: u64 = 200_000;
 /// and at most.
 const DRAIN: [u64; 2] = [30_000_000, 1_000_000_000];
 
-struct Served<'a> {
+struct PortState<'a> {
     port: Box<dyn Port<'a> + 'a>,
     /// Its frames that are away, and how many of those are fragments.
     away: usize,
@@ -30,7 +30,7 @@ struct Served<'a> {
 }
 
 pub(super) struct Ports<'a> {
-    served: Vec<Served<'a>>,
+    states: Vec<PortState<'a>>,
     /// Port `i` is read by thread `i % count`.
     share: Share,
     /// Whether frames pass unseen under overload.
@@ -40,16 +40,24 @@ pub(super) struct Ports<'a> {
 
 impl<'a> Ports<'a> {
     pub(super) fn new(share: Share, sheds: bool) -> Self {
-        Self { served: Vec::new(), share, sheds, failure: None }
+        Self { states: Vec::new(), share, sheds, failure: None }
     }
 
     pub(super) fn add(&mut self, port: Box<dyn Port<'a> + 'a>) {
-        let (away, fragments, watermark, is_closed, is_paused, tally) = Default::default();
-        self.served.push(Served { port, away, fragments, watermark, is_closed, is_paused, tally });
+        let tally = Tally::default();
+        self.states.push(PortState {
+            port,
+            away: 0,
+            fragments: 0,
+            watermark: 0,
+            is_closed: false,
+            is_paused: false,
+            tally,
+        });
     }
 
     pub(super) fn len(&self) -> usize {
-        self.served.len()
+        self.states.len()
     }
 
     /// The thread that reads a frame's port.
@@ -59,8 +67,8 @@ impl<'a> Ports<'a> {
     }
 
     #[inline]
-    fn of(&mut self, frame: &Frame<'_>) -> &mut Served<'a> {
-        &mut self.served[usize::from(frame.port) / self.share.count]
+    fn of(&mut self, frame: &Frame<'_>) -> &mut PortState<'a> {
+        &mut self.states[usize::from(frame.port) / self.share.count]
     }
 
     /// Fills the empty `frames` from one port, and returns whether they are to pass unseen.
@@ -71,25 +79,25 @@ impl<'a> Ports<'a> {
         stopped_at: Option<u64>,
         frames: &mut Vec<Frame<'a>>,
     ) -> bool {
-        let served = &mut self.served[index];
-        let is_shed = self.sheds && served.port.is_overloaded();
+        let state = &mut self.states[index];
+        let is_shed = self.sheds && state.port.is_overloaded();
         // Frames that pass unseen must not overtake those that are being inspected.
-        served.is_paused = served.away == MOST_AWAY || is_shed && served.away > served.fragments;
-        if served.is_closed || served.is_paused {
+        state.is_paused = state.away == MOST_AWAY || is_shed && state.away > state.fragments;
+        if state.is_closed || state.is_paused {
             return false;
         }
-        let received = served.port.receive(frames, BATCH.min(MOST_AWAY - served.away));
+        let received = state.port.receive(frames, BATCH.min(MOST_AWAY - state.away));
         for frame in frames.iter_mut() {
-            served.watermark = served.watermark.max(frame.stamp);
-            (frame.stamp, frame.port) =
-                (served.watermark, (index * self.share.count + self.share.index) as u16);
+            state.watermark = state.watermark.max(frame.stamp);
+            frame.stamp = state.watermark;
+            frame.port = (index * self.share.count + self.share.index) as u16;
         }
-        served.away += frames.len();
+        state.away += frames.len();
         let is_empty = matches!(received, Ok(true));
         if is_empty {
-            served.watermark = served.watermark.max(now.saturating_sub(SLACK));
+            state.watermark = state.watermark.max(now.saturating_sub(SLACK));
         }
-        served.is_closed =
+        state.is_closed =
             received.is_err() || stopped_at.is_some_and(|stop| now > stop + DRAIN[usize::from(!is_empty)]);
         self.failure = self.failure.take().or(received.err());
         is_shed
@@ -101,20 +109,21 @@ impl<'a> Ports<'a> {
         self.of(frame).fragments += 1;
     }
 
+    /// Gives a frame back to its port, which carries out its verdict.
     #[inline]
-    pub(super) fn settle(&mut self, frame: Frame<'a>) {
-        let served = self.of(&frame);
-        (served.away, served.fragments) =
-            (served.away - 1, served.fragments - usize::from(frame.is_fragment));
-        served.is_paused = false;
-        served.port.settle(frame);
+    pub(super) fn give_back(&mut self, frame: Frame<'a>) {
+        let state = self.of(&frame);
+        state.away -= 1;
+        state.fragments -= usize::from(frame.is_fragment);
+        state.is_paused = false;
+        state.port.settle(frame);
     }
 
     /// Returns whether frames still wait to be sent.
     pub(super) fn flush(&mut self) -> bool {
         let mut is_waiting = false;
-        for served in &mut self.served {
-            is_waiting |= served.port.flush().unwrap_or_else(|error| {
+        for state in &mut self.states {
+            is_waiting |= state.port.flush().unwrap_or_else(|error| {
                 self.failure.get_or_insert(error);
                 false
             });
@@ -123,40 +132,40 @@ impl<'a> Ports<'a> {
     }
 
     pub(super) fn watermark(&self) -> u64 {
-        self.served
+        self.states
             .iter()
-            .filter(|served| !served.is_closed)
-            .map(|served| served.watermark)
+            .filter(|state| !state.is_closed)
+            .map(|state| state.watermark)
             .min()
             .unwrap_or(u64::MAX)
     }
 
     /// Of the ports that may be read.
     pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let open = self.served.iter().filter(|served| !served.is_closed && !served.is_paused);
-        open.flat_map(|served| served.port.descriptors()).flatten()
+        let open = self.states.iter().filter(|state| !state.is_closed && !state.is_paused);
+        open.flat_map(|state| state.port.descriptors()).flatten()
     }
 
     pub(super) fn are_closed(&self) -> bool {
-        self.served.iter().all(|served| served.is_closed)
+        self.states.iter().all(|state| state.is_closed)
     }
 
     pub(super) fn have_all_back(&self) -> bool {
-        self.served.iter().all(|served| served.away == 0)
+        self.states.iter().all(|state| state.away == 0)
     }
 
     /// Asks the kernel for its counts.
     pub(super) fn count(&mut self) {
-        for served in &mut self.served {
-            match served.port.tally() {
-                Ok(tally) => served.tally = tally,
+        for state in &mut self.states {
+            match state.port.tally() {
+                Ok(tally) => state.tally = tally,
                 Err(error) => _ = self.failure.get_or_insert(error),
             }
         }
     }
 
     pub(super) fn report(&self, report: &mut Report) {
-        for Served { tally, .. } in &self.served {
+        for PortState { tally, .. } in &self.states {
             report.kernel_drops += tally.kernel_drops;
             report.forwarded += tally.forwarded;
             report.dropped.note("unsent", tally.unsent);

@@ -3,7 +3,7 @@
 mod resync;
 mod streams;
 
-use flowmill_engine::{Direction, Field, Parse, Parser, Probe, Sample, Signature};
+use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature};
 use loona_hpack::Decoder;
 
 use super::{Http, HttpExchange};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use flowmill_engine::Direction::{self, ToClient, ToServer};
-use flowmill_engine::Parse;
+use flowmill_core::Direction::{self, ToClient, ToServer};
+use flowmill_core::Parse;
 
 use super::Http2;
 use crate::http::HttpExchange;

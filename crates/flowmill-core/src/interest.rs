@@ -1,0 +1,180 @@
+//! What a module asks the engine to do for it.
+
+use std::any::TypeId;
+
+use flowmill_match::Patterns;
+
+use crate::message::Message;
+
+/// The hooks that a module wants. The engine does no work that no module asks for.
+///
+/// The start and end of each flow, and ticks, come without asking.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Interest {
+    #[doc(hidden)]
+    pub packets: bool,
+    #[doc(hidden)]
+    pub forwarded: bool,
+    #[doc(hidden)]
+    pub arrivals: bool,
+    #[doc(hidden)]
+    pub streams: bool,
+    #[doc(hidden)]
+    pub datagrams: bool,
+    #[doc(hidden)]
+    pub protocols: bool,
+    #[doc(hidden)]
+    pub related: bool,
+    #[doc(hidden)]
+    pub in_packet_order: bool,
+    #[doc(hidden)]
+    pub all_messages: bool,
+    #[doc(hidden)]
+    pub all_bodies: bool,
+    #[doc(hidden)]
+    pub messages: Vec<TypeId>,
+    #[doc(hidden)]
+    pub bodies: Vec<TypeId>,
+    #[doc(hidden)]
+    pub previews: Vec<TypeId>,
+    #[doc(hidden)]
+    pub patterns: Option<Patterns>,
+    #[doc(hidden)]
+    pub scans: Option<Vec<Patterns>>,
+    #[doc(hidden)]
+    pub decides_on_matches: bool,
+    #[doc(hidden)]
+    pub filters: Vec<String>,
+    /// What its verdicts rest on, if that is less than all that it asks for.
+    stake: Option<Box<Interest>>,
+}
+
+impl Interest {
+    /// Only the start and end of flows.
+    pub fn flows() -> Self {
+        Self::default()
+    }
+
+    /// Every packet of every flow.
+    pub fn packets(self) -> Self {
+        Self { packets: true, ..self }
+    }
+
+    /// Every packet that is about to be sent on, to change it.
+    pub fn forwarded(self) -> Self {
+        Self { forwarded: true, ..self }
+    }
+
+    /// Every packet that may be sent on, to change its payload before it is inspected.
+    #[doc(hidden)]
+    pub fn arrivals(self) -> Self {
+        Self { arrivals: true, ..self }
+    }
+
+    /// Reassembled TCP streams, with their gaps and ends.
+    pub fn streams(self) -> Self {
+        Self { streams: true, ..self }
+    }
+
+    /// UDP payloads.
+    pub fn datagrams(self) -> Self {
+        Self { datagrams: true, ..self }
+    }
+
+    /// Identification, so that [`Flow::protocol`](crate::Flow::protocol) has an answer.
+    /// Asking for messages or bodies implies it.
+    pub fn protocols(self) -> Self {
+        Self { protocols: true, ..self }
+    }
+
+    /// [Related flows](crate::Context::parent), for which the engine identifies and parses the protocols that
+    /// announce them.
+    pub fn related(self) -> Self {
+        Self { related: true, ..self }
+    }
+
+    /// The right to [wait for its turn](crate::staged::Turn), for which the pipelines tell each other how far they are.
+    #[doc(hidden)]
+    pub fn in_packet_order(self) -> Self {
+        Self { in_packet_order: true, ..self }
+    }
+
+    /// Messages of type `M`.
+    pub fn messages<M: Message>(mut self) -> Self {
+        self.messages.push(TypeId::of::<M>());
+        self.protocols()
+    }
+
+    /// The messages of every parser.
+    pub fn all_messages(self) -> Self {
+        Self { all_messages: true, ..self.protocols() }
+    }
+
+    /// The bodies of messages of type `M`.
+    pub fn bodies<M: Message>(mut self) -> Self {
+        self.bodies.push(TypeId::of::<M>());
+        self.protocols()
+    }
+
+    /// The bodies of every parser's messages.
+    pub fn all_bodies(self) -> Self {
+        Self { all_bodies: true, ..self.protocols() }
+    }
+
+    /// Only what passes `filter`, as `Builder::filter` describes.
+    pub fn filter(mut self, filter: &str) -> Self {
+        self.filters.push(filter.into());
+        self
+    }
+
+    /// Matches of `patterns` in streams and datagrams. A packet gets its verdict after its matches.
+    pub fn matches(self, patterns: &Patterns) -> Self {
+        Self { patterns: Some(patterns.clone()), decides_on_matches: true, ..self }
+    }
+
+    /// The same matches for a module that only looks: its verdicts on them are ignored.
+    /// No packet waits, so batches are larger and matching is faster, and a match may come after later
+    /// packets of its flow, though always before the flow's end.
+    pub fn matches_passively(self, patterns: &Patterns) -> Self {
+        Self { decides_on_matches: false, ..self.matches(patterns) }
+    }
+
+    /// Each direction's part of messages of type `M`, as soon as it is known. See [`Module::on_head`](crate::Module::on_head).
+    pub fn heads<M: Message>(mut self) -> Self {
+        self.previews.push(TypeId::of::<M>());
+        self.protocols()
+    }
+
+    /// Says that the module drops nothing because of a protocol, a message or a body. Otherwise an inline engine
+    /// drops a flow that it cannot parse for the module because of [a limit](crate::Limit::Parsers).
+    pub fn passively(self) -> Self {
+        self.deciding_on(Self::flows())
+    }
+
+    /// The same for all but what `stake` asks for.
+    #[doc(hidden)]
+    pub fn deciding_on(self, stake: Self) -> Self {
+        Self { stake: Some(Box::new(stake)), ..self }
+    }
+
+    /// What the module's verdicts may rest on.
+    #[doc(hidden)]
+    pub fn stake(&self) -> &Self {
+        self.stake.as_deref().unwrap_or(self)
+    }
+
+    /// Whether it asks for anything of messages of this type.
+    #[doc(hidden)]
+    pub fn reads(&self, message: TypeId) -> bool {
+        self.all_messages
+            || self.all_bodies
+            || [&self.messages, &self.bodies, &self.previews].iter().any(|types| types.contains(&message))
+    }
+
+    /// A scanner for `sets`, and the end of every packet. If the module `decides`, packets wait for it.
+    #[doc(hidden)]
+    pub fn scans(self, sets: &[Patterns], decides: bool) -> Self {
+        Self { scans: Some(sets.to_vec()), decides_on_matches: decides, ..self }
+    }
+}

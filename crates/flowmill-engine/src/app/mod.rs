@@ -1,0 +1,24 @@
+//! A flow's application layer: undecided at first, then in a parser's hands, and in the end left alone.
+//!
+//! `layer` moves a flow through those stages, which `state` defines. `identify` searches for its protocol with the
+//! `signatures`, unless the flow was `expected`. `parsers` keeps the parsers and their states within a `budget`, and
+//! `host` takes their results to the modules.
+
+mod budget;
+mod classify;
+mod expected;
+mod host;
+mod identify;
+mod layer;
+mod parsers;
+mod proxy_header;
+mod signatures;
+mod state;
+
+pub(crate) use classify::Classifier;
+pub(crate) use layer::AppLayer;
+pub(crate) use parsers::{DynParser, WithStatePool};
+pub(crate) use proxy_header::{
+    may_start as may_start_proxy_header, strip_from_datagram as strip_proxy_header,
+};
+pub(crate) use state::{App, AppCursor, Handle};

@@ -1,0 +1,383 @@
+//! The modules of a pipeline, and which of them are called for what.
+
+use std::any::TypeId;
+use std::ops::{IndexMut, Range};
+
+use flowmill_core::internal::{DropCause, FlowFlags, Label, Sequel};
+use flowmill_core::staged::{Recipient, Scanned};
+use flowmill_core::{Error, Flow, Forwarded, Interest, Limit, Module, Report, Verdict};
+use flowmill_flow::Slot;
+use flowmill_match::device::{Usage, Walker};
+use flowmill_packet::{Editor, Timestamp};
+
+use super::device::MatcherConfig;
+use super::dyn_module::{DynModule, Outlook};
+use super::hook::{EditHook, FlowCursor, FlowView, Hook};
+use super::matching::{Matching, ResultSink};
+use super::services::Services;
+use crate::ingress::{DecodedPacket, Transit};
+use crate::protocol::{Protocol, ProtocolId};
+
+/// The modules that want one hook, as a range of [`Chain::listeners`].
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Audience {
+    start: u32,
+    end: u32,
+}
+
+impl Audience {
+    #[inline(always)]
+    pub(crate) fn is_empty(self) -> bool {
+        self.start == self.end
+    }
+
+    fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+/// Who wants one parser's results, and how many messages it has made.
+#[derive(Clone, Copy)]
+pub(crate) struct Subscribers {
+    pub messages: Audience,
+    pub heads: Audience,
+    pub bodies: Audience,
+    /// Whether a verdict may rest on those results, or on the protocol that the parser hands a flow over to.
+    pub decide: bool,
+    pub transactions: u64,
+    pub event: Label,
+}
+
+impl Subscribers {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.messages.is_empty() && self.heads.is_empty() && self.bodies.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Chain {
+    modules: Vec<Box<dyn DynModule>>,
+    /// The members of all audiences, as indices of `modules`.
+    listeners: Vec<u8>,
+    /// The modules that keep something for each flow, and see its traffic.
+    stateful: Audience,
+    pub packets: Audience,
+    pub arrivals: Audience,
+    pub departures: Audience,
+    pub packet_ends: Audience,
+    pub streams: Audience,
+    pub datagrams: Audience,
+    /// Those of each protocol.
+    pub subscribers: Vec<Subscribers>,
+    /// Whether a module wants every flow identified.
+    pub identifies: bool,
+    /// Whether one wants related flows, for which only the flows that may announce them need to be identified.
+    pub relates: bool,
+    /// Whether a verdict may rest on identification.
+    pub protocols_decide: bool,
+    /// Whether a module uses state that spans flows, so that its hooks must be called in the order of their keys.
+    pub is_in_packet_order: bool,
+    pub services: Services,
+    protocols: Vec<Protocol>,
+    matcher: MatcherConfig,
+    /// What the matchers before the present one have done on a device.
+    earlier_usage: Usage,
+}
+
+impl Chain {
+    pub(crate) fn new(
+        modules: Vec<Box<dyn DynModule>>,
+        protocols: &[Protocol],
+        matcher: MatcherConfig,
+        services: Services,
+    ) -> Result<Self, Error> {
+        let mut chain = Self { modules, protocols: protocols.to_vec(), matcher, services, ..Self::default() };
+        chain.subscribe()?;
+        Ok(chain)
+    }
+
+    /// Asks the modules what they want. Returns whether the matcher still knows where its streams stand.
+    fn subscribe(&mut self) -> Result<bool, Error> {
+        let policy = self.services.policy;
+        let interests: Vec<Interest> = self.modules.iter().map(|module| module.interest()).collect();
+        let mut wanted =
+            interests.iter().flat_map(|interest| interest.messages.iter().chain(&interest.bodies));
+        if wanted.any(|&message| self.protocols.iter().all(|protocol| protocol.message != Some(message))) {
+            return Err(Error::Config(
+                "a subscription is for a message that no parser makes; add its parser".into(),
+            ));
+        }
+
+        let mut listeners: Vec<u8> = Vec::new();
+        for ((index, module), interest) in (0..=u8::MAX).zip(&self.modules).zip(&interests) {
+            if (interest.packets || interest.streams || interest.scans.is_some()) && module.prefetch(0) {
+                listeners.push(index);
+            }
+        }
+        self.stateful = Audience { start: 0, end: listeners.len() as u32 };
+        let mut audience = |wants: &dyn Fn(&Interest) -> bool| {
+            let start = listeners.len() as u32;
+            let members = (0..=u8::MAX).zip(&interests).filter(|(_, interest)| wants(interest));
+            listeners.extend(members.map(|(index, _)| index));
+            Audience { start, end: listeners.len() as u32 }
+        };
+        let stakes = || interests.iter().map(Interest::stake);
+        self.protocols_decide = stakes().any(|stake| stake.protocols);
+        let subscribers = self.protocols.iter().enumerate().map(|(index, protocol)| {
+            let &Protocol { message, event, sequel, .. } = protocol;
+            let is_among =
+                |all: bool, types: &[TypeId]| message.is_some_and(|message| all || types.contains(&message));
+            Subscribers {
+                messages: audience(&|interest| is_among(interest.all_messages, &interest.messages)),
+                bodies: audience(&|interest| is_among(interest.all_bodies, &interest.bodies)),
+                heads: audience(&|interest| is_among(false, &interest.previews)),
+                decide: message.is_some_and(|message| stakes().any(|stake| stake.reads(message)))
+                    || sequel == Sequel::Parsed && self.protocols_decide,
+                transactions: self.subscribers.get(index).map_or(0, |earlier| earlier.transactions),
+                event,
+            }
+        });
+        self.subscribers = subscribers.collect();
+        self.packets = audience(&|interest| interest.packets);
+        self.arrivals = audience(&|interest| interest.arrivals && policy.rewrites());
+        self.departures = audience(&|interest| interest.forwarded && policy.rewrites());
+        self.packet_ends = audience(&|interest| interest.scans.is_some());
+        self.streams = audience(&|interest| interest.streams);
+        self.datagrams = audience(&|interest| interest.datagrams);
+        self.listeners = listeners;
+        self.identifies = interests.iter().any(|interest| interest.protocols);
+        self.relates = interests.iter().any(|interest| interest.related);
+        self.is_in_packet_order = interests.iter().any(|interest| interest.in_packet_order);
+
+        let matching = Matching::new(&interests, self.matcher, policy.drops_at(Limit::Rules))?;
+        self.earlier_usage = self.usage();
+        let earlier = std::mem::replace(&mut self.services.matching, matching.map(Box::new));
+        Ok(self
+            .services
+            .matching
+            .as_mut()
+            .zip(earlier)
+            .is_some_and(|(new, mut earlier)| new.succeed(&mut earlier)))
+    }
+
+    /// Whether a module has new settings to take on.
+    pub(crate) fn is_stale(&self) -> bool {
+        self.modules.iter().any(|module| module.is_stale())
+    }
+
+    /// Lets the modules take on new settings. The matcher must have no work. Returns whether that still knows
+    /// where its streams stand.
+    pub(crate) fn refresh(&mut self) -> bool {
+        self.modules.iter_mut().filter(|module| module.is_stale()).for_each(|module| module.refresh());
+        self.subscribe().unwrap_or_else(|error| {
+            self.services.effects.failure.get_or_insert(error);
+            false
+        })
+    }
+
+    /// What drops with this cause are counted under.
+    pub(crate) fn name(&self, cause: DropCause) -> &'static str {
+        match cause {
+            DropCause::Module(index) => self.modules[usize::from(index)].name(),
+            DropCause::Limit(limit) => limit.cause(),
+        }
+    }
+
+    /// Whether payload goes to any module or matcher, and not only to parsers.
+    #[inline]
+    pub(crate) fn reads_payload(&self) -> bool {
+        self.services.matching.is_some() || !self.streams.is_empty() || !self.datagrams.is_empty()
+    }
+
+    /// Whether packets wait for their matches.
+    #[inline(always)]
+    pub(crate) fn matches_decide(&self) -> bool {
+        self.services.matching.as_ref().is_some_and(|matching| matching.decides)
+    }
+
+    #[inline(always)]
+    fn listener(&self, place: usize) -> &dyn DynModule {
+        &*self.modules[usize::from(self.listeners[place])]
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, slot: Slot) {
+        for place in self.stateful.range() {
+            self.listener(place).prefetch(slot);
+        }
+    }
+
+    /// Ends the inspection of a flow that no module's filter can pass any more.
+    #[inline]
+    pub(crate) fn ignore_if_unwanted(&self, cursor: &mut FlowCursor<'_>, outlook: Outlook) {
+        if !self.modules.iter().any(|module| module.may_want(cursor.flow, cursor.slot, outlook)) {
+            cursor.flow.flags |= FlowFlags::IGNORED;
+        }
+    }
+
+    /// Whether any module may want what the parser of `protocol` makes of the flow.
+    #[inline]
+    pub(crate) fn wants_messages(
+        &self,
+        protocol: ProtocolId,
+        cursor: &FlowCursor<'_>,
+        outlook: Outlook,
+    ) -> bool {
+        let Subscribers { messages, heads, bodies, .. } = &self.subscribers[usize::from(protocol)];
+        let mut places = messages.range().chain(heads.range()).chain(bodies.range());
+        places.any(|place| self.listener(place).may_want(cursor.flow, cursor.slot, outlook))
+    }
+
+    /// Calls the modules of `audience` in order, until a verdict ends the packet's inspection.
+    #[inline(always)]
+    pub(crate) fn call(&mut self, audience: Audience, hook: Hook<'_>, cursor: &mut FlowCursor<'_>) {
+        for place in audience.range() {
+            let index = self.listeners[place];
+            if index > cursor.last_module
+                || cursor.flow.flags.intersects(FlowFlags::UNINSPECTED | FlowFlags::DROP_PACKET)
+            {
+                return;
+            }
+            self.call_one(index, hook, cursor);
+        }
+    }
+
+    #[inline(always)]
+    fn call_one(&mut self, index: u8, hook: Hook<'_>, cursor: &mut FlowCursor<'_>) {
+        match self.modules[usize::from(index)].call(hook, cursor.view(), &mut self.services) {
+            Verdict::Pass => {}
+            Verdict::SkipRest => cursor.last_module = cursor.last_module.min(index),
+            verdict => self.services.apply(
+                verdict,
+                index,
+                cursor.flow,
+                matches!(hook, Hook::FlowStart | Hook::Packet(_)),
+            ),
+        }
+    }
+
+    /// Lends a packet to the modules that change it, for as long as it is not dropped.
+    #[inline(never)]
+    pub(crate) fn edit(
+        &mut self,
+        hook: EditHook,
+        packet: &DecodedPacket,
+        frame: Transit<'_>,
+        cursor: &mut FlowCursor<'_>,
+    ) {
+        let Transit { bytes, mark, is_changed, is_from_second, .. } = frame;
+        let editor = Editor::new(packet.link, bytes, &packet.headers);
+        let mut forwarded = Forwarded { editor, about: packet.view(cursor.flow, &[]), mark, is_from_second };
+        let audience = if hook == EditHook::Arrival { self.arrivals } else { self.departures };
+        for place in audience.range() {
+            if cursor.flow.flags.intersects(FlowFlags::REFUSED) {
+                break;
+            }
+            let index = self.listeners[place];
+            match self.modules[usize::from(index)].edit(
+                hook,
+                &mut forwarded,
+                cursor.view(),
+                &mut self.services,
+            ) {
+                Verdict::Pass => {}
+                Verdict::SkipRest => break,
+                verdict => self.services.apply(verdict, index, cursor.flow, hook == EditHook::Arrival),
+            }
+        }
+        *is_changed |= forwarded.editor.is_changed();
+    }
+
+    /// Every module hears of a flow's start, whatever the verdicts.
+    pub(crate) fn start_flow(&mut self, cursor: &mut FlowCursor<'_>) {
+        for index in 0..self.modules.len() as u8 {
+            self.call_one(index, Hook::FlowStart, cursor);
+        }
+        self.ignore_if_unwanted(cursor, Outlook::Open);
+    }
+
+    /// Tells every module of a flow's progress or end.
+    pub(crate) fn tell_all(&mut self, hook: Hook<'_>, at: FlowView<'_>) {
+        for module in &mut self.modules {
+            module.call(hook, at, &mut self.services);
+        }
+    }
+
+    pub(crate) fn tick(&mut self, now: Timestamp) {
+        for module in &mut self.modules {
+            module.tick(now, &mut self.services.output);
+        }
+    }
+
+    /// Makes a record of what the modules have written in a step, and closes what they gave the matcher.
+    /// If that is anything, it returns the matcher's epoch.
+    #[inline(always)]
+    pub(crate) fn end_step(&mut self, cursor: &mut FlowCursor<'_>) -> Option<u8> {
+        self.services.output.cut(cursor.moment.key);
+        let matching = self.services.matching.as_mut();
+        let epoch = matching.and_then(|matching| matching.end_step(cursor).then_some(matching.epoch));
+        self.services.check_rules_limit(cursor.flow);
+        epoch
+    }
+
+    /// Submits the open batch of matching work, or with `wait` finishes all of it.
+    pub(crate) fn collect_matches(
+        &mut self,
+        flows: &mut impl IndexMut<Slot, Output: AsMut<Flow>>,
+        wait: bool,
+    ) {
+        let Self { modules, services, .. } = self;
+        let Some(mut matching) = services.matching.take() else { return };
+        matching.collect(wait, MatchDelivery { modules, services, flows });
+        services.matching = Some(matching);
+    }
+
+    pub(crate) fn module<M: Module>(&mut self) -> Option<&mut M> {
+        self.modules.iter_mut().find_map(|module| module.module().downcast_mut())
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        let mut usage = self.earlier_usage.clone();
+        if let Some(matching) = &self.services.matching {
+            usage.add(matching.usage());
+        }
+        usage
+    }
+
+    pub(crate) fn report(&self, report: &mut Report) {
+        report.counters = self.services.effects.counters.clone();
+        report.alerts = self.services.effects.alerts;
+        report.matches = self.services.matching.as_ref().map_or(0, |matching| matching.matches);
+    }
+
+    /// Moves the modules to `report`, and returns the first failure of one.
+    pub(crate) fn finish(self, report: &mut Report) -> Option<Error> {
+        report.modules.0.extend(self.modules.into_iter().map(DynModule::into_module));
+        self.services.effects.failure
+    }
+}
+
+/// Gives a batch's results to the modules.
+struct MatchDelivery<'a, T> {
+    modules: &'a mut [Box<dyn DynModule>],
+    services: &'a mut Services,
+    flows: &'a mut T,
+}
+
+impl<T: IndexMut<Slot, Output: AsMut<Flow>>> ResultSink for MatchDelivery<'_, T> {
+    fn preview_batch(&mut self, module: u8, scanned: Scanned<'_>, walker: &mut Walker) {
+        self.modules[usize::from(module)].preview_batch(scanned, walker);
+    }
+
+    #[inline]
+    fn deliver(&mut self, to: &Recipient, hook: Hook<'_>, snapshot: Option<&Flow>) {
+        let flow = self.flows[to.slot].as_mut();
+        let at = FlowView { flow: snapshot.unwrap_or(flow), slot: to.slot, moment: &to.moment };
+        let verdict = self.modules[usize::from(to.module)].call(hook, at, self.services);
+        self.services.output.cut(to.moment.key);
+        if to.decides && verdict != Verdict::Pass {
+            self.services.apply(verdict, to.module, flow, false);
+        }
+        self.services.check_rules_limit(flow);
+    }
+}

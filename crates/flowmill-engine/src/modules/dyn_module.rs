@@ -1,0 +1,202 @@
+//! A module of any type, with its state for each flow.
+
+use std::any::Any;
+
+use flowmill_capture::prefer_huge_pages;
+use flowmill_core::internal::Label;
+use flowmill_core::staged::{ScanQueue, Scanned, Scanner, Setup};
+use flowmill_core::{Context, Flow, Forwarded, Interest, Module, Output, Verdict};
+use flowmill_flow::Slot;
+use flowmill_match::device::Walker;
+use flowmill_packet::Timestamp;
+use flowmill_packet::simd::prefetch;
+
+use super::hook::{EditHook, FlowView, Hook};
+use super::services::Services;
+
+/// What may still become of a flow.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Outlook {
+    /// It may turn out to be in any protocol.
+    Open,
+    /// It keeps its protocol, and yields at most messages of this event type.
+    Settled(Label),
+}
+
+/// A module without its type, or something that stands in the chain like one.
+pub(crate) trait DynModule: Send {
+    fn name(&self) -> &'static str;
+    fn interest(&self) -> Interest;
+    fn call(&mut self, hook: Hook<'_>, at: FlowView<'_>, services: &mut Services) -> Verdict;
+
+    fn edit(&mut self, _: EditHook, _: &mut Forwarded<'_>, _: FlowView<'_>, _: &mut Services) -> Verdict {
+        Verdict::Pass
+    }
+
+    /// Whether anything that may come of the flow can pass the module's filter.
+    fn may_want(&self, _: &Flow, _: Slot, _: Outlook) -> bool {
+        true
+    }
+
+    /// Starts loading what the module keeps for a flow, if it keeps anything, and returns whether it does.
+    fn prefetch(&self, _: Slot) -> bool {
+        false
+    }
+
+    fn tick(&mut self, _now: Timestamp, _: &mut Output) {}
+
+    /// Shows a scanning module all that it has in a device's batch.
+    fn preview_batch(&mut self, _: Scanned<'_>, _: &mut Walker) {}
+
+    /// Whether it has new settings to take on.
+    fn is_stale(&self) -> bool {
+        false
+    }
+
+    fn refresh(&mut self) {}
+
+    fn module(&mut self) -> &mut dyn Any;
+    fn into_module(self: Box<Self>) -> Box<dyn Any + Send>;
+}
+
+/// A module and its state for each slot of the flow table.
+pub(crate) struct WithFlowStates<M: Module> {
+    module: M,
+    /// Its place in the chain.
+    index: u8,
+    states: Vec<M::FlowState>,
+    most_states: usize,
+}
+
+impl<M: Module> WithFlowStates<M> {
+    pub(crate) fn new(mut module: M, setup: &mut Setup<'_>) -> Self {
+        module.prepare(setup);
+        Self { module, index: setup.module, states: Vec::new(), most_states: setup.limits.flows }
+    }
+
+    #[inline(never)]
+    fn grow(&mut self, len: usize) {
+        if len > self.states.capacity() {
+            let room = len.next_power_of_two().min(self.most_states).max(len);
+            let mut states: Vec<M::FlowState> = Vec::with_capacity(room);
+            prefer_huge_pages(states.as_ptr().cast()..states.as_ptr().wrapping_add(room).cast());
+            states.append(&mut self.states);
+            self.states = states;
+        }
+        self.states.resize_with(len, Default::default);
+    }
+
+    #[inline(always)]
+    fn open<'a>(&'a mut self, at: FlowView<'a>, services: &'a mut Services) -> (&'a mut M, Context<'a, M>) {
+        let slot = at.slot as usize;
+        if self.states.len() <= slot {
+            self.grow(slot + 1);
+        }
+        let queue = services.matching.as_deref_mut().map(|matching| matching as &mut dyn ScanQueue);
+        let cx = Context {
+            flow: at.flow,
+            state: &mut self.states[slot],
+            time: at.moment.time,
+            output: &mut services.output,
+            scanner: Scanner { queue, module: self.index },
+            effects: &mut services.effects,
+            key: at.moment.key,
+            event: Label::NONE,
+        };
+        (&mut self.module, cx)
+    }
+}
+
+impl<M: Module> DynModule for WithFlowStates<M> {
+    fn name(&self) -> &'static str {
+        M::NAME
+    }
+
+    fn interest(&self) -> Interest {
+        self.module.interest()
+    }
+
+    fn call(&mut self, hook: Hook<'_>, at: FlowView<'_>, services: &mut Services) -> Verdict {
+        let (module, cx) = &mut self.open(at, services);
+        match hook {
+            Hook::FlowStart => module.on_flow_start(cx),
+            Hook::Packet(packet) => module.on_packet(cx, packet),
+            Hook::Stream(data) => module.on_stream(cx, data),
+            Hook::Gap(gap) => module.on_gap(cx, gap),
+            Hook::StreamEnd(direction) => module.on_stream_end(cx, direction),
+            Hook::Datagram(data) => module.on_datagram(cx, data),
+            Hook::Head(event, preview) => {
+                cx.event = event;
+                module.on_preview(cx, preview)
+            }
+            Hook::Body(event, body) => {
+                cx.event = event;
+                module.on_body(cx, body)
+            }
+            Hook::Message(event, message) => {
+                cx.event = event;
+                module.on_message(cx, message)
+            }
+            Hook::Match(found) => module.on_match(cx, found),
+            Hook::Scanned(scanned) => module.on_scanned(cx, scanned.clone()),
+            Hook::PacketEnd(packet) => {
+                module.on_packet_end(cx, packet);
+                Verdict::Pass
+            }
+            Hook::FlowUpdate => {
+                module.on_flow_update(cx);
+                Verdict::Pass
+            }
+            Hook::FlowEnd => {
+                module.on_flow_end(cx);
+                *cx.state = Default::default();
+                Verdict::Pass
+            }
+        }
+    }
+
+    fn edit(
+        &mut self,
+        hook: EditHook,
+        packet: &mut Forwarded<'_>,
+        at: FlowView<'_>,
+        services: &mut Services,
+    ) -> Verdict {
+        let (module, cx) = &mut self.open(at, services);
+        match hook {
+            EditHook::Arrival => module.on_arrival(cx, packet),
+            EditHook::Departure => module.on_forward(cx, packet),
+        }
+    }
+
+    fn prefetch(&self, slot: Slot) -> bool {
+        if let Some(state) = self.states.get(slot as usize) {
+            prefetch(state);
+        }
+        size_of::<M::FlowState>() > 0
+    }
+
+    fn tick(&mut self, now: Timestamp, output: &mut Output) {
+        self.module.on_tick(now, output);
+    }
+
+    fn preview_batch(&mut self, scanned: Scanned<'_>, walker: &mut Walker) {
+        self.module.on_batch(scanned, walker);
+    }
+
+    fn is_stale(&self) -> bool {
+        self.module.is_stale()
+    }
+
+    fn refresh(&mut self) {
+        self.module.refresh(&mut self.states);
+    }
+
+    fn module(&mut self) -> &mut dyn Any {
+        &mut self.module
+    }
+
+    fn into_module(self: Box<Self>) -> Box<dyn Any + Send> {
+        Box::new(self.module)
+    }
+}

@@ -1,0 +1,63 @@
+//! The arguments of a call to a module: which hook it is, and for which flow and when.
+
+use flowmill_core::internal::{Label, Moment};
+use flowmill_core::staged::{Preview, Scanned};
+use flowmill_core::{Body, Data, Direction, Flow, Gap, Match, Message, Packet};
+use flowmill_flow::Slot;
+
+/// One of the methods of `Module`, with what it is given. A label is the type of a message's event.
+#[derive(Clone, Copy)]
+pub(crate) enum Hook<'a> {
+    FlowStart,
+    Packet(&'a Packet<'a>),
+    Stream(&'a Data<'a>),
+    Gap(&'a Gap),
+    StreamEnd(Direction),
+    Datagram(&'a Data<'a>),
+    Head(Label, &'a Preview<'a>),
+    Body(Label, &'a Body<'a>),
+    Message(Label, &'a dyn Message),
+    Match(&'a Match),
+    PacketEnd(&'a Packet<'a>),
+    Scanned(&'a Scanned<'a>),
+    FlowUpdate,
+    FlowEnd,
+}
+
+/// A hook that may change a packet.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum EditHook {
+    /// It is called before the packet is inspected.
+    Arrival,
+    /// It is called when the packet has passed.
+    Departure,
+}
+
+/// The flow that a pipeline is working on, during one step. A step is all that one packet or timeout does to it.
+pub(crate) struct FlowCursor<'a> {
+    pub flow: &'a mut Flow,
+    pub slot: Slot,
+    pub moment: Moment,
+    /// The last module that may see the rest of the step. `Verdict::SkipRest` lowers it.
+    pub last_module: u8,
+}
+
+impl<'a> FlowCursor<'a> {
+    #[inline(always)]
+    pub(crate) fn new(flow: &'a mut Flow, slot: Slot, moment: Moment) -> Self {
+        Self { flow, slot, moment, last_module: u8::MAX }
+    }
+
+    #[inline(always)]
+    pub(crate) fn view(&self) -> FlowView<'_> {
+        FlowView { flow: self.flow, slot: self.slot, moment: &self.moment }
+    }
+}
+
+/// The same for a module, which only reads it.
+#[derive(Clone, Copy)]
+pub(crate) struct FlowView<'a> {
+    pub flow: &'a Flow,
+    pub slot: Slot,
+    pub moment: &'a Moment,
+}

@@ -1,0 +1,147 @@
+//! Where a flow's payload goes: to identification, the modules, the matcher and the parser, in that order.
+
+use flowmill_core::internal::FlowFlags;
+use flowmill_core::{Data, Gap};
+use flowmill_flow::tcp::Sink;
+use flowmill_packet::Side;
+
+use crate::app::{AppCursor, AppLayer, may_start_proxy_header, strip_proxy_header};
+use crate::ingress::DecodedPacket;
+use crate::modules::{Audience, Hook, Payload};
+
+/// It takes what reassembly delivers of one flow, during one step.
+pub(super) struct Inspector<'a> {
+    pub cursor: AppCursor<'a>,
+    pub layer: &'a mut AppLayer,
+}
+
+impl Inspector<'_> {
+    #[inline(always)]
+    fn call(&mut self, audience: Audience, hook: Hook<'_>) {
+        self.cursor.chain.call(audience, hook, &mut self.cursor.at);
+    }
+
+    /// Whether the flow must be read because a module wants the related flows that it may announce.
+    #[inline(always)]
+    pub(super) fn may_announce_flows(&self) -> bool {
+        self.cursor.chain.relates
+            && !self.cursor.app.is_done()
+            && self.layer.may_announce(self.cursor.at.flow)
+    }
+
+    /// Shows the scanning modules the packet of this step.
+    #[inline(always)]
+    pub(super) fn end_packet(&mut self, packet: &DecodedPacket, frame: &[u8]) {
+        let audience = self.cursor.chain.packet_ends;
+        if !audience.is_empty() {
+            self.call(audience, Hook::PacketEnd(&packet.view(self.cursor.at.flow, frame)));
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn end_step(&mut self) {
+        if let Some(epoch) = self.cursor.chain.end_step(&mut self.cursor.at) {
+            self.cursor.app.match_epoch = epoch;
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn push_to_matcher(&mut self, sender: Side, offset: u64, payload: Payload<'_>) {
+        let AppCursor { at, app, chain } = &mut self.cursor;
+        if let Some(matching) = &mut chain.services.matching
+            && at.flow.is_inspected()
+            && matching.push(at, sender, offset, payload)
+        {
+            app.match_epoch = matching.epoch;
+        }
+    }
+
+    #[inline(always)]
+    fn payload(&mut self, sender: Side, offset: u64, bytes: &[u8], is_datagram: bool) {
+        if offset == 0 && may_start_proxy_header(bytes) || self.cursor.app.is_in_proxy_header(sender) {
+            self.payload_with_proxy_header(sender, offset, bytes, is_datagram);
+        } else {
+            self.deliver(sender, offset, bytes, Some(bytes), is_datagram);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn payload_with_proxy_header(&mut self, sender: Side, offset: u64, bytes: &[u8], is_datagram: bool) {
+        let content = match is_datagram {
+            true => strip_proxy_header(bytes).into(),
+            false => self.layer.behind_proxy_header(&mut self.cursor, sender, bytes),
+        };
+        self.deliver(
+            sender,
+            offset,
+            bytes,
+            Some(&*content).filter(|content| !content.is_empty()),
+            is_datagram,
+        );
+    }
+
+    /// Modules and the matcher get `bytes`. Identification and the parser get the application's `content` in them.
+    #[inline(always)]
+    fn deliver(
+        &mut self,
+        sender: Side,
+        offset: u64,
+        bytes: &[u8],
+        content: Option<&[u8]>,
+        is_datagram: bool,
+    ) {
+        let mut identified: Option<&[u8]> = None;
+        if let Some(content) = content {
+            if self.cursor.app.is_undecided() && (self.cursor.chain.identifies || self.may_announce_flows()) {
+                identified = self.layer.identify(&mut self.cursor, sender, content);
+            }
+            if let Some(classifier) = &mut self.layer.classifier {
+                classifier.add(self.cursor.at.flow, self.cursor.at.slot, content);
+            }
+        }
+        self.cursor.at.flow.flags |= FlowFlags::HAS_PAYLOAD;
+        let data = Data::new(self.cursor.at.flow.direction(sender), offset, bytes);
+        if is_datagram {
+            self.call(self.cursor.chain.datagrams, Hook::Datagram(&data));
+            self.push_to_matcher(sender, offset, Payload::Datagram(bytes));
+        } else {
+            self.call(self.cursor.chain.streams, Hook::Stream(&data));
+            self.push_to_matcher(sender, offset, Payload::Stream(bytes));
+        }
+        match (identified, content) {
+            (Some(rest), _) => self.layer.start_parsing(&mut self.cursor, sender, rest),
+            (None, Some(content)) if self.cursor.app.has_parser() => {
+                self.layer.parse(&mut self.cursor, sender, content)
+            }
+            (None, _) => {}
+        }
+    }
+
+    #[inline]
+    pub(super) fn datagram(&mut self, sender: Side, bytes: &[u8]) {
+        self.payload(sender, 0, bytes, true);
+    }
+}
+
+impl Sink for Inspector<'_> {
+    #[inline(always)]
+    fn data(&mut self, sender: Side, offset: u64, bytes: &[u8]) {
+        self.payload(sender, offset, bytes, false);
+    }
+
+    fn gap(&mut self, sender: Side, offset: u64, len: u64) {
+        self.cursor.at.flow.flags |= FlowFlags::partial(sender);
+        let gap = Gap::new(self.cursor.at.flow.direction(sender), offset, len);
+        self.call(self.cursor.chain.streams, Hook::Gap(&gap));
+        self.push_to_matcher(sender, offset + len, Payload::Gap);
+        self.layer.gap(&mut self.cursor, sender, len);
+    }
+
+    #[inline]
+    fn end(&mut self, sender: Side, offset: u64) {
+        self.call(self.cursor.chain.streams, Hook::StreamEnd(self.cursor.at.flow.direction(sender)));
+        self.push_to_matcher(sender, offset, Payload::End);
+        self.layer.end_stream(&mut self.cursor, sender);
+    }
+}

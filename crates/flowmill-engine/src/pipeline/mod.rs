@@ -1,0 +1,18 @@
+//! The way of a packet through one pipeline. Nothing here starts a thread or takes a lock.
+//!
+//! A `worker` owns the flow table. `packets` takes each packet through it, while `prefetch` loads what the next ones
+//! will need. `streams` reassembles TCP, and `inspect` hands the payload to the modules and the application layer.
+//! `lifetime` starts and ends flows, and `verdicts` carries out what was decided, with any `replies`.
+
+mod inspect;
+mod lifetime;
+mod packets;
+mod prefetch;
+mod replies;
+mod shared_tuple;
+mod streams;
+mod tracked;
+mod verdicts;
+mod worker;
+
+pub(crate) use worker::Worker;

@@ -1,0 +1,325 @@
+//! The way of each packet through its flow, up to its verdict.
+
+use std::collections::HashSet;
+
+use flowmill_core::Limit;
+use flowmill_core::internal::{DropCause, FlowFlags, OrderKey};
+use flowmill_flow::tcp::{Connection, Sink};
+use flowmill_flow::{Slot, Tick};
+use flowmill_packet::Transport;
+
+use super::inspect::Inspector;
+use super::prefetch::{GROUP, STEPS, group};
+use super::streams::Streams;
+use super::worker::Worker;
+use crate::ingress::{DecodedPacket, Frames, Stretch};
+use crate::modules::{DropScope, EditHook, Hook};
+
+/// How a packet has come to its flow.
+#[derive(Clone, Copy, PartialEq)]
+enum Arrival {
+    /// It carries an established connection on, in order, with its payload at this offset of the stream.
+    /// It has been counted, and no module wants the packet itself. Most packets come this way.
+    Steady(u64),
+    /// It is the flow's first.
+    First,
+    Other,
+}
+
+impl Worker {
+    /// Processes this pipeline's packets of a stretch, and the seconds that begin between them.
+    pub(crate) fn process_stretch(&mut self, stretch: &Stretch, pipeline: usize) {
+        if let Some((matching, block)) = self.chain.services.matching.as_mut().zip(stretch.first_block()) {
+            matching.lend(block);
+        }
+        let mut frames = stretch.frames();
+        let mut packets = stretch.packets(pipeline);
+        for &(number, second) in stretch.seconds() {
+            let (before, after) = packets.split_at(packets.partition_point(|packet| packet.number < number));
+            self.process(before, &mut frames);
+            self.enter_second(number, second);
+            packets = after;
+        }
+        self.process(packets, &mut frames);
+    }
+
+    /// Processes a batch of packets, and gives each its verdict.
+    #[inline(never)]
+    pub(crate) fn process(&mut self, batch: &[DecodedPacket], frames: &mut (impl Frames + ?Sized)) {
+        let has_looked_ahead = self.look_ahead_on_device(batch, frames);
+        if let [lone] = batch {
+            self.process_one(lone, self.table.guess(lone.hash), frames);
+        } else if !batch.is_empty() {
+            for newest in 0..batch.len().div_ceil(GROUP) + STEPS {
+                self.prefetcher.step((&self.table, &self.layer, &self.chain), batch, newest, frames);
+                let oldest = newest.wrapping_sub(STEPS);
+                for (packet, guess) in group(batch, oldest).iter().zip(self.prefetcher.guesses(oldest)) {
+                    frames.prefetch_next_batch();
+                    self.process_one(packet, guess, frames);
+                }
+            }
+        }
+        self.release_held(frames);
+        if has_looked_ahead && let Some(classifier) = &mut self.layer.classifier {
+            classifier.forget_look_ahead();
+        }
+    }
+
+    /// If L7-filter patterns run on a device, shows it each flow's first payload in the batch, and returns `true`.
+    /// The patterns' state before a later payload is not known.
+    fn look_ahead_on_device(&mut self, batch: &[DecodedPacket], frames: &(impl Frames + ?Sized)) -> bool {
+        let classifier = self.layer.classifier.as_mut().filter(|classifier| classifier.prefilter.is_some());
+        let Some(classifier) = classifier.filter(|_| !batch.is_empty() && self.chain.arrivals.is_empty())
+        else {
+            return false;
+        };
+        let mut seen: HashSet<u64> = HashSet::new();
+        let firsts = batch.iter().filter(|packet| {
+            matches!(packet.headers.key.transport(), Transport::TCP | Transport::UDP)
+                && packet.payload_len() > 0
+                && seen.insert(packet.hash)
+        });
+        classifier.look_ahead(firsts.map(|packet| {
+            let slot = self.table.find(packet.hash, &packet.headers.key);
+            (slot.map(|slot| (&self.table[slot].flow, slot)), packet.headers.payload(frames.frame(packet)))
+        }));
+        true
+    }
+
+    /// `guess` is most likely the slot of the packet's flow, and may be any number.
+    #[inline(always)]
+    fn process_one(&mut self, packet: &DecodedPacket, guess: Slot, frames: &mut (impl Frames + ?Sized)) {
+        const UNSTEADY: FlowFlags =
+            FlowFlags::UNINSPECTED.union(FlowFlags::DUMPED).union(FlowFlags::WOULD_DROP);
+        let Some((tracked, deadline)) = self.table.confirm(guess, &packet.headers.key) else {
+            return self.process_unsteady(packet, self.table.find(packet.hash, &packet.headers.key), frames);
+        };
+        let segment = packet.segment(frames.frame(packet));
+        if self.needs.only_payload
+            && !tracked.flow.flags.intersects(UNSTEADY)
+            && tracked.flow.last_seen >= self.period_start
+            && let Some(offset) = self.streams.reassembler.add_steady(&mut tracked.tcp, &segment)
+        {
+            tracked.flow.count(&packet.headers, packet.time, packet.packets, packet.wire_len);
+            tracked.expires = self.steady_until;
+            *deadline = self.steady_until;
+            let is_unread = match segment.payload.len() {
+                0 => self.chain.packet_ends.is_empty(),
+                len => {
+                    self.needs.only_parsing
+                        && tracked.flow.has_payload()
+                        && tracked.app.skip(segment.sender, len)
+                }
+            };
+            if !is_unread {
+                self.process_steady(packet, guess, offset, frames);
+            }
+        } else {
+            self.process_unsteady(packet, Some(guess), frames);
+        }
+    }
+
+    #[inline(never)]
+    fn process_steady(
+        &mut self,
+        packet: &DecodedPacket,
+        slot: Slot,
+        offset: u64,
+        frames: &mut (impl Frames + ?Sized),
+    ) {
+        self.inspect(packet, slot, Arrival::Steady(offset), frames);
+    }
+
+    /// `found` is a flow with the packet's key, if there is one.
+    #[inline(never)]
+    fn process_unsteady(
+        &mut self,
+        packet: &DecodedPacket,
+        found: Option<Slot>,
+        frames: &mut (impl Frames + ?Sized),
+    ) {
+        let Some((slot, arrival)) = self.find_or_start_flow(packet, found, frames) else {
+            return self.drop_packet(packet, DropCause::Limit(Limit::Flows), frames);
+        };
+        if !self.held.is_empty() && self.has_matches_to_come(slot) {
+            self.release_held(frames);
+        }
+        self.inspect(packet, slot, arrival, frames);
+    }
+
+    /// There is no flow if the table is full and the policy is to keep those that it has.
+    #[inline(always)]
+    fn find_or_start_flow(
+        &mut self,
+        packet: &DecodedPacket,
+        mut found: Option<Slot>,
+        frames: &mut (impl Frames + ?Sized),
+    ) -> Option<(Slot, Arrival)> {
+        let key = &packet.headers.key;
+        let segment = packet.segment(frames.frame(packet));
+        let is_tuple_in_question = found.is_some_and(|slot| !self.table[slot].tcp.surely_owns(&segment))
+            && key.transport() == Transport::TCP;
+        if is_tuple_in_question {
+            found = self.choose_connection(packet.hash, key, &segment);
+        }
+        if let Some(slot) = found
+            && (!self.streams.is_replaced(&self.table[slot].tcp, &segment)
+                || self.chain.services.policy.cuts_off(&self.table[slot].flow))
+        {
+            return Some((slot, Arrival::Other));
+        }
+        if found.is_some() || self.table.is_full() {
+            self.release_held(frames);
+        }
+        let slot = self.start_flow(packet, frames.frame(packet), found)?;
+        if is_tuple_in_question {
+            self.mark_shared_tuple(packet.hash, key);
+        }
+        Some((slot, Arrival::First))
+    }
+
+    /// Takes a packet through its flow. Each caller has a copy of this, without the steps that its packets never need.
+    #[inline(always)]
+    fn inspect(
+        &mut self,
+        packet: &DecodedPacket,
+        slot: Slot,
+        arrival: Arrival,
+        frames: &mut (impl Frames + ?Sized),
+    ) {
+        let is_steady = matches!(arrival, Arrival::Steady(_));
+        let is_update_due = !is_steady && self.is_update_due(packet, slot);
+        let needs = self.needs;
+        let now = self.table.now();
+        let position = OrderKey::packet(packet.number);
+        let (tcp, streams, mut inspector) = self.open(slot, position, Some(packet.time));
+
+        let mut packet = packet;
+        let mut normalised: DecodedPacket;
+        if let Arrival::Steady(offset) = arrival {
+            if let bytes @ [_, ..] = packet.headers.payload(frames.frame(packet)) {
+                inspector.data(packet.headers.sender, offset, bytes);
+            }
+        } else {
+            inspector.cursor.at.flow.count(&packet.headers, packet.time, packet.packets, packet.wire_len);
+            if arrival == Arrival::First {
+                inspector.layer.start_flow(&mut inspector.cursor);
+            }
+            let is_read = needs.payload || inspector.may_announce_flows();
+            if !needs.only_payload {
+                normalised = *packet;
+                admit(&mut inspector, (streams, tcp), &mut normalised, is_read, frames);
+                packet = &normalised;
+            }
+            reassemble(&mut inspector, (streams, tcp), (packet, frames.frame(packet)), is_read, now);
+        }
+        inspector.end_packet(packet, frames.frame(packet));
+        if is_update_due {
+            inspector.cursor.chain.tell_all(Hook::FlowUpdate, inspector.cursor.at.view());
+        }
+        inspector.end_step();
+        if !is_steady {
+            self.renew(slot);
+        }
+
+        if !is_steady && self.chain.matches_decide() && self.has_matches_to_come(slot) {
+            self.held.push((*packet, slot));
+        } else {
+            self.release(packet, slot, frames);
+        }
+        self.submit_matches_if_full();
+        if !is_steady && self.must_give_up_holes() {
+            self.release_held(frames);
+            self.give_up_holes(position);
+        }
+        if self.has_much_output() {
+            self.release_held(frames);
+            self.send_output(OrderKey::before(packet.number + 1));
+        }
+    }
+
+    /// Whether this is a long flow's first packet in a period of updates.
+    #[inline(always)]
+    fn is_update_due(&self, packet: &DecodedPacket, slot: Slot) -> bool {
+        let flow = &self.table[slot].flow;
+        flow.last_seen < self.period_start
+            && packet.time >= self.period_start
+            && packet.time.since(flow.first_seen).as_secs() >= self.update_period
+    }
+}
+
+/// Whether payload is still inspected after the verdicts so far.
+#[inline(always)]
+fn is_payload_inspected(flags: FlowFlags) -> bool {
+    !flags.intersects(FlowFlags::UNINSPECTED | FlowFlags::DROP_PACKET)
+}
+
+/// Shows the modules the packet itself, once that is what its receiver would get. The normaliser may change it.
+/// `is_read` says whether anything needs the flow's payload.
+#[inline(never)]
+fn admit(
+    inspector: &mut Inspector<'_>,
+    (streams, tcp): (&mut Streams, &Connection),
+    packet: &mut DecodedPacket,
+    is_read: bool,
+    frames: &mut (impl Frames + ?Sized),
+) {
+    let at = &mut inspector.cursor.at;
+    let chain = &mut *inspector.cursor.chain;
+    if !chain.arrivals.is_empty()
+        && let Some(frame) = frames.in_transit(packet)
+    {
+        chain.edit(EditHook::Arrival, packet, frame, at);
+    }
+    let policy = chain.services.policy;
+    let mut limit: Option<Limit> = None;
+    if policy.is_inline && at.flow.is_inspected() {
+        if packet.is_cut() && policy.drops_at(Limit::Decoding) {
+            limit = Some(Limit::Decoding);
+        } else if at.flow.is_tcp() && is_read && is_payload_inspected(at.flow.flags) {
+            let is_safe = streams.normalise(at.slot, tcp, packet, frames);
+            limit = (!is_safe && policy.drops_at(Limit::Reassembly)).then_some(Limit::Reassembly);
+        }
+    }
+    if !chain.packets.is_empty() {
+        chain.call(chain.packets, Hook::Packet(&packet.view(at.flow, frames.frame(packet))), at);
+    }
+    if let Some(limit) = limit.filter(|_| at.flow.is_inspected()) {
+        chain.services.refuse(at.flow, DropScope::Packet, DropCause::Limit(limit));
+    }
+}
+
+/// Gives the inspector a datagram, or whatever a segment completes of its stream.
+#[inline(always)]
+fn reassemble(
+    inspector: &mut Inspector<'_>,
+    (streams, tcp): (&mut Streams, &mut Connection),
+    (packet, frame): (&DecodedPacket, &[u8]),
+    is_read: bool,
+    now: Tick,
+) {
+    let segment = packet.segment(frame);
+    let slot = inspector.cursor.at.slot;
+    let flags = inspector.cursor.at.flow.flags;
+    let is_inspected = is_read && is_payload_inspected(flags);
+    match packet.headers.key.transport() {
+        Transport::TCP if is_inspected => streams.add((slot, tcp), (packet, frame), now, inspector),
+        // The receiver never gets a dropped segment, so its retransmission must count as new.
+        Transport::TCP if flags.contains(FlowFlags::DROP_PACKET) => {}
+        Transport::TCP => {
+            let is_cut_off = inspector.cursor.chain.services.policy.cuts_off(inspector.cursor.at.flow);
+            streams.forget(slot);
+            streams.reassembler.flush(tcp, inspector);
+            if is_read && !segment.payload.is_empty() && !tcp.has_ended(segment.sender) {
+                inspector.cursor.at.flow.flags |= FlowFlags::partial(segment.sender);
+            }
+            if !is_cut_off {
+                streams.reassembler.track(tcp, &segment);
+            }
+        }
+        Transport::UDP if is_inspected && !segment.payload.is_empty() => {
+            inspector.datagram(segment.sender, segment.payload)
+        }
+        _ => {}
+    }
+}
