@@ -31,7 +31,7 @@ fn ceiling(bytes: usize) -> Result<f64> {
 /// For a batch that lies packed: the seconds of the kernel, of a round trip, and of each of many with two in flight.
 fn times(patterns: &Patterns, batch: &[u8], chunk: usize, count: usize) -> Result<[f64; 3]> {
     let (mut device, mut plan) = (CudaDevice::open(0)?, Plan::default());
-    device.load(&patterns.laid()[0].table)?;
+    device.load(&patterns.device_automata()[0].table)?;
     for start in (0..batch.len()).step_by(chunk) {
         plan.push(
             Job { offset: start as u32, len: chunk.min(batch.len() - start) as u32, ..Job::default() },

@@ -29,9 +29,11 @@ pub fn test(shell: &Shell) -> Result<()> {
     cmd!(shell, "git -c user.name=test -c user.email=test@example.org commit --quiet --message copy")
         .run()?;
     let excluded = UNPUBLISHED.iter().flat_map(|name| ["--exclude", name]);
-    cmd!(shell, "cargo package --quiet --workspace {excluded...}").run()?;
+    // Cargo takes a packaged version for unchanged, so it would check against what an earlier run has packaged.
+    let packaging = folder.path().join("packaging");
+    cmd!(shell, "cargo package --quiet --workspace {excluded...} --target-dir {packaging}").run()?;
     for package in shell
-        .read_dir(root.join("target/users/package"))?
+        .read_dir(packaging.join("package"))?
         .iter()
         .filter(|path| path.extension() == Some("crate".as_ref()))
     {

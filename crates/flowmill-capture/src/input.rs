@@ -14,7 +14,7 @@ use crate::memory::FileMap;
 use crate::reader::Reader;
 use crate::strays::StrayFilter;
 use crate::stream::{Bytes, StreamReader, read_start};
-use crate::{CaptureError, CaptureFault, Read};
+use crate::{CaptureError, CaptureFault, Read, Recording};
 
 pub(crate) struct Input {
     pub path: PathBuf,
@@ -99,8 +99,10 @@ impl Input {
         let stream = |bytes: Bytes| Ok(Reader::Stream(StreamReader::spawn(&self.path, bytes, is_early)?));
         let mapped = |contents: Contents| MappedReader::new(contents).map(Reader::Mapped);
         match &self.origin {
-            Origin::Plain => mapped(Contents::File(self.map()?)),
-            Origin::Memory(bytes) => mapped(Contents::Memory(bytes.clone())),
+            Origin::Plain => mapped(self.map()?),
+            Origin::Memory(bytes) => {
+                mapped(Contents::Memory(bytes.clone(), Recording::of_memory(bytes.clone())))
+            }
             Origin::Compressed => stream(Box::new(File::open(&self.path)?)),
             Origin::CompressedMemory(bytes) => stream(Box::new(Cursor::new(bytes.clone()))),
             Origin::Pipe(bytes) => stream(
@@ -109,13 +111,14 @@ impl Input {
         }
     }
 
-    fn map(&self) -> io::Result<FileMap> {
+    fn map(&self) -> io::Result<Contents> {
         let file = File::open(&self.path).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => io::Error::new(io::ErrorKind::NotFound, "has vanished"),
             _ => error,
         })?;
         // A ring of rotated files may have started this one afresh since it was found.
         let len = file.metadata()?.len().min(self.len.unwrap_or(u64::MAX));
-        FileMap::new(&file, usize::try_from(len).map_err(io::Error::other)?)
+        let map = FileMap::new(&file, usize::try_from(len).map_err(io::Error::other)?)?;
+        Ok(Contents::File(map, Recording::of_file(file)))
     }
 }

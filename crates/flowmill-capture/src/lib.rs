@@ -15,6 +15,7 @@ mod mapped;
 #[allow(unsafe_code)]
 mod memory;
 mod reader;
+mod recording;
 mod source;
 mod strays;
 mod stream;
@@ -26,6 +27,7 @@ pub use file::{CapturedFrame, PcapFile, Progress};
 pub use frame::{Buffer, Frame, Reply};
 pub use mapped::scan::Scan;
 pub use memory::{ExitingAllocator, prefer_huge_pages, usable_memory};
+pub use recording::Recording;
 pub use source::{BATCH, Block, Notes, Origin, Read, Readiness, Record, SPARSE, Source};
 pub use strays::CLOCK_TOLERANCE;
 pub use writer::{PcapWriter, PcapngWriter};

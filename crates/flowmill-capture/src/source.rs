@@ -53,6 +53,14 @@ impl Block {
             Storage::Owned(bytes) => bytes,
         }
     }
+
+    /// Where its [bytes](Self::bytes) can be read again later, at the same offsets.
+    pub fn recording(&self) -> Option<&Arc<crate::Recording>> {
+        match &self.0 {
+            Storage::Mapped(window) => window.contents.recording(),
+            Storage::Owned(_) => None,
+        }
+    }
 }
 
 impl AsRef<[u8]> for Block {

@@ -159,6 +159,8 @@ pub struct Detector {
     #[doc(hidden)]
     pub protocol: &'static str,
     #[doc(hidden)]
+    pub rule_names: &'static [&'static str],
+    #[doc(hidden)]
     pub signatures: Vec<Signature>,
     #[doc(hidden)]
     pub probe: fn(&Sample<'_>) -> Probe,
@@ -173,7 +175,13 @@ impl Detector {
         signatures: impl IntoIterator<Item = Signature>,
         probe: fn(&Sample<'_>) -> Probe,
     ) -> Self {
-        Self { protocol, signatures: signatures.into_iter().collect(), probe, sequel: Sequel::Nothing }
+        let signatures = signatures.into_iter().collect();
+        Self { protocol, rule_names: &[], signatures, probe, sequel: Sequel::Nothing }
+    }
+
+    /// Sets the [further names](crate::Parser::RULE_NAMES) by which rules mean it.
+    pub fn rule_names(self, rule_names: &'static [&'static str]) -> Self {
+        Self { rule_names, ..self }
     }
 
     /// Keeps looking for another protocol, as after STARTTLS, for 4 KiB or 32 datagrams each way.

@@ -1,7 +1,9 @@
 //! What the hooks of one pipeline leave for the engine besides their verdicts and their output.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
+use crate::capture_ref::Captures;
 use crate::counts::Counts;
 use crate::error::Error;
 use crate::flow::{Direction, Flow};
@@ -19,12 +21,16 @@ pub struct HookEffects {
     pub alerts: u64,
     /// The first failure of a module.
     pub failure: Option<Error>,
-    /// If a scanning module has reached a limit in the present step, whether that matters to its verdicts.
+    /// If a module has reached a limit in the present step, whether that matters to its verdicts.
     pub past_limit: Option<bool>,
     /// For each open related flow, by its serial, the flow that announced it.
     pub parents: HashMap<u64, Flow>,
     /// It waits until all other pipelines have passed a key. One pipeline, or a live run, has none.
     pub wait_for_turn: Option<Box<dyn Fn(OrderKey) + Send>>,
+    /// The captures that modules may refer to.
+    pub captures: Captures,
+    /// What a device has found in the present batch.
+    pub prefiltered: Prefiltered,
     /// The serial of a flow, and the flags for those of its ends that a module wants told of a drop.
     rejection: Option<(u64, FlowFlags)>,
 }
@@ -41,5 +47,27 @@ impl HookEffects {
             Some((serial, flags)) if serial == flow.serial => flags,
             _ => FlowFlags::empty(),
         }
+    }
+}
+
+/// The matches of the modules' prefilters in the payloads of one batch.
+#[derive(Default)]
+pub struct Prefiltered {
+    /// In order, each packet's number with a module's place in the chain, and the range of their matches.
+    pub payloads: Vec<((u64, u8), Range<usize>)>,
+    /// Each pattern's id, and the offset after it.
+    pub matches: Vec<(u32, u32)>,
+}
+
+impl Prefiltered {
+    #[inline]
+    pub(crate) fn of(&self, number: u64, module: u8) -> Option<&[(u32, u32)]> {
+        let place = self.payloads.binary_search_by_key(&(number, module), |payload| payload.0).ok()?;
+        Some(&self.matches[self.payloads[place].1.clone()])
+    }
+
+    /// Forgets the packet `number`, whose payload has been changed.
+    pub fn forget(&mut self, number: u64) {
+        self.payloads.retain(|payload| payload.0.0 != number);
     }
 }

@@ -9,7 +9,7 @@ use crate::flow::Direction;
 use crate::message::Message;
 
 /// A packet of a flow. Fragments appear once, as their whole datagram.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Packet<'a> {
     #[doc(hidden)]
     pub frame: &'a [u8],
@@ -87,6 +87,18 @@ pub struct Data<'a> {
     pub offset: u64,
     /// The bytes, lent from the capture buffer where they came in order.
     pub bytes: &'a [u8],
+    /// Whether they are the whole payload of [the present packet](crate::Context::packet).
+    pub is_whole_payload: bool,
+}
+
+/// The end of a step, which is all that one packet or one timeout does to a flow.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct StepEnd {
+    /// Whether the module may still inspect the packet. It may not after a verdict, such as a drop or a bypass.
+    pub is_inspected: bool,
+    /// Whether the flow has a parser, and that has nothing unfinished.
+    pub is_between_messages: bool,
 }
 
 /// Bytes of a TCP stream that were sent and will never be seen.
@@ -116,6 +128,8 @@ pub struct Body<'a> {
     /// In the last piece, whether the body is not whole: bytes were lost, it was cut short, or it could not
     /// be decompressed.
     pub is_partial: bool,
+    /// Where the bytes start in the payload of [the present packet](crate::Context::packet), if they lie there.
+    pub offset_in_payload: Option<usize>,
 }
 
 impl fmt::Debug for Body<'_> {
@@ -147,8 +161,16 @@ pub struct Match {
 #[doc(hidden)]
 impl<'a> Data<'a> {
     #[inline]
-    pub fn new(direction: Direction, offset: u64, bytes: &'a [u8]) -> Self {
-        Self { direction, offset, bytes }
+    pub fn new(direction: Direction, offset: u64, bytes: &'a [u8], is_whole_payload: bool) -> Self {
+        Self { direction, offset, bytes, is_whole_payload }
+    }
+}
+
+#[doc(hidden)]
+impl StepEnd {
+    #[inline]
+    pub fn new(is_inspected: bool, is_between_messages: bool) -> Self {
+        Self { is_inspected, is_between_messages }
     }
 }
 
@@ -164,7 +186,7 @@ impl<'a> Body<'a> {
     /// A piece without bytes is the last.
     #[inline]
     pub fn new(message: &'a dyn Message, direction: Direction, bytes: &'a [u8], is_partial: bool) -> Self {
-        Self { message, direction, bytes, is_last: bytes.is_empty(), is_partial }
+        Self { message, direction, bytes, is_last: bytes.is_empty(), is_partial, offset_in_payload: None }
     }
 }
 

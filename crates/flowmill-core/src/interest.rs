@@ -37,11 +37,13 @@ pub struct Interest {
     #[doc(hidden)]
     pub bodies: Vec<TypeId>,
     #[doc(hidden)]
-    pub previews: Vec<TypeId>,
+    pub heads: Vec<TypeId>,
     #[doc(hidden)]
     pub patterns: Option<Patterns>,
     #[doc(hidden)]
-    pub scans: Option<Vec<Patterns>>,
+    pub steps: bool,
+    #[doc(hidden)]
+    pub prefilter: Option<Patterns>,
     #[doc(hidden)]
     pub decides_on_matches: bool,
     #[doc(hidden)]
@@ -67,7 +69,6 @@ impl Interest {
     }
 
     /// Every packet that may be sent on, to change its payload before it is inspected.
-    #[doc(hidden)]
     pub fn arrivals(self) -> Self {
         Self { arrivals: true, ..self }
     }
@@ -94,7 +95,7 @@ impl Interest {
         Self { related: true, ..self }
     }
 
-    /// The right to [wait for its turn](crate::staged::Turn), for which the pipelines tell each other how far they are.
+    /// The right to wait for its turn, for which the pipelines tell each other how far they are.
     #[doc(hidden)]
     pub fn in_packet_order(self) -> Self {
         Self { in_packet_order: true, ..self }
@@ -142,8 +143,19 @@ impl Interest {
 
     /// Each direction's part of messages of type `M`, as soon as it is known. See [`Module::on_head`](crate::Module::on_head).
     pub fn heads<M: Message>(mut self) -> Self {
-        self.previews.push(TypeId::of::<M>());
+        self.heads.push(TypeId::of::<M>());
         self.protocols()
+    }
+
+    /// The end of every step. See [`Module::on_step_end`](crate::Module::on_step_end).
+    pub fn steps(self) -> Self {
+        Self { steps: true, ..self }
+    }
+
+    /// Has a device search each payload for `patterns` before its packet is inspected, where the engine matches on one.
+    /// See [`Context::prefiltered`](crate::Context::prefiltered).
+    pub fn prefilter(self, patterns: &Patterns) -> Self {
+        Self { prefilter: Some(patterns.clone()), ..self }
     }
 
     /// Says that the module drops nothing because of a protocol, a message or a body. Otherwise an inline engine
@@ -169,12 +181,6 @@ impl Interest {
     pub fn reads(&self, message: TypeId) -> bool {
         self.all_messages
             || self.all_bodies
-            || [&self.messages, &self.bodies, &self.previews].iter().any(|types| types.contains(&message))
-    }
-
-    /// A scanner for `sets`, and the end of every packet. If the module `decides`, packets wait for it.
-    #[doc(hidden)]
-    pub fn scans(self, sets: &[Patterns], decides: bool) -> Self {
-        Self { scans: Some(sets.to_vec()), decides_on_matches: decides, ..self }
+            || [&self.messages, &self.bodies, &self.heads].iter().any(|types| types.contains(&message))
     }
 }

@@ -10,7 +10,7 @@ const MOST: usize = 4096;
 static NAMES: [OnceLock<Box<str>>; MOST] = [const { OnceLock::new() }; MOST];
 
 /// A name, or by default none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[doc(hidden)]
 pub struct Label(u16);
 

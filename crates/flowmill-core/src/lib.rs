@@ -4,11 +4,15 @@
 //! and can change in any release. This crate is a part of `flowmill`, which re-exports what is stable.
 #![forbid(unsafe_code)]
 
+mod audit;
+mod buffers;
+mod capture_ref;
 mod counts;
 mod detector;
 mod effects;
 mod error;
 mod event;
+mod field;
 mod flow;
 mod flow_flags;
 mod forwarded;
@@ -19,34 +23,45 @@ mod message;
 mod module;
 mod order;
 mod output;
+mod parse;
 mod parser;
+mod protocol;
 mod report;
-#[doc(hidden)]
-pub mod staged;
+mod setup;
 
+pub use audit::FieldAudit;
+pub use buffers::Buffers;
 pub use counts::Counts;
 pub use detector::{Detector, Probe, Sample, Signature};
 pub use error::{Error, FilterError};
-pub use event::{Body, Data, Gap, Match, Packet};
+pub use event::{Body, Data, Gap, Match, Packet, StepEnd};
+pub use field::{Field, Keyword};
 pub use flow::{Direction, EndReason, Flow, FlowPhase};
 pub use forwarded::Forwarded;
 pub use interest::Interest;
 pub use limits::{Limit, Limits};
-pub use message::{Field, Fields, Message, Value};
+pub use message::{Fields, FilePart, Message, Value};
 pub use module::{Context, Module, Verdict};
 pub use output::Output;
-pub use parser::{Parse, Parser, Upcoming};
+pub use parse::Parse;
+pub use parser::{Parser, SegmentKind, Upcoming, Yields};
 pub use report::Report;
+pub use setup::Setup;
 
 /// The engine's side of those types.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::buffers::{BufferStore, WantedFields};
+    pub use crate::capture_ref::{CaptureRef, Captures};
     pub use crate::detector::{ByteSet, Place, Sequel};
-    pub use crate::effects::HookEffects;
+    pub use crate::effects::{HookEffects, Prefiltered};
+    pub use crate::field::FieldKind;
     pub use crate::flow_flags::{DropCause, FlowFlags};
     pub use crate::label::Label;
-    pub use crate::message::FieldKind;
+    pub use crate::message::MessageInfo;
     pub use crate::order::{Moment, OrderKey, Step};
-    pub use crate::output::{Record, RecordKind, pack_for_dump};
-    pub use crate::parser::{Continuation, ParserHost, ParserOutcome};
+    pub use crate::output::{Note, Record, RecordKind, pack_for_dump};
+    pub use crate::parse::{Continuation, ParserHost, ParserOutcome, Part, Unread};
+    pub use crate::protocol::{Protocol, ProtocolId, ProtocolSet};
+    pub use crate::setup::{Collector, ModuleCommon, Turn};
 }

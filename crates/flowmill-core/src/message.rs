@@ -2,13 +2,40 @@
 
 use std::any::Any;
 
+use crate::buffers::Buffers;
+use crate::flow::Direction;
+use crate::label::Label;
+
 /// What a parser produces.
 ///
 /// A subscriber takes the concrete type. The event log and other protocol-blind code take the named
 /// fields. A message is lent, so that its parser can reuse the buffers.
+#[allow(unused_variables)]
 pub trait Message: Any + Send {
     /// Lists the fields that the message has, each under a fixed name.
     fn fields(&self, out: &mut dyn Fields);
+
+    /// Gives rules the part of the message that goes in `direction`, by the protocol's roles. The default lists the
+    /// fields. A message that has fields [for rules alone](crate::Field::for_rules) adds them here.
+    fn buffers(&self, direction: Direction, out: &mut Buffers<'_>) {
+        self.fields(out);
+    }
+
+    /// Which way it goes by the protocol's roles, if it says so itself, as where both ends send requests.
+    fn role(&self) -> Option<Direction> {
+        None
+    }
+
+    /// The id that it got from [`Parse::new_transaction`](crate::Parse::new_transaction), if it keeps one.
+    fn transaction(&self) -> Option<u32> {
+        None
+    }
+
+    /// The files in a `window` on a body that goes to the server, as in a form with several parts. The default takes
+    /// the whole body for one file. `is_at_start` says whether the window has the body's first byte.
+    fn uploads<'a>(&self, window: &'a [u8], is_at_start: bool) -> Option<Vec<FilePart<'a>>> {
+        None
+    }
 }
 
 impl dyn Message {
@@ -75,39 +102,68 @@ pub trait Fields {
     }
 }
 
-/// A field that a message may have, declared so that filters can be checked before a run.
+/// A file in a window on a body.
+#[derive(Clone, Copy, Debug)]
+pub struct FilePart<'a> {
+    /// What the window has of it.
+    pub bytes: &'a [u8],
+    /// Whether those are its first bytes.
+    pub has_start: bool,
+    /// Whether they are its last.
+    pub has_end: bool,
+}
+
+/// What the engine knows of a message, or of its head or body.
+#[derive(Clone, Copy, Debug)]
+pub struct MessageInfo {
+    /// The type of its event.
+    pub event: Label,
+    /// Which way it goes on the wire.
+    pub direction: Direction,
+    /// Which way it goes by the protocol's roles.
+    pub role: Direction,
+    /// Whether a body may follow this head.
+    pub has_body: bool,
+    /// The id of its transaction.
+    pub transaction: u32,
+}
+
+/// Declares a message's fields and writes them, from one list.
 ///
-/// Its path is the names of its groups and lists and its own, with dots between. What lies directly in
-/// a list adds no name, so `queries.rrname` is in each group of the list `queries`.
-#[derive(Clone, Copy, Debug)]
-pub struct Field {
-    #[doc(hidden)]
-    pub path: &'static str,
-    #[doc(hidden)]
-    pub kind: FieldKind,
-}
+/// It implements [`Message`], and gives the type a constant `FIELDS` for [`Parser::FIELDS`](crate::Parser::FIELDS).
+/// Each field is `text`, `number` or `flag`, perhaps with calls of [`Field`](crate::Field)'s methods.
+///
+/// ```
+/// struct Publish {
+///     topic: Vec<u8>,
+///     quality: u8,
+/// }
+///
+/// flowmill_core::fields! {
+///     Publish as message {
+///         topic: text.to_server() = &message.topic,
+///         qos: number = message.quality.into(),
+///     }
+/// }
+/// ```
+#[macro_export]
+macro_rules! fields {
+    (@write text $out:ident $name:expr, $value:expr) => { $out.bytes($name, $value) };
+    (@write $kind:ident $out:ident $name:expr, $value:expr) => { $out.$kind($name, $value) };
+    ($type:ty as $message:ident {
+        $($name:ident: $kind:ident $(.$method:ident($($argument:expr),*))* = $value:expr),* $(,)?
+    }) => {
+        impl $type {
+            /// The fields of this message.
+            pub const FIELDS: &'static [$crate::Field] =
+                &[$($crate::Field::$kind(stringify!($name))$(.$method($($argument),*))*),*];
+        }
 
-#[derive(Clone, Copy, Debug)]
-#[doc(hidden)]
-pub enum FieldKind {
-    Text,
-    Number,
-    Flag,
-}
-
-impl Field {
-    /// A field with [`Value::Bytes`].
-    pub const fn text(path: &'static str) -> Self {
-        Self { path, kind: FieldKind::Text }
-    }
-
-    /// A field with [`Value::Number`].
-    pub const fn number(path: &'static str) -> Self {
-        Self { path, kind: FieldKind::Number }
-    }
-
-    /// A field with [`Value::Flag`].
-    pub const fn flag(path: &'static str) -> Self {
-        Self { path, kind: FieldKind::Flag }
-    }
+        impl $crate::Message for $type {
+            fn fields(&self, out: &mut dyn $crate::Fields) {
+                let $message = self;
+                $($crate::fields!(@write $kind out stringify!($name), $value);)*
+            }
+        }
+    };
 }

@@ -4,20 +4,21 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use flowmill_match::device::Walker;
 use flowmill_packet::Timestamp;
+use flowmill_packet::simd::prefetch;
 
+use crate::capture_ref::Captures;
 use crate::effects::HookEffects;
 use crate::error::Error;
-use crate::event::{Body, Data, Gap, Match, Packet};
+use crate::event::{Body, Data, Gap, Match, Packet, StepEnd};
 use crate::flow::{Direction, Flow};
 use crate::forwarded::Forwarded;
 use crate::interest::Interest;
-use crate::label::Label;
-use crate::message::Message;
+use crate::message::{Message, MessageInfo};
 use crate::order::OrderKey;
 use crate::output::{Note, Output};
-use crate::staged::{Preview, Scanned, Scanner, Setup, Turn};
+use crate::parser::Upcoming;
+use crate::setup::{Setup, Turn};
 
 /// What a module decides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,14 +56,17 @@ pub struct Context<'a, M: Module + ?Sized> {
     pub time: Timestamp,
     /// The run's output (`Builder::output`), in which all pipelines' writes appear in packet order.
     pub output: &'a mut Output,
+    /// The module's place in the chain.
     #[doc(hidden)]
-    pub scanner: Scanner<'a>,
+    pub module: u8,
+    #[doc(hidden)]
+    pub packet: Option<&'a Packet<'a>>,
     #[doc(hidden)]
     pub effects: &'a mut HookEffects,
     #[doc(hidden)]
     pub key: OrderKey,
     #[doc(hidden)]
-    pub event: Label,
+    pub message: Option<&'a MessageInfo>,
 }
 
 impl<M: Module + ?Sized> fmt::Debug for Context<'_, M> {
@@ -71,11 +75,33 @@ impl<M: Module + ?Sized> fmt::Debug for Context<'_, M> {
     }
 }
 
-impl<M: Module + ?Sized> Context<'_, M> {
+impl<'a, M: Module + ?Sized> Context<'a, M> {
+    /// The packet that is being inspected, in the hooks for payload, for messages and for the end of a step.
+    /// There is none when a timeout or the flow's end causes the call.
+    #[inline]
+    pub fn packet(&self) -> Option<Packet<'a>> {
+        // Identification may have swapped the client and the server since the packet came.
+        self.packet.map(|packet| Packet { direction: self.flow.direction(packet.headers.sender), ..*packet })
+    }
+
+    /// The matches of the module's [prefilter](Interest::prefilter) in that packet's payload, if a device has searched
+    /// it: each pattern's id, and the offset after it.
+    #[inline]
+    pub fn prefiltered(&self) -> Option<&[(u32, u32)]> {
+        self.packet.and_then(|_| self.effects.prefiltered.of(self.key.number(), self.module))
+    }
+
+    /// In the hooks for heads, bodies and messages, the id that a request shares with its response.
+    /// Each protocol of a flow counts its transactions from 0.
+    #[inline]
+    pub fn transaction(&self) -> Option<u32> {
+        self.message.map(|message| message.transaction)
+    }
+
     /// In the hooks for messages and bodies, the message's [type of event](crate::Parser::EVENT).
     #[inline]
     pub fn event_type(&self) -> &'static str {
-        self.event.name().unwrap_or_default()
+        self.message.and_then(|message| message.event.name()).unwrap_or_default()
     }
 
     /// Counts something unusual among [the report's counters](crate::Report::counters).
@@ -100,7 +126,7 @@ impl<M: Module + ?Sized> Context<'_, M> {
         self.effects.reject(self.flow, direction);
     }
 
-    /// Counts that a scanning module has reached [`Limit::Rules`](crate::Limit::Rules), and says whether that
+    /// Counts that the module has reached [`Limit::Rules`](crate::Limit::Rules), and says whether that
     /// `matters` to its verdicts.
     #[doc(hidden)]
     pub fn count_limit(&mut self, name: &'static str, matters: bool) {
@@ -116,22 +142,38 @@ impl<M: Module + ?Sized> Context<'_, M> {
         subject: Option<Arc<dyn Any + Send + Sync>>,
         write: impl FnOnce(&mut Vec<u8>),
     ) {
-        let note =
-            Note { module: self.scanner.module, flow: self.flow.clone(), time: self.time, code, subject };
+        let note = Note { module: self.module, flow: self.flow.clone(), time: self.time, code, subject };
         self.output.note(note, write);
     }
 
-    /// The module's state, and what lets it use state that all pipelines share in packet order.
+    /// The module's state, together with what would otherwise keep that from being changed.
     #[doc(hidden)]
-    #[inline]
-    pub fn state_and_turn(&mut self) -> (&mut M::FlowState, Turn<'_>) {
-        (self.state, Turn { wait: self.effects.wait_for_turn.as_deref(), key: self.key })
+    #[inline(always)]
+    pub fn split(&mut self) -> ContextParts<'_, M::FlowState> {
+        ContextParts {
+            state: self.state,
+            turn: Turn { wait: self.effects.wait_for_turn.as_deref(), key: self.key },
+            captures: &self.effects.captures,
+            prefiltered: self
+                .packet
+                .and_then(|_| self.effects.prefiltered.of(self.key.number(), self.module)),
+        }
     }
 
     /// Ends the run with [`Error::Module`].
     pub fn fail(&mut self, error: impl Into<Box<dyn std::error::Error + Send + Sync>>) {
         self.effects.failure.get_or_insert_with(|| Error::Module(error.into()));
     }
+}
+
+/// The parts of a [`Context`], each borrowed on its own.
+#[doc(hidden)]
+pub struct ContextParts<'a, S> {
+    pub state: &'a mut S,
+    /// It lets the module use state that all pipelines share in packet order.
+    pub turn: Turn<'a>,
+    pub captures: &'a Captures,
+    pub prefiltered: Option<&'a [(u32, u32)]>,
 }
 
 /// Code that sees flows and decides on them. Each pipeline has its own instance, and sees all of a flow.
@@ -146,7 +188,7 @@ pub trait Module: Send + 'static {
     /// What the packets that it drops are [counted under](crate::Report::dropped).
     const NAME: &'static str = "module";
 
-    /// Which hooks to call. It is asked once.
+    /// Which hooks to call. It is asked at the start, and after each [refresh](Self::refresh).
     fn interest(&self) -> Interest;
 
     /// The first call for a flow, whatever the modules before have decided.
@@ -180,7 +222,8 @@ pub trait Module: Send + 'static {
     }
 
     /// A message of which only the part that goes in `direction` need be known: the head of an HTTP request or
-    /// response, a TLS or QUIC hello, an SSH banner, or a DNS message. A verdict stops the packet that completes it.
+    /// response, a TLS or QUIC hello, an SSH banner, a DNS message, or an FTP command or its replies.
+    /// A verdict stops the packet that completes it.
     fn on_head(
         &mut self,
         cx: &mut Context<'_, Self>,
@@ -221,43 +264,30 @@ pub trait Module: Send + 'static {
     /// Packet time has entered a new second. Seconds without packets are left out.
     fn on_tick(&mut self, now: Timestamp, output: &mut Output) {}
 
-    /// The first call of all.
-    #[doc(hidden)]
-    fn prepare(&mut self, setup: &mut Setup<'_>) {}
-
-    /// Whether it wants a call of `refresh`. It is asked at each tick.
-    #[doc(hidden)]
-    fn is_stale(&self) -> bool {
-        false
+    /// The last call of a step, after all that its packet or timeout has yielded, and whatever the verdicts so far.
+    fn on_step_end(&mut self, cx: &mut Context<'_, Self>, end: &StepEnd) -> Verdict {
+        Verdict::Pass
     }
 
-    /// Takes on new settings, while it has nothing in the matcher. Its interest is asked for again.
-    #[doc(hidden)]
-    fn refresh(&mut self, states: &mut [Self::FlowState]) {}
-
-    /// A packet before any module has inspected it.
-    #[doc(hidden)]
+    /// A packet that may be sent on, before any module has inspected it.
     fn on_arrival(&mut self, cx: &mut Context<'_, Self>, packet: &mut Forwarded<'_>) -> Verdict {
         Verdict::Pass
     }
 
-    /// One direction's part of a message, before its body.
-    #[doc(hidden)]
-    fn on_preview(&mut self, cx: &mut Context<'_, Self>, preview: &Preview<'_>) -> Verdict {
-        self.on_head(cx, preview.message, preview.direction)
+    /// The first call of all, before its interest is asked for.
+    fn prepare(&mut self, setup: &mut Setup<'_>) {}
+
+    /// Whether it wants a call of [`refresh`](Self::refresh). It is asked before each tick.
+    fn is_stale(&self) -> bool {
+        false
     }
 
-    /// A packet, after all that it has yielded.
-    #[doc(hidden)]
-    fn on_packet_end(&mut self, cx: &mut Context<'_, Self>, packet: &Packet<'_>) {}
+    /// Takes on new settings between two packets, with the states of all flows at hand. Its interest is asked for again.
+    fn refresh(&mut self, states: &mut [Self::FlowState]) {}
 
-    /// On a device, all that the module has in a batch, before the steps come. It may ask ahead for walks.
-    #[doc(hidden)]
-    fn on_batch(&mut self, scanned: Scanned<'_>, walker: &mut Walker) {}
-
-    /// What the module gave its scanner in one step.
-    #[doc(hidden)]
-    fn on_scanned(&mut self, cx: &mut Context<'_, Self>, scanned: Scanned<'_>) -> Verdict {
-        Verdict::Pass
+    /// Starts loading what an `upcoming` packet needs of a flow's state. The default loads all of it.
+    #[inline]
+    fn prefetch(&self, state: &Self::FlowState, upcoming: Upcoming) {
+        prefetch(state);
     }
 }

@@ -142,6 +142,14 @@ impl Output {
         self.bytes.len() + self.overhead
     }
 
+    /// The memory that it has allocated.
+    #[doc(hidden)]
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity()
+            + self.spans.capacity() * size_of::<Span>()
+            + self.notes.capacity() * size_of::<Note>()
+    }
+
     #[doc(hidden)]
     pub fn sort(&mut self) {
         if !self.spans.is_sorted_by_key(|span| span.key) {

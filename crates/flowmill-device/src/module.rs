@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use flowmill_core::Error;
-use flowmill_match::device::{Laid, Table};
+use flowmill_match::device::{DeviceAutomaton, Table};
 use flowmill_match::{Patterns, Start};
 use flowmill_modules::{Cipher, Firewall};
 
@@ -35,7 +35,7 @@ pub struct DeviceModule {
     pub(crate) data: Arc<[u32]>,
     pub(crate) tables: Vec<Arc<Table>>,
     /// The automata of its patterns, whose tables those then are.
-    pub(crate) laid: Vec<Arc<Laid>>,
+    pub(crate) laid: Vec<Arc<DeviceAutomaton>>,
     /// The words of its own state. Those of its automata follow.
     pub(crate) own_words: usize,
     pub(crate) stand_in: StandIn,
@@ -71,7 +71,7 @@ impl DeviceModule {
                 r"the device pipeline's patterns cannot look ahead, as `$` and `\b` do".into(),
             ));
         }
-        let laid = patterns.laid().to_vec();
+        let laid = patterns.device_automata().to_vec();
         Ok(Self { tables: laid.iter().map(|laid| laid.table.clone()).collect(), laid, ..self })
     }
 

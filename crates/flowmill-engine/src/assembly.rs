@@ -1,8 +1,8 @@
 //! Checking what a builder describes, and making the parts of a run from it.
 
 use flowmill_capture::PcapFile;
+use flowmill_core::Setup;
 use flowmill_core::internal::{Label, Sequel};
-use flowmill_core::staged::Setup;
 use flowmill_core::{Error, Limits};
 use flowmill_match::L7Patterns;
 use flowmill_packet::{Decoder, HashSeed, LinkType};
@@ -14,7 +14,7 @@ use crate::ingress::{
     Balancer, FragmentJoiner, FrameTriage, PacketDecoder, Shard, Share, SharedReader, Steering,
 };
 use crate::modules::{Chain, DynModule, MatcherConfig, Services};
-use crate::options::Dispatch;
+use crate::options::{Dispatch, MatchOn};
 use crate::output::Outlet;
 use crate::pipeline::Worker;
 use crate::policy::Policy;
@@ -115,6 +115,7 @@ impl Builder {
                         limits: &limits,
                         is_dry_run: self.policy.is_dry_run,
                         is_inline: self.policy.is_inline,
+                        has_device: self.match_on == MatchOn::Cuda,
                         protocols: &names,
                         refusal: None,
                         module: index,

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use flowmill_capture::usable_memory;
-use flowmill_core::staged::Setup;
+use flowmill_core::Setup;
 use flowmill_core::{Detector, Flow, Interest, Limit, Limits, Match, Message, Module, Parser};
 use flowmill_match::{L7Patterns, Patterns};
 use flowmill_packet::{Decoder, HashSeed, LinkType};
@@ -174,10 +174,7 @@ impl Builder {
     /// Adds a protocol that is only recognised, in the same way.
     pub fn detector(self, detector: Detector) -> Self {
         let detector = Arc::new(detector);
-        self.protocol(
-            Protocol::of_detector(detector.protocol, detector.sequel),
-            Box::new(move || Box::new(detector.clone())),
-        )
+        self.protocol(Protocol::of_detector(&detector), Box::new(move || Box::new(detector.clone())))
     }
 
     fn protocol(mut self, protocol: Protocol, make: ParserFactory) -> Self {
@@ -195,6 +192,12 @@ impl Builder {
     /// The names of the parsers' and detectors' protocols.
     pub fn protocols(&self) -> impl Iterator<Item = &'static str> + '_ {
         self.parsers.iter().rev().map(|(protocol, _)| protocol.name)
+    }
+
+    /// What is known of those protocols.
+    #[doc(hidden)]
+    pub fn descriptions(&self) -> Vec<Protocol> {
+        self.parsers.iter().rev().map(|(protocol, _)| protocol.clone()).collect()
     }
 
     /// The types of the parsers' events.

@@ -4,13 +4,13 @@
 //! loads overlap.
 
 use crate::compile::Automaton;
-use crate::strings::{ROOT, Room, Strings};
+use crate::strings::{ROOT, ScanScratch, Strings};
 use crate::{Backend, Batch, Dfa, Found, Start, State};
 
 /// Matches batches on the calling thread.
 pub(crate) struct CpuBackend {
     automata: Vec<Automaton>,
-    room: Box<Room>,
+    scratch: Box<ScanScratch>,
     pub states: Vec<State>,
     /// For each automaton, the chunks that start a chain, and the automata that have any.
     heads: Vec<Vec<u32>>,
@@ -20,7 +20,7 @@ pub(crate) struct CpuBackend {
 impl CpuBackend {
     pub(crate) fn new(automata: Vec<Automaton>) -> Self {
         let heads = vec![Vec::new(); automata.len()];
-        Self { automata, room: Box::default(), states: Vec::new(), heads, busy: Vec::new() }
+        Self { automata, scratch: Box::default(), states: Vec::new(), heads, busy: Vec::new() }
     }
 }
 
@@ -30,7 +30,7 @@ fn scan(
     batch: &Batch,
     head: u32,
     state: &mut State,
-    room: &mut Room,
+    scratch: &mut ScanScratch,
     found: &mut Vec<Found>,
 ) {
     for index in std::iter::successors(Some(head), |&index| batch.chunks[index as usize].next) {
@@ -39,7 +39,7 @@ fn scan(
         *state = strings.scan(
             if chunk.start == Start::Continue { *state } else { ROOT },
             (batch.onward(chunk.offset), chunk.len as usize, chunk.is_last),
-            room,
+            scratch,
             report,
         );
     }
@@ -85,7 +85,7 @@ impl CpuBackend {
                 Automaton::Strings(strings) => {
                     for &head in &*heads {
                         let state = &mut self.states[batch.chunks[head as usize].stream as usize];
-                        scan(strings, batch, head, state, &mut self.room, found);
+                        scan(strings, batch, head, state, &mut self.scratch, found);
                     }
                 }
             }

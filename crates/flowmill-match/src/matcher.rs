@@ -119,7 +119,8 @@ impl<T> Matcher<T> {
         device: Box<dyn Device>,
         routing: Option<Routing>,
     ) -> Result<Self, BackendError> {
-        let hybrid = Hybrid::new(sets.iter().flat_map(Patterns::laid).cloned().collect(), device, routing)?;
+        let hybrid =
+            Hybrid::new(sets.iter().flat_map(Patterns::device_automata).cloned().collect(), device, routing)?;
         Ok(if hybrid.is_worthwhile() {
             Self::new(sets, streamed, Box::new(hybrid))
         } else {

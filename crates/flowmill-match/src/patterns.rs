@@ -56,8 +56,8 @@ impl Patterns {
 
     /// The automata as a device takes them.
     #[doc(hidden)]
-    pub fn laid(&self) -> &[Arc<crate::device::Laid>] {
-        self.compiled.laid()
+    pub fn device_automata(&self) -> &[Arc<crate::device::DeviceAutomaton>] {
+        self.compiled.device_automata()
     }
 
     /// Whether the end of a stream, or the byte after a match, can decide it.

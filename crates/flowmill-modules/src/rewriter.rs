@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use flowmill_core::staged::Setup;
+use flowmill_core::Setup;
 use flowmill_core::{Context, Forwarded, Interest, Module, Verdict};
 use ipnet::IpNet;
 

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use flowmill_core::{Direction, Flow};
+use flowmill_core::internal::Label;
+use flowmill_core::{Direction, Flow, Packet};
 use flowmill_packet::Transport;
 use flowmill_packet::tcp_flags::ACK;
 
-use crate::buffer::Buffer;
+use crate::buffer::Header;
 
 /// The numbers in a range, or all others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +92,7 @@ pub(crate) enum Condition {
     SameIp,
     Transport(Compare),
     /// Whether the flow's protocol is one of these. None stands for `failed`.
-    Protocol(Vec<&'static str>, bool),
+    Protocol(Vec<Label>, bool),
     Field(Field, Compare),
     TcpFlags(Flags),
     /// Whether the packet, or one of the fragments that it was made of, has these bits.
@@ -130,22 +131,33 @@ fn options(header: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
 }
 
 impl<'a> PacketHeaders<'a> {
-    /// The header that is this buffer, if the packet has it.
     #[inline]
-    pub(crate) fn header(&self, buffer: Buffer) -> Option<&'a [u8]> {
-        match (buffer, self.transport) {
-            (Buffer::Ipv4Header, _) => Some(self.ip).filter(|ip| matches!(ip, [0x40..0x50, ..])),
-            (Buffer::Ipv6Header, _) => Some(self.ip).filter(|ip| matches!(ip, [0x60..0x70, ..])),
-            (Buffer::TcpHeader, Transport::TCP)
-            | (Buffer::UdpHeader, Transport::UDP)
-            | (Buffer::Icmpv4Header, Transport::ICMP)
-            | (Buffer::Icmpv6Header, Transport::ICMPV6) => Some(self.upper),
+    pub(crate) fn of(packet: &Packet<'a>, flow: &Flow) -> Self {
+        Self {
+            ip: packet.ip_header(),
+            upper: packet.transport_header(),
+            transport: flow.transport(),
+            payload_len: packet.payload().len(),
+            was_fragmented: packet.fragments() > 1,
+        }
+    }
+
+    /// One of its headers, if the packet has it.
+    #[inline]
+    pub(crate) fn header(&self, header: Header) -> Option<&'a [u8]> {
+        match (header, self.transport) {
+            (Header::Ipv4, _) => Some(self.ip).filter(|ip| matches!(ip, [0x40..0x50, ..])),
+            (Header::Ipv6, _) => Some(self.ip).filter(|ip| matches!(ip, [0x60..0x70, ..])),
+            (Header::Tcp, Transport::TCP)
+            | (Header::Udp, Transport::UDP)
+            | (Header::Icmpv4, Transport::ICMP)
+            | (Header::Icmpv6, Transport::ICMPV6) => Some(self.upper),
             _ => None,
         }
     }
 
     fn field(&self, field: Field) -> Option<u64> {
-        let (ipv4, tcp) = (self.header(Buffer::Ipv4Header), self.header(Buffer::TcpHeader));
+        let (ipv4, tcp) = (self.header(Header::Ipv4), self.header(Header::Tcp));
         let icmp = Some(self.upper).filter(|_| self.transport.is_icmp());
         // Echoes, and the other requests and replies of RFC 792 and RFC 950.
         let numbered = icmp.filter(|icmp| {
@@ -170,7 +182,7 @@ impl<'a> PacketHeaders<'a> {
             Field::IcmpCode => (icmp, 1..2),
             Field::IcmpId => (numbered, 4..6),
             Field::IcmpSeq => (numbered, 6..8),
-            Field::Mtu => (self.header(Buffer::Icmpv6Header).filter(|icmp| icmp.starts_with(&[2])), 4..8),
+            Field::Mtu => (self.header(Header::Icmpv6).filter(|icmp| icmp.starts_with(&[2])), 4..8),
         };
         header?.get(range).map(big_endian)
     }
@@ -201,37 +213,39 @@ impl Condition {
         )
     }
 
-    /// Whether it may hold for a packet with these TCP flags.
-    pub(crate) fn allows_flags(&self, seen: u8) -> bool {
+    /// Whether it may hold for a packet without payload, perhaps only for one with these TCP flags.
+    pub(crate) fn allows_empty_packet(&self, tcp_flags: Option<u8>) -> bool {
         match self {
-            Self::TcpFlags(flags) => flags.hold(seen),
+            Self::TcpFlags(flags) => tcp_flags.is_none_or(|seen| flags.hold(seen)),
+            Self::Field(Field::PayloadLen, compare) => compare.holds(0),
             _ => true,
         }
     }
 
     #[inline]
     pub(crate) fn holds(&self, flow: &Flow, packet: Option<&PacketHeaders<'_>>) -> bool {
-        let header = |buffer: Buffer| packet.and_then(|packet| packet.header(buffer)).unwrap_or_default();
+        let header = |header: Header| packet.and_then(|packet| packet.header(header)).unwrap_or_default();
         let was_fragmented = || packet.is_some_and(|packet| packet.was_fragmented);
         match self {
             Self::Established(wanted) => is_established(flow) == *wanted,
             Self::Ipv6(wanted) => flow.client().is_ipv6() == *wanted,
             Self::SameIp => flow.client().ip() == flow.server().ip(),
             Self::Transport(compare) => compare.holds(flow.transport().number().into()),
-            Self::Protocol(names, wanted) => match flow.protocol() {
-                Some(name) => names.contains(&name) == *wanted,
-                None => names.is_empty() && *wanted && flow.has_payload(),
+            Self::Protocol(labels, wanted) => match flow.label() {
+                Label::NONE => labels.is_empty() && *wanted && flow.has_payload(),
+                label => labels.contains(&label) == *wanted,
             },
             Self::Field(field, compare) => {
                 packet.and_then(|packet| packet.field(*field)).is_some_and(|value| compare.holds(value))
             }
-            Self::TcpFlags(flags) => header(Buffer::TcpHeader).get(13).is_some_and(|&seen| flags.hold(seen)),
-            Self::FragmentBits(flags) => header(Buffer::Ipv4Header).get(6).is_some_and(|&seen| {
+            Self::TcpFlags(flags) => header(Header::Tcp).get(13).is_some_and(|&seen| flags.hold(seen)),
+            Self::FragmentBits(flags) => header(Header::Ipv4).get(6).is_some_and(|&seen| {
                 flags.hold(seen & 0xC0) || was_fragmented() && flags.hold(seen & 0xC0 | 0x20)
             }),
             Self::Fragmented(wanted) => packet.is_some() && was_fragmented() == *wanted,
-            Self::IpOption(wanted) => options(header(Buffer::Ipv4Header))
-                .any(|option| wanted.is_none_or(|wanted| option.0 == wanted)),
+            Self::IpOption(wanted) => {
+                options(header(Header::Ipv4)).any(|option| wanted.is_none_or(|wanted| option.0 == wanted))
+            }
         }
     }
 }

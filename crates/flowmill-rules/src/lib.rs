@@ -1,26 +1,28 @@
-//! Suricata and Snort 2 rules.
+//! Suricata and Snort 2 rules. The crate knows no application protocol.
 //!
-//! `load` reads files, `syntax` turns a line into a `rule`, and `groups` sorts the rules by what they look
-//! at and picks a fast pattern for each. The module in `ids` has those patterns matched in batches, over
-//! payload and over the buffers that `extract` takes from messages, and runs a candidate's `program`.
+//! `load` reads files, and `syntax` turns a line into a `rule`, with the keywords that the `catalog` makes of the
+//! parsers' declared fields. `compile` sorts the rules by what they look at, and picks a fast pattern for each.
+//! The module in `detect` searches payload and messages for those patterns as they come, and runs each candidate's
+//! `program`. `alert` turns matches into events.
+//!
 //! A part of the `flowmill` crate, which re-exports what is stable.
 #![forbid(unsafe_code)]
 
+mod alert;
 mod buffer;
+mod catalog;
+mod compile;
 mod condition;
-mod extract;
-mod groups;
-mod ids;
+mod detect;
 mod load;
 mod program;
 mod ranges;
 mod regex;
 mod rule;
-mod search;
-mod stake;
 mod syntax;
 mod transform;
 
-pub use ids::{Alert, Ids};
-pub use load::{RuleError, RuleLoader, Rules, SkippedRule};
+pub use alert::Alert;
+pub use detect::Ids;
+pub use load::{RuleError, RuleSet, RuleSetLoader, SkippedRule};
 pub use rule::{Action, Rule};

@@ -1,6 +1,8 @@
 //! The steps of a search through one buffer. Each may move the cursor, which relative ones count from.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use memchr::memmem::Finder;
 
 use crate::condition::{Compare, Relation};
 use crate::regex::Regex;
@@ -35,6 +37,16 @@ pub(crate) struct Content {
     pub skip: Option<Operand>,
     /// `depth` or `within`, which count from the end of the skip.
     pub reach: Option<Operand>,
+    /// It is larger than the rest of a rule, and most contents are never searched for in a long text.
+    pub finder: OnceLock<Box<Finder<'static>>>,
+}
+
+impl Content {
+    /// The searcher for its bytes, which is built once.
+    #[inline]
+    pub(crate) fn finder(&self) -> &Finder<'static> {
+        self.finder.get_or_init(|| Finder::new(&self.bytes).into_owned().into())
+    }
 }
 
 /// How a number is taken from a buffer.

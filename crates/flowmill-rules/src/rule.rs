@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flowmill_core::Direction;
+use flowmill_core::internal::Label;
 
 use crate::buffer::Buffer;
 use crate::condition::{Bit, Condition, Effect, Holder};
 use crate::program::Op;
 use crate::ranges::{Ranges, number_of};
-use crate::transform::Transform;
+use crate::transform::Transforms;
 
 /// What a rule asks for when it matches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,10 +82,16 @@ impl Ends {
 /// What must be found in one buffer.
 pub(crate) struct Section {
     pub buffer: Buffer,
-    pub transforms: Vec<Transform>,
+    pub transforms: Transforms,
     pub ops: Vec<Op>,
-    /// Whether [a drop may hang on](crate::stake) its rule.
+    /// Whether [a drop may hang on](crate::compile::stake) its rule.
     pub decides: bool,
+}
+
+impl Section {
+    pub(crate) fn new(buffer: Buffer, transforms: Transforms) -> Self {
+        Self { buffer, transforms, ops: Vec::new(), decides: false }
+    }
 }
 
 /// Whose matches a threshold counts together.
@@ -141,9 +148,9 @@ pub struct Rule {
     pub(crate) scope: Scope,
     pub(crate) ends: Arc<Ends>,
     pub(crate) directions: [bool; 2],
-    /// The numbers of the transports and the names of the application protocols. None means any.
+    /// The numbers of the transports and the labels of the application protocols. None means any.
     pub(crate) transports: &'static [u8],
-    pub(crate) protocols: Vec<&'static str>,
+    pub(crate) protocols: Vec<Label>,
     pub(crate) conditions: Vec<Condition>,
     pub(crate) bits: Vec<Bit>,
     pub(crate) sections: Vec<Section>,
@@ -205,6 +212,12 @@ impl Rule {
         let entries = self.about.metadata.split(',').map(str::trim).filter(|entry| !entry.is_empty());
         entries
             .map(|entry| entry.split_once(' ').map_or((entry, ""), |(key, value)| (key, value.trim_start())))
+    }
+
+    /// Whether it looks into a buffer that `is_meant`.
+    #[inline]
+    pub(crate) fn reads(&self, is_meant: impl Fn(Buffer) -> bool) -> bool {
+        self.sections.iter().any(|section| is_meant(section.buffer))
     }
 
     /// Whether a threshold decides on the action too, and not only on the alert.

@@ -1,5 +1,7 @@
 //! What may be done to a buffer before it is searched.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use md5::{Digest, Md5};
@@ -76,22 +78,40 @@ impl Transform {
     }
 }
 
-/// Room for applying transforms.
-#[derive(Default)]
-pub(crate) struct Transformer([Vec<u8>; 2]);
+/// Transforms in the order in which they are applied.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Transforms {
+    steps: Vec<Transform>,
+    /// A hash of the steps, by which their results are cached. It is zero for none.
+    key: u64,
+}
 
-impl Transformer {
+impl Transforms {
+    pub(crate) fn then(mut self, transform: Transform) -> Self {
+        self.steps.push(transform);
+        self.key = BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.steps) | 1;
+        self
+    }
+
     #[inline]
-    pub(crate) fn apply<'a>(&'a mut self, transforms: &[Transform], text: &'a [u8]) -> &'a [u8] {
-        let ([first, rest @ ..], [done, next]) = (transforms, &mut self.0) else { return text };
-        done.clear();
-        first.apply(text, done);
+    pub(crate) fn key(&self) -> u64 {
+        self.key
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.key == 0
+    }
+
+    /// Appends what becomes of `text` to the empty `out`.
+    pub(crate) fn apply(&self, text: &[u8], out: &mut Vec<u8>, spare: &mut Vec<u8>) {
+        let [first, rest @ ..] = &self.steps[..] else { return out.extend_from_slice(text) };
+        first.apply(text, out);
         for transform in rest {
-            next.clear();
-            transform.apply(done, next);
-            std::mem::swap(done, next);
+            spare.clear();
+            transform.apply(out, spare);
+            std::mem::swap(out, spare);
         }
-        done
     }
 }
 

@@ -7,9 +7,10 @@ pub use flowmill_capture::{
     CaptureError, CaptureFault, CapturedFrame, PcapFile, PcapWriter, Progress, Reply, Source,
 };
 pub use flowmill_core::{
-    Body, Context, Counts, Data, Detector, Direction, EndReason, Error, Field, Fields, FilterError, Flow,
-    FlowPhase, Forwarded, Gap, Interest, Limit, Limits, Match, Message, Module, Output, Packet, Parse,
-    Parser, Probe, Report, Sample, Signature, Value, Verdict,
+    Body, Buffers, Context, Counts, Data, Detector, Direction, EndReason, Error, Field, FieldAudit, Fields,
+    FilePart, FilterError, Flow, FlowPhase, Forwarded, Gap, Interest, Keyword, Limit, Limits, Match, Message,
+    Module, Output, Packet, Parse, Parser, Probe, Report, Sample, SegmentKind, Setup, Signature, StepEnd,
+    Upcoming, Value, Verdict, Yields, fields,
 };
 #[doc(hidden)]
 pub use flowmill_engine::probe;
@@ -101,7 +102,13 @@ pub mod modules {
 /// # Ok::<(), flowmill::rules::RuleError>(())
 /// ```
 pub mod rules {
-    pub use flowmill_rules::{Action, Alert, Ids, Rule, RuleError, RuleLoader, Rules, SkippedRule};
+    pub use flowmill_proto::BuiltIn;
+    pub use flowmill_rules::{Action, Alert, Ids, Rule, RuleError, RuleSet, RuleSetLoader, SkippedRule};
+
+    /// Rules that know the built-in protocols, and any that their loader was given.
+    pub type Rules = RuleSet<BuiltIn>;
+    /// Where [`Rules`] come from, and how they are read.
+    pub type RuleLoader = RuleSetLoader<BuiltIn>;
 }
 
 /// A pipeline that runs on a CUDA device. **Unlike the rest of the crate, it may change in any release.**

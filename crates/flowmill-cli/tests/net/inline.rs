@@ -128,6 +128,9 @@ fn datagrams_keep_their_order_and_fragments_wait_for_their_verdict() {
     for network in MODES.map(Network::new) {
         let sensor = network.inline(&format!("--rules {} --ttl 9", network.site.write("rules", RULES)));
         let [client, server] = network.datagram_sockets();
+        // The sender's kernel may itself reorder the datagrams that wait for ARP.
+        client.send(b"first").unwrap();
+        assert!(receive(&server).is_some());
         let poisoned = [&[0; 9000][..], b"poison"].concat();
         for round in 0..50u8 {
             let sent: Vec<Vec<u8>> = (0..40).map(|number| vec![round, number]).collect();

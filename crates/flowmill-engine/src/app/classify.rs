@@ -4,7 +4,7 @@ use flowmill_core::internal::Label;
 use flowmill_core::{Error, Flow};
 use flowmill_flow::Slot;
 use flowmill_match::L7Patterns;
-use flowmill_match::device::Foresight;
+use flowmill_match::device::L7Prefilter;
 
 use crate::modules::MatcherConfig;
 
@@ -18,7 +18,7 @@ pub(crate) struct Classifier {
     states: Vec<u16>,
     /// The state of a new flow.
     fresh: Vec<u16>,
-    pub prefilter: Option<Foresight>,
+    pub prefilter: Option<L7Prefilter>,
 }
 
 impl Classifier {
@@ -28,7 +28,7 @@ impl Classifier {
         config: MatcherConfig,
     ) -> Result<Self, Error> {
         let prefilter =
-            config.open(|device, measures| Ok(Foresight::new(&patterns, device, measures)))?.flatten();
+            config.open(|device, measures| Ok(L7Prefilter::new(&patterns, device, measures)))?.flatten();
         let mut fresh = vec![0; patterns.state_len()];
         patterns.start(&mut fresh);
         Ok(Self { patterns, labels, states: Vec::new(), fresh, prefilter })

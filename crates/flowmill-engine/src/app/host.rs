@@ -2,14 +2,16 @@
 
 use std::collections::VecDeque;
 
-use flowmill_core::internal::{FlowFlags, ParserHost};
-use flowmill_core::staged::Preview;
+use flowmill_core::internal::{FlowFlags, MessageInfo, ParserHost, Part};
 use flowmill_core::{Body, Direction, Flow, Limit, Message};
 use flowmill_packet::{Side, Transport};
 
 use super::expected::Expectations;
 use crate::modules::{Chain, FlowCursor, Hook};
 use crate::protocol::{Protocol, ProtocolId};
+
+/// So many of a protocol's first messages are compared with its declared fields, and then ever fewer.
+const AUDITED: u64 = 64;
 
 /// Bytes that wait to go through identification or a parser again.
 pub(super) type Replay = VecDeque<(Side, Vec<u8>)>;
@@ -34,12 +36,25 @@ pub(super) struct Host<'a, 'b> {
     pub protocol: ProtocolId,
     /// Whether the protocol's client is the flow's server.
     pub is_reversed: bool,
+    /// The id of the flow's next transaction.
+    pub transaction: &'a mut u32,
 }
 
 impl Host<'_, '_> {
     /// Turns a direction by the protocol's roles into one by the flow's.
     fn on_the_wire(&self, direction: Direction) -> Direction {
         if self.is_reversed { direction.reverse() } else { direction }
+    }
+
+    #[inline]
+    fn describe(&self, part: Part, has_body: bool) -> MessageInfo {
+        MessageInfo {
+            event: self.chain.subscribers[usize::from(self.protocol)].event,
+            direction: self.on_the_wire(part.direction),
+            role: part.role,
+            has_body,
+            transaction: part.transaction.unwrap_or(*self.transaction),
+        }
     }
 }
 
@@ -48,24 +63,43 @@ impl ParserHost for Host<'_, '_> {
         self.at.flow
     }
 
-    fn emit(&mut self, message: &dyn Message) {
+    fn emit(&mut self, message: &dyn Message, part: Part) {
+        let info = self.describe(part, false);
+        if part.transaction.is_none() {
+            self.new_transaction();
+        }
         let subscribers = &mut self.chain.subscribers[usize::from(self.protocol)];
-        subscribers.transactions += u64::from(self.at.flow.is_inspected());
+        if self.at.flow.is_inspected() {
+            subscribers.transactions += 1;
+            if subscribers.transactions <= AUDITED || subscribers.transactions.is_power_of_two() {
+                self.chain.audits[usize::from(self.protocol)].check_events(message);
+            }
+        }
         let audience = subscribers.messages;
-        let hook = Hook::Message(subscribers.event, message);
-        self.chain.call(audience, hook, self.at);
+        self.chain.call(audience, Hook::Message(&info, message), self.at);
     }
 
-    fn emit_head(&mut self, message: &dyn Message, role: Direction, has_body: bool) {
-        let preview = Preview { message, direction: self.on_the_wire(role), role, has_body };
-        let subscribers = &self.chain.subscribers[usize::from(self.protocol)];
-        self.chain.call(subscribers.heads, Hook::Head(subscribers.event, &preview), self.at);
+    fn emit_head(&mut self, message: &dyn Message, part: Part, has_body: bool) {
+        let audience = self.chain.subscribers[usize::from(self.protocol)].heads;
+        self.chain.call(audience, Hook::Head(&self.describe(part, has_body), message), self.at);
     }
 
-    fn emit_body(&mut self, message: &dyn Message, direction: Direction, bytes: &[u8], is_partial: bool) {
-        let body = Body::new(message, self.on_the_wire(direction), bytes, is_partial);
-        let subscribers = &self.chain.subscribers[usize::from(self.protocol)];
-        self.chain.call(subscribers.bodies, Hook::Body(subscribers.event, &body), self.at);
+    fn emit_body(&mut self, message: &dyn Message, part: Part, bytes: &[u8], is_partial: bool) {
+        let info = self.describe(part, false);
+        let mut body = Body::new(message, info.direction, bytes, is_partial);
+        body.offset_in_payload = self.at.packet.and_then(|packet| {
+            let payload = packet.payload();
+            let offset = bytes.as_ptr().addr().checked_sub(payload.as_ptr().addr())?;
+            (offset + bytes.len() <= payload.len()).then_some(offset)
+        });
+        let audience = self.chain.subscribers[usize::from(self.protocol)].bodies;
+        self.chain.call(audience, Hook::Body(&info, &body), self.at);
+    }
+
+    fn new_transaction(&mut self) -> u32 {
+        let id = *self.transaction;
+        *self.transaction = id.wrapping_add(1);
+        id
     }
 
     fn count(&mut self, name: &'static str, is_limit: bool) {

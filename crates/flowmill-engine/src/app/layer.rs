@@ -173,7 +173,7 @@ impl AppLayer {
         if !protocol.expects_flows {
             chain.ignore_if_unwanted(at, outlook);
         }
-        let parsing = Stage::Parsing { state: None, skip: [0; 2] };
+        let parsing = Stage::Parsing { state: None, skip: 0, skipping: Side::Low, transaction: 0 };
         app.stage = match protocol.sequel {
             _ if !at.flow.is_inspected() => Stage::Done,
             _ if protocol.expects_flows || chain.wants_messages(id, at, outlook) => parsing,
@@ -264,31 +264,40 @@ impl AppLayer {
         let is_reversed = app.is(sender, StreamFlags::REVERSED);
         // This is the side of the protocol's client.
         let client = if is_reversed { at.flow.client.other() } else { at.flow.client };
-        let (state, skip) = match &mut app.stage {
-            Stage::Parsing { state, skip } => (state, Some(skip)),
-            Stage::Following { state, .. } => (state, None),
+        let role = |side: Side| if side == client { Direction::ToServer } else { Direction::ToClient };
+        let (state, skip, transaction) = match &mut app.stage {
+            Stage::Parsing { state, skip, skipping, transaction } => {
+                (state, Some((skip, skipping)), transaction)
+            }
+            Stage::Following { state, .. } => (state, None, &mut 0),
             _ => return Continuation::Continue,
         };
         let subscribers = &chain.subscribers[usize::from(app.protocol)];
         let mut call = ParserCall {
             input,
-            direction: if sender == client { Direction::ToServer } else { Direction::ToClient },
-            unskipped: skip
-                .as_ref()
-                .map_or([0; 2], |skip| [skip[client as usize], skip[client.other() as usize]]),
+            direction: role(sender),
+            unskipped: skip.as_ref().map_or((Direction::ToServer, 0), |(skip, side)| (role(**side), **skip)),
             wants_heads: !subscribers.heads.is_empty(),
             wants_bodies: !subscribers.bodies.is_empty(),
             may_skip: skip.is_some() && matches!(input, ParserInput::Data(_)) && at.flow.is_tcp(),
-            host: &mut Host { at, chain, requests: &mut self.requests, protocol: app.protocol, is_reversed },
+            host: &mut Host {
+                at,
+                chain,
+                requests: &mut self.requests,
+                protocol: app.protocol,
+                is_reversed,
+                transaction,
+            },
             outcome: ParserOutcome::default(),
         };
         *state = self.parsers[usize::from(app.protocol)].call(&mut call, *state);
-        let outcome = call.outcome;
-        if let Some(skip) = skip {
-            *skip = if sender == Side::Low { [outcome.skip, 0] } else { [0, outcome.skip] };
+        let ParserOutcome { continuation, growth, skip: skipped, .. } = call.outcome;
+        if let Some((skip, skipping)) = skip {
+            *skip = skipped;
+            *skipping = sender;
         }
-        self.charge(outcome.growth);
-        outcome.continuation
+        self.charge(growth);
+        continuation
     }
 
     /// Notes that parsers or searches may keep so many more bytes.

@@ -1,12 +1,13 @@
 //! A flow's application layer: undecided at first, then in a parser's hands, and in the end left alone.
 //!
 //! `layer` moves a flow through those stages, which `state` defines. `identify` searches for its protocol with the
-//! `signatures`, unless the flow was `expected`. `parsers` keeps the parsers and their states within a `budget`, and
-//! `host` takes their results to the modules.
+//! `signatures`, unless the flow was `expected`. `parsers` keeps the parsers and their states within a `budget`,
+//! `framing` keeps the bytes that they cannot use yet, and `host` takes their results to the modules.
 
 mod budget;
 mod classify;
 mod expected;
+mod framing;
 mod host;
 mod identify;
 mod layer;

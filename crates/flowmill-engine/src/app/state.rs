@@ -64,8 +64,11 @@ pub(super) enum Stage {
     Parsing {
         /// The parser's state, unless that is idle.
         state: Option<Handle>,
-        /// For each side, the next bytes that the parser does not want to see.
-        skip: [u16; 2],
+        /// The next bytes that the parser does not want to see, and the side that sends them.
+        skip: u16,
+        skipping: Side,
+        /// The id of the flow's next transaction.
+        transaction: u32,
     },
     /// Nobody reads its messages. Its parser runs for so many more bytes, in case it hands the flow over.
     Following {
@@ -127,6 +130,12 @@ impl App {
         matches!(self.stage, Stage::Parsing { .. } | Stage::Following { .. })
     }
 
+    /// Whether the flow's messages are read, and none is under way.
+    #[inline(always)]
+    pub(crate) fn is_between_messages(&self) -> bool {
+        matches!(self.stage, Stage::Parsing { state: None, .. })
+    }
+
     #[inline(always)]
     pub(crate) fn is_done(&self) -> bool {
         matches!(self.stage, Stage::Done)
@@ -150,7 +159,7 @@ impl App {
     #[inline(always)]
     pub(crate) fn would_skip(&self, sender: Side, len: usize) -> bool {
         match self.stage {
-            Stage::Parsing { skip, .. } => len <= skip[sender as usize].into(),
+            Stage::Parsing { skip, skipping, .. } => skipping == sender && len <= skip.into(),
             Stage::Done => !self.is_in_proxy_header(sender),
             _ => false,
         }
@@ -161,7 +170,7 @@ impl App {
     pub(crate) fn skip(&mut self, sender: Side, len: usize) -> bool {
         let skips = self.would_skip(sender, len);
         if skips && let Stage::Parsing { skip, .. } = &mut self.stage {
-            skip[sender as usize] -= len as u16;
+            *skip -= len as u16;
         }
         skips
     }

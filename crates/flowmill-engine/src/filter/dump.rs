@@ -61,9 +61,9 @@ impl FlowDump {
                 flow.protocol().is_some() && filter.tests.is_empty() && filter.holds(flow, None)
             }
             Hook::Stream(_) | Hook::Datagram(_) => return Some(filter.holds(flow, None)),
-            Hook::Message(kind, message) => {
-                candidate.was_tested |= filter.reads(kind);
-                filter.holds(flow, Some((kind, message)))
+            Hook::Message(info, message) => {
+                candidate.was_tested |= filter.reads(info.event);
+                filter.holds(flow, Some((info.event, message)))
             }
             Hook::FlowEnd => return Some(!candidate.was_tested && filter.holds(flow, None)),
             _ => false,
@@ -84,7 +84,7 @@ impl DynModule for FlowDump {
     fn call(
         &mut self,
         hook: Hook<'_>,
-        FlowView { flow, slot, moment }: FlowView<'_>,
+        FlowView { flow, slot, moment, .. }: FlowView<'_>,
         services: &mut Services,
     ) -> Verdict {
         self.flows.resize_with(self.flows.len().max(slot as usize + 1), Candidate::default);

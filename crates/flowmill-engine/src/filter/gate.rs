@@ -3,10 +3,8 @@
 use std::any::{Any, TypeId};
 
 use flowmill_core::internal::Label;
-use flowmill_core::staged::Scanned;
-use flowmill_core::{Error, Flow, Forwarded, Interest, Output, Verdict};
+use flowmill_core::{Error, Flow, Forwarded, Interest, Output, Upcoming, Verdict};
 use flowmill_flow::Slot;
-use flowmill_match::device::Walker;
 use flowmill_packet::Timestamp;
 
 use super::condition::Filter;
@@ -48,7 +46,7 @@ impl Gate {
         if filter.conditions.is_empty() {
             return Ok(inner);
         } else if filter.needs_payload
-            && (own.packets || own.streams || own.datagrams || own.patterns.is_some() || own.scans.is_some())
+            && (own.packets || own.streams || own.datagrams || own.patterns.is_some() || own.steps)
         {
             return Err(Error::Config(
                 "a filter on protocols or fields cannot select packets, streams, matches or rules, which come \
@@ -105,25 +103,23 @@ impl DynModule for Gate {
                 *history = History::default();
                 filter.must_hold(flow, Outlook::Open)
             }
-            Hook::Message(kind, message) => {
-                let passes = filter.holds(flow, Some((kind, message)));
-                history.was_tested |= filter.reads(kind);
+            Hook::Message(info, message) => {
+                let passes = filter.holds(flow, Some((info.event, message)));
+                history.was_tested |= filter.reads(info.event);
                 history.has_passed |= passes;
                 passes
                     && (self.own.all_messages || self.own.messages.contains(&(message as &dyn Any).type_id()))
             }
-            Hook::Head(kind, preview) => filter.holds(flow, Some((kind, preview.message))),
-            Hook::Body(kind, body) => {
+            Hook::Head(info, message) => filter.holds(flow, Some((info.event, message))),
+            Hook::Body(info, body) => {
                 let decided = history.bodies[body.direction];
-                let passes = decided.unwrap_or_else(|| filter.holds(flow, Some((kind, body.message))));
+                let passes = decided.unwrap_or_else(|| filter.holds(flow, Some((info.event, body.message))));
                 history.bodies[body.direction] = (!body.is_last).then_some(passes);
                 passes
             }
             Hook::FlowUpdate | Hook::FlowEnd => {
                 history.is_started || history.has_passed || !history.was_tested && filter.holds(flow, None)
             }
-            // What was scanned has passed already.
-            Hook::Scanned(_) => true,
             _ => filter.holds(flow, None),
         };
         if !passes {
@@ -146,16 +142,12 @@ impl DynModule for Gate {
             }
     }
 
-    fn prefetch(&self, slot: Slot) -> bool {
-        self.inner.prefetch(slot)
+    fn prefetch(&self, slot: Slot, upcoming: Option<Upcoming>) -> bool {
+        self.inner.prefetch(slot, upcoming)
     }
 
     fn tick(&mut self, now: Timestamp, output: &mut Output) {
         self.inner.tick(now, output);
-    }
-
-    fn preview_batch(&mut self, scanned: Scanned<'_>, walker: &mut Walker) {
-        self.inner.preview_batch(scanned, walker);
     }
 
     fn is_stale(&self) -> bool {

@@ -139,8 +139,9 @@ impl<'a> Reader<'a> {
         let parser = parsers.iter().find(|parser| parser.name == protocol);
         let parser = parser.ok_or_else(|| token.fault(format!("there is no protocol `{protocol}`")))?;
         let at_path = Token { column: token.column + protocol.chars().count() + 1, ..token };
-        let Some(field) = parser.fields.iter().find(|field| field.path.eq_ignore_ascii_case(path)) else {
-            let known: Vec<&str> = parser.fields.iter().map(|field| field.path).collect();
+        let fields = || parser.fields.iter().filter(|field| field.is_in_events);
+        let Some(field) = fields().find(|field| field.path.eq_ignore_ascii_case(path)) else {
+            let known: Vec<&str> = fields().map(|field| field.path).collect();
             let known = if known.is_empty() { "none".into() } else { known.join(", ") };
             return Err(at_path.fault(format!("{protocol} has no field `{path}`; it has {known}")));
         };
@@ -194,7 +195,7 @@ impl<'a> Reader<'a> {
             }
             FieldKind::Number => Err(unfit("a number")),
             FieldKind::Flag => Err(unfit("true or false")),
-            FieldKind::Text => Err(unfit("text")),
+            FieldKind::Text | FieldKind::Body | FieldKind::Files => Err(unfit("text")),
         }
     }
 }

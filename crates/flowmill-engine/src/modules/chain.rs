@@ -2,20 +2,24 @@
 
 use std::any::TypeId;
 use std::ops::{IndexMut, Range};
+use std::sync::Arc;
 
+use flowmill_capture::Block;
 use flowmill_core::internal::{DropCause, FlowFlags, Label, Sequel};
-use flowmill_core::staged::{Recipient, Scanned};
-use flowmill_core::{Error, Flow, Forwarded, Interest, Limit, Module, Report, Verdict};
+use flowmill_core::{
+    Error, FieldAudit, Flow, Forwarded, Interest, Module, Report, StepEnd, Upcoming, Verdict, Yields,
+};
 use flowmill_flow::Slot;
-use flowmill_match::device::{Usage, Walker};
+use flowmill_match::device::Usage;
 use flowmill_packet::{Editor, Timestamp};
 
 use super::device::MatcherConfig;
 use super::dyn_module::{DynModule, Outlook};
 use super::hook::{EditHook, FlowCursor, FlowView, Hook};
-use super::matching::{Matching, ResultSink};
+use super::matching::Matching;
+use super::prefilter::DevicePrefilter;
 use super::services::Services;
-use crate::ingress::{DecodedPacket, Transit};
+use crate::ingress::{DecodedPacket, Frames, Transit};
 use crate::protocol::{Protocol, ProtocolId};
 
 /// The modules that want one hook, as a range of [`Chain::listeners`].
@@ -64,11 +68,13 @@ pub(crate) struct Chain {
     pub packets: Audience,
     pub arrivals: Audience,
     pub departures: Audience,
-    pub packet_ends: Audience,
+    pub step_ends: Audience,
     pub streams: Audience,
     pub datagrams: Audience,
     /// Those of each protocol.
     pub subscribers: Vec<Subscribers>,
+    /// For each protocol, what a sample of its messages has written.
+    pub audits: Vec<FieldAudit>,
     /// Whether a module wants every flow identified.
     pub identifies: bool,
     /// Whether one wants related flows, for which only the flows that may announce them need to be identified.
@@ -78,6 +84,7 @@ pub(crate) struct Chain {
     /// Whether a module uses state that spans flows, so that its hooks must be called in the order of their keys.
     pub is_in_packet_order: bool,
     pub services: Services,
+    prefilters: Vec<DevicePrefilter>,
     protocols: Vec<Protocol>,
     matcher: MatcherConfig,
     /// What the matchers before the present one have done on a device.
@@ -91,7 +98,9 @@ impl Chain {
         matcher: MatcherConfig,
         services: Services,
     ) -> Result<Self, Error> {
-        let mut chain = Self { modules, protocols: protocols.to_vec(), matcher, services, ..Self::default() };
+        let audits = protocols.iter().map(|protocol| FieldAudit::new(protocol.fields)).collect();
+        let mut chain =
+            Self { modules, protocols: protocols.to_vec(), audits, matcher, services, ..Self::default() };
         chain.subscribe()?;
         Ok(chain)
     }
@@ -100,17 +109,11 @@ impl Chain {
     fn subscribe(&mut self) -> Result<bool, Error> {
         let policy = self.services.policy;
         let interests: Vec<Interest> = self.modules.iter().map(|module| module.interest()).collect();
-        let mut wanted =
-            interests.iter().flat_map(|interest| interest.messages.iter().chain(&interest.bodies));
-        if wanted.any(|&message| self.protocols.iter().all(|protocol| protocol.message != Some(message))) {
-            return Err(Error::Config(
-                "a subscription is for a message that no parser makes; add its parser".into(),
-            ));
-        }
+        interests.iter().try_for_each(|interest| check_subscriptions(interest, &self.protocols))?;
 
         let mut listeners: Vec<u8> = Vec::new();
         for ((index, module), interest) in (0..=u8::MAX).zip(&self.modules).zip(&interests) {
-            if (interest.packets || interest.streams || interest.scans.is_some()) && module.prefetch(0) {
+            if (interest.packets || interest.streams || interest.steps) && module.prefetch(0, None) {
                 listeners.push(index);
             }
         }
@@ -130,7 +133,7 @@ impl Chain {
             Subscribers {
                 messages: audience(&|interest| is_among(interest.all_messages, &interest.messages)),
                 bodies: audience(&|interest| is_among(interest.all_bodies, &interest.bodies)),
-                heads: audience(&|interest| is_among(false, &interest.previews)),
+                heads: audience(&|interest| is_among(false, &interest.heads)),
                 decide: message.is_some_and(|message| stakes().any(|stake| stake.reads(message)))
                     || sequel == Sequel::Parsed && self.protocols_decide,
                 transactions: self.subscribers.get(index).map_or(0, |earlier| earlier.transactions),
@@ -141,7 +144,7 @@ impl Chain {
         self.packets = audience(&|interest| interest.packets);
         self.arrivals = audience(&|interest| interest.arrivals && policy.rewrites());
         self.departures = audience(&|interest| interest.forwarded && policy.rewrites());
-        self.packet_ends = audience(&|interest| interest.scans.is_some());
+        self.step_ends = audience(&|interest| interest.steps);
         self.streams = audience(&|interest| interest.streams);
         self.datagrams = audience(&|interest| interest.datagrams);
         self.listeners = listeners;
@@ -149,8 +152,14 @@ impl Chain {
         self.relates = interests.iter().any(|interest| interest.related);
         self.is_in_packet_order = interests.iter().any(|interest| interest.in_packet_order);
 
-        let matching = Matching::new(&interests, self.matcher, policy.drops_at(Limit::Rules))?;
+        let matching = Matching::new(&interests, self.matcher)?;
         self.earlier_usage = self.usage();
+        self.prefilters.clear();
+        for (module, interest) in (0..=u8::MAX).zip(&interests) {
+            if let Some(patterns) = &interest.prefilter {
+                self.prefilters.extend(DevicePrefilter::new(module, patterns, self.matcher)?);
+            }
+        }
         let earlier = std::mem::replace(&mut self.services.matching, matching.map(Box::new));
         Ok(self
             .services
@@ -186,7 +195,8 @@ impl Chain {
     /// Whether payload goes to any module or matcher, and not only to parsers.
     #[inline]
     pub(crate) fn reads_payload(&self) -> bool {
-        self.services.matching.is_some() || !self.streams.is_empty() || !self.datagrams.is_empty()
+        self.services.matching.is_some()
+            || [self.streams, self.datagrams, self.step_ends].iter().any(|audience| !audience.is_empty())
     }
 
     /// Whether packets wait for their matches.
@@ -201,9 +211,37 @@ impl Chain {
     }
 
     #[inline(always)]
-    pub(crate) fn prefetch(&self, slot: Slot) {
+    pub(crate) fn prefetch(&self, slot: Slot, upcoming: Option<Upcoming>) {
         for place in self.stateful.range() {
-            self.listener(place).prefetch(slot);
+            self.listener(place).prefetch(slot, upcoming);
+        }
+    }
+
+    /// Learns which block the next packets lie in, if any.
+    pub(crate) fn enter_block(&mut self, block: Option<&Arc<Block>>) {
+        if !self.step_ends.is_empty() {
+            self.services.effects.captures.enter(block.map(|block| &**block));
+        }
+        let Some(block) = block else { return };
+        if let Some(matching) = &mut self.services.matching {
+            matching.lend(block);
+        }
+        self.prefilters.iter_mut().for_each(|prefilter| prefilter.lend(block));
+    }
+
+    /// Has the device search the payloads of the next batch, for the modules that have a prefilter.
+    #[inline]
+    pub(crate) fn prefilter(&mut self, batch: &[DecodedPacket], frames: &(impl Frames + ?Sized)) {
+        let found = &mut self.services.effects.prefiltered;
+        found.payloads.clear();
+        found.matches.clear();
+        for prefilter in &mut self.prefilters {
+            let packets = batch.iter().filter(|packet| packet.payload_len() > 0);
+            prefilter.search(
+                packets.map(|packet| (packet.number, packet.headers.payload(frames.frame(packet)))),
+                found,
+            );
+            found.payloads.sort_unstable_by_key(|payload| payload.0);
         }
     }
 
@@ -309,15 +347,17 @@ impl Chain {
         }
     }
 
-    /// Makes a record of what the modules have written in a step, and closes what they gave the matcher.
-    /// If that is anything, it returns the matcher's epoch.
+    /// Tells the modules that want it that a step is over, and makes a record of what all have written in it.
     #[inline(always)]
-    pub(crate) fn end_step(&mut self, cursor: &mut FlowCursor<'_>) -> Option<u8> {
+    pub(crate) fn end_step(&mut self, cursor: &mut FlowCursor<'_>, is_between_messages: bool) {
+        for place in self.step_ends.range() {
+            let index = self.listeners[place];
+            let is_inspected = index <= cursor.last_module
+                && !cursor.flow.flags.intersects(FlowFlags::UNINSPECTED | FlowFlags::DROP_PACKET);
+            self.call_one(index, Hook::StepEnd(StepEnd::new(is_inspected, is_between_messages)), cursor);
+            self.services.check_rules_limit(cursor.flow);
+        }
         self.services.output.cut(cursor.moment.key);
-        let matching = self.services.matching.as_mut();
-        let epoch = matching.and_then(|matching| matching.end_step(cursor).then_some(matching.epoch));
-        self.services.check_rules_limit(cursor.flow);
-        epoch
     }
 
     /// Submits the open batch of matching work, or with `wait` finishes all of it.
@@ -328,7 +368,15 @@ impl Chain {
     ) {
         let Self { modules, services, .. } = self;
         let Some(mut matching) = services.matching.take() else { return };
-        matching.collect(wait, MatchDelivery { modules, services, flows });
+        matching.collect(wait, |to, found| {
+            let flow = flows[to.slot].as_mut();
+            let at = FlowView { flow, slot: to.slot, moment: &to.moment, packet: None };
+            let verdict = modules[usize::from(to.module)].call(Hook::Match(found), at, services);
+            services.output.cut(to.moment.key);
+            if to.decides && verdict != Verdict::Pass {
+                services.apply(verdict, to.module, flow, false);
+            }
+        });
         services.matching = Some(matching);
     }
 
@@ -341,6 +389,7 @@ impl Chain {
         if let Some(matching) = &self.services.matching {
             usage.add(matching.usage());
         }
+        self.prefilters.iter().for_each(|prefilter| usage.add(prefilter.usage()));
         usage
     }
 
@@ -348,6 +397,14 @@ impl Chain {
         report.counters = self.services.effects.counters.clone();
         report.alerts = self.services.effects.alerts;
         report.matches = self.services.matching.as_ref().map_or(0, |matching| matching.matches);
+        for (protocol, audit) in self.protocols.iter().zip(&self.audits) {
+            report.warnings.extend(audit.undeclared().map(|path| {
+                format!(
+                    "the {} parser writes the field `{path}`, and does not declare it with that type",
+                    protocol.name
+                )
+            }));
+        }
     }
 
     /// Moves the modules to `report`, and returns the first failure of one.
@@ -357,27 +414,27 @@ impl Chain {
     }
 }
 
-/// Gives a batch's results to the modules.
-struct MatchDelivery<'a, T> {
-    modules: &'a mut [Box<dyn DynModule>],
-    services: &'a mut Services,
-    flows: &'a mut T,
-}
-
-impl<T: IndexMut<Slot, Output: AsMut<Flow>>> ResultSink for MatchDelivery<'_, T> {
-    fn preview_batch(&mut self, module: u8, scanned: Scanned<'_>, walker: &mut Walker) {
-        self.modules[usize::from(module)].preview_batch(scanned, walker);
-    }
-
-    #[inline]
-    fn deliver(&mut self, to: &Recipient, hook: Hook<'_>, snapshot: Option<&Flow>) {
-        let flow = self.flows[to.slot].as_mut();
-        let at = FlowView { flow: snapshot.unwrap_or(flow), slot: to.slot, moment: &to.moment };
-        let verdict = self.modules[usize::from(to.module)].call(hook, at, self.services);
-        self.services.output.cut(to.moment.key);
-        if to.decides && verdict != Verdict::Pass {
-            self.services.apply(verdict, to.module, flow, false);
+/// Refuses a subscription to something that no parser yields.
+fn check_subscriptions(interest: &Interest, protocols: &[Protocol]) -> Result<(), Error> {
+    let kinds: [(&[TypeId], &str, &[Yields]); 3] = [
+        (&interest.messages, "messages", &[]),
+        (&interest.heads, "heads", &[Yields::Messages]),
+        (&interest.bodies, "bodies", &[Yields::Messages, Yields::Heads]),
+    ];
+    for (types, kind, lacking) in kinds {
+        for &message in types {
+            let mut parsers = protocols.iter().filter(|protocol| protocol.message == Some(message));
+            let Some(Protocol { event_name, .. }) = parsers.clone().next() else {
+                return Err(Error::Config(
+                    "a subscription is for a message that no parser makes; add its parser".into(),
+                ));
+            };
+            if parsers.all(|parser| lacking.contains(&parser.yields)) {
+                return Err(Error::Config(format!(
+                    "a subscription is for {kind} of {event_name}, which yields none"
+                )));
+            }
         }
-        self.services.check_rules_limit(flow);
     }
+    Ok(())
 }

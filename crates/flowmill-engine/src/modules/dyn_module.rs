@@ -4,10 +4,8 @@ use std::any::Any;
 
 use flowmill_capture::prefer_huge_pages;
 use flowmill_core::internal::Label;
-use flowmill_core::staged::{ScanQueue, Scanned, Scanner, Setup};
-use flowmill_core::{Context, Flow, Forwarded, Interest, Module, Output, Verdict};
+use flowmill_core::{Context, Flow, Forwarded, Interest, Module, Output, Setup, Upcoming, Verdict};
 use flowmill_flow::Slot;
-use flowmill_match::device::Walker;
 use flowmill_packet::Timestamp;
 use flowmill_packet::simd::prefetch;
 
@@ -38,15 +36,12 @@ pub(crate) trait DynModule: Send {
         true
     }
 
-    /// Starts loading what the module keeps for a flow, if it keeps anything, and returns whether it does.
-    fn prefetch(&self, _: Slot) -> bool {
+    /// Starts loading what the module keeps for a flow, or what a packet needs of that. Returns whether it keeps anything.
+    fn prefetch(&self, _: Slot, _: Option<Upcoming>) -> bool {
         false
     }
 
     fn tick(&mut self, _now: Timestamp, _: &mut Output) {}
-
-    /// Shows a scanning module all that it has in a device's batch.
-    fn preview_batch(&mut self, _: Scanned<'_>, _: &mut Walker) {}
 
     /// Whether it has new settings to take on.
     fn is_stale(&self) -> bool {
@@ -92,16 +87,16 @@ impl<M: Module> WithFlowStates<M> {
         if self.states.len() <= slot {
             self.grow(slot + 1);
         }
-        let queue = services.matching.as_deref_mut().map(|matching| matching as &mut dyn ScanQueue);
         let cx = Context {
             flow: at.flow,
             state: &mut self.states[slot],
             time: at.moment.time,
             output: &mut services.output,
-            scanner: Scanner { queue, module: self.index },
+            module: self.index,
+            packet: at.packet,
             effects: &mut services.effects,
             key: at.moment.key,
-            event: Label::NONE,
+            message: None,
         };
         (&mut self.module, cx)
     }
@@ -125,24 +120,20 @@ impl<M: Module> DynModule for WithFlowStates<M> {
             Hook::Gap(gap) => module.on_gap(cx, gap),
             Hook::StreamEnd(direction) => module.on_stream_end(cx, direction),
             Hook::Datagram(data) => module.on_datagram(cx, data),
-            Hook::Head(event, preview) => {
-                cx.event = event;
-                module.on_preview(cx, preview)
+            Hook::Head(info, message) => {
+                cx.message = Some(info);
+                module.on_head(cx, message, info.direction)
             }
-            Hook::Body(event, body) => {
-                cx.event = event;
+            Hook::Body(info, body) => {
+                cx.message = Some(info);
                 module.on_body(cx, body)
             }
-            Hook::Message(event, message) => {
-                cx.event = event;
+            Hook::Message(info, message) => {
+                cx.message = Some(info);
                 module.on_message(cx, message)
             }
             Hook::Match(found) => module.on_match(cx, found),
-            Hook::Scanned(scanned) => module.on_scanned(cx, scanned.clone()),
-            Hook::PacketEnd(packet) => {
-                module.on_packet_end(cx, packet);
-                Verdict::Pass
-            }
+            Hook::StepEnd(end) => module.on_step_end(cx, &end),
             Hook::FlowUpdate => {
                 module.on_flow_update(cx);
                 Verdict::Pass
@@ -169,19 +160,17 @@ impl<M: Module> DynModule for WithFlowStates<M> {
         }
     }
 
-    fn prefetch(&self, slot: Slot) -> bool {
-        if let Some(state) = self.states.get(slot as usize) {
-            prefetch(state);
+    fn prefetch(&self, slot: Slot, upcoming: Option<Upcoming>) -> bool {
+        match (self.states.get(slot as usize), upcoming) {
+            (Some(state), Some(upcoming)) => self.module.prefetch(state, upcoming),
+            (Some(state), None) => prefetch(state),
+            (None, _) => {}
         }
         size_of::<M::FlowState>() > 0
     }
 
     fn tick(&mut self, now: Timestamp, output: &mut Output) {
         self.module.on_tick(now, output);
-    }
-
-    fn preview_batch(&mut self, scanned: Scanned<'_>, walker: &mut Walker) {
-        self.module.on_batch(scanned, walker);
     }
 
     fn is_stale(&self) -> bool {

@@ -1,11 +1,10 @@
 //! The arguments of a call to a module: which hook it is, and for which flow and when.
 
-use flowmill_core::internal::{Label, Moment};
-use flowmill_core::staged::{Preview, Scanned};
-use flowmill_core::{Body, Data, Direction, Flow, Gap, Match, Message, Packet};
+use flowmill_core::internal::{MessageInfo, Moment};
+use flowmill_core::{Body, Data, Direction, Flow, Gap, Match, Message, Packet, StepEnd};
 use flowmill_flow::Slot;
 
-/// One of the methods of `Module`, with what it is given. A label is the type of a message's event.
+/// One of the methods of `Module`, with what it is given.
 #[derive(Clone, Copy)]
 pub(crate) enum Hook<'a> {
     FlowStart,
@@ -14,12 +13,11 @@ pub(crate) enum Hook<'a> {
     Gap(&'a Gap),
     StreamEnd(Direction),
     Datagram(&'a Data<'a>),
-    Head(Label, &'a Preview<'a>),
-    Body(Label, &'a Body<'a>),
-    Message(Label, &'a dyn Message),
+    Head(&'a MessageInfo, &'a dyn Message),
+    Body(&'a MessageInfo, &'a Body<'a>),
+    Message(&'a MessageInfo, &'a dyn Message),
     Match(&'a Match),
-    PacketEnd(&'a Packet<'a>),
-    Scanned(&'a Scanned<'a>),
+    StepEnd(StepEnd),
     FlowUpdate,
     FlowEnd,
 }
@@ -38,6 +36,8 @@ pub(crate) struct FlowCursor<'a> {
     pub flow: &'a mut Flow,
     pub slot: Slot,
     pub moment: Moment,
+    /// The packet whose payload is being inspected.
+    pub packet: Option<Packet<'a>>,
     /// The last module that may see the rest of the step. `Verdict::SkipRest` lowers it.
     pub last_module: u8,
 }
@@ -45,12 +45,12 @@ pub(crate) struct FlowCursor<'a> {
 impl<'a> FlowCursor<'a> {
     #[inline(always)]
     pub(crate) fn new(flow: &'a mut Flow, slot: Slot, moment: Moment) -> Self {
-        Self { flow, slot, moment, last_module: u8::MAX }
+        Self { flow, slot, moment, packet: None, last_module: u8::MAX }
     }
 
     #[inline(always)]
     pub(crate) fn view(&self) -> FlowView<'_> {
-        FlowView { flow: self.flow, slot: self.slot, moment: &self.moment }
+        FlowView { flow: self.flow, slot: self.slot, moment: &self.moment, packet: self.packet.as_ref() }
     }
 }
 
@@ -60,4 +60,5 @@ pub(crate) struct FlowView<'a> {
     pub flow: &'a Flow,
     pub slot: Slot,
     pub moment: &'a Moment,
+    pub packet: Option<&'a Packet<'a>>,
 }

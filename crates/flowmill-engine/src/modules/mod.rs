@@ -2,13 +2,14 @@
 //!
 //! The `chain` decides who is called for which `hook`, and `dyn_module` makes the call on a module of any type. The
 //! `services` are what all hooks use, and carry out their verdicts. `matching` runs the modules' patterns, perhaps
-//! on a `device`.
+//! on a `device`, which may also run a `prefilter` ahead of them.
 
 mod chain;
 mod device;
 mod dyn_module;
 mod hook;
 mod matching;
+mod prefilter;
 mod services;
 mod subscription;
 

@@ -61,7 +61,7 @@ impl Services {
         }
     }
 
-    /// Acts on any limit that a scanning module has reached since the last call.
+    /// Acts on any limit that a module has reached since the last call.
     #[inline(always)]
     pub(super) fn check_rules_limit(&mut self, flow: &mut Flow) {
         if let Some(matters) = self.effects.past_limit {

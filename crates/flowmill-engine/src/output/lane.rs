@@ -140,13 +140,13 @@ impl LaneSender {
 
     /// Takes back the buffers that have been written, and returns whether a further parcel may be sent.
     fn has_room(&mut self) -> bool {
-        const MOST_SPARES: usize = 8;
         while let Some(mut output) = self.written.pop() {
             self.waiting_parcels -= 1;
             self.waiting_bytes -= output.memory();
-            if self.spares.len() < MOST_SPARES {
-                output.clear();
-                output.shrink_to(2 * self.limit.parcel_bytes());
+            output.clear();
+            output.shrink_to(2 * self.limit.parcel_bytes());
+            // Many small parcels may be under way at once, and should not cost an allocation each.
+            if self.spares.iter().map(Output::capacity).sum::<usize>() < 2 * self.limit.bytes {
                 self.spares.push(output);
             }
         }

@@ -2,8 +2,8 @@
 
 use std::io::{self, IoSlice, Write};
 
+use flowmill_core::internal::ModuleCommon;
 use flowmill_core::internal::{Record, RecordKind};
-use flowmill_core::staged::ModuleCommon;
 use flowmill_core::{Error, Report};
 
 use super::dump_file::{Dump, Writer, write_all_vectored};

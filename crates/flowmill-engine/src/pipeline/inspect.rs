@@ -6,7 +6,6 @@ use flowmill_flow::tcp::Sink;
 use flowmill_packet::Side;
 
 use crate::app::{AppCursor, AppLayer, may_start_proxy_header, strip_proxy_header};
-use crate::ingress::DecodedPacket;
 use crate::modules::{Audience, Hook, Payload};
 
 /// It takes what reassembly delivers of one flow, during one step.
@@ -29,20 +28,9 @@ impl Inspector<'_> {
             && self.layer.may_announce(self.cursor.at.flow)
     }
 
-    /// Shows the scanning modules the packet of this step.
-    #[inline(always)]
-    pub(super) fn end_packet(&mut self, packet: &DecodedPacket, frame: &[u8]) {
-        let audience = self.cursor.chain.packet_ends;
-        if !audience.is_empty() {
-            self.call(audience, Hook::PacketEnd(&packet.view(self.cursor.at.flow, frame)));
-        }
-    }
-
     #[inline(always)]
     pub(super) fn end_step(&mut self) {
-        if let Some(epoch) = self.cursor.chain.end_step(&mut self.cursor.at) {
-            self.cursor.app.match_epoch = epoch;
-        }
+        self.cursor.chain.end_step(&mut self.cursor.at, self.cursor.app.is_between_messages());
     }
 
     #[inline(always)]
@@ -101,7 +89,9 @@ impl Inspector<'_> {
             }
         }
         self.cursor.at.flow.flags |= FlowFlags::HAS_PAYLOAD;
-        let data = Data::new(self.cursor.at.flow.direction(sender), offset, bytes);
+        let is_whole_payload = self.cursor.chain.reads_payload()
+            && self.cursor.at.packet.is_some_and(|packet| std::ptr::eq(packet.payload(), bytes));
+        let data = Data::new(self.cursor.at.flow.direction(sender), offset, bytes, is_whole_payload);
         if is_datagram {
             self.call(self.cursor.chain.datagrams, Hook::Datagram(&data));
             self.push_to_matcher(sender, offset, Payload::Datagram(bytes));

@@ -47,9 +47,7 @@ impl Worker {
         self.await_matches();
         let keeps_streams = self.chain.refresh();
         self.work_out_needs();
-        if keeps_streams
-            || !self.chain.services.matching.as_ref().is_some_and(|matching| matching.has_streams())
-        {
+        if keeps_streams || self.chain.services.matching.is_none() {
             return;
         }
         let mut slots: Vec<Slot> = Vec::new();
@@ -198,12 +196,11 @@ impl Worker {
         inspector.end_step();
         let moment = inspector.cursor.at.moment;
         let moment = Moment { key: moment.key.step(Step::End), ..moment };
-        // State that spans flows must first have seen the matches of other flows' earlier packets.
-        if self.chain.is_in_packet_order || self.has_matches_to_come(slot) {
+        if self.has_matches_to_come(slot) {
             self.await_matches();
         }
         let flow = &self.table[slot].flow;
-        self.chain.tell_all(Hook::FlowEnd, FlowView { flow, slot, moment: &moment });
+        self.chain.tell_all(Hook::FlowEnd, FlowView { flow, slot, moment: &moment, packet: None });
         self.chain.services.output.cut(moment.key);
         if !self.chain.services.effects.parents.is_empty() {
             self.chain.services.effects.parents.remove(&flow.serial);
@@ -220,7 +217,7 @@ impl Worker {
         for (index, &slot) in due.iter().enumerate() {
             if let Some(&later) = due.get(index + 2 * LOOKAHEAD) {
                 self.table.prefetch(later);
-                self.chain.prefetch(later);
+                self.chain.prefetch(later, None);
             }
             if let Some(&sooner) = due.get(index + LOOKAHEAD) {
                 self.table.prefetch_index(self.table.hash(self.table[sooner].key()));

@@ -29,9 +29,7 @@ enum Arrival {
 impl Worker {
     /// Processes this pipeline's packets of a stretch, and the seconds that begin between them.
     pub(crate) fn process_stretch(&mut self, stretch: &Stretch, pipeline: usize) {
-        if let Some((matching, block)) = self.chain.services.matching.as_mut().zip(stretch.first_block()) {
-            matching.lend(block);
-        }
+        self.chain.enter_block(stretch.first_block());
         let mut frames = stretch.frames();
         let mut packets = stretch.packets(pipeline);
         for &(number, second) in stretch.seconds() {
@@ -41,11 +39,13 @@ impl Worker {
             packets = after;
         }
         self.process(packets, &mut frames);
+        self.chain.enter_block(None);
     }
 
     /// Processes a batch of packets, and gives each its verdict.
     #[inline(never)]
     pub(crate) fn process(&mut self, batch: &[DecodedPacket], frames: &mut (impl Frames + ?Sized)) {
+        self.chain.prefilter(batch, frames);
         let has_looked_ahead = self.look_ahead_on_device(batch, frames);
         if let [lone] = batch {
             self.process_one(lone, self.table.guess(lone.hash), frames);
@@ -104,7 +104,7 @@ impl Worker {
             tracked.expires = self.steady_until;
             *deadline = self.steady_until;
             let is_unread = match segment.payload.len() {
-                0 => self.chain.packet_ends.is_empty(),
+                0 => self.chain.step_ends.is_empty(),
                 len => {
                     self.needs.only_parsing
                         && tracked.flow.has_payload()
@@ -197,7 +197,9 @@ impl Worker {
         let mut packet = packet;
         let mut normalised: DecodedPacket;
         if let Arrival::Steady(offset) = arrival {
-            if let bytes @ [_, ..] = packet.headers.payload(frames.frame(packet)) {
+            let frame = frames.frame(packet);
+            inspector.cursor.at.packet = Some(packet.view(inspector.cursor.at.flow, frame));
+            if let bytes @ [_, ..] = packet.headers.payload(frame) {
                 inspector.data(packet.headers.sender, offset, bytes);
             }
         } else {
@@ -211,9 +213,10 @@ impl Worker {
                 admit(&mut inspector, (streams, tcp), &mut normalised, is_read, frames);
                 packet = &normalised;
             }
-            reassemble(&mut inspector, (streams, tcp), (packet, frames.frame(packet)), is_read, now);
+            let frame = frames.frame(packet);
+            inspector.cursor.at.packet = Some(packet.view(inspector.cursor.at.flow, frame));
+            reassemble(&mut inspector, (streams, tcp), (packet, frame), is_read, now);
         }
-        inspector.end_packet(packet, frames.frame(packet));
         if is_update_due {
             inspector.cursor.chain.tell_all(Hook::FlowUpdate, inspector.cursor.at.view());
         }
@@ -280,6 +283,10 @@ fn admit(
             let is_safe = streams.normalise(at.slot, tcp, packet, frames);
             limit = (!is_safe && policy.drops_at(Limit::Reassembly)).then_some(Limit::Reassembly);
         }
+    }
+    let prefiltered = &mut chain.services.effects.prefiltered;
+    if !prefiltered.payloads.is_empty() && frames.in_transit(packet).is_some_and(|frame| *frame.is_changed) {
+        prefiltered.forget(packet.number);
     }
     if !chain.packets.is_empty() {
         chain.call(chain.packets, Hook::Packet(&packet.view(at.flow, frames.frame(packet))), at);

@@ -86,8 +86,8 @@ impl Prefetcher {
             let headers = &packet.headers;
             let is_closing = (flow.tcp_flags[0] | flow.tcp_flags[1] | headers.flags) & (FIN | RST) != 0;
             table.prefetch_timer(slot, is_closing);
-            chain.prefetch(slot);
             let len = packet.payload_len();
+            chain.prefetch(slot, Some(Upcoming::new(flow.direction(headers.sender), len, false)));
             if len == 0 {
                 continue;
             }
@@ -106,6 +106,6 @@ impl Prefetcher {
 impl ParserForecast {
     #[inline(always)]
     fn upcoming(self, is_near: bool) -> Upcoming {
-        Upcoming { direction: self.direction, len: self.len, is_near }
+        Upcoming::new(self.direction, self.len, is_near)
     }
 }

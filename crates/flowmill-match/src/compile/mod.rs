@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use flowmill_packet::simd::Sieve;
 use regex_syntax::hir::Hir;
 
-use crate::device::Laid;
+use crate::device::DeviceAutomaton;
 use crate::strings::{self, Strings};
 use crate::{Dfa, PatternError};
 use literal::Literal;
@@ -92,14 +92,15 @@ impl Automaton {
 
 pub(crate) struct Compiled {
     pub automata: Vec<Automaton>,
-    laid: OnceLock<Vec<Arc<Laid>>>,
+    laid: OnceLock<Vec<Arc<DeviceAutomaton>>>,
 }
 
 impl Compiled {
     /// The automata as a device takes them, which are made on demand.
-    pub(crate) fn laid(&self) -> &[Arc<Laid>] {
-        self.laid
-            .get_or_init(|| self.automata.iter().map(|automaton| Arc::new(Laid::new(automaton))).collect())
+    pub(crate) fn device_automata(&self) -> &[Arc<DeviceAutomaton>] {
+        self.laid.get_or_init(|| {
+            self.automata.iter().map(|automaton| Arc::new(DeviceAutomaton::new(automaton))).collect()
+        })
     }
 
     /// Whether the end of a stream can make a pattern match.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use flowmill_packet::simd::Sieve;
 
-use super::{Hybrid, Laid};
+use super::{DeviceAutomaton, Hybrid};
 use crate::compile::Automaton;
 use crate::{Backend, Batch, Chunk, Start};
 
@@ -27,7 +27,7 @@ impl Routing {
     pub const CPU: Self = Self { least_batch: usize::MAX, least_chunk: [u32::MAX; 2] };
 }
 
-impl Laid {
+impl DeviceAutomaton {
     /// Its place in [`Routing::least_chunk`].
     pub(super) fn kind(&self) -> usize {
         matches!(self.automaton, Automaton::Table(_)).into()

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::{Device, Job, Laid, Plan, Routing, Usage, Walked};
+use super::{Device, DeviceAutomaton, Job, Plan, Routing, Usage, Walked};
 use crate::compile::Automaton;
 use crate::cpu::CpuBackend;
 use crate::{Backend, BackendError, Batch, Chunk, Found, Start};
@@ -31,7 +31,7 @@ struct Flight {
 pub(crate) struct Hybrid {
     /// Absent once it has failed.
     device: Option<Box<dyn Device>>,
-    pub(super) laid: Vec<Arc<Laid>>,
+    pub(super) laid: Vec<Arc<DeviceAutomaton>>,
     cpu: CpuBackend,
     pub(super) routing: Routing,
     flights: VecDeque<Flight>,
@@ -46,7 +46,7 @@ pub(crate) struct Hybrid {
 impl Hybrid {
     /// Without a `routing`, it measures.
     pub(crate) fn new(
-        laid: Vec<Arc<Laid>>,
+        laid: Vec<Arc<DeviceAutomaton>>,
         mut device: Box<dyn Device>,
         routing: Option<Routing>,
     ) -> Result<Self, BackendError> {

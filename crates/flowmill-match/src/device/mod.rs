@@ -11,14 +11,14 @@ mod walker;
 
 use std::sync::Arc;
 
-pub use crate::l7::Foresight;
+pub use crate::l7::L7Prefilter;
 use crate::{BackendError, Stretch};
 pub use calibrate::Routing;
 pub(crate) use calibrate::{best_time, prose};
 pub(crate) use hybrid::Hybrid;
 pub use plan::{Job, Plan};
-pub use table::{Laid, Table};
-pub use walker::{Acceptor, Walker};
+pub use table::{DeviceAutomaton, Table};
+pub use walker::Walker;
 
 /// A job's index, the bytes that it had read, and the matching state that it then entered.
 pub type Hit = [u32; 3];

@@ -50,7 +50,7 @@ impl Table {
 }
 
 /// An automaton's table, and what its states mean.
-pub struct Laid {
+pub struct DeviceAutomaton {
     /// The table.
     pub table: Arc<Table>,
     /// The last so many bytes decide the state, if any number does.
@@ -61,7 +61,7 @@ pub struct Laid {
     states: Vec<u32>,
 }
 
-impl Laid {
+impl DeviceAutomaton {
     pub(crate) fn new(automaton: &Automaton) -> Self {
         let dfa = match automaton {
             Automaton::Strings(strings) => return Self::of_trie(automaton.clone(), &strings.trie),
@@ -195,7 +195,7 @@ mod tests {
             let oracle = aho_corasick::AhoCorasick::new(&strings).unwrap();
             let mut expected: Vec<(usize, u32)> = oracle.find_overlapping_iter(&text).map(|found| (found.end(), found.pattern().as_u32())).collect();
             let (patterns, mut found, mut state) = (Patterns::literals(&strings).unwrap(), Vec::new(), 0);
-            let [laid] = patterns.laid() else { panic!("one pass") };
+            let [laid] = patterns.device_automata() else { panic!("one pass") };
             for (end, &byte) in (1..).zip(&text) {
                 state = laid.table.step(state, byte);
                 if state % 2 == 1 {

@@ -6,10 +6,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use regex_syntax::hir::Hir;
-
 use super::{Device, Job, Plan, Table, Usage};
-use crate::l7::Machine;
 
 /// Gathers walks, and has a device do them together.
 pub struct Walker {
@@ -94,29 +91,5 @@ impl Walker {
     /// Forgets the bytes so far, such as those of a trial.
     pub(crate) fn reset_usage(&mut self) {
         self.usage.bytes = 0;
-    }
-}
-
-/// A table that tells whether an expression matches anywhere in a text.
-pub struct Acceptor {
-    /// The table.
-    pub table: Arc<Table>,
-    /// Its first state.
-    pub start: u32,
-    accepts: Vec<bool>,
-}
-
-impl Acceptor {
-    /// There is none for an expression that needs more than `most_states`.
-    pub fn new(hir: &Hir, most_states: usize) -> Option<Self> {
-        let machine = Machine::new(hir, 0, most_states.saturating_mul(1024))
-            .filter(|machine| machine.len() <= most_states)?;
-        let accepts = machine.first.iter().map(|&first| first == 0).collect();
-        Some(Self { table: machine.lay(false).into(), start: u32::from(machine.start) * 2, accepts })
-    }
-
-    /// Whether the expression matches in a text that leads to `exit`.
-    pub fn accepts(&self, exit: u32) -> bool {
-        self.accepts[exit as usize / 2]
     }
 }

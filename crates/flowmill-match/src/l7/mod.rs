@@ -1,7 +1,7 @@
 //! The pattern files of the L7-filter project.
 
 mod combine;
-mod foresight;
+mod prefilter;
 mod syntax;
 
 use std::fmt;
@@ -13,7 +13,7 @@ use crate::device::Table;
 use crate::source::{doubt, lines, read_text};
 pub(crate) use combine::Machine;
 use combine::NO_MATCH;
-pub use foresight::Foresight;
+pub use prefilter::L7Prefilter;
 
 /// The bytes of a flow that patterns see, not counting NULs.
 const WINDOW: u16 = 2048;

@@ -32,14 +32,14 @@ const fn starts(stride: usize) -> &'static [usize] {
     }
 }
 
-/// Room for one stretch of a scan.
-pub(crate) struct Room {
+/// Working memory for one stretch of a scan.
+pub struct ScanScratch {
     sifted: Sifted,
     /// Twice each place that passes both filters, and one more if it does for a long string.
     places: [u16; 2 * Sieve::STRETCH],
 }
 
-impl Default for Room {
+impl Default for ScanScratch {
     fn default() -> Self {
         Self { sifted: Sifted::default(), places: [0; _] }
     }
@@ -111,7 +111,7 @@ impl Strings {
         &self,
         bytes: &[u8],
         [len, sure]: [usize; 2],
-        Room { sifted, places }: &'a mut Room,
+        ScanScratch { sifted, places }: &'a mut ScanScratch,
     ) -> &'a [u16] {
         let ([long, short], mut count) = (self.sieve.sift(bytes, len, sifted), 0);
         // Without a branch for each place, their loads overlap.
@@ -140,7 +140,7 @@ impl Strings {
         &self,
         state: State,
         (padded, len, is_last): (&[u8], usize, bool),
-        room: &mut Room,
+        scratch: &mut ScanScratch,
         mut report: impl FnMut(u32, usize),
     ) -> State {
         let bytes = &padded[..len];
@@ -155,9 +155,9 @@ impl Strings {
                 [len - first, if is_last { usize::MAX } else { (len - first).saturating_sub(7) }],
             );
             let places = match self.stride {
-                1 => self.places::<1>(rest, lens, room),
-                2 => self.places::<2>(rest, lens, room),
-                _ => self.places::<4>(rest, lens, room),
+                1 => self.places::<1>(rest, lens, scratch),
+                2 => self.places::<2>(rest, lens, scratch),
+                _ => self.places::<4>(rest, lens, scratch),
             };
             // A walk for short strings finds the long ones too.
             for place in places.chunk_by(|a, b| a / 2 == b / 2).map(|same| usize::from(same[0])) {
@@ -230,9 +230,9 @@ mod tests {
             let fold = |bytes: &Vec<u8>| if is_caseless { bytes.to_ascii_lowercase() } else { bytes.clone() };
             let literals: Vec<Literal> = (0..).zip(&strings).map(|(id, bytes)| Literal { id, bytes: fold(bytes) }).collect();
             for (path, stride) in Path::available().flat_map(|path| [1, 2, 4].map(|stride| (path, stride))) {
-                let (set, mut room, mut state, mut found) = (Strings::with(&literals, is_caseless, stride, path), Room::default(), ROOT, Vec::new());
+                let (set, mut scratch, mut state, mut found) = (Strings::with(&literals, is_caseless, stride, path), ScanScratch::default(), ROOT, Vec::new());
                 for (index, chunk) in text.chunks(cut).enumerate() {
-                    state = set.scan(state, (&[chunk, &[b'a'; Sieve::SLACK]].concat(), chunk.len(), false), &mut room, |id, end| found.push((id, index * cut + end)));
+                    state = set.scan(state, (&[chunk, &[b'a'; Sieve::SLACK]].concat(), chunk.len(), false), &mut scratch, |id, end| found.push((id, index * cut + end)));
                 }
                 found.sort();
                 prop_assert_eq!(&found, &expected, "{:?} at a stride of {}", path, stride);

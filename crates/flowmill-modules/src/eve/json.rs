@@ -43,9 +43,18 @@ impl<'a> Json<'a> {
         Self { out, lists: 0, depth: 1, shows_passwords }
     }
 
+    /// Appends the members that `write` gives to `out`, for a later call of [`raw`](Self::raw). They show no password.
+    pub fn members(out: &mut Vec<u8>, write: impl FnOnce(&mut Json<'_>)) {
+        let mut json = Json::inside_object(out, false);
+        write(&mut json);
+        while json.depth > 1 {
+            json.close_level();
+        }
+    }
+
     /// Appends text that is valid JSON at this place.
     #[inline(always)]
-    pub(super) fn raw(&mut self, text: &[u8]) {
+    pub fn raw(&mut self, text: &[u8]) {
         self.out.extend_from_slice(text);
     }
 

@@ -144,7 +144,9 @@ impl Module for EveLog {
     fn on_message(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message) -> Verdict {
         let event_type = cx.event_type();
         if self.wants(event_type) {
+            let transaction = cx.transaction().unwrap_or_default();
             let mut json = self.record(cx, event_type);
+            json.number("tx_id", transaction.into());
             json.open_group(event_type);
             message.fields(&mut json);
             json.finish();

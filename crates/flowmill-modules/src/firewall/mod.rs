@@ -9,7 +9,7 @@ mod syntax;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use flowmill_core::staged::Setup;
+use flowmill_core::Setup;
 use flowmill_core::{Context, Data, Direction, Flow, Interest, Module, Packet, Verdict};
 use flowmill_packet::Transport;
 use flowmill_packet::tcp_flags::{ACK, SYN};

@@ -5,7 +5,7 @@ use flowmill_core::{Detector, Sample, Signature};
 
 use super::{Judged, at, contains, detector, either, ends_at, is_text, only_if, require, role};
 use super::{starts_with_any, streams};
-use crate::wire::Reader;
+use crate::common::wire::Reader;
 
 const BITTORRENT: &[u8] = b"\x13BitTorrent protocol";
 
@@ -28,9 +28,11 @@ pub(super) fn detectors() -> Vec<Detector> {
         detector!("gnutella", gnutellas, gnutella),
         detector!("edonkey", [donkey, datagram().byte(0, |first| first == 0xE3 || first == 0xE4)], edonkey),
         detector!("tftp", [Signature::datagram([0]).byte(1, |code| (1..=6).contains(&code))], tftp),
-        detector!("bittorrent", torrents.into_iter().chain([utp, Signature::stream(BITTORRENT)]), bittorrent),
+        detector!("bittorrent", torrents.into_iter().chain([utp, Signature::stream(BITTORRENT)]), bittorrent)
+            .rule_names(&["bittorrent-dht"]),
         detector!("nfs", [rpc(datagram(), 4), rpc(stream(), 8).byte(0, |last| last & 0x7F == 0)], nfs),
-        detector!("smb", [Signature::stream([0]).byte(4, |version| version >= 0xFC).at(5, "SMB")], smb),
+        detector!("smb", [Signature::stream([0]).byte(4, |version| version >= 0xFC).at(5, "SMB")], smb)
+            .rule_names(&["dcerpc"]),
         detector!("rsync", streams(["@RSYNCD: "]), |_| Ok(Yes)),
         detector!("git", [stream().at(4, "git-"), Signature::stream("000eversion 2\n")], git),
         detector!("bitcoin", networks, bitcoin),

@@ -4,8 +4,8 @@ use flowmill_core::Probe::{FromClient, FromServer, No, Yes};
 use flowmill_core::{Detector, Probe, Sample, Signature};
 
 use super::{Judged, at, ber, detector, either, fills, is_text, only_if, require, role, streams};
-use crate::text::decimal;
-use crate::wire::Reader;
+use crate::common::text::decimal;
+use crate::common::wire::Reader;
 
 pub(super) fn detectors() -> Vec<Detector> {
     let (stream, datagram) = (|| Signature::stream([]), || Signature::datagram([]));

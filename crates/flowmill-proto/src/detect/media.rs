@@ -4,7 +4,7 @@ use flowmill_core::Probe::{FromClient, FromServer, NeedMore, No, Yes};
 use flowmill_core::{Detector, Sample, Signature};
 
 use super::{Judged, at, contains, detector, either, line, only_if, require};
-use crate::text::decimal;
+use crate::common::text::decimal;
 
 const STUN_COOKIE: [u8; 4] = [0x21, 0x12, 0xA4, 0x42];
 

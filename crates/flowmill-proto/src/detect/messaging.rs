@@ -7,8 +7,8 @@ use super::{
     Judged, at, commands, contains, detector, ends_at, fills, is_text, line, only_if, require, role,
 };
 use super::{starts_with_any, streams};
-use crate::text::decimal;
-use crate::wire::Reader;
+use crate::common::text::decimal;
+use crate::common::wire::Reader;
 
 pub(super) fn detectors() -> Vec<Detector> {
     let any = || Signature::stream([]);

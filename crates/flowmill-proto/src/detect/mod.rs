@@ -14,8 +14,8 @@ mod tunnels;
 
 use flowmill_core::{Detector, Probe, Sample, Signature};
 
-use crate::text::strip_caseless;
-use crate::wire::{Reader, Short};
+use crate::common::text::strip_caseless;
+use crate::common::wire::{Reader, Short};
 pub(crate) use management::netbios_name;
 
 /// A probe's result, in which `?` leaves with "no" or "need more".

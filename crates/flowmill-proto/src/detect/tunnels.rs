@@ -4,7 +4,7 @@ use flowmill_core::Probe::{FromClient, FromServer, Likely, No, Yes};
 use flowmill_core::{Detector, Sample, Signature};
 
 use super::{Judged, at, detector, ends_at, fills, is_text, only_if, require, role};
-use crate::wire::Reader;
+use crate::common::wire::Reader;
 
 pub(super) fn detectors() -> Vec<Detector> {
     let datagram = || Signature::datagram([]);

@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use arrayvec::ArrayString;
-use flowmill_core::{Field, Fields, Message};
+use flowmill_core::Keyword::Name;
+use flowmill_core::{Buffers, Direction, Field, Fields, Message};
 
 use super::message::kind::OPT;
 use super::{DnsData, DnsMessage, DnsRecord};
@@ -26,9 +27,29 @@ pub(super) fn with_rcode_name<T>(rcode: u16, with: impl FnOnce(&str) -> T) -> T 
 const FLAGS: [(&str, u16); 6] =
     [("qr", 0x8000), ("aa", 0x400), ("tc", 0x200), ("rd", 0x100), ("ra", 0x80), ("z", 0x40)];
 
+// Rules get the fields that they use most without the cost of listing all.
+const QUERY: Field = Field::text("query")
+    .for_rules()
+    .keywords(&[Name("dns.query"), Name("dns_query")])
+    .to_server()
+    .repeated()
+    .domain_name();
+const QUESTION_NAME: Field = Field::text("query.name")
+    .for_rules()
+    .keywords(&[Name("dns.queries.rrname"), Name("dns.query.name")])
+    .repeated();
+const ANSWER_NAME: Field = Field::text("answer.name")
+    .for_rules()
+    .keywords(&[Name("dns.answers.rrname"), Name("dns.answer.name")])
+    .repeated();
+const OPCODE: Field = Field::number("opcode_number").for_rules().keywords(&[Name("dns.opcode")]);
+const RCODE: Field = Field::number("rcode_number").for_rules().keywords(&[Name("dns.rcode")]).to_client();
+const QUESTION_TYPE: Field = Field::number("rrtype").for_rules().keywords(&[Name("dns.rrtype")]).repeated();
+
 macro_rules! declared {
     ($($section:literal),*) => {
         &[
+            QUERY, QUESTION_NAME, ANSWER_NAME, OPCODE, RCODE, QUESTION_TYPE,
             Field::number("version"), Field::text("type"), Field::number("id"), Field::text("flags"),
             Field::flag("qr"), Field::flag("aa"), Field::flag("tc"), Field::flag("rd"), Field::flag("ra"), Field::flag("z"),
             Field::number("opcode"), Field::text("rcode"), Field::text("queries.rrname"), Field::text("queries.rrtype"),
@@ -109,12 +130,32 @@ fn record(record: DnsRecord<'_>, out: &mut dyn Fields) {
 }
 
 impl Message for DnsMessage {
+    /// Both ends of a flow may ask, as where a server sends a notification.
+    #[inline]
+    fn role(&self) -> Option<Direction> {
+        Some(if self.is_response() { Direction::ToClient } else { Direction::ToServer })
+    }
+
+    fn buffers(&self, _: Direction, out: &mut Buffers<'_>) {
+        out.put_number(&OPCODE, (self.flags >> 11 & 15).into());
+        out.put_number(&RCODE, self.extended_rcode().into());
+        for question in self.questions() {
+            out.put(&QUERY, question.name);
+            out.put(&QUESTION_NAME, question.name);
+            out.put_number(&QUESTION_TYPE, question.kind.into());
+        }
+        self.answers().for_each(|answer| out.put(&ANSWER_NAME, answer.name));
+        if out.wants_event_fields() {
+            self.fields(out);
+        }
+    }
+
     fn fields(&self, out: &mut dyn Fields) {
         out.number("version", 3);
         out.bytes("type", if self.is_response() { b"response" } else { b"request" });
         out.number("id", self.id.into());
         let zeros = (self.flags | 1).leading_zeros() as usize / 4;
-        out.bytes("flags", &crate::text::hex16(self.flags)[zeros..]);
+        out.bytes("flags", &crate::common::text::hex16(self.flags)[zeros..]);
         FLAGS.iter().filter(|flag| self.flags & flag.1 != 0).for_each(|flag| out.flag(flag.0, true));
         out.number("opcode", (self.flags >> 11 & 15).into());
         with_rcode_name(self.extended_rcode(), |name| out.bytes("rcode", name.as_bytes()));

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use crate::text::Span;
+use crate::common::text::Span;
 
 /// A query or a response of DNS, mDNS or LLMNR. One that is cut short has the records before the cut.
 ///

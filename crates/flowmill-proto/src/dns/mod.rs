@@ -2,13 +2,13 @@
 
 mod fields;
 mod message;
+mod probe;
 mod read;
 mod resync;
 
-use flowmill_core::{Field, Parse, Parser, Probe, Sample, Signature};
+use flowmill_core::{Field, Parse, Parser, Probe, Sample, Signature, Yields};
 
-use crate::detect::{Judged, at, netbios_name, only_if, require, role, settle};
-use crate::wire::{Partial, Reader, split_up_to};
+use crate::common::wire::split_up_to;
 pub use message::{DnsData, DnsMessage, DnsQuestion, DnsRecord};
 use resync::Resync;
 
@@ -33,42 +33,10 @@ pub struct DnsState([Half; 2]);
 
 #[derive(Default)]
 struct Half {
-    length: Partial<2>,
-    /// What is missing of the message under way, and what has come of it. A gap leaves nothing of that.
+    /// What is still to come of a message that a gap has ruined.
     left: usize,
-    gathered: Vec<u8>,
-    is_ruined: bool,
     /// Present while the next message is searched for.
     resync: Option<Box<Resync>>,
-}
-
-/// Judges a message of `len` bytes by its start. On the protocol's own port a sound question is enough.
-/// Elsewhere a datagram must be sound throughout.
-fn judge(message: &[u8], len: usize, is_at_home: bool) -> Judged {
-    let mut reader = Reader(message).at(2);
-    let (flags, questions) = (reader.u16()?, reader.len(2)?);
-    let records = reader.len(2)? + reader.len(2)? + reader.len(2)?;
-    require(matches!(flags >> 11 & 15, 0..=2 | 4..=6) && 12 + 5 * questions <= len)?;
-    // A bare header can only be a refusal.
-    require(questions + records > 0 || flags >= 0x8000 && flags & 15 != 0)?;
-    let probe = role(flags < 0x8000);
-    if questions == 1 || is_at_home && (1..=64).contains(&questions) {
-        while let label @ 1.. = reader.len(1)? {
-            require(label < 64)?;
-            reader.take(label)?;
-        }
-        // mDNS asks for a unicast answer with the top bit of the class.
-        let is_known_class = matches!(reader.at(2).u16()? & 0x7FFF, 1 | 3 | 4 | 254 | 255);
-        if is_at_home && (is_known_class || questions == 1)
-            || is_known_class && message.len() < len && records < 256
-        {
-            return Ok(probe);
-        }
-        require(is_known_class)?;
-    } else {
-        require(is_at_home && questions == 0)?;
-    }
-    only_if(read::is_sound(Reader(message).take(len)?), probe)
 }
 
 impl<const FLAVOUR: usize> Dns<FLAVOUR> {
@@ -78,7 +46,14 @@ impl<const FLAVOUR: usize> Dns<FLAVOUR> {
             cx.count("dns.malformed");
         }
         if is_whole || self.message.questions().len() > 0 {
-            cx.preview(&self.message, cx.direction(), || false);
+            let id = self.message.id().into();
+            match self.message.is_response() {
+                true => cx.response(id),
+                // Multicast queries are answered in other flows.
+                false if FLAVOUR == UNICAST => cx.request(id),
+                false => {}
+            }
+            cx.emit_head(&self.message);
             cx.emit(&self.message);
         }
     }
@@ -91,55 +66,38 @@ impl<const FLAVOUR: usize> Dns<FLAVOUR> {
             }
             return;
         }
-        while !bytes.is_empty() {
-            if half.left == 0 {
-                half.left = half.length.fill(&mut bytes).map_or(0, u16::from_be_bytes).into();
-                half.is_ruined = false;
-                continue;
+        half.left -= split_up_to(&mut bytes, half.left).len();
+        while let Some((message, rest)) = bytes.split_at_checked(framed_len(bytes)) {
+            if let [_, _, message @ ..] = message
+                && !message.is_empty()
+            {
+                self.emit(message, cx);
             }
-            let piece = split_up_to(&mut bytes, half.left);
-            half.left -= piece.len();
-            if half.is_ruined {
-            } else if half.left == 0 && half.gathered.is_empty() {
-                self.emit(piece, cx);
-            } else {
-                half.gathered.extend_from_slice(piece);
-                if half.left == 0 {
-                    self.emit(&half.gathered, cx);
-                    half.gathered.clear();
-                }
-            }
+            bytes = rest;
         }
+        cx.need_more(bytes, framed_len(bytes));
     }
+}
+
+/// The bytes that the message at the start of a stream takes with its length, or at least takes.
+fn framed_len(bytes: &[u8]) -> usize {
+    2 + bytes.first_chunk().map_or(0, |&len| usize::from(u16::from_be_bytes(len)))
 }
 
 #[doc(hidden)]
 impl<const FLAVOUR: usize> Parser for Dns<FLAVOUR> {
     const PROTOCOL: &'static str = FLAVOURS[FLAVOUR].0;
     const FIELDS: &'static [Field] = fields::DECLARED;
+    const YIELDS: Yields = Yields::Heads;
     type Message = DnsMessage;
     type State = DnsState;
 
     fn signatures(&self) -> Vec<Signature> {
-        // The upper bytes of the number of questions, and of additional records.
-        let header = |signature: Signature, start: usize| {
-            signature
-                .at(start + 4, [0])
-                .byte(start + 5, |count| count <= 64)
-                .byte(start + 10, |high| high < 16)
-        };
-        vec![header(Signature::datagram([]), 0), header(Signature::stream([]), 2)]
+        probe::signatures()
     }
 
     fn probe(&self, sample: &Sample<'_>) -> Probe {
-        let flavour = FLAVOURS.iter().position(|&(_, port)| sample.has_port(port));
-        if flavour.unwrap_or(UNICAST) != FLAVOUR || flavour.is_none() && netbios_name(at(sample, 12)).is_ok()
-        {
-            return Probe::No;
-        }
-        let mut message = at(sample, 0);
-        let len = if sample.is_datagram() { message.0.len() } else { message.len(2).unwrap_or_default() };
-        settle(judge(message.0, len, flavour.is_some()))
+        probe::probe(sample, FLAVOUR)
     }
 
     fn parse(&mut self, state: &mut DnsState, bytes: &[u8], cx: &mut Parse<'_, Self>) {
@@ -149,31 +107,29 @@ impl<const FLAVOUR: usize> Parser for Dns<FLAVOUR> {
         }
     }
 
+    fn unfinished(&mut self, state: &mut DnsState, bytes: &[u8], _: bool, cx: &mut Parse<'_, Self>) {
+        if let [_, _, message @ ..] = bytes {
+            state.0[cx.direction()].left = framed_len(bytes) - bytes.len();
+            if message.len() > 12 {
+                self.emit(message, cx);
+            }
+        }
+    }
+
     fn gap(&mut self, state: &mut DnsState, len: Option<u64>, cx: &mut Parse<'_, Self>) {
         let half = &mut state.0[cx.direction()];
-        if half.gathered.len() > 12 {
-            self.emit(&half.gathered, cx);
-        }
         *half = match len.and_then(|len| (half.left as u64).checked_sub(len)) {
-            Some(left) => Half { left: left as usize, is_ruined: true, ..Half::default() },
-            None => Half { resync: Some(Box::default()), ..Half::default() },
+            Some(left) => Half { left: left as usize, resync: None },
+            None => Half { left: 0, resync: Some(Box::default()) },
         };
     }
 
     fn memory(&self, state: &DnsState) -> usize {
-        state
-            .0
-            .iter()
-            .map(|half| half.gathered.capacity() + half.resync.as_deref().map_or(0, Resync::memory))
-            .sum()
-    }
-
-    fn finish(&mut self, state: &mut DnsState, cx: &mut Parse<'_, Self>) {
-        state.0.iter().filter(|half| half.gathered.len() > 12).for_each(|half| self.emit(&half.gathered, cx));
+        state.0.iter().map(|half| half.resync.as_deref().map_or(0, Resync::memory)).sum()
     }
 
     #[inline]
     fn is_idle(&self, state: &DnsState) -> bool {
-        state.0.iter().all(|half| half.left == 0 && half.length.is_empty() && half.resync.is_none())
+        state.0.iter().all(|half| half.left == 0 && half.resync.is_none())
     }
 }

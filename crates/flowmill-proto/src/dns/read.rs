@@ -1,8 +1,8 @@
 //! The wire format (RFC 1035, 4.1).
 
 use super::message::{DnsMessage, Entry, kind};
-use crate::text::Span;
-use crate::wire::{Reader, Short};
+use crate::common::text::Span;
+use crate::common::wire::{Reader, Short};
 
 const MAX_NAME: usize = 255;
 /// A name has up to 127 labels, and so needs no more pointers.

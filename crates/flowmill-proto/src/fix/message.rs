@@ -2,11 +2,10 @@
 
 use std::fmt;
 
-use flowmill_core::{Fields, Message};
 use flowmill_packet::simd::wide_positions;
 
 use super::frame::{SOH, TRAILER};
-use crate::text::{Span, decimal};
+use crate::common::text::{Span, decimal};
 
 /// The bytes that a vector scan takes at once.
 const BLOCK: usize = 64;
@@ -162,37 +161,6 @@ fn data_end(message: &[u8], tag: u32, start: usize, len: &[u8]) -> Option<usize>
     let (_, value) = read_tag(message.get(start..)?).filter(|found| found.0 == tag)?;
     let end = (start + value).checked_add(decimal(len)?.try_into().ok()?)?;
     (message.get(end) == Some(&SOH)).then_some(end)
-}
-
-impl FixMessage {
-    /// Password, NewPassword and their encrypted forms. Before FIX 4.3, a Logon had its password in RawData.
-    #[inline]
-    fn holds_password(&self, tag: u32) -> bool {
-        matches!(tag, 554 | 925 | 1402 | 1404) || tag == 96 && matches!(self.msg_type(), b"A" | b"BE")
-    }
-}
-
-impl Message for FixMessage {
-    fn fields(&self, out: &mut dyn Fields) {
-        out.bytes("version", self.version());
-        out.bytes("msg_type", self.msg_type());
-        self.sender().inspect(|sender| out.bytes("sender", sender));
-        self.target().inspect(|target| out.bytes("target", target));
-        self.seq_num().inspect(|&number| out.number("seq_num", number));
-        out.flag("checksum_ok", self.checksum_ok);
-        out.open_list("fields");
-        for field in self.iter() {
-            out.open_group("field");
-            out.number("tag", field.tag.into());
-            if self.holds_password(field.tag) {
-                out.password("value", field.value);
-            } else {
-                out.bytes("value", field.value);
-            }
-            out.close();
-        }
-        out.close();
-    }
 }
 
 /// The message with `|` for each delimiter, and other bytes that do not print escaped.

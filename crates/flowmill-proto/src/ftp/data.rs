@@ -6,7 +6,7 @@
 use flowmill_core::{Detector, Direction, Parse, Parser, Probe};
 use flowmill_packet::Transport;
 
-use crate::text::decimal;
+use crate::common::text::decimal;
 
 const PROTOCOL: &str = "ftp-data";
 

@@ -1,18 +1,19 @@
 //! The control connection of FTP.
 
 pub(crate) mod data;
-mod exchange;
+mod fields;
+mod message;
 mod pairing;
 
 use std::collections::VecDeque;
 use std::sync::LazyLock;
 
-use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature};
+use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature, Yields};
 use flowmill_match::{Condition, LexState, Lexer, Token};
 
+use crate::common::dialogue::{REPLIES, Service, built_in, feed, greeter, reply_code};
 use crate::detect::{Judged, commands, line, only_if, settle, starts_with_any};
-use crate::dialogue::{REPLIES, Service, built_in, feed, greeter, reply_code};
-pub use exchange::FtpExchange;
+pub use message::FtpExchange;
 
 static COMMANDS: LazyLock<Lexer> = LazyLock::new(|| built_in(include_str!("commands.l")));
 
@@ -55,6 +56,9 @@ impl Session {
         if let Some(exchange) = self.waiting.remove(index)
             && !(exchange.line.is_empty() && exchange.text.is_empty())
         {
+            if !exchange.codes.is_empty() {
+                cx.emit_head_of(&exchange, Direction::ToClient, || false);
+            }
             cx.emit(&exchange);
         }
     }
@@ -111,7 +115,9 @@ impl Session {
     fn take_command(&mut self, text: &[u8], cx: &mut Parse<'_, Ftp>) {
         let mut line = text.to_vec();
         line.iter_mut().take_while(|byte| **byte != b' ').for_each(u8::make_ascii_uppercase);
-        let exchange = FtpExchange { line, ..FtpExchange::default() };
+        let exchange =
+            FtpExchange { line, transaction: Some(cx.new_transaction()), ..FtpExchange::default() };
+        cx.emit_head(&exchange);
         // The rest of a line, which may be a password, must not pass for a command.
         if std::mem::take(&mut self.may_be_cut) && !pairing::is_known(exchange.command()) {
             return;
@@ -161,7 +167,8 @@ fn judge(sample: &Sample<'_>) -> Judged {
 #[doc(hidden)]
 impl Parser for Ftp {
     const PROTOCOL: &'static str = "ftp";
-    const FIELDS: &'static [Field] = exchange::DECLARED;
+    const FIELDS: &'static [Field] = fields::DECLARED;
+    const YIELDS: Yields = Yields::Heads;
     const HANDS_OVER: bool = true;
     const EXPECTS_FLOWS: bool = true;
     type Message = FtpExchange;
@@ -208,7 +215,7 @@ impl Parser for Ftp {
     }
 
     fn memory(&self, FtpState { lexers, session }: &FtpState) -> usize {
-        let waiting = session.waiting.iter().map(|FtpExchange { line, codes, text }| {
+        let waiting = session.waiting.iter().map(|FtpExchange { line, codes, text, .. }| {
             line.capacity() + 2 * codes.capacity() + text.capacity()
         });
         lexers.iter().map(LexState::memory).chain(waiting).sum::<usize>()

@@ -11,7 +11,7 @@ use super::framing::{Framing, Piece};
 use super::head::{Head, Known, MAX_HEAD, Progress};
 use super::state::{Half, HeadPool, Phase, Stray};
 use super::{Http, Http2, HttpState};
-use crate::text::strip_caseless;
+use crate::common::text::strip_caseless;
 
 /// The most requests without an answer. Beyond it the oldest is emitted alone.
 const MAX_WAITING: usize = 1024;
@@ -160,13 +160,13 @@ impl Connection<'_, '_> {
             self.abandon(ToServer);
         }
         if direction == ToServer || self.state.exchanges.is_empty() {
-            self.state.exchanges.push_new();
+            self.state.exchanges.push_new(self.cx.new_transaction());
         }
         if let Some(exchange) = self.state.exchanges.current(direction) {
             exchange.heads[direction] = head;
             let has_body =
                 || exchange.head(direction).is_some_and(|head| Framing::of(head, direction) != Framing::DONE);
-            self.cx.preview(exchange, direction, has_body);
+            self.cx.emit_head_of(exchange, direction, has_body);
         }
     }
 
@@ -412,7 +412,7 @@ impl Connection<'_, '_> {
     fn hold(&mut self, bytes: &mut &[u8]) {
         let held =
             &mut self.state.halves[ToServer].head.get_or_insert_with(|| self.heads.take(ToServer)).bytes;
-        held.extend_from_slice(crate::wire::split_up_to(bytes, MAX_HEAD - held.len()));
+        held.extend_from_slice(crate::common::wire::split_up_to(bytes, MAX_HEAD - held.len()));
         if !bytes.is_empty() {
             self.resume_for_good();
         }

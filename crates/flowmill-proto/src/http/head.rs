@@ -5,7 +5,7 @@ use flowmill_packet::simd::{Finder, prefetch_range};
 use memchr::{memchr, memchr_iter};
 
 use super::start_line::{self, Parts};
-use crate::text::{Span, decimal, strip_caseless};
+use crate::common::text::{Span, decimal, strip_caseless};
 
 /// The most bytes in a head, with its trailers. Servers commonly refuse an eighth of this.
 pub(super) const MAX_HEAD: usize = 512 << 10;

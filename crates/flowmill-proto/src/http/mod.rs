@@ -1,24 +1,28 @@
 //! HTTP/0.9, 1.0 and 1.1, and in `v2` HTTP/2.
 
+mod buffers;
 mod codec;
 mod connection;
 mod decoder;
-mod exchange;
+mod fields;
+mod form;
 mod framing;
 mod head;
+mod message;
 mod queue;
 mod start_line;
 mod state;
+mod uri;
 mod v2;
 
 use std::fmt;
 
-use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature, Upcoming};
+use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature, Upcoming, Yields};
 
 use connection::Connection;
 use decoder::Reserve;
-pub use exchange::{HttpExchange, HttpHalf};
 pub use head::Headers;
+pub use message::{HttpExchange, HttpHalf};
 pub use state::HttpState;
 use state::{HeadPool, Phase};
 pub use v2::{Http2, Http2State};
@@ -50,7 +54,9 @@ impl fmt::Debug for Http {
 #[doc(hidden)]
 impl Parser for Http {
     const PROTOCOL: &'static str = "http";
-    const FIELDS: &'static [Field] = exchange::DECLARED;
+    const RULE_NAMES: &'static [&'static str] = &["http1"];
+    const FIELDS: &'static [Field] = fields::DECLARED;
+    const YIELDS: Yields = Yields::HeadsAndBodies;
     const HANDS_OVER: bool = true;
     type Message = HttpExchange;
     type State = HttpState;

@@ -43,10 +43,11 @@ impl Queue {
     }
 
     #[inline]
-    pub(super) fn push_new(&mut self) {
+    pub(super) fn push_new(&mut self, transaction: u32) {
+        let exchange = HttpExchange { transaction, ..HttpExchange::default() };
         match self.first {
-            None => self.first = Some(HttpExchange::default()),
-            Some(_) => self.rest.push_back(HttpExchange::default()),
+            None => self.first = Some(exchange),
+            Some(_) => self.rest.push_back(exchange),
         }
     }
 

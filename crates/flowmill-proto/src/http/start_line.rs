@@ -4,7 +4,7 @@ use flowmill_core::{Direction, Probe, Signature};
 use flowmill_packet::simd::Finder;
 use memchr::{memchr, memmem};
 
-use crate::text::{Span, strip_caseless};
+use crate::common::text::{Span, strip_caseless};
 
 /// Methods that are looked for inside other bytes. At a message's start any token will do.
 const METHODS: [&str; 9] =

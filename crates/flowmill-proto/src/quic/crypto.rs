@@ -1,7 +1,7 @@
 //! The frames of an Initial packet, and the stream that its CRYPTO frames form (RFC 9000, 19).
 
 use super::packet::{counted, varint};
-use crate::wire::{Reader, Short};
+use crate::common::wire::{Reader, Short};
 
 /// Hellos with post-quantum keys and a ticket reach about a tenth of this.
 const MAX_STREAM: usize = 32 << 10;

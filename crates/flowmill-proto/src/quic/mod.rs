@@ -4,19 +4,20 @@
 //! connection ids tell them apart.
 
 mod crypto;
-mod hello;
+mod fields;
+mod message;
 mod packet;
 mod probe;
 
 use std::hash::{BuildHasher, RandomState};
 
 use arrayvec::ArrayVec;
-use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature};
+use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature, Yields};
 
+use crate::common::wire::Reader;
 use crate::detect::settle;
-use crate::wire::Reader;
 use crypto::CryptoStream;
-pub use hello::QuicHello;
+pub use message::QuicHello;
 use packet::{MAX_ID, Packet, client_told_to_restart, is_google, version};
 
 /// The datagrams with long headers within which a hello must be whole.
@@ -84,7 +85,7 @@ impl Quic {
     }
 
     fn emit(&self, cx: &mut Parse<'_, Self>) {
-        cx.preview(&self.hello, Direction::ToServer, || false);
+        cx.emit_head_of(&self.hello, Direction::ToServer, || false);
         cx.emit(&self.hello);
     }
 
@@ -201,7 +202,8 @@ impl QuicState {
 #[doc(hidden)]
 impl Parser for Quic {
     const PROTOCOL: &'static str = "quic";
-    const FIELDS: &'static [Field] = hello::DECLARED;
+    const FIELDS: &'static [Field] = fields::DECLARED;
+    const YIELDS: Yields = Yields::Heads;
     type Message = QuicHello;
     type State = QuicState;
 

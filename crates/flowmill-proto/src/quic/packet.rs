@@ -10,7 +10,7 @@ use hex_literal::hex;
 use hkdf::Hkdf;
 use sha2::Sha256;
 
-use crate::wire::{Reader, Short};
+use crate::common::wire::{Reader, Short};
 
 const VERSION_2: u32 = 0x6B33_43CF;
 const VERSION_2_DRAFT: u32 = 0x709A_50C4;

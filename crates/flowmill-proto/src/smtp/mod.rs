@@ -1,16 +1,17 @@
 //! SMTP and LMTP envelopes.
 
-mod envelope;
+mod fields;
+mod message;
 
 use std::sync::LazyLock;
 
-use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature};
+use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature, Yields};
 use flowmill_match::{Condition, LexState, Lexer, Token};
 
+use crate::common::dialogue::{REPLIES, Service, built_in, feed, greeter, reply_code};
+use crate::common::text::decimal;
 use crate::detect::{Judged, commands, is_text, line, only_if, require, settle, starts_with_any};
-use crate::dialogue::{REPLIES, Service, built_in, feed, greeter, reply_code};
-use crate::text::decimal;
-pub use envelope::SmtpEnvelope;
+pub use message::SmtpEnvelope;
 
 static COMMANDS: LazyLock<Lexer> = LazyLock::new(|| built_in(include_str!("commands.l")));
 static IN_MAIL: LazyLock<Condition> =
@@ -72,9 +73,14 @@ fn address(command: &[u8]) -> &[u8] {
 }
 
 impl Session {
+    fn emit(&self, cx: &mut Parse<'_, Smtp>) {
+        cx.emit_head_of(&self.envelope, Direction::ToServer, || false);
+        cx.emit(&self.envelope);
+    }
+
     fn end_mail(&mut self, cx: &mut Parse<'_, Smtp>) {
         if !self.envelope.sender.is_empty() || !self.envelope.recipients.is_empty() {
-            cx.emit(&self.envelope);
+            self.emit(cx);
             self.has_emitted = true;
             self.envelope.sender.clear();
             self.envelope.recipients.clear();
@@ -197,7 +203,8 @@ fn judge(sample: &Sample<'_>) -> Judged {
 #[doc(hidden)]
 impl Parser for Smtp {
     const PROTOCOL: &'static str = "smtp";
-    const FIELDS: &'static [Field] = envelope::DECLARED;
+    const FIELDS: &'static [Field] = fields::DECLARED;
+    const YIELDS: Yields = Yields::Heads;
     const HANDS_OVER: bool = true;
     type Message = SmtpEnvelope;
     type State = SmtpState;
@@ -252,7 +259,7 @@ impl Parser for Smtp {
         let session = &mut state.session;
         session.end_mail(cx);
         if !session.has_emitted && session.envelope.helo().is_some() {
-            cx.emit(&session.envelope);
+            session.emit(cx);
         }
     }
 }

@@ -6,7 +6,7 @@ use md5::{Digest, Md5};
 use sha2::Sha256;
 
 use super::hello::{Hello, extension, is_grease, values};
-use crate::text::hex16;
+use crate::common::text::hex16;
 
 /// Room for the text of a usual hello.
 const USUAL_TEXT: usize = 512;

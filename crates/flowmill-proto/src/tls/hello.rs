@@ -1,6 +1,6 @@
 //! The ClientHello and ServerHello messages (RFC 8446, 4.1.2 and 4.1.3).
 
-use crate::wire::{Reader, Short};
+use crate::common::wire::{Reader, Short};
 
 /// The numbers of extensions.
 pub(crate) mod extension {

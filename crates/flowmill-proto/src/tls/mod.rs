@@ -1,19 +1,20 @@
 //! SSL 3 and TLS: the handshake messages in the records, until the clear part is over.
 
 mod certificate;
+pub(crate) mod fields;
 pub(crate) mod fingerprint;
-pub(crate) mod handshake;
 pub(crate) mod hello;
+mod message;
 mod probe;
 mod record;
 mod tds;
 
 use flowmill_core::Direction::{self, ToClient, ToServer};
-use flowmill_core::{Field, Parse, Parser, Probe, Sample, Signature};
+use flowmill_core::{Field, Flow, Parse, Parser, Probe, Sample, SegmentKind, Signature, Yields};
 
+use crate::common::wire::{Partial, split_up_to};
 use crate::detect::settle;
-use crate::wire::{Partial, split_up_to};
-pub use handshake::TlsHandshake;
+pub use message::TlsHandshake;
 use record::{ALERT, CHANGE_CIPHER, HANDSHAKE, HEARTBEAT};
 
 const CLIENT_HELLO: u8 = 1;
@@ -36,7 +37,7 @@ pub struct Tls;
 pub struct TlsState {
     halves: [Half; 2],
     handshake: TlsHandshake,
-    was_previewed: [bool; 2],
+    has_emitted_head: [bool; 2],
     /// Whether the server has asked for the client's certificate, or may have done so in a gap.
     awaits_client_chain: bool,
     /// Present if the handshake is wrapped in TDS.
@@ -60,20 +61,21 @@ struct Half {
 
 impl TlsState {
     /// Shows the modules a direction's hello, with the server's certificates, unless that has been done.
-    fn preview(&mut self, direction: Direction, cx: &mut Parse<'_, Tls>) {
+    fn emit_head(&mut self, direction: Direction, cx: &mut Parse<'_, Tls>) {
         let hello = [&self.handshake.client_hello, &self.handshake.server_hello][direction];
         let has_chain = direction == ToClient && !self.handshake.chains[ToClient].is_empty();
-        if (!hello.is_empty() || has_chain) && !std::mem::replace(&mut self.was_previewed[direction], true) {
-            cx.preview(&self.handshake, direction, || false);
+        if (!hello.is_empty() || has_chain) && !std::mem::replace(&mut self.has_emitted_head[direction], true)
+        {
+            cx.emit_head_of(&self.handshake, direction, || false);
         }
     }
 
     /// Notes that nothing more is to be learnt from a direction, and shows the modules what they have not seen.
     fn end_half(&mut self, direction: Direction, cx: &mut Parse<'_, Tls>) {
         if !std::mem::replace(&mut self.halves[direction].is_over, true) {
-            self.preview(direction, cx);
+            self.emit_head(direction, cx);
             if direction == ToServer && self.handshake.client_certificates().next().is_some() {
-                cx.preview(&self.handshake, direction, || false);
+                cx.emit_head_of(&self.handshake, direction, || false);
             }
         }
     }
@@ -160,7 +162,7 @@ impl TlsState {
             body.extend_from_slice(&piece[..piece.len().min(MAX_MESSAGE - body.len())]);
             match (direction, half.message) {
                 _ if half.message_left > 0 => {}
-                (ToServer, CLIENT_HELLO) | (ToClient, CERTIFICATE) => self.preview(direction, cx),
+                (ToServer, CLIENT_HELLO) | (ToClient, CERTIFICATE) => self.emit_head(direction, cx),
                 (ToServer, _) => self.end_half(direction, cx),
                 // From TLS 1.3 on, all after the hello is encrypted.
                 (ToClient, _) if handshake.version() > Some(0x0303) => self.end_half(direction, cx),
@@ -173,7 +175,9 @@ impl TlsState {
 #[doc(hidden)]
 impl Parser for Tls {
     const PROTOCOL: &'static str = "tls";
-    const FIELDS: &'static [Field] = handshake::DECLARED;
+    const RULE_NAMES: &'static [&'static str] = &["ssl"];
+    const FIELDS: &'static [Field] = fields::DECLARED;
+    const YIELDS: Yields = Yields::Heads;
     type Message = TlsHandshake;
     type State = TlsState;
 
@@ -221,7 +225,7 @@ impl Parser for Tls {
         if is_in_chain || half.stray >= MAX_STRAY {
             state.end_half(direction, cx);
         } else if direction == ToServer {
-            state.preview(direction, cx);
+            state.emit_head(direction, cx);
         }
     }
 
@@ -246,6 +250,16 @@ impl Parser for Tls {
         let mut handshake = std::mem::take(&mut state.handshake);
         handshake.clear();
         *state = TlsState { handshake, ..TlsState::default() };
+    }
+
+    /// Segments that start with an alert, a heartbeat or a handshake still show their records' headers.
+    fn segment_kind(flow: &Flow, segment: &[u8]) -> SegmentKind {
+        match segment {
+            [0x14..=0x16 | 0x18, 3, 0..=4, ..] => SegmentKind::Clear,
+            // SQL Server may encrypt the login alone, and go on in the clear.
+            [0x17, 3, 0..=4, ..] if flow.original_protocol() != Some("tds") => SegmentKind::Ciphertext,
+            _ => SegmentKind::Unmarked,
+        }
     }
 
     fn is_idle(&self, state: &TlsState) -> bool {

@@ -4,8 +4,8 @@ use flowmill_core::{Probe, Sample, Signature};
 
 use super::record::{self, ALERT, APPLICATION_DATA, CHANGE_CIPHER, HANDSHAKE, HEARTBEAT};
 use super::{CERTIFICATE, CLIENT_HELLO, SERVER_HELLO, tds};
+use crate::common::wire::Reader;
 use crate::detect::{Judged, at, only_if, require, role};
-use crate::wire::Reader;
 
 pub(super) fn signatures() -> Vec<Signature> {
     let any = || Signature::stream([]);

@@ -1,6 +1,6 @@
 //! The packets in which SQL Server's TDS 7 wraps a TLS handshake (MS-TDS, 2.2.6.5).
 
-use crate::wire::{Partial, split_up_to};
+use crate::common::wire::{Partial, split_up_to};
 
 pub(super) const PRELOGIN: u8 = 0x12;
 /// Older servers answer with this type.

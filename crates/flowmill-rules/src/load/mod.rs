@@ -6,12 +6,16 @@ mod files;
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
 use std::fmt;
+use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use flowmill_core::internal::{Protocol, ProtocolSet};
+use flowmill_core::{Detector, Parser};
 use foldhash::{HashMap, HashSet};
 
-use crate::groups::Index;
+use crate::catalog::Catalog;
+use crate::compile::Index;
 use crate::rule::Rule;
 use crate::syntax::{Fault, Syntax, Variables};
 use classes::Classes;
@@ -41,7 +45,7 @@ pub enum RuleError {
         /// What is wrong with the value.
         reason: String,
     },
-    /// Loading was [strict](RuleLoader::strict), and this is the first rule that cannot be used.
+    /// Loading was [strict](RuleSetLoader::strict), and this is the first rule that cannot be used.
     #[error("{0}")]
     Skipped(SkippedRule),
     /// The rules together are past a limit.
@@ -74,15 +78,16 @@ impl fmt::Display for SkippedRule {
 
 /// Suricata or Snort 2 rules, compiled once and shared by all pipelines. [`Ids`](crate::Ids) runs them.
 ///
-/// The project's `docs/rules.md` has the language.
+/// The project's `docs/rules.md` has the language. `P` stands for the protocols that they know by default.
 #[derive(Clone)]
-pub struct Rules {
+pub struct RuleSet<P> {
+    protocols: PhantomData<fn() -> P>,
     pub(crate) index: Arc<Index>,
     skipped: Vec<SkippedRule>,
     warnings: Vec<String>,
 }
 
-impl Rules {
+impl<P: ProtocolSet> RuleSet<P> {
     /// Loads a file, or each `.rules` file of a folder. Rules that cannot be used are [skipped](Self::skipped).
     pub fn from_path(path: impl AsRef<Path>) -> Result<Self, RuleError> {
         Self::loader().path(path).load()
@@ -94,8 +99,15 @@ impl Rules {
     }
 
     /// Starts on several sources, or on other settings.
-    pub fn loader() -> RuleLoader {
-        RuleLoader { sources: Vec::new(), variables: Vec::new(), is_strict: false, dfa_states: 5000 }
+    pub fn loader() -> RuleSetLoader<P> {
+        RuleSetLoader {
+            sources: Vec::new(),
+            variables: Vec::new(),
+            protocols: P::protocols(),
+            is_strict: false,
+            dfa_states: 5000,
+            known_by_default: PhantomData,
+        }
     }
 
     /// The rules that were loaded, in the order in which they are tried.
@@ -131,7 +143,7 @@ impl Rules {
     }
 }
 
-impl fmt::Debug for Rules {
+impl<P: ProtocolSet> fmt::Debug for RuleSet<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Rules({} loaded, {} skipped)", self.iter().len(), self.skipped.len())
     }
@@ -146,14 +158,16 @@ enum Source {
 /// Where rules come from and how they are read. It ends in [`load`](Self::load).
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct RuleLoader {
+pub struct RuleSetLoader<P> {
     sources: Vec<Source>,
     variables: Vec<(String, String)>,
+    protocols: Vec<Protocol>,
     is_strict: bool,
     dfa_states: usize,
+    known_by_default: PhantomData<fn() -> P>,
 }
 
-impl RuleLoader {
+impl<P> RuleSetLoader<P> {
     /// Adds a file, or the `.rules` files and the `classification.config` of a folder.
     pub fn path(mut self, path: impl AsRef<Path>) -> Self {
         self.sources.push(Source::Path(path.as_ref().into()));
@@ -172,6 +186,23 @@ impl RuleLoader {
         self
     }
 
+    /// Lets rules name the protocol of a parser that the engine will have, and use its fields as keywords.
+    /// As in the engine, it replaces any protocol with the same name.
+    pub fn parser<T: Parser>(self) -> Self {
+        self.protocol(Protocol::of_parser::<T>())
+    }
+
+    /// The same for a protocol that is only recognised.
+    pub fn detector(self, detector: &Detector) -> Self {
+        self.protocol(Protocol::of_detector(detector))
+    }
+
+    fn protocol(mut self, protocol: Protocol) -> Self {
+        self.protocols.retain(|earlier| earlier.name != protocol.name);
+        self.protocols.push(protocol);
+        self
+    }
+
     /// Whether a rule that cannot be used fails the loading. The default is no: it is skipped.
     pub fn strict(self, is_strict: bool) -> Self {
         Self { is_strict, ..self }
@@ -184,8 +215,9 @@ impl RuleLoader {
     }
 
     /// Reads and compiles the rules.
-    pub fn load(self) -> Result<Rules, RuleError> {
-        let mut syntax = Syntax::new(Variables::default(), self.dfa_states);
+    pub fn load(self) -> Result<RuleSet<P>, RuleError> {
+        let catalog = Catalog::new(self.protocols.clone()).map_err(too_large)?;
+        let mut syntax = Syntax::new(catalog, self.dfa_states);
         self.variables.iter().for_each(|(name, value)| syntax.variables.set(name, value));
         let mut loading = Loading {
             settings: &self,
@@ -225,6 +257,10 @@ fn sid_of(statement: &[u8]) -> Option<u32> {
     })
 }
 
+fn too_large(reason: impl ToString) -> RuleError {
+    RuleError::TooLarge(reason.to_string())
+}
+
 fn bad_file(path: &Path, reason: impl ToString) -> RuleError {
     RuleError::File { path: path.into(), reason: reason.to_string() }
 }
@@ -232,8 +268,8 @@ fn bad_file(path: &Path, reason: impl ToString) -> RuleError {
 /// A file, and a line of it.
 type Place = (Arc<Path>, usize);
 
-struct Loading<'a> {
-    settings: &'a RuleLoader,
+struct Loading<'a, P> {
+    settings: &'a RuleSetLoader<P>,
     syntax: Syntax,
     classes: Classes,
     rules: Vec<Rule>,
@@ -242,7 +278,7 @@ struct Loading<'a> {
     skipped: Vec<SkippedRule>,
 }
 
-impl Loading<'_> {
+impl<P> Loading<'_, P> {
     fn add(&mut self, path: Arc<Path>, bytes: &[u8]) -> Result<(), RuleError> {
         files::check(bytes).map_err(|reason| bad_file(&path, reason))?;
         for (line, statement) in files::statements(bytes) {
@@ -327,7 +363,7 @@ impl Loading<'_> {
         ))
     }
 
-    fn finish(mut self) -> Result<Rules, RuleError> {
+    fn finish(mut self) -> Result<RuleSet<P>, RuleError> {
         if self.settings.is_strict && !self.skipped.is_empty() {
             return Err(RuleError::Skipped(self.skipped.swap_remove(0)));
         }
@@ -352,7 +388,12 @@ impl Loading<'_> {
             unknown.insert(format!("the variable {name} has no effect, since no rule uses it"));
         }
         self.rules.sort_by_cached_key(Rule::rank);
-        let index = Index::new(self.rules).map_err(|error| RuleError::TooLarge(error.to_string()))?;
-        Ok(Rules { index: index.into(), skipped: self.skipped, warnings: unknown.into_iter().collect() })
+        let index = Index::new(self.rules, &self.syntax.catalog).map_err(too_large)?;
+        Ok(RuleSet {
+            protocols: PhantomData,
+            index: index.into(),
+            skipped: self.skipped,
+            warnings: unknown.into_iter().collect(),
+        })
     }
 }

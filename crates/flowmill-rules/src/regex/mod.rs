@@ -9,7 +9,6 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use flowmill_match::device::Acceptor;
 use regex_automata::dfa::{Automaton, StartKind, dense};
 use regex_automata::nfa::thompson::{self, WhichCaptures};
 use regex_automata::{Input, meta};
@@ -21,6 +20,10 @@ pub(crate) use translate::Options;
 const MAX_SIZE: u64 = 200_000;
 /// The steps back that a search may take, besides one for each place where it may start.
 const BACKTRACKS: usize = 100_000;
+
+/// An expression of this length, whose parts are repeated at most so often, is within its compiler's limit on size.
+const SURELY_SMALL: usize = 2000;
+const FEW_REPEATS: usize = 64;
 
 /// The bytes that an expression searches before it gets its DFA, where a search counts as at least 256.
 const WARM_UP: usize = 256 << 10;
@@ -40,12 +43,57 @@ struct Linear {
     /// Absent where it would have too many states.
     dfa: OnceLock<Option<dense::DFA<Vec<u32>>>>,
     other: OnceLock<Option<meta::Regex>>,
-    acceptor: OnceLock<Option<Acceptor>>,
+}
+
+struct Backtracking {
+    /// In the syntax of `fancy-regex`.
+    pattern: String,
+    built: OnceLock<Result<fancy_regex::Regex, String>>,
+}
+
+impl Backtracking {
+    fn new(pattern: String) -> Result<Self, String> {
+        let tree = fancy_regex::Expr::parse_tree(&pattern).map_err(|error| error.to_string())?;
+        let this = Self { pattern, built: OnceLock::new() };
+        // A rule that cannot be used must be refused when it is loaded.
+        if !is_sure_to_build(&tree.expr, 1) || this.pattern.len() > SURELY_SMALL {
+            this.regex()?;
+        }
+        Ok(this)
+    }
+
+    fn regex(&self) -> Result<&fancy_regex::Regex, &String> {
+        let build = || {
+            let mut builder = fancy_regex::RegexBuilder::new(&self.pattern);
+            builder.bytes_mode(fancy_regex::BytesMode::Ascii).backtrack_limit(BACKTRACKS).seek(true);
+            builder.build().map_err(|error| error.to_string())
+        };
+        self.built.get_or_init(build).as_ref()
+    }
+}
+
+/// Whether an expression that stands within so many `repeats` has nothing that only its compiler would refuse.
+fn is_sure_to_build(expression: &fancy_regex::Expr, repeats: usize) -> bool {
+    use fancy_regex::{Expr, LookAround};
+    match expression {
+        Expr::Empty | Expr::Any { .. } | Expr::Assertion(_) | Expr::Literal { .. } => true,
+        Expr::Delegate { inner, .. } => parse(inner).is_ok(),
+        Expr::Concat(parts) | Expr::Alt(parts) => parts.iter().all(|part| is_sure_to_build(part, repeats)),
+        Expr::Group(inner) => is_sure_to_build(inner, repeats),
+        Expr::LookAround(inner, LookAround::LookAhead | LookAround::LookAheadNeg) => {
+            is_sure_to_build(inner, repeats)
+        }
+        Expr::Repeat { child, lo, hi, .. } => {
+            let repeats = repeats.saturating_mul(if *hi == usize::MAX { *lo } else { *hi }.max(1));
+            lo <= hi && repeats <= FEW_REPEATS && is_sure_to_build(child, repeats)
+        }
+        _ => false,
+    }
 }
 
 enum Engine {
     Linear(Box<Linear>),
-    Backtracking(Box<fancy_regex::Regex>),
+    Backtracking(Box<Backtracking>),
 }
 
 pub(crate) struct Regex {
@@ -141,10 +189,7 @@ impl Regex {
         let translated = translate::translate(source, options)?;
         let is_anchored = translated.pattern.contains(r"\A");
         let engine = if translated.backtracks {
-            let mut builder = fancy_regex::RegexBuilder::new(&translated.pattern);
-            let builder =
-                builder.bytes_mode(fancy_regex::BytesMode::Ascii).backtrack_limit(BACKTRACKS).seek(true);
-            Engine::Backtracking(builder.build().map_err(|error| error.to_string())?.into())
+            Engine::Backtracking(Backtracking::new(translated.pattern)?.into())
         } else if size(&parse(&translated.pattern)?) > MAX_SIZE {
             return Err(format!("its repetitions need more than {MAX_SIZE} states"));
         } else {
@@ -155,7 +200,6 @@ impl Regex {
                     searched: AtomicUsize::new(0),
                     dfa: OnceLock::new(),
                     other: OnceLock::new(),
-                    acceptor: OnceLock::new(),
                 }
                 .into(),
             )
@@ -166,15 +210,6 @@ impl Regex {
             looks_behind: translated.looks_behind,
             looks_ahead: translated.looks_ahead,
         })
-    }
-
-    /// The table for a device, unless it would be over the budget of states.
-    pub(crate) fn acceptor(&self) -> Option<&Acceptor> {
-        let Engine::Linear(linear) = &self.engine else { return None };
-        linear
-            .acceptor
-            .get_or_init(|| Acceptor::new(&parse(&linear.pattern).ok()?, linear.most_states))
-            .as_ref()
     }
 
     /// Where the leftmost match from `from` on ends. With `is_any_end`, an earlier end of a match will do.
@@ -203,6 +238,8 @@ impl Regex {
             },
             Engine::Backtracking(regex) => {
                 let end = regex
+                    .regex()
+                    .or(Err(Exhausted::Backtracking))?
                     .find_from_pos(subject, from)
                     .or(Err(Exhausted::Backtracking))?
                     .map(|found| found.end());
@@ -225,9 +262,10 @@ impl Regex {
                 .other()
                 .and_then(|regex| regex.find(Input::new(subject).range(range.clone())))
                 .map(|found| found.start()),
-            Engine::Backtracking(regex) => {
-                regex.find_from_pos(subject, range.start).ok().flatten().map(|found| found.start())
-            }
+            Engine::Backtracking(regex) => regex
+                .regex()
+                .ok()
+                .and_then(|regex| Some(regex.find_from_pos(subject, range.start).ok()??.start())),
         };
         Ok(start.unwrap_or(range.end))
     }

@@ -5,9 +5,11 @@ use flowmill_core::Direction;
 use super::values::{self, number, text, unknown};
 use super::{Fault, Parsed, Syntax};
 use crate::buffer::Buffer;
+use crate::catalog::MessageBuffer;
 use crate::condition::Condition;
 use crate::program::Op;
 use crate::rule::{Rule, Scope, Section};
+use crate::transform::Transforms;
 
 /// A section's index, and that of a step in it.
 pub(super) type Place = (usize, usize);
@@ -35,8 +37,7 @@ pub(super) struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub(super) fn new(syntax: &'a mut Syntax) -> Self {
-        let payload =
-            Section { buffer: Buffer::Payload, transforms: Vec::new(), ops: Vec::new(), decides: false };
+        let payload = Section::new(Buffer::Payload, Transforms::default());
         let mut rule = Rule { directions: [true; 2], sections: vec![payload], ..Rule::default() };
         rule.about.gid = 1;
         Self {
@@ -49,7 +50,6 @@ impl<'a> Draft<'a> {
             decoder: None,
             decoded: Vec::new(),
             variables: Vec::new(),
-
             is_ordered: false,
             has_sid: false,
         }
@@ -76,6 +76,7 @@ impl<'a> Draft<'a> {
                 })
             }
             _ if self.payload_option(keyword, value)? || self.condition(keyword, value)? => {}
+            _ if self.buffer_option(keyword, value)? => {}
             _ => return Err("this keyword is not supported".into()),
         }
         Ok(())
@@ -101,43 +102,43 @@ impl<'a> Draft<'a> {
     /// Keeps the protocols and directions in which all of the rule's buffers are to be had.
     fn narrow(&mut self) -> Result<(), Fault> {
         let Rule { sections, protocols, directions, .. } = &mut self.rule;
-        for buffer in
-            sections.iter().map(|section| section.buffer).filter(|buffer| !buffer.protocols().is_empty())
-        {
-            let fault = |reason: String| {
-                Fault::new(buffer.keywords().next().map_or("syntax", |keyword| keyword.0), reason)
-            };
-            let wanted = std::mem::replace(protocols, buffer.protocols().to_vec());
-            protocols.retain(|protocol| wanted.is_empty() || wanted.contains(protocol));
+        let buffers = || sections.iter().filter_map(|section| self.syntax.catalog.describe(section.buffer));
+        for buffer in buffers() {
+            let is_had = |label: &_| buffer.protocols().any(|own| own == *label);
             if protocols.is_empty() {
-                return Err(fault(format!("this buffer is not supported for {}", wanted.join(" or "))));
+                protocols.extend(buffer.protocols());
+            } else if protocols.iter().any(is_had) {
+                protocols.retain(is_had);
+            } else {
+                let names: Vec<&str> = protocols.iter().filter_map(|label| label.name()).collect();
+                return Err(Fault::new(
+                    &buffer.name,
+                    format!("this buffer is not supported for {}", names.join(" or ")),
+                ));
             }
             *directions = Direction::BOTH.map(|direction| directions[direction] && buffer.goes(direction));
             if *directions == [false; 2] {
-                return Err(fault("this buffer does not go in the direction of the rest of the rule".into()));
+                let reason = "this buffer does not go in the direction of the rest of the rule";
+                return Err(Fault::new(&buffer.name, reason));
             }
         }
-        // A client's hello and its certificate are judged apart, as each arrives.
-        let of_messages =
-            sections.iter().map(|section| section.buffer).filter(|buffer| !buffer.protocols().is_empty());
-        let (of_certificate, others): (Vec<Buffer>, Vec<Buffer>) =
-            of_messages.partition(|buffer| buffer.is_of_certificate());
-        if *directions == [true, false]
-            && !others.is_empty()
-            && let Some(buffer) = of_certificate.first()
-        {
-            let keyword = buffer.keywords().next().map_or("syntax", |keyword| keyword.0);
-            return Err(Fault::new(
-                keyword,
-                "a client's certificate cannot be matched together with its hello",
-            ));
+        protocols.dedup();
+        // Each head is tried as it arrives.
+        let is_apart =
+            |buffer: &&MessageBuffer| buffer.field.apart.is_some_and(|apart| !directions[apart.reverse()]);
+        match buffers().find(is_apart) {
+            Some(buffer) if !buffers().all(|other| is_apart(&other)) => Err(Fault::new(
+                &buffer.name,
+                "this buffer comes later than the rule's others, and cannot be matched together with them",
+            )),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn scope(&self) -> Scope {
         let rule = &self.rule;
-        let has = |is_meant: fn(Buffer) -> bool| rule.sections.iter().any(|section| is_meant(section.buffer));
+        let has = |is_meant: fn(Buffer) -> bool| rule.reads(is_meant);
+        let is_of_message = has(|buffer| buffer.id().is_some());
         let needs_packet =
             rule.conditions.iter().any(Condition::needs_packet) || has(|buffer| buffer != Buffer::Payload);
         let is_of_flow = rule
@@ -147,12 +148,13 @@ impl<'a> Draft<'a> {
         match self.scope {
             _ if has(Buffer::is_body) => Scope::Body,
             // What it looks for in the stream may come after the head.
-            _ if has(|buffer| buffer == Buffer::Payload)
-                && has(|buffer| buffer.protocols().contains(&"http")) =>
+            _ if is_of_message
+                && has(|buffer| buffer == Buffer::Payload)
+                && rule.protocols.iter().any(|&label| self.syntax.catalog.has_bodies(label)) =>
             {
                 Scope::Body
             }
-            _ if has(|buffer| !buffer.protocols().is_empty()) => Scope::Message,
+            _ if is_of_message => Scope::Message,
             _ if needs_packet => Scope::Packet,
             scope if !rule.sections.is_empty() => scope.unwrap_or(Scope::Stream),
             None if is_of_flow && rule.bits.is_empty() && rule.directions == [true; 2] => Scope::Flow,

@@ -7,13 +7,14 @@ mod numbers;
 mod payload;
 mod values;
 
+use std::borrow::Cow;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use flowmill_engine::Builder;
+use flowmill_core::internal::Label;
 use foldhash::HashMap;
 
-use crate::buffer::Buffer;
+use crate::catalog::Catalog;
 use crate::condition::Name;
 use crate::regex::{Options, Regex};
 use crate::rule::Rule;
@@ -43,23 +44,13 @@ type Parsed<T = ()> = Result<T, String>;
 pub(crate) struct Syntax {
     pub variables: Variables,
     dfa_states: usize,
-    protocols: Vec<&'static str>,
-    /// Each keyword that names a buffer, and whether it is sticky.
-    buffers: HashMap<&'static str, (Buffer, bool)>,
+    pub catalog: Catalog,
     regexes: HashMap<(String, Options), Arc<Regex>>,
 }
 
 impl Syntax {
-    pub(crate) fn new(variables: Variables, dfa_states: usize) -> Self {
-        let keywords = Buffer::all()
-            .flat_map(|buffer| buffer.keywords().map(move |(name, is_sticky)| (name, (buffer, is_sticky))));
-        Self {
-            variables,
-            dfa_states,
-            protocols: flowmill_proto::add_protocols(Builder::without_parsers()).protocols().collect(),
-            buffers: keywords.collect(),
-            regexes: HashMap::default(),
-        }
+    pub(crate) fn new(catalog: Catalog, dfa_states: usize) -> Self {
+        Self { variables: Variables::default(), dfa_states, catalog, regexes: HashMap::default() }
     }
 
     pub(crate) fn rule(&mut self, text: &str) -> Result<Rule, Fault> {
@@ -79,11 +70,14 @@ impl Syntax {
                 Fault::new("syntax", "the closing `)` is missing; end a line with `\\` to go on in the next")
             })?;
             let (keyword, value) = option.split_once(':').unwrap_or((option, ""));
-            let keyword = keyword.trim().to_ascii_lowercase();
+            let mut keyword = Cow::from(keyword.trim());
+            if keyword.bytes().any(|byte| byte.is_ascii_uppercase()) {
+                keyword.to_mut().make_ascii_lowercase();
+            }
             if !keyword.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
                 return Err(Fault::new("syntax", format!("`{}` is no keyword", values::excerpt(&keyword))));
             }
-            draft.option(&keyword, value.trim()).map_err(|reason| Fault { keyword, reason })?;
+            draft.option(&keyword, value.trim()).map_err(|reason| Fault::new(&keyword, reason))?;
         }
         Err(Fault::new("syntax", format!("it has more than {MAX_OPTIONS} options")))
     }
@@ -96,24 +90,13 @@ impl Syntax {
         Ok(BuildHasherDefault::<DefaultHasher>::new().hash_one((kind, name.trim())))
     }
 
-    /// The protocols that Suricata means by `name`.
-    fn protocols(&self, name: &str) -> Parsed<Vec<&'static str>> {
-        Ok(match name {
-            "http" => vec!["http", "http2"],
-            "http1" => vec!["http"],
-            "dcerpc" => vec!["dcerpc", "smb"],
-            "ssl" => vec!["tls"],
-            "bittorrent-dht" => vec!["bittorrent"],
-            _ => match self.protocols.iter().find(|&&known| known == name) {
-                Some(&known) => vec![known],
-                None => {
-                    return Err(format!(
-                        "`{}` is no protocol that flowmill identifies",
-                        values::excerpt(name)
-                    ));
-                }
-            },
-        })
+    /// The protocols that a rule means by `name`.
+    fn protocols(&self, name: &str) -> Parsed<Vec<Label>> {
+        let labels: Vec<Label> = self.catalog.protocols_named(name).collect();
+        if labels.is_empty() {
+            return Err(format!("`{}` is no protocol that flowmill identifies", values::excerpt(name)));
+        }
+        Ok(labels)
     }
 }
 

@@ -6,11 +6,12 @@ use super::Parsed;
 use super::draft::Draft;
 use super::values::{self, compare, excerpt, in_quotes, items, negation, number, unknown, word_and_rest};
 use crate::buffer::Buffer;
+use crate::catalog::Usage;
 use crate::condition::Compare;
 use crate::program::{Content, Op, Operand};
 use crate::regex::{Options, Regex};
 use crate::rule::Section;
-use crate::transform::Transform;
+use crate::transform::{Transform, Transforms};
 
 /// The longest expression, in bytes.
 const MAX_REGEX: usize = 64 << 10;
@@ -37,45 +38,11 @@ fn transform(keyword: &str, value: &str) -> Parsed<Option<Transform>> {
     }))
 }
 
-/// The buffer that a letter after an expression names.
-fn flagged_buffer(flag: char) -> Option<Buffer> {
-    use Buffer::*;
-    let buffers = [
-        Uri,
-        RawUri,
-        RequestBody,
-        ResponseBody,
-        Headers,
-        RawHeaders,
-        Method,
-        Cookie,
-        Cookie,
-        Status,
-        Reason,
-        UserAgent,
-        Host,
-        RawHost,
-    ];
-    "UIPQHDMCKSYVWZ".find(flag).map(|index| buffers[index])
-}
-
 impl Draft<'_> {
     /// Returns whether the keyword is one of these.
     pub(super) fn payload_option(&mut self, keyword: &str, value: &str) -> Parsed<bool> {
         match keyword {
             "content" => self.add_content(self.sticky, value)?,
-            "uricontent" => {
-                let section = self.section(Buffer::Uri);
-                self.add_content(section, value)?
-            }
-            "tls.subject" | "tls.issuerdn" | "tls.fingerprint" => {
-                let section = self.section(match keyword {
-                    "tls.subject" => Buffer::Subject,
-                    "tls.issuerdn" => Buffer::Issuer,
-                    _ => Buffer::Fingerprint,
-                });
-                self.add_content(section, value)?
-            }
             "nocase" | "offset" | "depth" | "distance" | "within" | "startswith" | "endswith"
             | "fast_pattern" => self.modify(keyword, value)?,
             // The payload is never normalised, and every rule gets a prefilter.
@@ -83,24 +50,6 @@ impl Draft<'_> {
             "pcre" => self.add_regex(value)?,
             "isdataat" => self.add_data_at(value)?,
             "bsize" => self.push(self.sticky, Op::Size(compare(value)?)),
-            "urilen" => {
-                let (len, form) = value.split_once(',').unwrap_or((value, "norm"));
-                let buffer = match &*form.trim().to_ascii_lowercase() {
-                    "norm" => Buffer::Uri,
-                    "raw" => Buffer::RawUri,
-                    other => return unknown(other),
-                };
-                self.add_to(buffer, Op::Size(compare(len)?));
-            }
-            "tls.version" => {
-                let minor =
-                    ["1.0", "1.1", "1.2", "1.3"].iter().position(|known| *known == value.trim_matches('"'));
-                let version = minor.map_or_else(|| number(value), |minor| Ok(0x0301 + minor as u64))?;
-                self.add_to(Buffer::TlsVersion, Op::Number(Compare::equal(version)));
-            }
-            "dns.opcode" => self.add_to(Buffer::Opcode, Op::Number(compare(value)?)),
-            "dns.rcode" => self.add_to(Buffer::Rcode, Op::Number(compare(value)?)),
-            "dns.rrtype" => self.add_to(Buffer::QuestionType, Op::Number(compare(value)?)),
             "byte_test" => self.add_test(value)?,
             "byte_jump" => self.add_jump(value)?,
             "byte_extract" => self.add_extract(value)?,
@@ -108,23 +57,62 @@ impl Draft<'_> {
             "base64_decode" => self.add_decoder(value)?,
             "base64_data" => {
                 let decoder = self.decoder.ok_or("no `base64_decode` comes before it")?;
-                self.sticky = self.new_section(self.rule.sections[decoder.0].buffer, Vec::new());
+                self.sticky = self.new_section(self.rule.sections[decoder.0].buffer, Transforms::default());
                 self.decoded.push((self.sticky, decoder));
             }
-            _ => match (self.syntax.buffers.get(keyword), transform(keyword, value)?) {
-                (Some(&(buffer, true)), _) => {
-                    Self::bare(value).map(|()| self.sticky = self.section(buffer))?
-                }
-                (Some(&(buffer, false)), _) => Self::bare(value).and_then(|()| self.move_content(buffer))?,
-                (_, Some(transform)) => self.add_transform(transform)?,
-                _ => return Ok(false),
+            _ => match transform(keyword, value)? {
+                Some(transform) => self.add_transform(transform)?,
+                None => return Ok(false),
             },
         }
         Ok(true)
     }
 
-    fn new_section(&mut self, buffer: Buffer, transforms: Vec<Transform>) -> usize {
-        self.rule.sections.push(Section { buffer, transforms, ops: Vec::new(), decides: false });
+    /// Returns whether the keyword names a buffer.
+    pub(super) fn buffer_option(&mut self, keyword: &str, value: &str) -> Parsed<bool> {
+        let Some(&(buffer, usage)) = self.syntax.catalog.keywords.get(keyword) else {
+            return self.length_option(keyword, value);
+        };
+        if !matches!(usage, Usage::Content | Usage::Number) {
+            Self::bare(value)?;
+        }
+        match usage {
+            Usage::Sticky => self.sticky = self.section(buffer),
+            Usage::Modifier => self.move_content(buffer)?,
+            Usage::Content => {
+                let section = self.section(buffer);
+                self.add_content(section, value)?
+            }
+            Usage::Number => {
+                let names = self.syntax.catalog.describe(buffer).map_or(&[][..], |known| known.field.names);
+                let (is_negated, name) = negation(value);
+                let named = names.iter().find(|known| known.0.eq_ignore_ascii_case(name.trim_matches('"')));
+                let named = named.map(|known| Compare { is_negated, ..Compare::equal(known.1) });
+                self.add_to(buffer, Op::Number(named.map_or_else(|| compare(value), Ok)?));
+            }
+            Usage::Flag => self.add_to(buffer, Op::Number(Compare::equal(1))),
+        }
+        Ok(true)
+    }
+
+    /// Returns whether the keyword compares a buffer's length.
+    fn length_option(&mut self, keyword: &str, value: &str) -> Parsed<bool> {
+        let mut forms = self.syntax.catalog.lengths.iter().filter(|known| known.0 == keyword).peekable();
+        if forms.peek().is_none() {
+            return Ok(false);
+        }
+        let (len, form) = value.split_once(',').map_or((value, None), |(len, form)| (len, Some(form.trim())));
+        let Some(&(.., buffer)) =
+            forms.find(|known| form.is_none_or(|form| form.eq_ignore_ascii_case(known.1)))
+        else {
+            return unknown(form.unwrap_or_default());
+        };
+        self.add_to(buffer, Op::Size(compare(len)?));
+        Ok(true)
+    }
+
+    fn new_section(&mut self, buffer: Buffer, transforms: Transforms) -> usize {
+        self.rule.sections.push(Section::new(buffer, transforms));
         self.rule.sections.len() - 1
     }
 
@@ -134,12 +122,12 @@ impl Draft<'_> {
 
     /// A buffer that is named again goes on where it left off, unless a message may have several.
     fn section(&mut self, buffer: Buffer) -> usize {
-        let is_same = |section: &Section| {
-            section.buffer == buffer && section.transforms.is_empty() && !buffer.is_multiple()
-        };
+        let is_repeated = self.syntax.catalog.is(buffer, |field| field.is_repeated);
+        let is_same =
+            |section: &Section| section.buffer == buffer && section.transforms.is_empty() && !is_repeated;
         let known = (0..self.rule.sections.len())
             .find(|&index| is_same(&self.rule.sections[index]) && !self.is_decoded(index));
-        known.unwrap_or_else(|| self.new_section(buffer, Vec::new()))
+        known.unwrap_or_else(|| self.new_section(buffer, Transforms::default()))
     }
 
     pub(super) fn push(&mut self, section: usize, op: Op) {
@@ -167,7 +155,8 @@ impl Draft<'_> {
         if !ops.is_empty() {
             self.sticky = self.new_section(*buffer, transforms.clone());
         }
-        self.rule.sections[self.sticky].transforms.push(transform);
+        let transforms = &mut self.rule.sections[self.sticky].transforms;
+        *transforms = std::mem::take(transforms).then(transform);
         Ok(())
     }
 
@@ -253,7 +242,7 @@ impl Draft<'_> {
         }
         let (mut options, mut is_relative, mut section) = (Options::default(), false, self.sticky);
         for flag in flags.trim_end().chars() {
-            match (flag, flagged_buffer(flag)) {
+            match (flag, self.syntax.catalog.pcre_flags.get(&flag).copied()) {
                 ('i', _) => options.is_caseless = true,
                 ('s', _) => options.is_dot_all = true,
                 ('m', _) => options.is_multiline = true,
@@ -266,7 +255,7 @@ impl Draft<'_> {
                 ('B' | 'O', _) => {}
                 (_, Some(buffer)) => {
                     let own = self.rule.sections[self.sticky].buffer;
-                    let is_own = own == buffer || own == Buffer::File && buffer.is_body();
+                    let is_own = own == buffer || matches!(own, Buffer::Files(_)) && buffer.is_body();
                     section = if is_own { self.sticky } else { self.section(buffer) };
                 }
                 _ => return Err(format!("the flag `{flag}` is not supported")),

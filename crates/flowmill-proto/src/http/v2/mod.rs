@@ -3,12 +3,12 @@
 mod resync;
 mod streams;
 
-use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature};
+use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature, Yields};
 use loona_hpack::Decoder;
 
 use super::{Http, HttpExchange};
+use crate::common::wire::{Partial, Reader, Short, split_up_to};
 use crate::detect::{Judged, at, only_if, require, settle};
-use crate::wire::{Partial, Reader, Short, split_up_to};
 use streams::{Block, Streams};
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -213,7 +213,9 @@ fn judge_server(sample: &Sample<'_>) -> Judged {
 impl Parser for Http2 {
     const PROTOCOL: &'static str = "http2";
     const EVENT: &'static str = "http";
-    const FIELDS: &'static [Field] = super::exchange::DECLARED;
+    const RULE_NAMES: &'static [&'static str] = &["http"];
+    const FIELDS: &'static [Field] = super::fields::DECLARED;
+    const YIELDS: Yields = Yields::Heads;
     type Message = HttpExchange;
     type State = Http2State;
 

@@ -110,7 +110,9 @@ impl Streams {
         if !is_request || self.highest > 0 {
             return false;
         }
-        let exchange = HttpExchange { heads: [Some(head.into()), None], ..HttpExchange::default() };
+        let transaction = cx.new_transaction();
+        let exchange =
+            HttpExchange { heads: [Some(head.into()), None], transaction, ..HttpExchange::default() };
         self.open.insert(1, Stream { exchange, has_ended: [true, false], cost });
         self.held += cost;
         self.highest = 1;
@@ -137,12 +139,15 @@ impl Streams {
             return;
         }
         self.highest = self.highest.max(id);
-        let stream = self.open.entry(id).or_default();
+        let stream = self.open.entry(id).or_insert_with(|| Stream {
+            exchange: HttpExchange { transaction: cx.new_transaction(), ..HttpExchange::default() },
+            ..Stream::default()
+        });
         match (&mut stream.exchange.heads[direction], parts) {
             (Some(head), _) => head.add_trailers(&block.lines),
             (head, Some(parts)) => {
                 *head = Some(Head::from_parts(parts, &block.lines).into());
-                cx.preview(&stream.exchange, direction, || false);
+                cx.emit_head_of(&stream.exchange, direction, || false);
             }
             (None, None) => {}
         }

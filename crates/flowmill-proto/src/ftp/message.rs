@@ -1,0 +1,64 @@
+//! An FTP command and its replies, as subscribers get them.
+
+use std::fmt;
+
+use super::data;
+use crate::detect::starts_with_any;
+
+/// A command on an FTP control connection, and the replies to it. The greeting has no command.
+#[derive(Clone, Default)]
+pub struct FtpExchange {
+    /// The line without its ending, and with the verb in capitals.
+    pub(super) line: Vec<u8>,
+    pub(super) codes: Vec<u16>,
+    /// The replies' lines without their codes, each followed by a line feed.
+    pub(super) text: Vec<u8>,
+    /// It has one from its command on, or else from when it is emitted.
+    pub(super) transaction: Option<u32>,
+}
+
+impl FtpExchange {
+    fn parts(&self) -> impl Iterator<Item = &[u8]> {
+        self.line.splitn(2, |&byte| byte == b' ')
+    }
+
+    /// The command in capitals, such as `RETR`, or nothing if none was seen.
+    pub fn command(&self) -> &str {
+        self.parts().next().and_then(|verb| str::from_utf8(verb).ok()).unwrap_or_default()
+    }
+
+    /// What follows it, as the bytes that were sent. That of `PASS` is the password.
+    pub fn argument(&self) -> Option<&[u8]> {
+        self.parts().nth(1)
+    }
+
+    /// The argument, if it holds a password.
+    pub(super) fn password(&self) -> Option<&[u8]> {
+        let argument = self.argument()?;
+        let changes_password = || starts_with_any(argument, &["PSWD ", "CPWD ", "CHPASS ", "PASSWD "]);
+        (matches!(self.command(), "PASS" | "ACCT") || self.command() == "SITE" && changes_password())
+            .then_some(argument)
+    }
+
+    /// The replies' codes, such as 150 and 226.
+    pub fn codes(&self) -> &[u16] {
+        &self.codes
+    }
+
+    /// The replies' lines, without their codes.
+    pub fn replies(&self) -> impl Iterator<Item = &[u8]> {
+        self.text.split_inclusive(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end)
+    }
+
+    /// The port of the data connection that a `PORT`, `EPRT`, `PASV` or `EPSV` sets up (RFC 2428).
+    pub fn data_port(&self) -> Option<u16> {
+        let replied = self.codes.last().and_then(|&code| data::port_of_reply(code, self.replies().last()?));
+        replied.or_else(|| data::port_of_command(self.command(), self.argument()?))
+    }
+}
+
+impl fmt::Debug for FtpExchange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "FtpExchange({} {:?})", self.line.escape_ascii(), self.codes)
+    }
+}

@@ -1,0 +1,214 @@
+//! What events, filters and rules see of an exchange.
+
+use flowmill_core::Keyword::{self, Content, Length, Modifier, Name, PcreFlag};
+use flowmill_core::{Buffers, Direction, Field, Fields, FilePart, Message};
+
+use super::head::Known;
+use super::{HttpExchange, HttpHalf, buffers, form};
+
+/// A buffer of Suricata's, which `buffers` writes.
+const fn buffer(path: &'static str, keywords: &'static [Keyword]) -> Field {
+    Field::text(path).for_rules().keywords(keywords)
+}
+
+pub(super) const METHOD: Field =
+    buffer("method", &[Name("http.method"), Modifier("http_method"), PcreFlag('M')])
+        .to_server()
+        .within(START)
+        .common();
+pub(super) const URI: Field = buffer(
+    "uri",
+    &[Name("http.uri"), Modifier("http_uri"), Content("uricontent"), Length("urilen", "norm"), PcreFlag('U')],
+)
+.to_server();
+pub(super) const RAW_URI: Field = buffer(
+    "uri.raw",
+    &[Name("http.uri.raw"), Modifier("http_raw_uri"), Length("urilen", "raw"), PcreFlag('I')],
+)
+.to_server()
+.within(START);
+pub(super) const REQUEST_LINE: Field =
+    buffer("request_line", &[Name("http.request_line"), Name("http_request_line")]).to_server().within(START);
+pub(super) const HOST: Field =
+    buffer("host", &[Name("http.host"), Modifier("http_host"), PcreFlag('W')]).to_server().domain_name();
+pub(super) const RAW_HOST: Field =
+    buffer("host.raw", &[Name("http.host.raw"), Modifier("http_raw_host"), PcreFlag('Z')])
+        .to_server()
+        .within(START);
+pub(super) const USER_AGENT: Field =
+    buffer("user_agent", &[Name("http.user_agent"), Modifier("http_user_agent"), PcreFlag('V')]).to_server();
+pub(super) const REFERER: Field =
+    buffer("referer", &[Name("http.referer"), Name("http_referer")]).to_server().within(START);
+pub(super) const ACCEPT: Field =
+    buffer("accept", &[Name("http.accept"), Name("http_accept")]).to_server().within(START).common();
+pub(super) const ACCEPT_ENCODING: Field =
+    buffer("accept_enc", &[Name("http.accept_enc"), Name("http_accept_enc")])
+        .to_server()
+        .within(START)
+        .common();
+pub(super) const ACCEPT_LANGUAGE: Field =
+    buffer("accept_lang", &[Name("http.accept_lang"), Name("http_accept_lang")])
+        .to_server()
+        .within(START)
+        .common();
+pub(super) const REQUEST_HEADER: Field =
+    buffer("request_header", &[Name("http.request_header")]).to_server().within(START).repeated();
+pub(super) const STATUS: Field =
+    buffer("stat_code", &[Name("http.stat_code"), Modifier("http_stat_code"), PcreFlag('S')])
+        .to_client()
+        .within(START)
+        .common();
+pub(super) const REASON: Field =
+    buffer("stat_msg", &[Name("http.stat_msg"), Modifier("http_stat_msg"), PcreFlag('Y')])
+        .to_client()
+        .within(START)
+        .common();
+pub(super) const RESPONSE_LINE: Field =
+    buffer("response_line", &[Name("http.response_line"), Name("http_response_line")])
+        .to_client()
+        .within(START);
+pub(super) const SERVER: Field = buffer("server", &[Name("http.server")]).to_client().within(START);
+pub(super) const LOCATION: Field = buffer("location", &[Name("http.location")]).to_client().within(START);
+pub(super) const RESPONSE_HEADER: Field =
+    buffer("response_header", &[Name("http.response_header")]).to_client().within(START).repeated();
+pub(super) const VERSION: Field =
+    buffer("version", &[Name("http.protocol"), Name("http_protocol")]).within(START).common();
+pub(super) const START: Field = buffer("start", &[Name("http.start"), Name("http_start")]);
+pub(super) const HEADERS: Field =
+    buffer("header", &[Name("http.header"), Modifier("http_header"), PcreFlag('H')]);
+pub(super) const RAW_HEADERS: Field =
+    buffer("header.raw", &[Name("http.header.raw"), Modifier("http_raw_header"), PcreFlag('D')]);
+pub(super) const HEADER_NAMES: Field =
+    buffer("header_names", &[Name("http.header_names"), Name("http_header_names")]).common();
+pub(super) const COOKIE: Field = buffer(
+    "cookie",
+    &[
+        Name("http.cookie"),
+        Modifier("http_cookie"),
+        Modifier("http_raw_cookie"),
+        PcreFlag('C'),
+        PcreFlag('K'),
+    ],
+)
+.within(START);
+pub(super) const CONNECTION: Field =
+    buffer("connection", &[Name("http.connection"), Name("http_connection")]).within(START).common();
+pub(super) const CONTENT_TYPE: Field =
+    buffer("content_type", &[Name("http.content_type"), Name("http_content_type")]).within(START).common();
+pub(super) const CONTENT_LENGTH: Field =
+    buffer("content_len", &[Name("http.content_len"), Name("http_content_len")]).within(START).common();
+
+pub(super) const DECLARED: &[Field] = &[
+    Field::text("hostname").to_server(),
+    Field::number("http_port").to_server(),
+    Field::text("url").to_server(),
+    Field::text("http_method").to_server(),
+    Field::text("http_user_agent").to_server(),
+    Field::text("http_refer").to_server(),
+    Field::text("http_content_type").to_client(),
+    Field::text("protocol").keywords(&[]),
+    Field::number("status").to_client(),
+    Field::text("redirect").to_client(),
+    // Rules see heads, and these are known only after the bodies.
+    Field::number("length").keywords(&[]),
+    Field::flag("partial").keywords(&[]),
+    Field::flag("request_partial").keywords(&[]),
+    Field::body("request_body")
+        .keywords(&[Name("http.request_body"), Modifier("http_client_body"), PcreFlag('P')])
+        .to_server(),
+    Field::body("response_body")
+        .keywords(&[Name("http.response_body"), Modifier("http_server_body"), PcreFlag('Q')])
+        .to_client(),
+    Field::files("file").keywords(&[Name("file.data"), Name("file_data")]),
+    METHOD,
+    URI,
+    RAW_URI,
+    REQUEST_LINE,
+    HOST,
+    RAW_HOST,
+    USER_AGENT,
+    REFERER,
+    ACCEPT,
+    ACCEPT_ENCODING,
+    ACCEPT_LANGUAGE,
+    REQUEST_HEADER,
+    STATUS,
+    REASON,
+    RESPONSE_LINE,
+    SERVER,
+    LOCATION,
+    RESPONSE_HEADER,
+    VERSION,
+    START,
+    HEADERS,
+    RAW_HEADERS,
+    HEADER_NAMES,
+    COOKIE,
+    CONNECTION,
+    CONTENT_TYPE,
+    CONTENT_LENGTH,
+];
+
+/// The names are those of Suricata's EVE records.
+impl Message for HttpExchange {
+    fn fields(&self, out: &mut dyn Fields) {
+        if let Some((host, port)) = self.authority() {
+            out.bytes("hostname", host);
+            if let Some(port) = port {
+                out.number("http_port", port);
+            }
+        }
+        if let Some(request) = self.head(Direction::ToServer) {
+            out.url("url", request.part(1));
+            out.bytes("http_method", request.part(0));
+            if let Some(agent) = request.known(Known::UserAgent) {
+                out.bytes("http_user_agent", agent);
+            }
+            if let Some(referer) = request.known(Known::Referer) {
+                out.url("http_refer", referer);
+            }
+        }
+        if let Some(media_type) = self.content_type() {
+            out.bytes("http_content_type", media_type);
+        }
+        match self.request().or(self.response()).map(HttpHalf::version) {
+            Some([]) => out.bytes("protocol", b"HTTP/0.9"),
+            Some(version) => out.bytes("protocol", version),
+            None => {}
+        }
+        if let Some(status) = self.status() {
+            out.number("status", status.into());
+            let location = self
+                .response()
+                .filter(|_| status / 100 == 3)
+                .and_then(|response| response.header("location"));
+            if let Some(location) = location {
+                out.url("redirect", location);
+            }
+        }
+        out.number("length", self.body_lens[Direction::ToClient]);
+        if self.is_partial(Direction::ToClient) {
+            out.flag("partial", true);
+        }
+        if self.is_partial(Direction::ToServer) {
+            out.flag("request_partial", true);
+        }
+    }
+
+    fn buffers(&self, direction: Direction, out: &mut Buffers<'_>) {
+        buffers::write(self, direction, out);
+        if out.wants_event_fields() {
+            self.fields(out);
+        }
+    }
+
+    #[inline]
+    fn transaction(&self) -> Option<u32> {
+        Some(self.transaction)
+    }
+
+    fn uploads<'a>(&self, window: &'a [u8], is_at_start: bool) -> Option<Vec<FilePart<'a>>> {
+        let delimiter = form::delimiter(self.request()?.header("content-type")?)?;
+        Some(form::files(window, is_at_start, &delimiter).collect())
+    }
+}

@@ -1,0 +1,154 @@
+//! What events, filters and rules see of a handshake.
+
+use flowmill_core::Keyword::{self, Content, Name};
+use flowmill_core::{Buffers, Direction, Field, Fields, Message};
+
+use super::fingerprint::{Ja3, ja4};
+use super::hello::Hello;
+use super::{TlsHandshake, certificate};
+
+/// For rules, this is a field of the certificate of whichever end sends the head.
+const fn of_certificate(path: &'static str) -> Field {
+    Field::text(path).apart(Direction::ToServer)
+}
+
+const ALPN: &[Keyword] = &[Name("tls.alpn")];
+const CERTIFICATE: Field = of_certificate("certs").for_rules().repeated();
+const VERSION: Field = Field::number("version_number").for_rules().keywords(&[Name("tls.version")]).names(&[
+    ("1.0", 0x0301),
+    ("1.1", 0x0302),
+    ("1.2", 0x0303),
+    ("1.3", 0x0304),
+]);
+// QUIC has these too.
+pub(crate) const JA3_HASH: Field =
+    Field::text("ja3.hash").keywords(&[Name("ja3.hash"), Name("ja3_hash")]).to_server();
+pub(crate) const JA3_TEXT: Field =
+    Field::text("ja3.string").keywords(&[Name("ja3.string"), Name("ja3_string")]).to_server();
+pub(crate) const JA4: Field = Field::text("ja4").keywords(&[Name("ja4.hash"), Name("ja4_hash")]).to_server();
+
+pub(super) const DECLARED: &[Field] = &[
+    Field::text("sni").keywords(&[Name("tls.sni"), Name("tls_sni")]).to_server().domain_name(),
+    Field::text("version").keywords(&[]),
+    Field::flag("session_resumed").to_client(),
+    of_certificate("subject").keywords(&[
+        Name("tls.cert_subject"),
+        Name("tls_cert_subject"),
+        Content("tls.subject"),
+    ]),
+    of_certificate("issuerdn").keywords(&[
+        Name("tls.cert_issuer"),
+        Name("tls_cert_issuer"),
+        Content("tls.issuerdn"),
+    ]),
+    of_certificate("serial").keywords(&[Name("tls.cert_serial"), Name("tls_cert_serial")]),
+    of_certificate("notbefore"),
+    of_certificate("notafter"),
+    of_certificate("subjectaltname").repeated(),
+    of_certificate("fingerprint").keywords(&[
+        Name("tls.cert_fingerprint"),
+        Name("tls_cert_fingerprint"),
+        Content("tls.fingerprint"),
+    ]),
+    Field::text("client.subject").keywords(&[]),
+    Field::text("client.issuerdn").keywords(&[]),
+    Field::text("client.serial").keywords(&[]),
+    Field::text("client.notbefore").keywords(&[]),
+    Field::text("client.notafter").keywords(&[]),
+    Field::text("client.subjectaltname").keywords(&[]),
+    Field::text("client.fingerprint").keywords(&[]),
+    JA3_HASH,
+    JA3_TEXT,
+    Field::text("ja3s.hash").keywords(&[Name("ja3s.hash")]).to_client(),
+    Field::text("ja3s.string").keywords(&[Name("ja3s.string")]).to_client(),
+    JA4,
+    Field::text("client_alpns").keywords(ALPN).to_server().repeated(),
+    Field::text("server_alpns").keywords(ALPN).to_client().repeated(),
+    CERTIFICATE,
+    VERSION,
+];
+
+fn protocols(name: &'static str, hello: &Hello<'_>, out: &mut dyn Fields) {
+    let mut protocols = hello.protocols().peekable();
+    if protocols.peek().is_some() {
+        out.open_list(name);
+        protocols.for_each(|protocol| out.bytes("protocol", protocol));
+        out.close();
+    }
+}
+
+/// The fields of a client's hello, over TCP (`t`) or QUIC (`q`).
+pub(crate) fn client_fields(hello: &Hello<'_>, transport: char, out: &mut dyn Fields) {
+    if let Some(name) = hello.server_name() {
+        out.bytes("sni", name);
+    }
+    if let Some(ja3) = Ja3::new(hello, true) {
+        ja3.fields("ja3", out);
+    }
+    if let Some(ja4) = ja4(hello, transport) {
+        out.bytes("ja4", ja4.as_bytes());
+    }
+    protocols("client_alpns", hello, out);
+}
+
+impl Message for TlsHandshake {
+    fn fields(&self, out: &mut dyn Fields) {
+        out.bytes("version", self.version_name().as_bytes());
+        Direction::BOTH.into_iter().for_each(|direction| self.fields_of(direction, out));
+        if self.client_certificates().next().is_some() {
+            out.open_group("client");
+            self.client_certificate_fields(out);
+            out.close();
+        }
+    }
+
+    fn buffers(&self, direction: Direction, out: &mut Buffers<'_>) {
+        // The client's certificates come in a head of their own, after that of its hello.
+        if direction == Direction::ToServer && self.client_certificates().next().is_some() {
+            if out.wants_event_fields() {
+                self.client_certificate_fields(out);
+            }
+            return self.client_certificates().for_each(|der| out.put(&CERTIFICATE, der));
+        }
+        if let Some(version) = [self.client_version(), self.version()][direction] {
+            out.put_number(&VERSION, version.into());
+        }
+        if out.wants_event_fields() {
+            self.fields_of(direction, out);
+        }
+        if direction == Direction::ToClient {
+            self.certificates().for_each(|der| out.put(&CERTIFICATE, der));
+        }
+    }
+}
+
+impl TlsHandshake {
+    /// The fields of the client's own certificate.
+    fn client_certificate_fields(&self, out: &mut dyn Fields) {
+        if let Some(der) = self.client_certificates().next() {
+            certificate::fields(der, out);
+        }
+    }
+
+    /// The fields of the client's hello, or of the server's hello and certificate.
+    fn fields_of(&self, direction: Direction, out: &mut dyn Fields) {
+        if direction == Direction::ToServer {
+            if let Some(hello) = self.client() {
+                client_fields(&hello, 't', out);
+            }
+            return;
+        }
+        if let Some(hello) = self.server() {
+            if let Some(ja3) = Ja3::new(&hello, false) {
+                ja3.fields("ja3s", out);
+            }
+            protocols("server_alpns", &hello, out);
+        }
+        if self.is_resumed() {
+            out.flag("session_resumed", true);
+        }
+        if let Some(der) = self.certificates().next() {
+            certificate::fields(der, out);
+        }
+    }
+}

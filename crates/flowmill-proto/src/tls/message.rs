@@ -1,0 +1,158 @@
+//! The clear part of a handshake, as subscribers get it.
+
+use std::fmt;
+
+use flowmill_core::Direction;
+
+use super::certificate;
+use super::fingerprint::{Ja3, ja4};
+use super::hello::{Hello, extension};
+use crate::common::wire::Reader;
+
+/// The hellos of a TLS connection and the certificates of its ends, as far as they were seen.
+///
+/// It keeps their bytes, and each method works its answer out, so nothing is hashed or decoded unasked.
+#[derive(Clone, Default)]
+pub struct TlsHandshake {
+    /// The bodies of the messages.
+    pub(super) client_hello: Vec<u8>,
+    pub(super) server_hello: Vec<u8>,
+    pub(super) chains: [Vec<u8>; 2],
+    /// Whether the server changed ciphers straight after its hello.
+    pub(super) was_abbreviated: bool,
+    /// Whether the client's hello had the format of SSL 2, which has no fingerprint.
+    pub(super) has_ssl2_hello: bool,
+}
+
+impl TlsHandshake {
+    pub(super) fn client(&self) -> Option<Hello<'_>> {
+        Hello::new(&self.client_hello, true)
+    }
+
+    pub(super) fn server(&self) -> Option<Hello<'_>> {
+        Hello::new(&self.server_hello, false)
+    }
+
+    /// The name that the client asked for, as the bytes that it sent.
+    pub fn sni(&self) -> Option<&[u8]> {
+        self.client()?.server_name()
+    }
+
+    /// The version that the server chose, such as `0x0304` for TLS 1.3.
+    pub fn version(&self) -> Option<u16> {
+        self.server().map(|hello| hello.chosen_version())
+    }
+
+    /// The version at the start of the client's hello. TLS 1.3 poses as 1.2 there.
+    pub fn client_version(&self) -> Option<u16> {
+        self.client().map(|hello| hello.version)
+    }
+
+    /// The cipher suite that the server chose.
+    pub fn cipher(&self) -> Option<u16> {
+        Reader(self.server()?.ciphers).u16().ok()
+    }
+
+    /// The application protocols that the client offered, such as `h2`.
+    pub fn client_alpns(&self) -> impl Iterator<Item = &[u8]> {
+        self.client().into_iter().flat_map(|hello| hello.protocols())
+    }
+
+    /// The one that the server chose. TLS 1.3 encrypts it.
+    pub fn server_alpn(&self) -> Option<&[u8]> {
+        self.server()?.protocols().next()
+    }
+
+    /// Whether an earlier session was resumed.
+    pub fn is_resumed(&self) -> bool {
+        self.was_abbreviated
+            || self.server().is_some_and(|hello| hello.extension(extension::PRE_SHARED_KEY).is_some())
+    }
+
+    /// The server's certificates in DER, its own first. TLS 1.3 encrypts them.
+    pub fn certificates(&self) -> impl Iterator<Item = &[u8]> {
+        self.chain(Direction::ToClient)
+    }
+
+    /// The client's certificates in DER, its own first, if the server asked for them. TLS 1.3 encrypts them.
+    pub fn client_certificates(&self) -> impl Iterator<Item = &[u8]> {
+        self.chain(Direction::ToServer)
+    }
+
+    fn chain(&self, direction: Direction) -> impl Iterator<Item = &[u8]> {
+        let mut chain = Reader(&self.chains[direction]).at(3);
+        std::iter::from_fn(move || chain.counted(3).ok())
+    }
+
+    /// The subject of the server's certificate, such as `O=Example, CN=example.org`.
+    pub fn subject(&self) -> Option<String> {
+        Some(certificate::parse(self.certificates().next()?)?.subject().to_string())
+    }
+
+    /// Its issuer.
+    pub fn issuer(&self) -> Option<String> {
+        Some(certificate::parse(self.certificates().next()?)?.issuer().to_string())
+    }
+
+    /// The client's JA3 hash, if all of its hello was seen.
+    pub fn ja3(&self) -> Option<String> {
+        Some(Ja3::new(&self.client()?, true)?.hash().to_string())
+    }
+
+    /// The server's JA3S hash.
+    pub fn ja3s(&self) -> Option<String> {
+        Some(Ja3::new(&self.server()?, false)?.hash().to_string())
+    }
+
+    /// The client's JA4 fingerprint.
+    pub fn ja4(&self) -> Option<String> {
+        Some(ja4(&self.client()?, 't')?.to_string())
+    }
+
+    /// A hello of SSL 2 counts, since it cannot hold a name.
+    pub(super) fn has_whole_client_hello(&self) -> bool {
+        self.has_ssl2_hello || self.client().is_some_and(|hello| hello.is_whole)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.client_hello.is_empty()
+            && self.server_hello.is_empty()
+            && self.chains.iter().all(Vec::is_empty)
+            && !self.has_ssl2_hello
+    }
+
+    pub(super) fn clear(&mut self) {
+        for buffer in [&mut self.client_hello, &mut self.server_hello].into_iter().chain(&mut self.chains) {
+            buffer.clear();
+            buffer.shrink_to(16 << 10);
+        }
+        (self.was_abbreviated, self.has_ssl2_hello) = (false, false);
+    }
+
+    /// As Suricata spells it.
+    pub(super) fn version_name(&self) -> &'static str {
+        match self.version() {
+            Some(0x0002) => "SSLv2",
+            Some(0x0300) => "SSLv3",
+            Some(0x0301) => "TLSv1",
+            Some(0x0302) => "TLS 1.1",
+            Some(0x0303) => "TLS 1.2",
+            Some(0x0304) => "TLS 1.3",
+            Some(0x7F00..=0x7F1C | 0xFB14..=0xFB1A) => "TLS 1.3 draft",
+            _ => "UNDETERMINED",
+        }
+    }
+}
+
+/// Such as `example.org TLS 1.3`, with `-` for no name. It is safe for a terminal.
+impl fmt::Display for TlsHandshake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.sni().unwrap_or(b"-").escape_ascii(), self.version_name())
+    }
+}
+
+impl fmt::Debug for TlsHandshake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "TlsHandshake({self})")
+    }
+}

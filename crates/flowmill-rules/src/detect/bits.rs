@@ -1,0 +1,151 @@
+//! What rules remember: bits and integers of a flow, and bits of hosts.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use flowmill_core::internal::Turn;
+use flowmill_modules::Recent;
+use flowmill_packet::Timestamp;
+
+use crate::alert::Thresholds;
+use crate::condition::{Amount, Bit, Effect, Holder, Name};
+use crate::rule::Route;
+
+const MOST_HOST_BITS: usize = 1 << 20;
+
+/// The one table that pipelines share, since a verdict cannot wait for the output stage.
+pub(super) struct Tables {
+    /// Whether each bit is set.
+    host_bits: Recent<(Name, [u128; 2]), bool>,
+    /// Of the rules whose action depends on their threshold.
+    pub thresholds: Thresholds,
+}
+
+pub(super) struct Shared(Mutex<Tables>);
+
+impl Default for Shared {
+    fn default() -> Self {
+        Self(Mutex::new(Tables { host_bits: Recent::new(MOST_HOST_BITS), thresholds: Thresholds::default() }))
+    }
+}
+
+impl Shared {
+    /// The tables as they are after all earlier packets of a capture, and before all later ones.
+    pub(super) fn lock(&self, turn: Turn<'_>) -> MutexGuard<'_, Tables> {
+        turn.wait();
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Tables {
+    /// The entries that were given up for want of room since the last call.
+    pub(super) fn take_lost(&mut self) -> u64 {
+        std::mem::take(&mut self.host_bits.lost) + self.thresholds.take_lost()
+    }
+}
+
+/// Where and when a rule is tried.
+#[derive(Clone, Copy)]
+pub(super) struct BitScope<'a> {
+    pub route: &'a Route,
+    pub time: Timestamp,
+    pub shared: &'a Shared,
+    pub turn: Turn<'a>,
+}
+
+impl BitScope<'_> {
+    fn key(&self, holder: Holder, name: Name) -> (Name, [u128; 2]) {
+        let [source, target] = self.route.addresses;
+        match holder {
+            Holder::Source => (name, [u128::MAX, source]),
+            Holder::Destination => (name, [u128::MAX, target]),
+            _ => (name, [source.min(target), source.max(target)]),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct FlowBits {
+    /// The bits that are set and the integers that have a value, in order.
+    values: Vec<(Name, u32)>,
+    /// The bytes of each stream so far.
+    pub sent: [u64; 2],
+    /// Whether a `pass` rule has let the rest of the flow go.
+    pub is_passed: bool,
+}
+
+impl FlowBits {
+    #[inline]
+    fn get(&self, name: Name) -> Option<u32> {
+        self.values.binary_search_by_key(&name, |entry| entry.0).ok().map(|place| self.values[place].1)
+    }
+
+    #[inline]
+    pub(super) fn has_any(&self) -> bool {
+        !self.values.is_empty()
+    }
+
+    fn set(&mut self, name: Name, value: Option<u32>) {
+        let place = self.values.partition_point(|entry| entry.0 < name);
+        self.values
+            .splice(place..place + usize::from(self.get(name).is_some()), value.map(|value| (name, value)));
+    }
+
+    fn amount(&self, amount: Amount) -> Option<u32> {
+        match amount {
+            Amount::Number(number) => Some(number),
+            Amount::Integer(name) => self.get(name),
+        }
+    }
+
+    #[inline]
+    fn is_set(&self, holder: Holder, name: Name, at: BitScope<'_>) -> bool {
+        match holder {
+            Holder::Flow => self.get(name).is_some(),
+            _ => at.shared.lock(at.turn).host_bits.get(&at.key(holder, name), at.time) == Some(&true),
+        }
+    }
+
+    #[inline]
+    pub(super) fn holds(&self, bit: &Bit, at: BitScope<'_>) -> bool {
+        match bit {
+            Bit::Is(holder, names, wanted) => {
+                names.iter().any(|&name| self.is_set(*holder, name, at) == *wanted)
+            }
+            Bit::Integer(name, relation, amount) => self
+                .get(*name)
+                .zip(self.amount(*amount))
+                .is_some_and(|(left, right)| relation.holds(left.into(), right.into())),
+            Bit::StreamSize { directions, needs_both, compare } => {
+                let mut results = self
+                    .sent
+                    .iter()
+                    .zip(directions)
+                    .filter(|(_, is_meant)| **is_meant)
+                    .map(|(sent, _)| compare.holds(sent + 1));
+                if *needs_both { results.all(|holds| holds) } else { results.any(|holds| holds) }
+            }
+        }
+    }
+
+    pub(super) fn apply(&mut self, effect: &Effect, at: BitScope<'_>) {
+        match *effect {
+            Effect::Bit(holder, name, value, lifetime) => {
+                let value = value.unwrap_or_else(|| !self.is_set(holder, name, at));
+                if holder == Holder::Flow {
+                    return self.set(name, value.then_some(1));
+                }
+                *at.shared.lock(at.turn).host_bits.entry(at.key(holder, name), at.time) =
+                    (at.time.after(lifetime), value);
+            }
+            Effect::Integer(name, sign, amount) => {
+                let (old, amount) = (self.get(name).unwrap_or(0), self.amount(amount).unwrap_or(0));
+                let new = match sign {
+                    '+' => old.wrapping_add(amount),
+                    '-' => old.wrapping_sub(amount),
+                    _ => amount,
+                };
+                self.set(name, Some(new));
+            }
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! Trying rules on a body.
+//!
+//! A body's rules are tried at its end, since a negation or `endswith` could match a part and not the
+//! whole. A long body is tried a window at a time. Each rule matches a message once.
+
+use flowmill_core::internal::MessageInfo;
+use flowmill_core::{Body, Direction, Message};
+
+use super::evaluator::{Admission, MatchInput};
+use super::scan::Tail;
+use super::state::{Half, Inspection, Workspace};
+use super::texts::{Text, TextId};
+use super::window::Window;
+use crate::buffer::Buffer;
+use crate::compile::{GroupId, GroupList, Occasion, RuleId};
+use crate::rule::{Action, Route};
+
+/// A body is tried when this much has gathered, and then so much is kept. Suricata's are the same.
+const WINDOW: usize = 40 << 10;
+const OVERLAP: usize = 16 << 10;
+
+/// How long a rule waits for the body.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wait {
+    /// Its fast pattern is in the head.
+    ToEnd,
+    /// Its fast pattern ended by this offset, so until the window has moved past that.
+    Until(u64),
+    Matched,
+}
+
+#[derive(Default)]
+pub(super) struct BodyProgress {
+    pub window: Window,
+    tail: Tail,
+    /// The bytes so far, and how many of those rules can still see.
+    end: u64,
+    len: u32,
+    /// The direction by the protocol's roles, once the body has begun.
+    role: Option<Direction>,
+    /// Where in the stream the last piece ended, if it was scanned as a part of that. Otherwise it is zero.
+    stream_end: u64,
+    /// In the order of their rules.
+    waiting: Vec<(RuleId, Wait)>,
+}
+
+impl BodyProgress {
+    pub(super) fn wait(&mut self, rule: RuleId, wait: Wait) {
+        match self.waiting.binary_search_by_key(&rule, |waiting| waiting.0) {
+            Ok(place) if self.waiting[place].1 == Wait::Matched => {}
+            Ok(place) => self.waiting[place].1 = wait,
+            Err(place) => self.waiting.insert(place, (rule, wait)),
+        }
+    }
+
+    pub(super) fn renumber(&mut self, new: impl Fn(RuleId) -> Option<RuleId>) {
+        self.waiting.retain_mut(|waiting| new(waiting.0).map(|rule| waiting.0 = rule).is_some());
+        self.waiting.sort_unstable_by_key(|waiting| waiting.0);
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        self.waiting.capacity() * size_of::<(RuleId, Wait)>()
+    }
+}
+
+/// How far a body has come when its rules are tried.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// Only those rules are tried that must stop this packet, and that no later byte could talk out of it.
+    Early,
+    WindowFull,
+    Ended,
+}
+
+impl Inspection<'_> {
+    /// Takes a piece of a body that has bytes, and whose rules are those of `group`.
+    #[inline]
+    pub(super) fn body(&mut self, piece: &Body<'_>, info: &MessageInfo, group: GroupId) {
+        let index = self.evaluator.index;
+        let Body { direction, bytes, .. } = *piece;
+        let route = Route::of(self.evaluator.flow, direction);
+        let Workspace { step, candidates, payload_scanner, body_scanner, scan_scratch, windows, .. } =
+            &mut *self.work;
+        let body = &mut self.halves[direction].body;
+        let groups = (index, GroupList::only(group));
+
+        // A body that is neither chunked nor compressed has been scanned already, as a part of the stream.
+        let place = piece.offset_in_payload.zip(step.covered_offset).filter(|&(start, offset)| {
+            let follows =
+                body.stream_end == offset + start as u64 && body.tail.len() <= payload_scanner.overlap();
+            info.role == direction
+                && self.marks.speaker == Some(direction)
+                && (body.tail.len() == 0 || follows)
+        });
+        let scan = match place {
+            Some((start, _)) => payload_scanner.body_within(start..start + bytes.len(), body.tail.len()),
+            None => {
+                body_scanner.scan(groups, (&body.tail, bytes), None, scan_scratch);
+                body_scanner.piece(true)
+            }
+        };
+        body.stream_end = place.map_or(0, |(start, offset)| offset + (start + bytes.len()) as u64);
+        body.tail.push(bytes);
+        body.role = Some(info.role);
+        let end = body.end + bytes.len() as u64;
+        candidates.clear();
+        candidates.gather(groups, &route, &scan, body.end);
+        if !candidates.rules.is_empty() {
+            let memory = body.memory();
+            let input = MatchInput::new(direction, &route);
+            for &id in &candidates.rules {
+                if self.evaluator.admits(index.rule(id), &input) != Admission::No {
+                    body.wait(id, Wait::Until(end));
+                }
+            }
+            windows.blocks.recount(memory, body.memory());
+        }
+
+        let is_full = body.len as usize + bytes.len() >= WINDOW || !windows.blocks.has_room(bytes.len());
+        if is_full || self.evaluator.is_enforcing() {
+            let stage = if is_full { Stage::WindowFull } else { Stage::Early };
+            self.try_body(direction, Some((piece.message, info)), bytes, stage);
+        }
+        let body = &mut self.halves[direction].body;
+        let len = (body.len as usize + bytes.len()).min(if is_full { OVERLAP } else { WINDOW });
+        let added = &bytes[bytes.len().saturating_sub(len)..];
+        let is_kept = self.work.windows.append(&mut body.window, len - added.len(), added, self.captures);
+        body.len = if is_kept { len as u32 } else { 0 };
+        body.end = end;
+        if is_full {
+            let start = end - u64::from(body.len);
+            body.waiting.retain(|&(_, wait)| !matches!(wait, Wait::Until(until) if until <= start));
+        }
+    }
+
+    /// Makes the rules without a fast pattern wait, as far as the flow's bits allow them to match.
+    fn add_unpatterned_to_body(&mut self, direction: Direction, group: GroupId, route: &Route) {
+        let index = self.evaluator.index;
+        let Workspace { candidates, windows, .. } = &mut *self.work;
+        let body = &mut self.halves[direction].body;
+        let unpatterned = index.group(group).unpatterned(Occasion::Bytes);
+        candidates.clear();
+        unpatterned.free.append_to(&mut candidates.rules, route);
+        if self.evaluator.bits.has_any() || !body.waiting.is_empty() {
+            unpatterned.gated.append_to(&mut candidates.rules, route);
+        }
+        let memory = body.memory();
+        let input = MatchInput::new(direction, route);
+        for &id in &candidates.rules {
+            let rule = index.rule(id);
+            // A rule that waits already may set the bit that this one needs.
+            if (!body.waiting.is_empty() || self.evaluator.remembers(rule, &input))
+                && self.evaluator.admits(rule, &input) == Admission::Yes
+            {
+                body.wait(id, Wait::ToEnd);
+            }
+        }
+        windows.blocks.recount(memory, body.memory());
+    }
+
+    /// Tries the waiting rules on the window and `bytes`. There is no message if the flow has ended without one.
+    fn try_body(
+        &mut self,
+        direction: Direction,
+        message: Option<(&dyn Message, &MessageInfo)>,
+        bytes: &[u8],
+        stage: Stage,
+    ) {
+        let index = self.evaluator.index;
+        let Some(role) = self.halves[direction].body.role else { return };
+        let route = Route::of(self.evaluator.flow, direction);
+        if let Some(group) = index.bodies[role] {
+            self.add_unpatterned_to_body(direction, group, &route);
+        }
+        let Workspace { windows, buffers, joined_stream, joined_body, .. } = &mut *self.work;
+        let Half { stream, body } = &mut self.halves[direction];
+        let mut has_buffers = false;
+        self.evaluator.scratch.begin_input();
+        buffers.clear();
+        joined_stream.clear();
+        joined_body.clear();
+        for (id, wait) in &mut body.waiting {
+            let rule = index.rule(*id);
+            let input = MatchInput { message, ..MatchInput::new(direction, &route) };
+            let is_due = stage != Stage::Early || rule.action != Action::Alert && rule.is_monotone;
+            if *wait == Wait::Matched
+                || !is_due
+                || self.evaluator.admits(rule, &input) != Admission::Yes
+                || !self.evaluator.remembers(rule, &input)
+            {
+                continue;
+            }
+            if rule.reads(|buffer| matches!(buffer, Buffer::Field(_)))
+                && !std::mem::replace(&mut has_buffers, true)
+                && let Some(((message, _), protocol)) = message.zip(index.protocol(self.evaluator.flow))
+            {
+                buffers.load(message, role, &protocol.wanted[role]);
+            }
+            let mut input = MatchInput { buffers: Some(buffers), ..input };
+            if !self.evaluator.may_find(rule, &input) {
+                continue;
+            }
+            if joined_body.is_empty() {
+                windows.copy_last(&body.window, body.len as usize, self.captures, joined_body);
+                joined_body.extend_from_slice(bytes);
+            }
+            if rule.reads(|buffer| buffer == Buffer::Payload) {
+                input.payload = stream.latest_turn(windows, self.captures, joined_stream);
+            }
+            let skipped = body.end + bytes.len() as u64 - joined_body.len() as u64;
+            input.body =
+                Text { skipped, is_open: stage != Stage::Ended, ..Text::new(TextId::Body, joined_body) };
+            if self.evaluator.finds(rule, &input) && self.evaluator.fire(*id, &input) {
+                *wait = Wait::Matched;
+            }
+        }
+    }
+
+    pub(super) fn end_body(&mut self, direction: Direction, message: Option<(&dyn Message, &MessageInfo)>) {
+        self.try_body(direction, message, &[], Stage::Ended);
+        self.drop_body(direction);
+    }
+
+    #[inline]
+    pub(super) fn drop_body(&mut self, direction: Direction) {
+        let body = &mut self.halves[direction].body;
+        if body.role.is_some() || body.memory() > 0 {
+            self.work.windows.clear(&mut body.window);
+            self.work.windows.blocks.recount(body.memory(), 0);
+            *body = BodyProgress::default();
+        }
+    }
+}

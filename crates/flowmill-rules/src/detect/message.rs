@@ -1,0 +1,81 @@
+//! Trying rules on a message, or on one direction's head of it.
+
+use flowmill_core::internal::MessageInfo;
+use flowmill_core::{Message, Packet};
+use flowmill_match::Literals;
+
+use super::body::Wait;
+use super::evaluator::{Admission, MatchInput};
+use super::state::{Half, Inspection, Workspace};
+use super::texts::{Text, TextId};
+use crate::buffer::Buffer;
+use crate::compile::Occasion;
+use crate::condition::PacketHeaders;
+use crate::rule::{Route, Scope};
+
+impl Inspection<'_> {
+    /// Tries the candidates on a message's buffers, or leaves them waiting for its body.
+    pub(super) fn message(&mut self, message: &dyn Message, info: &MessageInfo, packet: Option<Packet<'_>>) {
+        let index = self.evaluator.index;
+        let flow = self.evaluator.flow;
+        let Some(protocol) = index.protocol(flow) else { return };
+        let route = Route::of(flow, info.direction);
+        self.drop_body(info.direction);
+        self.evaluator.scratch.begin_input();
+        self.work.buffers.load(message, info.role, &protocol.wanted[info.role]);
+        self.gather_in_buffers(info, &route);
+
+        let Workspace { candidates, windows, buffers, joined_stream, .. } = &mut *self.work;
+        let Half { stream, body } = &mut self.halves[info.direction];
+        let packet = packet.filter(|packet| packet.direction() == info.direction);
+        let headers = packet.map(|packet| PacketHeaders::of(&packet, flow));
+        let input = MatchInput {
+            packet: headers.as_ref(),
+            message: Some((message, info)),
+            buffers: Some(buffers),
+            ..MatchInput::new(info.direction, &route)
+        };
+        joined_stream.clear();
+        for &id in &candidates.rules {
+            let rule = index.rule(id);
+            if rule.scope == Scope::Message && !rule.reads(|buffer| buffer == Buffer::Payload) {
+                self.evaluator.try_rule(id, &input);
+            } else if self.evaluator.admits(rule, &input) != Admission::No
+                && self.evaluator.may_find(rule, &input)
+            {
+                let has_matched = !rule.reads(Buffer::is_body) && {
+                    let payload = stream.latest_turn(windows, self.captures, joined_stream);
+                    self.evaluator.try_rule(id, &MatchInput { payload, ..input })
+                };
+                if info.has_body && rule.scope == Scope::Body && !has_matched {
+                    body.wait(id, Wait::ToEnd);
+                }
+            }
+        }
+        windows.blocks.recount(0, body.memory());
+    }
+
+    /// Finds the candidates for the buffers that have been loaded.
+    fn gather_in_buffers(&mut self, info: &MessageInfo, route: &Route) {
+        let index = self.evaluator.index;
+        let Workspace { candidates, buffers, scan_scratch, .. } = &mut *self.work;
+        candidates.clear();
+        for (place, (id, range)) in buffers.entries.iter().enumerate() {
+            for (transforms, group) in index.views(*id, info.role) {
+                let group = index.group(*group);
+                let text = if transforms.is_empty() {
+                    (&buffers.text[range.start..], range.len())
+                } else {
+                    let text = Text::new(TextId::Buffer(place), &buffers.text[range.clone()]);
+                    let padded = self.evaluator.scratch.texts.padded(&text, transforms);
+                    (padded, padded.len() - Literals::PADDING)
+                };
+                candidates.gather_in_buffer((index, group), route, text, scan_scratch);
+                let unpatterned = group.unpatterned(Occasion::Bytes);
+                unpatterned.free.append_to(&mut candidates.rules, route);
+                unpatterned.gated.append_to(&mut candidates.rules, route);
+            }
+        }
+        candidates.sort();
+    }
+}

@@ -1,0 +1,261 @@
+//! The module that runs rules.
+//!
+//! Each hook works at once on the bytes that it is lent. `scan` finds the fast patterns in them, and so the candidates.
+//! `packet`, `stream`, `message` and `body` decide what each candidate sees, with a `window` on earlier bytes, and the
+//! `evaluator` tries it. The matches of a step become alerts and a verdict at its end.
+
+mod bits;
+mod blocks;
+mod body;
+mod evaluator;
+mod message;
+mod packet;
+mod scan;
+mod search;
+mod state;
+mod stream;
+mod texts;
+mod window;
+
+use std::fmt;
+use std::sync::Arc;
+
+use flowmill_core::{
+    Body, Context, Data, Direction, Gap, Interest, Message, Module, Setup, StepEnd, Upcoming, Verdict,
+};
+use flowmill_modules::Latest;
+use flowmill_packet::simd::prefetch;
+
+use crate::alert::{Alert, AlertWriter, Callback, Reporter};
+use crate::buffer::Buffer;
+use crate::compile::Index;
+use crate::{Rule, RuleSet};
+use state::{Detection, FlowState, StepProgress};
+
+/// The most bytes of bodies that are scanned for one packet, which only decompression can reach.
+const MAX_STEP_BODY: usize = 64 << 20;
+
+/// Runs [rules](RuleSet) on every flow.
+///
+/// Alerts are `alert` events in the run's output (`Builder::output`), and the
+/// [`Report`](flowmill_core::Report) counts them. Thresholds span all pipelines.
+#[must_use]
+pub struct Ids {
+    index: Latest<Index>,
+    /// Until it is set, the engine's mode decides.
+    is_enforcing: Option<bool>,
+    writes_events: bool,
+    callback: Option<Callback>,
+    has_device: bool,
+    detection: Detection,
+}
+
+impl Ids {
+    /// A module whose `drop` rules drop if the engine is inline, and otherwise raise alerts.
+    pub fn new<P>(rules: &RuleSet<P>) -> Self {
+        Self::on(Latest::new(rules.index.clone()))
+    }
+
+    fn on(index: Latest<Index>) -> Self {
+        Self {
+            index,
+            is_enforcing: None,
+            writes_events: true,
+            callback: None,
+            has_device: false,
+            detection: Detection::default(),
+        }
+    }
+
+    /// Whether `drop` rules drop, whatever the engine's mode.
+    pub fn enforce(self, is_enforcing: bool) -> Self {
+        Self { is_enforcing: Some(is_enforcing), ..self }
+    }
+
+    /// Whether alerts are written to the run's output, if it has one. The default is yes.
+    pub fn events(self, writes_events: bool) -> Self {
+        Self { writes_events, ..self }
+    }
+
+    /// Replaces the rules of this module and all of its clones, in running pipelines from the next second on.
+    ///
+    /// Flows keep their bits and the bytes that rules look back on, and thresholds their counts. Whoever lets
+    /// go of the old rules last frees them, so keep a large set for a few seconds to spare the pipelines.
+    pub fn reload<P>(&mut self, rules: &RuleSet<P>) {
+        self.index.replace(rules.index.clone());
+    }
+
+    /// Gives each alert to `callback`. The calls come in packet order, on
+    /// the thread that started the run or feeds the pipeline.
+    pub fn on_alert(self, callback: impl Fn(&Alert<'_>) + Send + Sync + 'static) -> Self {
+        Self { callback: Some(Arc::new(callback)), ..self }
+    }
+
+    /// Whether a limit that keeps a buffer which `is_meant` from the rules may keep a packet from being dropped.
+    #[inline]
+    fn drops_rest_on(&self, is_meant: impl Fn(Buffer) -> bool) -> bool {
+        self.is_enforcing == Some(true) && self.index.stake.reads(is_meant)
+    }
+
+    /// Raises the alerts of a step, and returns its verdict.
+    #[inline]
+    fn conclude(&mut self, cx: &mut Context<'_, Self>) -> Verdict {
+        self.detection.workspace.step = StepProgress::default();
+        if std::mem::take(&mut self.detection.workspace.windows.blocks.was_full) {
+            cx.count_limit("rules.look_back_limit", self.drops_rest_on(Buffer::is_bulk));
+        }
+        self.detection.scratch.conclude(&self.index, cx)
+    }
+}
+
+impl Clone for Ids {
+    fn clone(&self) -> Self {
+        Self {
+            is_enforcing: self.is_enforcing,
+            writes_events: self.writes_events,
+            callback: self.callback.clone(),
+            ..Self::on(self.index.clone())
+        }
+    }
+}
+
+impl fmt::Debug for Ids {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Ids({} rules)", self.index.rules.len())
+    }
+}
+
+impl Module for Ids {
+    type FlowState = FlowState;
+    const NAME: &'static str = "rules";
+
+    fn interest(&self) -> Interest {
+        let Index { stake, subscriptions, reads_streams, .. } = &**self.index;
+        let mut interest = Interest::flows().protocols().datagrams().steps();
+        interest.messages.extend(&subscriptions.messages);
+        interest.heads.extend(&subscriptions.heads);
+        interest.bodies.extend(&subscriptions.bodies);
+        if *reads_streams {
+            interest = interest.streams();
+        }
+        if self.index.rules.iter().any(Rule::uses_shared_tables) {
+            interest = interest.in_packet_order();
+        }
+        if self.has_device
+            && let Some(patterns) = self.index.prefilter()
+        {
+            interest = interest.prefilter(patterns);
+        }
+        if self.is_enforcing != Some(true) || !stake.has_drops {
+            return interest.passively();
+        }
+        let mut at_stake = Interest::flows();
+        at_stake.protocols = stake.needs_protocols;
+        at_stake.messages.extend(&stake.messages);
+        interest.deciding_on(at_stake)
+    }
+
+    fn prepare(&mut self, setup: &mut Setup<'_>) {
+        let is_dry_run = setup.is_dry_run;
+        setup.collect(|| Reporter::new(is_dry_run, self.callback.clone()));
+        let writer = AlertWriter::new(self.writes_events, self.callback.is_some());
+        let is_enforcing = *self.is_enforcing.get_or_insert(setup.is_inline);
+        self.has_device = setup.has_device;
+        self.detection = Detection::new(&self.index, is_enforcing, writer, setup);
+    }
+
+    fn is_stale(&self) -> bool {
+        self.index.is_stale()
+    }
+
+    fn refresh(&mut self, flows: &mut [FlowState]) {
+        let old = self.index.refresh();
+        self.detection.switch(&old, &self.index, flows);
+    }
+
+    #[inline]
+    fn prefetch(&self, state: &FlowState, upcoming: Upcoming) {
+        prefetch(&state.common);
+        if upcoming.len > 0 {
+            prefetch(&state.halves[upcoming.direction]);
+        }
+    }
+
+    fn on_stream(&mut self, cx: &mut Context<'_, Self>, data: &Data<'_>) -> Verdict {
+        let packet = cx.packet().filter(|_| data.is_whole_payload);
+        self.detection.open(&self.index, cx).stream(data, packet);
+        Verdict::Pass
+    }
+
+    fn on_gap(&mut self, cx: &mut Context<'_, Self>, gap: &Gap) -> Verdict {
+        self.on_stream_end(cx, gap.direction)
+    }
+
+    fn on_stream_end(&mut self, cx: &mut Context<'_, Self>, direction: Direction) -> Verdict {
+        self.detection.open(&self.index, cx).break_stream(direction);
+        Verdict::Pass
+    }
+
+    /// A datagram is tried before its message, so that the message's rules see the bits that it sets.
+    fn on_datagram(&mut self, cx: &mut Context<'_, Self>, _: &Data<'_>) -> Verdict {
+        if let Some(packet) = cx.packet() {
+            self.detection.open(&self.index, cx).packet(&packet);
+        }
+        Verdict::Pass
+    }
+
+    fn on_head(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message, _: Direction) -> Verdict {
+        self.on_message(cx, message)
+    }
+
+    fn on_message(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message) -> Verdict {
+        if let Some(info) = cx.message {
+            let packet = cx.packet();
+            self.detection.open(&self.index, cx).message(message, info, packet);
+        }
+        Verdict::Pass
+    }
+
+    fn on_body(&mut self, cx: &mut Context<'_, Self>, body: &Body<'_>) -> Verdict {
+        let Some((info, group)) = cx.message.and_then(|info| Some((info, self.index.bodies[info.role]?)))
+        else {
+            return Verdict::Pass;
+        };
+        self.detection.workspace.step.body_bytes += body.bytes.len();
+        if body.is_last {
+            self.detection.open(&self.index, cx).end_body(body.direction, Some((body.message, info)));
+        } else if self.detection.workspace.step.body_bytes <= MAX_STEP_BODY {
+            self.detection.open(&self.index, cx).body(body, info, group);
+        } else {
+            cx.count_limit("rules.body_limit", self.drops_rest_on(Buffer::is_body));
+        }
+        Verdict::Pass
+    }
+
+    fn on_step_end(&mut self, cx: &mut Context<'_, Self>, end: &StepEnd) -> Verdict {
+        let StepProgress { has_tried_packet, has_streamed, .. } = self.detection.workspace.step;
+        if let Some(packet) = cx.packet().filter(|_| end.is_inspected && !has_tried_packet) {
+            self.detection.open(&self.index, cx).packet(&packet);
+        }
+        // A connection that idles between exchanges should hold no bytes. But a sender can make anything look like
+        // the end of an exchange, so that must not hide what a rule would drop.
+        if has_streamed
+            && end.is_between_messages
+            && self.index.protocol(cx.flow).is_some_and(|protocol| protocol.has_exchanges)
+            && !self.drops_rest_on(|buffer| buffer == Buffer::Payload)
+        {
+            let mut inspection = self.detection.open(&self.index, cx);
+            Direction::BOTH.into_iter().for_each(|direction| inspection.break_stream(direction));
+        }
+        self.conclude(cx)
+    }
+
+    fn on_flow_end(&mut self, cx: &mut Context<'_, Self>) {
+        let mut inspection = self.detection.open(&self.index, cx);
+        for direction in Direction::BOTH {
+            inspection.end_body(direction, None);
+            inspection.break_stream(direction);
+        }
+        self.conclude(cx);
+    }
+}

@@ -1,0 +1,101 @@
+//! Trying rules on a packet whose payload, if it has any, is no piece of a stream.
+
+use flowmill_core::internal::Label;
+use flowmill_core::{Direction, Packet, SegmentKind};
+use flowmill_packet::Transport;
+use flowmill_packet::tcp_flags::ACK;
+
+use super::evaluator::MatchInput;
+use super::scan::Tail;
+use super::state::Inspection;
+use super::texts::{Text, TextId};
+use crate::compile::Occasion;
+use crate::condition::PacketHeaders;
+use crate::rule::{Route, Scope};
+
+impl Inspection<'_> {
+    #[inline]
+    pub(super) fn packet(&mut self, packet: &Packet<'_>) {
+        let index = self.evaluator.index;
+        let flow = self.evaluator.flow;
+        let direction = packet.direction();
+        let is_tcp = flow.transport() == Transport::TCP;
+        let mut payload = packet.payload();
+        if !payload.is_empty()
+            && self.marks.is_encrypted[direction]
+            && self.segment_kind(payload) != SegmentKind::Clear
+        {
+            payload = &[];
+        }
+        let route = Route::of(flow, direction);
+        let groups = index.payload_groups(flow, direction, &route, false);
+        let occasion = match packet.payload() {
+            [] if is_tcp && packet.transport_header()[13] == ACK => Occasion::BareAck,
+            [] => Occasion::EmptyPacket,
+            _ => Occasion::Bytes,
+        };
+        self.work.step.has_tried_packet = true;
+        self.work.candidates.clear();
+        if !payload.is_empty() {
+            let work = &mut *self.work;
+            work.payload_scanner.scan(
+                (index, groups),
+                (&Tail::default(), payload),
+                self.prefiltered,
+                &mut work.scan_scratch,
+            );
+            work.candidates.gather((index, groups), &route, &work.payload_scanner.piece(false), 0);
+        }
+        self.add_flow_rules(packet, &route);
+        self.work.candidates.add_unpatterned(
+            (index, groups),
+            &route,
+            occasion,
+            self.evaluator.bits.has_any(),
+        );
+        if !self.work.candidates.rules.is_empty() {
+            self.try_packet(packet, payload, direction, &route);
+        }
+    }
+
+    fn try_packet(&mut self, packet: &Packet<'_>, payload: &[u8], direction: Direction, route: &Route) {
+        let headers = PacketHeaders::of(packet, self.evaluator.flow);
+        let payload = Text::new(TextId::Payload, payload);
+        let input = MatchInput { packet: Some(&headers), payload, ..MatchInput::new(direction, route) };
+        // The stream's rules see a segment's bytes once, when their turn comes.
+        let is_for_streams = headers.transport != Transport::TCP && !payload.whole.is_empty();
+        self.work.candidates.sort();
+        self.evaluator.scratch.begin_input();
+        for &id in &self.work.candidates.rules {
+            if is_for_streams || self.evaluator.index.rule(id).scope != Scope::Stream {
+                self.evaluator.try_rule(id, &input);
+            }
+        }
+    }
+
+    /// Adds the rules that are tried once for each direction of a flow, if this is the packet for them.
+    #[inline]
+    pub(super) fn add_flow_rules(&mut self, packet: &Packet<'_>, route: &Route) {
+        let [at_start, once_identified] = &self.evaluator.index.flow_rules;
+        let flow = self.evaluator.flow;
+        if flow.packets(packet.direction()) == packet.fragments() {
+            at_start.append_to(&mut self.work.candidates.rules, route);
+        }
+        if !once_identified.is_empty()
+            && flow.label() != Label::NONE
+            && !std::mem::replace(&mut self.marks.was_identified[packet.direction()], true)
+        {
+            once_identified.append_to(&mut self.work.candidates.rules, route);
+        }
+    }
+
+    /// Whether a segment is ciphertext, in which a rule could match only by chance.
+    #[inline]
+    pub(super) fn segment_kind(&self, segment: &[u8]) -> SegmentKind {
+        let flow = self.evaluator.flow;
+        self.evaluator
+            .index
+            .protocol(flow)
+            .map_or(SegmentKind::Clear, |protocol| (protocol.segment_kind)(flow, segment))
+    }
+}
