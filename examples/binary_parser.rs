@@ -1,109 +1,74 @@
-//! A parser for a binary protocol, Modbus/TCP. It logs the messages that pass a filter as JSON.
+//! A binary protocol, Modbus/TCP, with events, a filter and rule keywords.
 //!
-//! `cargo run --example binary_parser -- tests/captures/modbus.pcap 'modbus.function < 0x10'`
+//! `cargo run --example binary_parser -- tests/captures/modbus.pcap`
 
-use std::{env, io};
-
-use anyhow::Context as _;
 use flowmill::modules::EveLog;
-use flowmill::{Engine, Field, Fields, Message, Parse, Parser, PcapFile, Probe, Sample, Signature};
+use flowmill::rules::{Ids, Rules};
+use flowmill::{Direction, Engine, Field, Parse, Parser, PcapFile, Probe, Sample, Signature, Yields};
 
-/// The MBAP header and the function code.
-const HEAD: usize = 8;
+const RULES: &str = r#"alert modbus any any -> any 502 (msg:"Write"; modbus.function:>4; sid:1;)"#;
 
 struct ModbusMessage {
-    transaction: u16,
     unit: u8,
     function: u8,
-    exception: bool,
+    data: Vec<u8>,
 }
 
-impl Message for ModbusMessage {
-    fn fields(&self, out: &mut dyn Fields) {
-        out.number("transaction", self.transaction.into());
-        out.number("unit", self.unit.into());
-        out.number("function", self.function.into());
-        out.flag("exception", self.exception);
+flowmill::fields! {
+    ModbusMessage as message {
+        unit: number = message.unit.into(),
+        function: number = (message.function & 0x7F).into(),
+        exception: flag.to_client() = message.function >= 0x80,
+        data: text = &message.data,
     }
-}
-
-/// The message that starts with `head`, and its whole length, if the header is plausible.
-fn decode(head: &[u8; HEAD]) -> Option<(ModbusMessage, usize)> {
-    let [high, low, 0, 0, 0, length @ 2..=254, unit, code] = *head else { return None };
-    let transaction = u16::from_be_bytes([high, low]);
-    let message = ModbusMessage { transaction, unit, function: code & 0x7f, exception: code >= 0x80 };
-    (message.function != 0).then_some((message, 6 + usize::from(length)))
 }
 
 struct Modbus;
 
 impl Parser for Modbus {
-    type Message = ModbusMessage;
-    /// The unfinished message of each direction.
-    type State = [Vec<u8>; 2];
-
     const PROTOCOL: &'static str = "modbus";
-    const FIELDS: &'static [Field] = &[
-        Field::number("transaction"),
-        Field::number("unit"),
-        Field::number("function"),
-        Field::flag("exception"),
-    ];
+    const FIELDS: &'static [Field] = ModbusMessage::FIELDS;
+    const YIELDS: Yields = Yields::Messages;
+    type Message = ModbusMessage;
+    type State = ();
 
     fn signatures(&self) -> Vec<Signature> {
         vec![Signature::stream("").at(2, [0, 0, 0])]
     }
 
     fn probe(&self, sample: &Sample<'_>) -> Probe {
-        let Some(head) = sample.bytes().first_chunk() else { return Probe::NeedMore };
-        match decode(head) {
-            // A header alone is weak evidence, so away from the usual port the whole message must be there.
-            Some((_, len)) if sample.has_port(502) || len == sample.bytes().len() => Probe::Yes,
-            Some((_, len)) if len > sample.bytes().len() => Probe::NeedMore,
-            _ => Probe::No,
-        }
+        if sample.has_port(502) { Probe::Yes } else { Probe::No }
     }
 
-    fn parse(&mut self, state: &mut Self::State, bytes: &[u8], cx: &mut Parse<'_, Self>) {
-        let buffer: &mut Vec<u8> = &mut state[cx.direction()];
-        buffer.extend_from_slice(bytes);
-        let mut rest: &[u8] = buffer;
-        while let Some(head) = rest.first_chunk() {
-            match decode(head) {
-                Some((_, len)) if len > rest.len() => break,
-                Some((message, len)) => {
-                    cx.emit(&message);
-                    rest = &rest[len..];
-                }
-                // Modbus has no marker, so look for the next plausible header.
-                None => {
-                    cx.count("modbus.skipped_bytes");
-                    rest = &rest[1..];
-                }
+    fn parse(&mut self, _: &mut (), mut bytes: &[u8], cx: &mut Parse<'_, Self>) {
+        while let Some(&header) = bytes.first_chunk::<8>() {
+            let [high, low, 0, 0, 0, length @ 2..=254, unit, function] = header else { return cx.stop() };
+            let len: usize = 6 + usize::from(length);
+            let Some(data) = bytes.get(8..len) else { return cx.need_more(bytes, len) };
+            match cx.direction() {
+                Direction::ToServer => cx.request(u16::from_be_bytes([high, low]).into()),
+                Direction::ToClient => cx.response(u16::from_be_bytes([high, low]).into()),
             }
+            cx.emit(&ModbusMessage { unit, function, data: data.into() });
+            bytes = &bytes[len..];
         }
-        let used = buffer.len() - rest.len();
-        buffer.drain(..used);
+        cx.need_more(bytes, 8);
     }
 
-    fn gap(&mut self, state: &mut Self::State, _len: Option<u64>, cx: &mut Parse<'_, Self>) {
-        state[cx.direction()].clear();
-    }
-
-    fn is_idle(&self, state: &Self::State) -> bool {
-        state.iter().all(Vec::is_empty)
+    fn is_idle(&self, _: &()) -> bool {
+        true
     }
 }
 
-fn main() -> anyhow::Result<()> {
-    let path: String = env::args().nth(1).context("usage: binary_parser CAPTURE [FILTER]")?;
-    let filter: String = env::args().nth(2).unwrap_or_else(|| "modbus".into());
-    let report = Engine::builder()
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let path: String = std::env::args().nth(1).ok_or("usage: binary_parser CAPTURE")?;
+    let ids = Ids::new(&Rules::loader().parser::<Modbus>().text(RULES).strict(true).load()?);
+    Engine::builder()
         .parser(|| Modbus)
-        .filter(&filter)
+        .on_where("modbus.exception", |flow, _: &ModbusMessage| eprintln!("{flow} has failed a request"))
         .module(|_| EveLog::new().only(["modbus"]))
-        .output(io::stdout())
+        .module(move |_| ids.clone())
+        .output(std::io::stdout())
         .run(PcapFile::open(path)?)?;
-    eprintln!("{} messages", report.transactions.get("modbus"));
     Ok(())
 }

@@ -25,6 +25,7 @@ mod modules;
 mod normalising;
 mod openings;
 mod operation;
+mod parsers;
 mod pipelines;
 mod quic;
 mod reading;

@@ -110,6 +110,42 @@ proptest! {
     }
 }
 
+proptest! {
+    #![proptest_config(seeded(60))]
+
+    /// So many expressions with prefixes run behind the literal matcher, and those that end widely on their NFAs.
+    #[test]
+    fn a_long_list_matches_as_the_regex_crate_does_however_the_stream_arrives(
+        parts in vec((
+            prop::sample::select(&["", "", "^", "(?m:^)", r"\b", r"\B"][..]),
+            prop::sample::select(&["abab", "(?i:aaAb)", "(?:baab|aabaab)", "aaaabaaaab"][..]),
+            prop_oneof![9 => expression(), 1 => Just("[^ ]*a.{13}b".to_owned())],
+        ), 17..20),
+        text in vec(prop::sample::select(&["abab", "aaab", "aab", "a", "b", "A", " ", "\n"][..]), 1..50),
+        seed: u64,
+    ) {
+        let text = text.concat().into_bytes();
+        let expressions: Vec<String> = parts.iter().map(|(look, prefix, rest)| format!("{look}{prefix}{rest}")).collect();
+        let ends = |(id, expression): (usize, &String)| oracle(expression, &text).into_iter().map(move |end| (Direction::ToServer, id, end));
+        let expected: Vec<Hit> = expressions.iter().enumerate().flat_map(ends).collect();
+        let capture = Capture::of(mangled(7, &[(Client, text.clone())], seed));
+        let found = by_flow(engine().pipelines(1).match_on(MatchOn::Cpu), &Patterns::new(&expressions).unwrap(), &capture);
+        prop_assert_eq!(found.into_iter().map(|hit| hit.1).collect::<Vec<Hit>>(), expected);
+    }
+}
+
+#[test]
+fn wide_repeats_match_across_segments_and_not_across_a_gap() {
+    let patterns = ["a.{50}b", r"token.{50}b\b"];
+    let text = format!("token{}b a{}b", "a".repeat(50), "-".repeat(50));
+    assert_eq!(ends(&patterns, Tcp::open(7).mss(7).client(&text).take()), [(0, 109), (1, 56)]);
+    assert_eq!(ends(&patterns, Tcp::open(7).client(&text[..56]).close().take()), [(1, 56)]);
+    assert_eq!(
+        ends(&patterns, Tcp::open(7).client(&text[..9]).unseen(Client, 1).client(&text[9..57]).take()),
+        []
+    );
+}
+
 #[test]
 fn no_match_spans_a_gap_a_datagrams_end_or_two_connections() {
     let gap = Tcp::open(7).client("sec").unseen(Client, 4).client("ret secret").take();

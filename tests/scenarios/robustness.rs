@@ -158,10 +158,11 @@ fn damaged_frames_through_the_modules_that_read_and_change_headers() {
 }
 
 #[test]
-fn a_table_that_fits_but_is_slow_to_build_is_refused() {
+fn a_table_that_fits_but_is_slow_to_build_is_left_out_and_endless_repeats_are_refused() {
     // The table would take 5 MB. Its 5,000 states stand for 2,500 of the NFA's on average, with 130 byte classes.
     let tail: String = (128..=255).map(|byte| format!(r"\x{byte:x}")).collect();
-    let error = flowmill::Patterns::new([format!("(?s).{{5000}}{tail}")]).unwrap_err();
-    assert!(error.to_string().contains("too large a table"), "{error}");
-    assert!(flowmill::Patterns::new([format!("(?s).{{500}}{tail}")]).is_ok());
+    assert!(flowmill::Patterns::new([format!("(?s).{{5000}}{tail}")]).unwrap().in_tables().is_none());
+    assert!(flowmill::Patterns::new([format!("(?s).{{500}}{tail}")]).unwrap().in_tables().is_some());
+    let error = flowmill::Patterns::new(["(?:a{1000}){1000}"]).unwrap_err();
+    assert!(error.to_string().contains("more than 100000 states"), "{error}");
 }

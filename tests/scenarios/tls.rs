@@ -181,10 +181,14 @@ fn a_handshake_inside_tds_is_read_across_its_packets() {
 
 /// A handshake in which the server asks for the client's certificate.
 fn mutual() -> Vec<(Sender, Vec<u8>)> {
-    let chain = |name: &str| message(11, &counted(3, counted(3, name)));
+    with_client_certificate(b"the client's")
+}
+
+pub fn with_client_certificate(der: &[u8]) -> Vec<(Sender, Vec<u8>)> {
+    let chain = |name: &[u8]| message(11, &counted(3, counted(3, name)));
     let flight = [
         server_hello(&[]),
-        chain("the server's"),
+        chain(b"the server's"),
         message(12, b"key"),
         message(13, b"any"),
         message(14, &[]),
@@ -192,7 +196,7 @@ fn mutual() -> Vec<(Sender, Vec<u8>)> {
     vec![
         (Client, record(22, &client_hello("mill.example"))),
         (Server, record(22, &flight.concat())),
-        (Client, record(22, &[chain("the client's"), message(16, b"key")].concat())),
+        (Client, record(22, &[chain(der), message(16, b"key")].concat())),
     ]
 }
 

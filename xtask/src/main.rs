@@ -19,6 +19,7 @@ const USAGE: &str = "usage: cargo xtask VERB
   chart        draw docs/speed.svg from docs/performance.md
   loom         model-check the ring
   avx512-test  test the sieve's AVX-512 path on any processor, under nightly Miri
+  neon-test    test the sieve's NEON path on any processor, under qemu-aarch64
   ptx          compile kernels/*.cu with nvcc, or with the program that $NVCC names
   ptx-check    check that the PTX is what that gives, and that it assembles for sm_90 without spills
   cuda-test    lint the CUDA code and compare its results with the CPU's, through a stand-in driver
@@ -40,6 +41,7 @@ fn main() -> Result<()> {
         Some("package-test") => package::test(&shell),
         Some("loom") => loom(&shell),
         Some("avx512-test") => avx512(&shell),
+        Some("neon-test") => neon(&shell),
         Some("ptx") => cuda::ptx(&shell),
         Some("ptx-check") => cuda::check_ptx(&shell),
         Some("gpu-bundle") => cuda::bundle(&shell),
@@ -63,15 +65,23 @@ fn loom(shell: &Shell) -> Result<()> {
 
 /// Miri interprets the vector instructions, so it shows that the results are right, and nothing of speed.
 fn avx512(shell: &Shell) -> Result<()> {
-    let test = cmd!(
-        shell,
-        "rustup run nightly cargo miri test -p flowmill-packet -p flowmill-match --lib --target-dir target/miri"
-    );
+    let test =
+        cmd!(shell, "rustup run nightly cargo miri test -p flowmill-match --lib --target-dir target/miri");
     let test = test.args(["--", "every_path", "which_paths"]).env(
         "MIRIFLAGS",
         "-Zmiri-disable-isolation -Zmiri-disable-stacked-borrows -Zmiri-disable-validation",
     );
     Ok(test.env("RUSTFLAGS", "-C target-feature=+avx2,+avx512f,+avx512bw,+bmi1,+popcnt").run()?)
+}
+
+/// The target is one that Rust links by itself, so no C toolchain for Arm is needed.
+fn neon(shell: &Shell) -> Result<()> {
+    let options = ["-p", "flowmill-match", "--lib", "--target", "aarch64-unknown-linux-musl"];
+    shell.set_var("CARGO_TARGET_DIR", "target/neon");
+    shell.set_var("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_MUSL_LINKER", "rust-lld");
+    shell.set_var("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_MUSL_RUNNER", "qemu-aarch64");
+    cmd!(shell, "cargo clippy {options...} -- -D warnings").run()?;
+    Ok(cmd!(shell, "cargo test {options...} -- every_path which_paths").run()?)
 }
 
 /// With the features of `cargo test --workspace`. Those of `cargo run` differ, and would compile everything again.

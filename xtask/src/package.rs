@@ -59,5 +59,11 @@ pub fn test(shell: &Shell) -> Result<()> {
     shell.write_file("src/main.rs", example.context("the README has no example")?)?;
     let printed = cmd!(shell, "cargo run --quiet").read()?;
     ensure!(printed.contains("GET www.example.org / 200"), "the README's example printed {printed}");
+
+    shell.copy_file(root.join("examples/binary_parser.rs"), "src/main.rs")?;
+    let capture = root.join("tests/captures/modbus.pcap");
+    let printed = cmd!(shell, "cargo run --quiet -- {capture}").read()?;
+    let has = |event_type: &str| printed.contains(&format!(r#""event_type":"{event_type}""#));
+    ensure!(has("modbus") && has("alert"), "the example of a protocol printed {printed}");
     Ok(())
 }

@@ -71,7 +71,10 @@ impl DeviceModule {
                 r"the device pipeline's patterns cannot look ahead, as `$` and `\b` do".into(),
             ));
         }
-        let laid = patterns.device_automata().to_vec();
+        let too_large = || {
+            Error::Config("the device pipeline's patterns must fit tables, which wide repeats do not".into())
+        };
+        let laid = patterns.in_tables().ok_or_else(too_large)?.device_automata().to_vec();
         Ok(Self { tables: laid.iter().map(|laid| laid.table.clone()).collect(), laid, ..self })
     }
 

@@ -1,6 +1,7 @@
 //! What a batch is, and what a backend must do to match one.
 
 use crate::device::Usage;
+use crate::lazy::LazyStream;
 use crate::{Dfa, State, Stretch};
 
 /// What a chunk's walk begins with.
@@ -134,6 +135,11 @@ pub(crate) trait Backend: Send {
 
     /// What each stream carries over, as of the last batch that was collected.
     fn states(&mut self) -> &mut Vec<State>;
+
+    /// The same for expressions without tables, if it runs any.
+    fn lazy_streams(&mut self) -> Option<&mut Vec<LazyStream>> {
+        None
+    }
 
     /// Learns that the bytes of a batch that has been collected are about to move.
     fn release(&mut self, _bytes: &[u8]) {}

@@ -3,14 +3,26 @@
 //! Each step of a DFA waits for the load before it. Walking several streams side by side lets those
 //! loads overlap.
 
+use std::sync::Arc;
+
 use crate::compile::Automaton;
+use crate::lazy::{LazyScratch, LazySet, LazyStream};
 use crate::strings::{ROOT, ScanScratch, Strings};
 use crate::{Backend, Batch, Dfa, Found, Start, State};
 
+/// One pass over a chunk.
+pub(crate) enum Pass {
+    Eager(Automaton),
+    Lazy(Arc<LazySet>),
+}
+
 /// Matches batches on the calling thread.
 pub(crate) struct CpuBackend {
-    automata: Vec<Automaton>,
+    passes: Vec<Pass>,
     scratch: Box<ScanScratch>,
+    lazy_scratch: LazyScratch,
+    /// For a lazy pass, a stream's state is its place among these, from 1.
+    lazy_streams: Vec<LazyStream>,
     pub states: Vec<State>,
     /// For each automaton, the chunks that start a chain, and the automata that have any.
     heads: Vec<Vec<u32>>,
@@ -19,8 +31,19 @@ pub(crate) struct CpuBackend {
 
 impl CpuBackend {
     pub(crate) fn new(automata: Vec<Automaton>) -> Self {
-        let heads = vec![Vec::new(); automata.len()];
-        Self { automata, scratch: Box::default(), states: Vec::new(), heads, busy: Vec::new() }
+        Self::of_passes(automata.into_iter().map(Pass::Eager).collect())
+    }
+
+    pub(crate) fn of_passes(passes: Vec<Pass>) -> Self {
+        Self {
+            heads: vec![Vec::new(); passes.len()],
+            passes,
+            scratch: Box::default(),
+            lazy_scratch: LazyScratch::default(),
+            lazy_streams: Vec::new(),
+            states: Vec::new(),
+            busy: Vec::new(),
+        }
     }
 }
 
@@ -48,6 +71,10 @@ fn scan(
 impl Backend for CpuBackend {
     fn states(&mut self) -> &mut Vec<State> {
         &mut self.states
+    }
+
+    fn lazy_streams(&mut self) -> Option<&mut Vec<LazyStream>> {
+        Some(&mut self.lazy_streams)
     }
 
     /// Small enough that the copied bytes are still in the second-level cache.
@@ -80,9 +107,34 @@ impl CpuBackend {
         }
         for automaton in self.busy.drain(..) {
             let heads = &mut self.heads[automaton as usize];
-            match &self.automata[automaton as usize] {
-                Automaton::Table(dfa) => Walk { dfa, batch, states: &mut self.states, found }.run(heads),
-                Automaton::Strings(strings) => {
+            match &self.passes[automaton as usize] {
+                Pass::Eager(Automaton::Table(dfa)) => {
+                    Walk { dfa, batch, states: &mut self.states, found }.run(heads)
+                }
+                Pass::Lazy(set) => {
+                    let next = |&index: &u32| batch.chunks[index as usize].next;
+                    for index in heads.iter().flat_map(|&head| std::iter::successors(Some(head), next)) {
+                        let chunk = &batch.chunks[index as usize];
+                        let mut alone = LazyStream::default();
+                        let place = &mut self.states[chunk.stream as usize];
+                        let stream = if chunk.start != Start::Continue && chunk.is_last {
+                            &mut alone
+                        } else {
+                            if *place == 0 {
+                                self.lazy_streams.push(LazyStream::default());
+                                *place = self.lazy_streams.len() as State;
+                            }
+                            &mut self.lazy_streams[*place as usize - 1]
+                        };
+                        set.scan(
+                            (stream, chunk.start),
+                            (batch.onward(chunk.offset), chunk.len as usize, chunk.is_last),
+                            (&mut self.lazy_scratch, &mut self.scratch),
+                            |pattern, end| found.push(Found { chunk: index, end: end as u32, pattern }),
+                        );
+                    }
+                }
+                Pass::Eager(Automaton::Strings(strings)) => {
                     for &head in &*heads {
                         let state = &mut self.states[batch.chunks[head as usize].stream as usize];
                         scan(strings, batch, head, state, &mut self.scratch, found);

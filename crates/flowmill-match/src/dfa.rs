@@ -20,6 +20,9 @@ pub(crate) enum When {
     AtEnd,
 }
 
+/// The bytes before a match that an expression may tell from others: one of a word, and those that end a line.
+pub(crate) const CONTEXTS: [u8; 3] = *b"a\n\r";
+
 /// A deterministic automaton: the next state is `table[state + classes[byte]]`.
 #[derive(Debug)]
 pub(crate) struct Dfa {
@@ -31,6 +34,8 @@ pub(crate) struct Dfa {
     pub start: State,
     /// The state after a gap, where `^` does not match.
     pub resume: State,
+    /// Where an expression can tell them from that, the states behind each of the [`CONTEXTS`].
+    pub(crate) behind: Vec<State>,
     /// Entering this state or a higher one ends some pattern.
     pub first_match: State,
     pub(crate) stride: u32,
@@ -40,6 +45,33 @@ pub(crate) struct Dfa {
 }
 
 impl Dfa {
+    #[inline(always)]
+    pub(crate) fn next(&self, state: State, byte: u8) -> State {
+        self.table[state as usize + usize::from(self.classes[usize::from(byte)])]
+    }
+
+    /// The state in which no match is under way behind the byte `before`, or at the start of a stream.
+    pub(crate) fn start_after(&self, before: Option<u8>) -> State {
+        let Some(byte) = before else { return self.start };
+        let byte = if regex_syntax::is_word_byte(byte) { b'a' } else { byte };
+        let context = CONTEXTS.iter().zip(&self.behind).find(|(context, _)| **context == byte);
+        context.map_or(self.resume, |(_, &state)| state)
+    }
+
+    /// The states behind a byte in which no match is under way: the starts, and any that cannot be left.
+    pub(crate) fn idle_states(&self) -> Vec<State> {
+        let rows = (0..self.first_match).step_by(self.stride as usize);
+        let is_dead = |&state: &State| {
+            self.reports(state).is_empty()
+                && self.table[state as usize..][..self.stride as usize].iter().all(|&next| next == state)
+        };
+        let mut idle: Vec<State> =
+            rows.filter(is_dead).chain([self.resume]).chain(self.behind.clone()).collect();
+        idle.sort_unstable();
+        idle.dedup();
+        idle
+    }
+
     fn reports(&self, state: State) -> &[Report] {
         let row = (state / self.stride) as usize;
         &self.reports[self.report_starts[row] as usize..self.report_starts[row + 1] as usize]

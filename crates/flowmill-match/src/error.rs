@@ -15,7 +15,8 @@ pub struct PatternError {
 }
 
 impl PatternError {
-    pub(crate) fn new(pattern: Option<u32>, reason: impl ToString) -> Self {
+    #[doc(hidden)]
+    pub fn new(pattern: Option<u32>, reason: impl ToString) -> Self {
         Self {
             path: None,
             pattern: pattern.map(|id| id as usize),
@@ -25,11 +26,18 @@ impl PatternError {
         }
     }
 
-    pub(crate) fn in_lines(self) -> Self {
+    #[doc(hidden)]
+    pub fn at_column(self, column: usize) -> Self {
+        Self { column: Some(column), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn in_lines(self) -> Self {
         Self { has_lines: true, ..self }
     }
 
-    pub(crate) fn of(self, path: &Path) -> Self {
+    #[doc(hidden)]
+    pub fn of(self, path: &Path) -> Self {
         Self { path: Some(path.to_owned()), ..self.in_lines() }
     }
 

@@ -1,7 +1,6 @@
-//! Automata: patterns matched in batches over many streams at once, L7-filter patterns, and a lexer.
+//! Automata: patterns matched in batches over many streams at once, literals, and L7-filter patterns.
 //!
 //! A part of the `flowmill` crate, which re-exports what is stable.
-#![forbid(unsafe_code)]
 
 mod backend;
 mod compile;
@@ -10,7 +9,7 @@ pub mod device;
 mod dfa;
 mod error;
 mod l7;
-mod lexer;
+mod lazy;
 mod literals;
 mod matcher;
 mod ordered;
@@ -24,10 +23,16 @@ use backend::{Backend, Batch, Chunk, Found};
 use dfa::{Dfa, State};
 pub use error::{BackendError, PatternError};
 pub use l7::L7Patterns;
-pub use lexer::{Condition, LexState, Lexer, Token};
 pub use literals::Literals;
 pub use matcher::{Input, Matcher, Results};
 pub use ordered::Hits;
 pub use patterns::Patterns;
 pub use stretch::{Capture, Stretch};
 pub use strings::ScanScratch;
+
+/// What the lexer is compiled with.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::compile::plain::Plain;
+    pub use crate::source::{all_lines, read_text};
+}

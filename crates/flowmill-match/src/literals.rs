@@ -1,6 +1,6 @@
 //! Byte strings that are searched for at once, in one text.
 
-use flowmill_packet::simd::Sieve;
+use crate::strings::Sieve;
 
 use crate::PatternError;
 use crate::compile::{Automaton, Compiler};
@@ -37,7 +37,7 @@ impl Literals {
                 Automaton::Table(dfa) => {
                     let mut state = dfa.start;
                     for (read, &byte) in (1..).zip(&padded[..len]) {
-                        state = dfa.table[state as usize + usize::from(dfa.classes[usize::from(byte)])];
+                        state = dfa.next(state, byte);
                         if state >= dfa.first_match {
                             dfa.entered(state, read).for_each(|(id, end)| report(id, end as usize));
                         }

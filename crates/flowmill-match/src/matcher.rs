@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use flowmill_packet::simd::Sieve;
+use crate::strings::Sieve;
 
-use crate::cpu::CpuBackend;
+use crate::cpu::{CpuBackend, Pass};
 use crate::device::{Device, Hybrid, Routing, Usage};
 use crate::ordered::{Hits, Ordered};
 use crate::stretch::Lent;
@@ -108,21 +108,35 @@ pub struct Matcher<T> {
 impl<T> Matcher<T> {
     /// A matcher for `sets` on the calling thread. The first `streamed` of them can be matched over streams.
     pub fn on_cpu(sets: &[Patterns], streamed: usize) -> Self {
-        let automata = sets.iter().flat_map(|set| set.compiled.automata.iter().cloned()).collect();
-        Self::new(sets, streamed, Box::new(CpuBackend::new(automata)))
+        let passes = sets.iter().flat_map(|set| {
+            let eager = set.compiled.automata.iter().cloned().map(Pass::Eager);
+            eager.chain(set.compiled.lazy().cloned().map(Pass::Lazy))
+        });
+        Self::new(sets, streamed, Box::new(CpuBackend::of_passes(passes.collect())))
     }
 
     /// The same with the help of a device. Without a `routing`, it first measures what is faster there.
+    ///
+    /// A device needs all tables at the start. So the CPU keeps patterns that fit none, and without a `routing` also
+    /// those whose tables it builds on demand.
     pub fn on_device(
         sets: &[Patterns],
         streamed: usize,
         device: Box<dyn Device>,
         routing: Option<Routing>,
     ) -> Result<Self, BackendError> {
-        let hybrid =
-            Hybrid::new(sets.iter().flat_map(Patterns::device_automata).cloned().collect(), device, routing)?;
+        let in_tables =
+            |set: &Patterns| (routing.is_some() || set.compiled.lazy().is_none()).then(|| set.in_tables())?;
+        let Some(built) = sets.iter().map(in_tables).collect::<Option<Vec<Patterns>>>() else {
+            return Ok(Self::on_cpu(sets, streamed));
+        };
+        let hybrid = Hybrid::new(
+            built.iter().flat_map(Patterns::device_automata).cloned().collect(),
+            device,
+            routing,
+        )?;
         Ok(if hybrid.is_worthwhile() {
-            Self::new(sets, streamed, Box::new(hybrid))
+            Self::new(&built, streamed, Box::new(hybrid))
         } else {
             Self::on_cpu(sets, streamed)
         })
@@ -132,7 +146,7 @@ impl<T> Matcher<T> {
         let mut automata = 0;
         let add = |set: &Patterns| {
             let first = automata;
-            automata += set.compiled.automata.len() as u32;
+            automata += set.compiled.passes() as u32;
             (first..automata, set.looks_ahead())
         };
         let streamed = sets[..streamed].to_vec();
@@ -162,6 +176,9 @@ impl<T> Matcher<T> {
         let is_same = self.streamed.iter().map(address).eq(earlier.streamed.iter().map(address));
         if is_same {
             *self.backend.states() = std::mem::take(earlier.backend.states());
+            if let Some((own, earlier)) = self.backend.lazy_streams().zip(earlier.backend.lazy_streams()) {
+                *own = std::mem::take(earlier);
+            }
         }
         is_same
     }

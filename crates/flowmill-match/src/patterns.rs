@@ -54,7 +54,13 @@ impl Patterns {
         &self.warnings
     }
 
-    /// The automata as a device takes them.
+    /// The same patterns with all their tables built, as a device needs them, unless some do not fit.
+    #[doc(hidden)]
+    pub fn in_tables(&self) -> Option<Self> {
+        Some(Self { compiled: self.compiled.in_tables()?, warnings: Vec::new() })
+    }
+
+    /// The automata as a device takes them. The patterns must be [in tables](Self::in_tables).
     #[doc(hidden)]
     pub fn device_automata(&self) -> &[Arc<crate::device::DeviceAutomaton>] {
         self.compiled.device_automata()
@@ -73,7 +79,7 @@ impl Patterns {
             compiler.add_expression(number, line)?;
         }
         let patterns = Self::finish(compiler, warnings)?;
-        if patterns.compiled.automata.is_empty() {
+        if patterns.compiled.passes() == 0 {
             Err(PatternError::new(None, "holds no pattern"))
         } else {
             Ok(patterns)
@@ -89,6 +95,6 @@ impl fmt::Debug for Patterns {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let automata = &self.compiled.automata;
         let bytes: usize = automata.iter().map(Automaton::bytes).sum();
-        f.debug_struct("Patterns").field("passes", &automata.len()).field("bytes", &bytes).finish()
+        f.debug_struct("Patterns").field("passes", &self.compiled.passes()).field("bytes", &bytes).finish()
     }
 }

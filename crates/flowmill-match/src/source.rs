@@ -7,7 +7,8 @@ use crate::PatternError;
 
 const MAX_FILE: u64 = 16 << 20;
 
-pub(crate) fn read_text(path: &Path) -> Result<String, PatternError> {
+/// The text of a file, unless that is too large.
+pub fn read_text(path: &Path) -> Result<String, PatternError> {
     let mut text = String::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_string(&mut text));
     if read.map_err(|error| PatternError::new(None, error))? as u64 > MAX_FILE {
@@ -17,7 +18,7 @@ pub(crate) fn read_text(path: &Path) -> Result<String, PatternError> {
 }
 
 /// All lines with their numbers.
-pub(crate) fn all_lines(text: &str) -> Result<impl Iterator<Item = (u32, &str)>, PatternError> {
+pub fn all_lines(text: &str) -> Result<impl Iterator<Item = (u32, &str)>, PatternError> {
     let lines = (1..).zip(text.trim_start_matches('\u{FEFF}').lines());
     match lines.clone().find(|(_, line)| line.contains('\r')) {
         Some((number, _)) => {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use flowmill_packet::simd::Sieve;
+use crate::strings::Sieve;
 
 /// Density is judged over this much of a capture, so a smaller buffer is never registered.
 const SAMPLE: usize = 1 << 20;

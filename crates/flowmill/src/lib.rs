@@ -37,7 +37,7 @@ pub mod live {
 
 /// A streaming lexer for text protocols, described in FLEX's notation.
 pub mod lex {
-    pub use flowmill_match::{Condition, LexState, Lexer, Token};
+    pub use flowmill_lexer::{Condition, LexState, Lexer, Token};
 }
 
 /// DNS, mDNS and LLMNR.

@@ -106,3 +106,26 @@ fn a_rule_without_conditions_matches_once_in_each_direction() {
     let frames = [Client, Client, Server, Client].map(|sender| datagram(sender, 7, "x"));
     assert_eq!(alerts(&rules, frames.into()), [1, 2, 2, 1, 3, 2, 3]);
 }
+
+#[test]
+fn long_lists_of_rules_are_looked_up_by_address_whatever_else_they_say() {
+    let ends = ["10.0.0.1:40000", "192.0.2.77:80"].map(flowmill_traffic::endpoint);
+    let frames = flowmill_traffic::Tcp::between(ends[0], ends[1])
+        .handshake()
+        .client("GET /word HTTP/1.1\r\n\r\n")
+        .take();
+    for (arrow, options) in [
+        ("->", "flow:established,to_server;"),
+        ("->", "flags:S;"),
+        ("->", r#"content:"word";"#),
+        ("<>", r#"http.uri; content:"word";"#),
+    ] {
+        let rule = |host: u32| match arrow {
+            "->" => format!("tcp any any -> 192.0.2.{host} 80: {options}"),
+            _ => format!("tcp 192.0.2.{host} any <> any any: {options}"),
+        };
+        let rules: Vec<String> = (1..=200).map(rule).collect();
+        let rules: Vec<&str> = rules.iter().map(String::as_str).collect();
+        assert_eq!(super::alerts(&rules, frames.clone()), [77], "{options}");
+    }
+}

@@ -204,3 +204,64 @@ fn a_server_that_speaks_in_between_does_not_hide_a_pattern() {
     let frames = Tcp::open(7).client("att").send(Server, "?").client("ack").take();
     assert_eq!(alerts(&[r#"tcp: content:"attack";"#], frames), [1]);
 }
+
+#[test]
+fn look_back_is_the_same_in_a_file_that_is_referred_to_and_in_one_that_is_copied() {
+    let rules = written([
+        r#"tcp: content:"ab"; content:"a-rare-marker"; distance:3000;"#,
+        r#"http: file.data; content:"ab"; content:"a-rare-marker"; distance:15000;"#,
+        r#"http: file.data; content:"cd"; content:"a-rare-marker"; distance:0;"#,
+    ]);
+    let filler = |len: usize| vec![b'.'; len];
+    let body =
+        [b"cd".into(), filler(70_000), b"ab".into(), filler(12_000), b"ab".into(), filler(3_500)].concat();
+    for sizes in [&[1460][..], &[100], &[1460, 1460, 7], &[300, 20, 20, 20], &[30_000]] {
+        let mut tcp = flowmill_traffic::Tcp::open(80);
+        tcp.client("GET / HTTP/1.1\r\n\r\n").server("HTTP/1.1 200 OK\r\n\r\n").mss(30_000);
+        let mut rest = &body[..];
+        for &size in sizes.iter().cycle() {
+            match rest.split_off(..size.min(rest.len())) {
+                Some(piece @ [_, ..]) => tcp.server(piece),
+                _ => break,
+            };
+        }
+        let pcap = Capture::of(tcp.server("a-rare-marker").close().take()).pcap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for bytes in [crate::support::gzip(&pcap), pcap] {
+            std::fs::write(&file, bytes).unwrap();
+            let seen = Seen::with(with(&rules), flowmill::PcapFile::open(file.path()).unwrap());
+            assert_eq!(sids(&seen), [1, 2], "{sizes:?}");
+        }
+    }
+}
+
+#[test]
+fn look_back_ends_with_an_exchange_unless_a_drop_rests_on_it() {
+    let rules = written([
+        r#"drop tcp: content:"/first"; content:"/second-page";"#,
+        r#"http: http.uri; content:"/none";"#,
+    ]);
+    let mut tcp = flowmill_traffic::Tcp::open(80);
+    tcp.client("GET /first HTTP/1.1\r\n\r\n")
+        .server("HTTP/1.1 204 No\r\n\r\n")
+        .client("GET /second-page HTTP/1.1\r\n\r\n");
+    let capture = Capture::of(tcp.take());
+    assert_eq!(sids(&Seen::with(with(&rules), source(&capture))), [0; 0]);
+    let ids = flowmill::rules::Ids::new(&flowmill::rules::Rules::parse(&rules).unwrap()).enforce(true);
+    assert_eq!(
+        sids(&Seen::with(crate::support::engine().module(move |_| ids.clone()), source(&capture))),
+        [1]
+    );
+}
+
+#[test]
+fn many_rules_on_one_text_match_as_each_does_alone() {
+    let rules: Vec<String> = (0..40)
+        .map(|number| {
+            format!(r#"tcp: content:"a-rare-marker"; fast_pattern; content:"WORD{number}-"; nocase;"#)
+        })
+        .collect();
+    let text = format!("{} word7- a-rare-marker Word31- word2", ".".repeat(500));
+    let rules: Vec<&str> = rules.iter().map(String::as_str).collect();
+    assert_eq!(super::alerts(&rules, flowmill_traffic::Tcp::open(7).client(text).take()), [8, 32]);
+}

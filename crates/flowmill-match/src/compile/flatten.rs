@@ -48,7 +48,7 @@ impl<S: Copy> Graph<S> {
     }
 
     /// The table, with the states that end a pattern moved last so that one comparison finds them.
-    /// The starts must be those of a stream and after a gap.
+    /// The starts must be those of a stream, after a gap, and perhaps behind each context.
     pub(super) fn flatten(self, reports_of: impl Fn(S) -> Vec<Report>) -> Dfa {
         let Self { classes, stride, states, edges: mut table, starts } = self;
         let mut rows: Vec<Vec<Report>> = states.into_iter().map(reports_of).collect();
@@ -76,6 +76,17 @@ impl<S: Copy> Graph<S> {
             report_starts.push(reports.len() as u32);
         }
         let ([start, resume], first_match) = ([starts[0], starts[1]].map(state), (quiet * stride) as State);
-        Dfa { classes, table, start, resume, first_match, stride: stride as u32, report_starts, reports }
+        let behind = starts[2..].iter().map(|&number| state(number)).collect();
+        Dfa {
+            classes,
+            table,
+            start,
+            resume,
+            behind,
+            first_match,
+            stride: stride as u32,
+            report_starts,
+            reports,
+        }
     }
 }

@@ -3,14 +3,16 @@
 mod flatten;
 pub(crate) mod literal;
 pub(crate) mod plain;
-mod regex;
+pub(crate) mod regex;
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use flowmill_packet::simd::Sieve;
+use crate::strings::Sieve;
 use regex_syntax::hir::Hir;
 
 use crate::device::DeviceAutomaton;
+use crate::lazy::{self, LazySet};
 use crate::strings::{self, Strings};
 use crate::{Dfa, PatternError};
 use literal::Literal;
@@ -22,8 +24,13 @@ const MAX_TABLES: usize = 256;
 /// The most memory for a set's tables.
 const MAX_BYTES: usize = 1 << 30;
 
+/// Up to this many expressions with prefixes get their tables at once, like those without.
+const FEW_EXPRESSIONS: usize = 16;
+/// The most bytes of prefixes. The expressions beyond that get tables.
+const MAX_PREFIX_TEXT: usize = strings::MAX_TEXT;
+
 /// Patterns sorted by the kind of automaton that suits them.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Compiler {
     /// Those that mind letter case, and those that do not.
     literals: [Vec<Literal>; 2],
@@ -48,15 +55,35 @@ impl Compiler {
         Ok(())
     }
 
-    pub(crate) fn finish(mut self) -> Result<Compiled, PatternError> {
+    pub(crate) fn finish(self) -> Result<Compiled, PatternError> {
+        let mut text: usize = 0;
+        let mut fits = |prefixes: &Vec<Vec<u8>>| {
+            text += prefixes.iter().map(Vec::len).sum::<usize>();
+            text <= MAX_PREFIX_TEXT
+        };
+        let prefixed = self.expressions.iter().filter_map(|(id, hir)| Some((*id, lazy::prefixes(hir)?)));
+        let prefixes: HashMap<u32, Vec<Vec<u8>>> = prefixed.filter(|(_, prefixes)| fits(prefixes)).collect();
+        let is_deferred = |id: u32| prefixes.len() > FEW_EXPRESSIONS && prefixes.contains_key(&id);
+        let (automata, too_wide) = self.automata(|id| !is_deferred(id))?;
+        let deferred = self.expressions.iter().filter(|(id, _)| is_deferred(*id) || too_wide.contains(id));
+        let members: Vec<(u32, Hir, Vec<Vec<u8>>)> = deferred
+            .map(|(id, hir)| (*id, hir.clone(), prefixes.get(id).cloned().unwrap_or_default()))
+            .collect();
+        let lazy = (!members.is_empty()).then(|| (Arc::new(LazySet::new(members)), self));
+        Ok(Compiled { lazy, ..Compiled::of(automata) })
+    }
+
+    /// The automata of the literals, and of the expressions that `are_wanted`. Those that fit no table are listed.
+    fn automata(&self, are_wanted: impl Fn(u32) -> bool) -> Result<(Vec<Automaton>, Vec<u32>), PatternError> {
         // Strings without letters fit either kind, and should not cost a pass of their own.
-        let [exact, caseless] = &mut self.literals;
+        let mut literals = self.literals.clone();
+        let [exact, caseless] = &mut literals;
         if !caseless.is_empty() {
             caseless
                 .extend(exact.extract_if(.., |literal| !literal.bytes.iter().any(u8::is_ascii_alphabetic)));
         }
         let (mut tables, mut automata) = (Tables::default(), Vec::new());
-        for (literals, caseless) in self.literals.into_iter().zip([false, true]) {
+        for (literals, caseless) in literals.into_iter().zip([false, true]) {
             let is_long = |literal: &Literal| literal.bytes.len() >= strings::SHORTEST;
             let has_few_short =
                 literals.iter().filter(|literal| !is_long(literal)).count() <= Sieve::MOST_SHORT;
@@ -68,9 +95,10 @@ impl Compiler {
                     .map(|group| Automaton::Strings(Strings::new(group, caseless).into())),
             );
         }
-        regex::compile(&self.expressions, &mut tables)?;
+        let wanted = self.expressions.iter().filter(|(id, _)| are_wanted(*id)).map(|(id, hir)| (*id, hir));
+        let too_wide = regex::compile(&wanted.collect::<Vec<_>>(), &mut tables)?;
         automata.extend(tables.dfas.into_iter().map(Automaton::Table));
-        Ok(Compiled { automata, laid: OnceLock::new() })
+        Ok((automata, too_wide))
     }
 }
 
@@ -92,10 +120,36 @@ impl Automaton {
 
 pub(crate) struct Compiled {
     pub automata: Vec<Automaton>,
+    /// The expressions that have no table among those, and all patterns, from which a device's are compiled.
+    lazy: Option<(Arc<LazySet>, Compiler)>,
+    in_tables: OnceLock<Option<Arc<Self>>>,
     laid: OnceLock<Vec<Arc<DeviceAutomaton>>>,
 }
 
 impl Compiled {
+    fn of(automata: Vec<Automaton>) -> Self {
+        Self { automata, lazy: None, in_tables: OnceLock::new(), laid: OnceLock::new() }
+    }
+
+    pub(crate) fn lazy(&self) -> Option<&Arc<LazySet>> {
+        self.lazy.as_ref().map(|(set, _)| set)
+    }
+
+    /// The passes that the CPU makes over a chunk.
+    pub(crate) fn passes(&self) -> usize {
+        self.automata.len() + usize::from(self.lazy.is_some())
+    }
+
+    /// The same patterns with all their tables built, as a device needs them, unless some do not fit.
+    pub(crate) fn in_tables(self: &Arc<Self>) -> Option<Arc<Self>> {
+        let Some((_, compiler)) = &self.lazy else { return Some(self.clone()) };
+        let compile = || {
+            let (automata, too_wide) = compiler.automata(|_| true).ok()?;
+            too_wide.is_empty().then(|| Self::of(automata).into())
+        };
+        self.in_tables.get_or_init(compile).clone()
+    }
+
     /// The automata as a device takes them, which are made on demand.
     pub(crate) fn device_automata(&self) -> &[Arc<DeviceAutomaton>] {
         self.laid.get_or_init(|| {
@@ -106,6 +160,7 @@ impl Compiled {
     /// Whether the end of a stream can make a pattern match.
     pub(crate) fn looks_ahead(&self) -> bool {
         self.automata.iter().any(|automaton| matches!(automaton, Automaton::Table(dfa) if dfa.looks_ahead()))
+            || self.lazy().is_some_and(|set| set.looks_ahead())
     }
 }
 

@@ -28,7 +28,8 @@ pub(crate) fn determinise(hirs: &[&Hir], start: StartKind, budget: usize) -> Opt
 }
 
 /// States numbered from 0, each with a row of successors.
-pub(crate) struct Plain {
+#[allow(missing_docs)]
+pub struct Plain {
     pub classes: [u8; 256],
     pub stride: usize,
     pub edges: Vec<u32>,
@@ -41,7 +42,7 @@ pub(crate) struct Plain {
 impl Plain {
     /// The automaton of `hirs`, which starts in state 0. Anchored, it first takes `lead` for each of the
     /// returned start states.
-    pub(crate) fn new(
+    pub fn new(
         hirs: &[&Hir],
         anchored: Anchored,
         leads: &[Vec<u8>],
@@ -73,12 +74,13 @@ impl Plain {
         ))
     }
 
-    pub(crate) fn row(&self, state: usize) -> &[u32] {
+    /// A state's successors, by byte class.
+    pub fn row(&self, state: usize) -> &[u32] {
         &self.edges[state * self.stride..][..self.stride]
     }
 
     /// For each state, whether some further bytes lead to one that `is_goal`.
-    pub(crate) fn can_reach(&self, is_goal: impl Fn(usize) -> bool) -> Vec<bool> {
+    pub fn can_reach(&self, is_goal: impl Fn(usize) -> bool) -> Vec<bool> {
         let count = self.at_end.len();
         let mut sources = vec![Vec::new(); count];
         for state in 0..count {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use flowmill_packet::simd::Sieve;
+use crate::strings::Sieve;
 
 use super::{DeviceAutomaton, Hybrid};
 use crate::compile::Automaton;

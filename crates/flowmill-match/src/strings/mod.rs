@@ -5,14 +5,15 @@
 //! in an earlier chunk, so a stream's state is one node, and for text so full of near-matches that the
 //! walks would cost more than one pass.
 
+#[allow(unsafe_code)]
+mod sieve;
 mod trie;
-
-use flowmill_packet::simd::{Path, Sieve, Sifted};
 
 use crate::State;
 use crate::compile::literal::Literal;
-pub(crate) use trie::ROOT;
-pub(crate) use trie::Trie;
+pub(crate) use sieve::Sieve;
+use sieve::{Path, Sifted};
+pub(crate) use trie::{ROOT, Trie};
 
 /// Only a few strings in a set can have fewer bytes than this.
 pub(crate) const SHORTEST: usize = Sieve::shortest(1);

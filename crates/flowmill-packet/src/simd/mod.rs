@@ -1,10 +1,6 @@
 //! Vector instructions behind safe functions, each with a portable form.
 
-mod sieve;
-
 use std::ops::Range;
-
-pub use sieve::{Path, Sieve, Sifted};
 
 /// Starts loading all of `value`, given that it begins a cache line.
 #[inline(always)]

@@ -6,7 +6,7 @@ mod message;
 use std::sync::LazyLock;
 
 use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature, Yields};
-use flowmill_match::{Condition, LexState, Lexer, Token};
+use flowmill_lexer::{Condition, LexState, Lexer, Token};
 
 use crate::common::dialogue::{REPLIES, Service, built_in, feed, greeter, reply_code};
 use crate::common::text::decimal;

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use flowmill_core::{Parse, Parser, Probe, Sample};
-use flowmill_match::{LexState, Lexer, Token};
+use flowmill_lexer::{LexState, Lexer, Token};
 
 use crate::common::text::decimal;
 use crate::detect::{contains, line, require};

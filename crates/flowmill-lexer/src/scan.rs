@@ -5,9 +5,9 @@
 
 use std::collections::HashSet;
 
-use super::rules::Action;
-use super::table::{State, Table};
-use super::{Condition, Lexer};
+use crate::rules::Action;
+use crate::table::{State, Table};
+use crate::{Condition, Lexer};
 
 /// A walk that has to back up notes its state at every offset that is a multiple of this.
 const CHECKPOINT: usize = 32;

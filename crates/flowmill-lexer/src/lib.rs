@@ -1,4 +1,7 @@
 //! A streaming lexer, described in FLEX's notation.
+//!
+//! A part of the `flowmill` crate, which re-exports what is stable.
+#![forbid(unsafe_code)]
 
 mod expression;
 mod rules;
@@ -9,8 +12,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::PatternError;
-use crate::source::read_text;
+use flowmill_match::PatternError;
+use flowmill_match::internal::read_text;
 pub use scan::{LexState, Token};
 use table::Table;
 
@@ -18,7 +21,7 @@ use table::Table;
 /// shares the table.
 ///
 /// ```
-/// # use flowmill_match::{LexState, Lexer};
+/// # use flowmill_lexer::{LexState, Lexer};
 /// let lexer = Lexer::new(
 ///     r#"
 /// DIGIT  [0-9]

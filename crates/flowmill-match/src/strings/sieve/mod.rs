@@ -7,6 +7,10 @@
 //! A few short strings would spoil that, so they are in tables of half bytes instead, as in Teddy. A byte
 //! shuffle looks a whole vector up in those, and gives each place a bit for each of eight buckets.
 
+#[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+mod neon;
+#[cfg(any(target_arch = "x86_64", all(target_arch = "aarch64", target_endian = "little")))]
+mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -31,11 +35,15 @@ enum Instructions {
     Avx2,
     #[cfg(target_arch = "x86_64")]
     Avx512,
+    #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+    Neon,
 }
 
 impl Path {
     /// The number of paths on the best processors of this architecture.
-    pub const MOST: usize = if cfg!(target_arch = "x86_64") { 3 } else { 1 };
+    #[cfg(test)]
+    pub const MOST: usize =
+        if cfg!(target_arch = "x86_64") { 3 } else { 1 + cfg!(target_arch = "aarch64") as usize };
 
     /// Those that this processor has, the fastest last.
     pub fn available() -> impl Iterator<Item = Self> {
@@ -50,6 +58,8 @@ impl Path {
                 Instructions::Avx512,
                 has_bit_counts && is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw"),
             ),
+            #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+            (Instructions::Neon, std::arch::is_aarch64_feature_detected!("neon")),
         ];
         paths.into_iter().filter(|path| path.1).map(|path| Self(path.0))
     }
@@ -83,7 +93,7 @@ const AT_ONCE: usize = 3;
 const ROUND: usize = 128;
 
 /// Room for sifting a stretch.
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(dead_code))]
 pub struct Sifted {
     places: [Places; 2],
     marks: Marks,
@@ -172,19 +182,22 @@ impl Sieve {
     /// The places below `len` and [`STRETCH`](Self::STRETCH) where a long string may start in `bytes`, and those
     /// where a short one may. A long one's place also stands for the others of its stride.
     #[inline]
-    pub fn sift<'a>(&self, bytes: &[u8], len: usize, room: &'a mut Sifted) -> [&'a mut [u16]; 2] {
+    pub fn sift<'a>(&self, bytes: &[u8], len: usize, scratch: &'a mut Sifted) -> [&'a mut [u16]; 2] {
         let len = len.min(Self::STRETCH);
         let counts = match self.path.0 {
-            _ if bytes.len() < len + Self::SLACK => self.sift_portably(bytes, len, &mut room.places),
-            Instructions::Portable => self.sift_portably(bytes, len, &mut room.places),
+            _ if bytes.len() < len + Self::SLACK => self.sift_portably(bytes, len, &mut scratch.places),
+            Instructions::Portable => self.sift_portably(bytes, len, &mut scratch.places),
             // SAFETY: there is such a path only where the processor has these instructions.
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx2 => unsafe { x86::avx2::sift(self, bytes, len, room) },
+            Instructions::Avx2 => unsafe { x86::avx2::sift(self, bytes, len, scratch) },
             // SAFETY: the same.
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx512 => unsafe { x86::avx512::sift(self, bytes, len, room) },
+            Instructions::Avx512 => unsafe { x86::avx512::sift(self, bytes, len, scratch) },
+            // SAFETY: the same.
+            #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+            Instructions::Neon => unsafe { neon::sift(self, bytes, len, scratch) },
         };
-        let [long, short] = &mut room.places;
+        let [long, short] = &mut scratch.places;
         [&mut long[..counts[0]], &mut short[..counts[1]]]
     }
 
@@ -234,10 +247,10 @@ mod tests {
             let sieve = |path: Path| Sieve::new(spans.clone().map(|span| &lower[span]), stride, path);
             let sieves: Vec<Sieve> = Path::available().map(sieve).collect();
             for &len in &lens {
-                let mut room = Sifted::default();
+                let mut scratch = Sifted::default();
                 let places: Vec<[Vec<u16>; 2]> = sieves
                     .iter()
-                    .map(|sieve| sieve.sift(&text, len, &mut room).map(|places| places.to_vec()))
+                    .map(|sieve| sieve.sift(&text, len, &mut scratch).map(|places| places.to_vec()))
                     .collect();
                 assert!(places.iter().all(|other| *other == places[0]), "{stride} {step} {len}");
                 for span in spans.clone().filter(|span| span.end <= len && span.start < Sieve::STRETCH) {

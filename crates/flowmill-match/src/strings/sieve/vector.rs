@@ -1,14 +1,14 @@
-//! The sieve on AVX2 and on AVX-512. Both have one body, over the few operations that each names its own way.
+//! The sieve on vectors. All instruction sets have one body, over the few operations that each names its own way.
 
 use super::{AT_ONCE, INDEX_BITS, Marks, Places, ROUND, Sieve, WORDS};
 
 /// The tests of a vector's places read this far beyond them, at most.
-const SLACK: usize = 8;
+pub(super) const SLACK: usize = 8;
 
 /// A vector's gather is microcode on many processors, and plain loads are faster. Out of line, the
 /// compiler leaves them so.
 #[inline(never)]
-fn look_up(table: &[u32; WORDS], hashes: &[u32], words: &mut [u32; ROUND]) {
+pub(super) fn look_up(table: &[u32; WORDS], hashes: &[u32], words: &mut [u32; ROUND]) {
     for (words, hashes) in words.as_chunks_mut::<8>().0.iter_mut().zip(hashes.as_chunks::<8>().0) {
         for (word, hash) in words.iter_mut().zip(hashes) {
             *word = table[(hash >> (32 - INDEX_BITS)) as usize];
@@ -18,7 +18,7 @@ fn look_up(table: &[u32; WORDS], hashes: &[u32], words: &mut [u32; ROUND]) {
 
 /// Lists the marks below `len`, times `SCALE`, and returns their number.
 #[inline(always)]
-fn list<const SCALE: u16>(marks: &mut Marks, len: usize, places: &mut Places) -> usize {
+pub(super) fn list<const SCALE: u16>(marks: &mut Marks, len: usize, places: &mut Places) -> usize {
     let mut count = 0;
     if let Some(last) = marks.get_mut(len / 64) {
         *last = (u64::from_le_bytes(*last) & ((1 << (len % 64)) - 1)).to_le_bytes();
@@ -43,8 +43,10 @@ fn list<const SCALE: u16>(marks: &mut Marks, len: usize, places: &mut Places) ->
 
 macro_rules! sieve {
     ($features:literal) => {
-        use super::super::{FOLD, GRAM, MULTIPLIER, Marks, Nibbles, ROUND, SHIFTS, Sieve, Sifted, WORDS};
-        use super::{SLACK, list, look_up};
+        use $crate::strings::sieve::vector::{SLACK, list, look_up};
+        use $crate::strings::sieve::{
+            FOLD, GRAM, MULTIPLIER, Marks, Nibbles, ROUND, SHIFTS, Sieve, Sifted, WORDS,
+        };
 
         const BYTES: usize = size_of::<Vector>();
         const LANES: usize = BYTES / 4;
@@ -66,16 +68,16 @@ macro_rules! sieve {
             unsafe { out.as_mut_ptr().cast::<Vector>().write_unaligned(vector) }
         }
 
+        /// The sixteen bytes in each part of a vector.
         #[inline]
         #[target_feature(enable = $features)]
         fn table(bytes: &[u8; 16]) -> Vector {
-            // SAFETY: the load reads exactly the array, and may be unaligned.
-            broadcast(unsafe { _mm_loadu_si128(bytes.as_ptr().cast()) })
+            load([*bytes; BYTES / 16].as_flattened())
         }
 
         /// The bytes have slack after `len`.
         #[target_feature(enable = $features)]
-        pub(in super::super) fn sift(
+        pub(in crate::strings::sieve) fn sift(
             sieve: &Sieve,
             bytes: &[u8],
             len: usize,
@@ -178,55 +180,4 @@ macro_rules! sieve {
     };
 }
 
-pub(super) mod avx2 {
-    use std::arch::x86_64::{
-        __m256i as Vector, _mm_loadu_si128, _mm256_and_si256 as and,
-        _mm256_broadcastsi128_si256 as broadcast, _mm256_castsi256_ps, _mm256_cmpeq_epi8,
-        _mm256_movemask_epi8, _mm256_movemask_ps, _mm256_mullo_epi32 as multiply, _mm256_or_si256 as or,
-        _mm256_set1_epi32 as splat, _mm256_shuffle_epi8 as shuffle, _mm256_sllv_epi32 as shift_left,
-        _mm256_srlv_epi32 as shift_right,
-    };
-
-    #[inline]
-    #[target_feature(enable = "avx2")]
-    fn top_bits(vector: Vector) -> u64 {
-        (_mm256_movemask_epi8(vector) as u32).into()
-    }
-
-    #[inline]
-    #[target_feature(enable = "avx2")]
-    fn nonzero_bytes(vector: Vector) -> u64 {
-        top_bits(_mm256_cmpeq_epi8(vector, splat(0))) ^ u64::from(u32::MAX)
-    }
-
-    #[inline]
-    #[target_feature(enable = "avx2")]
-    fn top_bits_of_lanes(vector: Vector) -> u64 {
-        _mm256_movemask_ps(_mm256_castsi256_ps(vector)) as u64
-    }
-
-    sieve!("avx2,popcnt,bmi1");
-}
-
-pub(super) mod avx512 {
-    use std::arch::x86_64::{
-        __m512i as Vector, _mm_loadu_si128, _mm512_and_si512 as and, _mm512_broadcast_i32x4 as broadcast,
-        _mm512_cmplt_epi32_mask, _mm512_movepi8_mask as top_bits, _mm512_mullo_epi32 as multiply,
-        _mm512_or_si512 as or, _mm512_set1_epi32 as splat, _mm512_shuffle_epi8 as shuffle,
-        _mm512_sllv_epi32 as shift_left, _mm512_srlv_epi32 as shift_right, _mm512_test_epi8_mask,
-    };
-
-    #[inline]
-    #[target_feature(enable = "avx512f,avx512bw")]
-    fn nonzero_bytes(vector: Vector) -> u64 {
-        _mm512_test_epi8_mask(vector, vector)
-    }
-
-    #[inline]
-    #[target_feature(enable = "avx512f")]
-    fn top_bits_of_lanes(vector: Vector) -> u64 {
-        _mm512_cmplt_epi32_mask(vector, splat(0)).into()
-    }
-
-    sieve!("avx512f,avx512bw,popcnt,bmi1");
-}
+pub(super) use sieve;

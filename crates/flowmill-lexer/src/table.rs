@@ -4,14 +4,14 @@ use flowmill_packet::simd::positions;
 use regex_automata::Anchored;
 use regex_syntax::hir::{Class, ClassBytes, ClassBytesRange, Hir};
 
-use super::rules::{Action, Rule, Rules};
-use crate::PatternError;
-use crate::compile::plain::Plain;
+use crate::rules::{Action, Rule, Rules};
+use flowmill_match::PatternError;
+use flowmill_match::internal::Plain;
 
 const MAX_BYTES: usize = 64 << 20;
 
 /// The number of a state.
-pub(super) type State = u16;
+pub(crate) type State = u16;
 
 /// The kinds of state, in the order of their numbers.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +25,7 @@ enum Kind {
     Ordinary,
 }
 
-pub(super) struct Table {
+pub(crate) struct Table {
     /// For each byte, where its column starts in `successors`. The column is found while the step before
     /// is still under way, so only one load waits for the state.
     columns: [u32; 256],
@@ -51,9 +51,9 @@ fn guarded(rule: &Rule) -> Hir {
 }
 
 impl Table {
-    pub(super) const DEAD: State = 0;
+    pub(crate) const DEAD: State = 0;
 
-    pub(super) fn new(Rules { conditions, rules }: Rules) -> Result<Self, PatternError> {
+    pub(crate) fn new(Rules { conditions, rules }: Rules) -> Result<Self, PatternError> {
         let hirs: Vec<Hir> = rules.iter().map(guarded).collect();
         let leads: Vec<Vec<u8>> = (0..2 * conditions.len()).map(|lead| vec![lead as u8]).collect();
         let too_large = || {
@@ -117,19 +117,19 @@ impl Table {
     }
 
     #[inline(always)]
-    pub(super) fn step(&self, state: State, byte: u8) -> State {
+    pub(crate) fn step(&self, state: State, byte: u8) -> State {
         self.successors[self.columns[usize::from(byte)] as usize..][usize::from(state)]
     }
 
     /// The action of the first rule that matches in `state`.
     #[inline(always)]
-    pub(super) fn action(&self, state: State) -> Option<&Action> {
+    pub(crate) fn action(&self, state: State) -> Option<&Action> {
         self.actions.get((self.facts[usize::from(state)].0 as usize).wrapping_sub(1))
     }
 
     /// How many of `bytes` leave a looping state as it is.
     #[inline(always)]
-    pub(super) fn loops(&self, state: State, bytes: &[u8]) -> usize {
+    pub(crate) fn loops(&self, state: State, bytes: &[u8]) -> usize {
         let [a, b, c] = self.facts[usize::from(state)].1;
         // Most runs are short, and a call of a general search would cost more than they do.
         let (blocks, rest) = bytes.as_chunks::<16>();

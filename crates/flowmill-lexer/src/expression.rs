@@ -4,58 +4,58 @@ use std::collections::HashMap;
 
 use regex_syntax::hir::{Class, ClassBytes, ClassBytesRange, Hir, Repetition};
 
-use crate::PatternError;
+use flowmill_match::PatternError;
 
 const MAX_DEPTH: usize = 100;
 const MAX_REPEAT: u32 = 10_000;
 /// The most atoms in all patterns with their definitions written out, which may double at each level.
 const MAX_ATOMS: usize = 1 << 20;
 
-pub(super) type Read<T> = Result<T, PatternError>;
+pub(crate) type Read<T> = Result<T, PatternError>;
 
 /// A place in a line.
 #[derive(Clone, Copy)]
-pub(super) struct Cursor<'a> {
+pub(crate) struct Cursor<'a> {
     pub number: u32,
     line: &'a str,
     pub rest: &'a [u8],
 }
 
 impl<'a> Cursor<'a> {
-    pub(super) fn new((number, line): (u32, &'a str)) -> Self {
+    pub(crate) fn new((number, line): (u32, &'a str)) -> Self {
         Self { number, line, rest: line.as_bytes() }
     }
 
-    pub(super) fn fault(&self, reason: impl ToString) -> PatternError {
+    pub(crate) fn fault(&self, reason: impl ToString) -> PatternError {
         let read = self.line.len() - self.rest.len();
         let column = self.line.char_indices().take_while(|&(at, _)| at < read).count() + 1;
-        PatternError { column: Some(column), ..PatternError::new(Some(self.number), reason) }
+        PatternError::new(Some(self.number), reason).at_column(column)
     }
 
-    pub(super) fn take(&mut self, text: &str) -> bool {
+    pub(crate) fn take(&mut self, text: &str) -> bool {
         self.rest.strip_prefix(text.as_bytes()).map(|rest| self.rest = rest).is_some()
     }
 
     /// `fits` must take only ASCII.
-    pub(super) fn take_while(&mut self, most: usize, fits: impl Fn(&u8) -> bool) -> &'a str {
+    pub(crate) fn take_while(&mut self, most: usize, fits: impl Fn(&u8) -> bool) -> &'a str {
         let taken;
         (taken, self.rest) =
             self.rest.split_at(self.rest.iter().take(most).take_while(|byte| fits(byte)).count());
         str::from_utf8(taken).unwrap_or_default()
     }
 
-    pub(super) fn name(&mut self) -> &'a str {
+    pub(crate) fn name(&mut self) -> &'a str {
         self.take_while(usize::MAX, |byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
     }
 
-    pub(super) fn skip_spaces(&mut self) -> &mut Self {
+    pub(crate) fn skip_spaces(&mut self) -> &mut Self {
         self.rest = self.rest.trim_ascii_start();
         self
     }
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Flags {
+pub(crate) struct Flags {
     pub is_caseless: bool,
     dot_takes_newline: bool,
     depth: usize,
@@ -63,7 +63,7 @@ pub(super) struct Flags {
 
 /// Reads patterns. A definition is read where it is used, since the flags there apply to it.
 #[derive(Default)]
-pub(super) struct Expressions<'a> {
+pub(crate) struct Expressions<'a> {
     pub definitions: HashMap<&'a str, Cursor<'a>>,
     atoms: usize,
 }
@@ -82,7 +82,7 @@ fn literal(byte: u8, flags: Flags) -> Hir {
 
 impl<'a> Expressions<'a> {
     /// Reads up to white space, `)`, `/` or a final `$`.
-    pub(super) fn alternatives(&mut self, at: &mut Cursor<'a>, mut flags: Flags) -> Read<Hir> {
+    pub(crate) fn alternatives(&mut self, at: &mut Cursor<'a>, mut flags: Flags) -> Read<Hir> {
         flags.depth += 1;
         if flags.depth > MAX_DEPTH {
             return Err(at.fault("is nested too deeply, or a definition uses itself"));

@@ -2,9 +2,9 @@
 
 use regex_syntax::hir::Hir;
 
-use super::expression::{Cursor, Expressions, Flags, Read};
-use crate::PatternError;
-use crate::source::all_lines;
+use crate::expression::{Cursor, Expressions, Flags, Read};
+use flowmill_match::PatternError;
+use flowmill_match::internal::all_lines;
 
 const MAX_CONDITIONS: usize = 128;
 /// Options that only shape the C code that FLEX writes.
@@ -23,21 +23,21 @@ const HARMLESS_OPTIONS: [&str; 10] = [
 
 /// What a rule does when it wins.
 #[derive(Clone, Default)]
-pub(super) struct Action {
+pub(crate) struct Action {
     pub begin: Option<u8>,
     pub name: Option<Box<str>>,
     /// The bytes at the end of the match that are only context.
     pub context: usize,
 }
 
-pub(super) struct Rule {
+pub(crate) struct Rule {
     pub conditions: Vec<u8>,
     pub needs_line_start: bool,
     pub pattern: Hir,
     pub action: Action,
 }
 
-pub(super) struct Rules {
+pub(crate) struct Rules {
     pub conditions: Vec<String>,
     pub rules: Vec<Rule>,
 }
@@ -51,7 +51,7 @@ struct Reader<'a> {
     rules: Vec<Rule>,
 }
 
-pub(super) fn read(source: &str) -> Read<Rules> {
+pub(crate) fn read(source: &str) -> Read<Rules> {
     let lines = all_lines(source)?.collect::<Vec<_>>().into_iter();
     let (expressions, flags, rules) = Default::default();
     let mut reader = Reader { lines, expressions, flags, conditions: vec![("INITIAL", true)], rules };
