@@ -189,6 +189,16 @@ impl Output {
         Some(Record { bytes: &self.bytes[start..end], kind })
     }
 
+    /// An empty buffer with room for as much as this one holds, up to `bytes`.
+    #[doc(hidden)]
+    pub fn empty_like(&self, bytes: usize) -> Self {
+        Self {
+            bytes: Vec::with_capacity(self.bytes.len().min(bytes)),
+            spans: Vec::with_capacity(self.spans.len().min(bytes / size_of::<Span>())),
+            ..Self::default()
+        }
+    }
+
     /// Frees what a burst has made the buffer grow to beyond `bytes`.
     #[doc(hidden)]
     pub fn shrink_to(&mut self, bytes: usize) {

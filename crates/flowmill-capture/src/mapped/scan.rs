@@ -77,11 +77,15 @@ impl Scan {
             1
         };
         let part = self.range.len().div_ceil(count).max(1);
-        let mut chains: Vec<Chain> = Vec::new();
+        let mut chains: Vec<Chain> = Vec::with_capacity(count);
         for start in self.range.clone().step_by(part) {
             let end = self.range.end.min(start + part);
             let Some(first) = self.format.guess_start(bytes, start..end) else { break };
-            let records = std::mem::take(&mut self.records);
+            let mut records = std::mem::take(&mut self.records);
+            if count > 1 {
+                // The parts differ in their packet sizes, so each gets room for more than the mean.
+                records.reserve(4 * part / self.spacing);
+            }
             chains.push(Chain {
                 scanned: Scanned { range: first..first, records, format: self.format.clone() },
                 end,

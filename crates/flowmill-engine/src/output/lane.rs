@@ -127,7 +127,8 @@ impl LaneSender {
         output.sort();
         self.waiting_parcels += 1;
         self.waiting_bytes += output.memory();
-        let output = std::mem::replace(output, self.spares.pop().unwrap_or_default());
+        let spare = self.spares.pop().unwrap_or_else(|| output.empty_like(self.limit.parcel_bytes()));
+        let output = std::mem::replace(output, spare);
         let pushed = self.parcels.push(Parcel { output, watermark });
         debug_assert!(pushed.is_ok(), "the ring has room for all parcels that may wait");
         // Either the output stage finds the parcel before it sleeps, or this thread finds it asleep.
