@@ -148,7 +148,7 @@ fn a_search_that_would_take_too_long_is_counted() {
         r#"udp: pcre:"/^(a+)+\1b/";"#,
         r#"udp: content:"a"; content:"a"; distance:0; content:"a"; within:900; content:"c"; within:1;"#,
     ];
-    let capture = Capture::of([datagram(Client, 7, "a".repeat(30_000) + "cb")]);
+    let capture = Capture::of([datagram(Client, 7, "a".repeat(30_000) + "cb aab")]);
     let seen = Seen::with(with(&written(rules)), source(&capture));
     let counters = ["rules.search_limit", "rules.backtrack_limit"].map(|name| seen.report.counters.get(name));
     assert_eq!((super::sids(&seen), counters), (vec![3], [1, 1]));

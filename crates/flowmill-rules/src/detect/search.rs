@@ -23,6 +23,9 @@ const FEW_STARTS: usize = 16;
 /// A text of up to this many bytes is searched that way throughout.
 pub(super) const SHORT_TEXT: usize = 48;
 
+/// Before an expression backtracks through this many bytes or more, a linear pass tries to rule it out.
+const SCREENED_TEXT: usize = 512;
+
 /// Why the steps from some place on found nothing.
 #[derive(Clone, Copy, PartialEq)]
 enum Miss {
@@ -45,6 +48,8 @@ pub(super) struct Searcher {
     variables: [u64; VARIABLES],
     /// For each step, starts that lead nowhere.
     failed_ranges: Vec<Range<usize>>,
+    /// The steps whose expressions the text has been screened for.
+    screened: Vec<usize>,
 }
 
 impl Searcher {
@@ -61,6 +66,7 @@ impl Searcher {
                 return Ok(false);
             }
         }
+        self.screened.clear();
         self.failed_ranges.clear();
         self.failed_ranges.resize(ops.len(), 0..0);
         let bytes = text.bytes();
@@ -285,6 +291,12 @@ impl Search<'_> {
         let (start, mut from) = self.subject(base, is_relative);
         let (subject, is_last) = (&self.bytes[start..], index + 1 == self.ops.len());
         require(!self.searcher.failed_ranges[index].contains(&start))?;
+        if subject.len() >= SCREENED_TEXT && !self.searcher.screened.contains(&index) {
+            self.searcher.screened.push(index);
+            if regex.is_ruled_out(self.bytes) {
+                return Err(Miss::Anywhere);
+            }
+        }
         while let Some(end) = regex.end(subject, from, is_last, &mut self.budget)? {
             match self.run(index + 1, (start + end) as i64) {
                 Err(Miss::Here) => from = regex.start(subject, from..end, &mut self.budget)? + 1,

@@ -3,6 +3,7 @@
 //! Few of a rule set's expressions are ever reached, so each automaton is built when it is first needed,
 //! and a whole DFA only for an expression that is busy enough to repay it.
 
+mod relax;
 mod translate;
 
 use std::ops::Range;
@@ -20,10 +21,6 @@ pub(crate) use translate::Options;
 const MAX_SIZE: u64 = 200_000;
 /// The steps back that a search may take, besides one for each place where it may start.
 const BACKTRACKS: usize = 100_000;
-
-/// An expression of this length, whose parts are repeated at most so often, is within its compiler's limit on size.
-const SURELY_SMALL: usize = 2000;
-const FEW_REPEATS: usize = 64;
 
 /// The bytes that an expression searches before it gets its DFA, where a search counts as at least 256.
 const WARM_UP: usize = 256 << 10;
@@ -45,59 +42,15 @@ struct Linear {
     other: OnceLock<Option<meta::Regex>>,
 }
 
-struct Backtracking {
-    /// In the syntax of `fancy-regex`.
-    pattern: String,
-    built: OnceLock<Result<fancy_regex::Regex, String>>,
-}
-
-impl Backtracking {
-    fn new(pattern: String) -> Result<Self, String> {
-        let tree = fancy_regex::Expr::parse_tree(&pattern).map_err(|error| error.to_string())?;
-        let this = Self { pattern, built: OnceLock::new() };
-        // A rule that cannot be used must be refused when it is loaded.
-        if !is_sure_to_build(&tree.expr, 1) || this.pattern.len() > SURELY_SMALL {
-            this.regex()?;
-        }
-        Ok(this)
-    }
-
-    fn regex(&self) -> Result<&fancy_regex::Regex, &String> {
-        let build = || {
-            let mut builder = fancy_regex::RegexBuilder::new(&self.pattern);
-            builder.bytes_mode(fancy_regex::BytesMode::Ascii).backtrack_limit(BACKTRACKS).seek(true);
-            builder.build().map_err(|error| error.to_string())
-        };
-        self.built.get_or_init(build).as_ref()
-    }
-}
-
-/// Whether an expression that stands within so many `repeats` has nothing that only its compiler would refuse.
-fn is_sure_to_build(expression: &fancy_regex::Expr, repeats: usize) -> bool {
-    use fancy_regex::{Expr, LookAround};
-    match expression {
-        Expr::Empty | Expr::Any { .. } | Expr::Assertion(_) | Expr::Literal { .. } => true,
-        Expr::Delegate { inner, .. } => parse(inner).is_ok(),
-        Expr::Concat(parts) | Expr::Alt(parts) => parts.iter().all(|part| is_sure_to_build(part, repeats)),
-        Expr::Group(inner) => is_sure_to_build(inner, repeats),
-        Expr::LookAround(inner, LookAround::LookAhead | LookAround::LookAheadNeg) => {
-            is_sure_to_build(inner, repeats)
-        }
-        Expr::Repeat { child, lo, hi, .. } => {
-            let repeats = repeats.saturating_mul(if *hi == usize::MAX { *lo } else { *hi }.max(1));
-            lo <= hi && repeats <= FEW_REPEATS && is_sure_to_build(child, repeats)
-        }
-        _ => false,
-    }
-}
-
 enum Engine {
     Linear(Box<Linear>),
-    Backtracking(Box<Backtracking>),
+    Backtracking(Box<fancy_regex::Regex>),
 }
 
 pub(crate) struct Regex {
     engine: Engine,
+    /// For one that backtracks, a linear expression that matches wherever it does.
+    relaxed: OnceLock<Option<Box<Linear>>>,
     /// Whether it has a `^` that is not for every line.
     pub is_anchored: bool,
     /// Whether it may depend on what comes before a match, or after it.
@@ -131,6 +84,16 @@ fn spend(budget: &mut usize, work: usize) -> Result<(), Exhausted> {
 }
 
 impl Linear {
+    fn new(pattern: String, most_states: usize) -> Self {
+        Self {
+            pattern,
+            most_states,
+            searched: AtomicUsize::new(0),
+            dfa: OnceLock::new(),
+            other: OnceLock::new(),
+        }
+    }
+
     /// The DFA for a search of `len` bytes.
     fn dfa(&self, len: usize) -> Option<&dense::DFA<Vec<u32>>> {
         if self.dfa.get().is_none() && self.searched.fetch_add(len.max(256), Relaxed) + len < WARM_UP {
@@ -189,27 +152,34 @@ impl Regex {
         let translated = translate::translate(source, options)?;
         let is_anchored = translated.pattern.contains(r"\A");
         let engine = if translated.backtracks {
-            Engine::Backtracking(Backtracking::new(translated.pattern)?.into())
+            let mut builder = fancy_regex::RegexBuilder::new(&translated.pattern);
+            builder.bytes_mode(fancy_regex::BytesMode::Ascii).backtrack_limit(BACKTRACKS).seek(true);
+            Engine::Backtracking(builder.build().map_err(|error| error.to_string())?.into())
         } else if size(&parse(&translated.pattern)?) > MAX_SIZE {
             return Err(format!("its repetitions need more than {MAX_SIZE} states"));
         } else {
-            Engine::Linear(
-                Linear {
-                    pattern: translated.pattern,
-                    most_states,
-                    searched: AtomicUsize::new(0),
-                    dfa: OnceLock::new(),
-                    other: OnceLock::new(),
-                }
-                .into(),
-            )
+            Engine::Linear(Linear::new(translated.pattern, most_states).into())
         };
         Ok(Self {
             engine,
+            relaxed: OnceLock::new(),
             is_anchored,
             looks_behind: translated.looks_behind,
             looks_ahead: translated.looks_ahead,
         })
+    }
+
+    /// Whether one linear pass shows that a backtracking expression matches nowhere in `text`, wherever it starts.
+    pub(crate) fn is_ruled_out(&self, text: &[u8]) -> bool {
+        let Engine::Backtracking(regex) = &self.engine else { return false };
+        let relax = || {
+            let pattern = relax::relax(regex.as_str())?;
+            let hir = parse(&pattern).ok()?;
+            let is_useful = hir.properties().minimum_len() > Some(0) && size(&hir) <= MAX_SIZE;
+            is_useful.then(|| Linear::new(pattern, 0).into())
+        };
+        let relaxed = self.relaxed.get_or_init(relax).as_ref().and_then(|relaxed| relaxed.other());
+        relaxed.is_some_and(|relaxed| !relaxed.is_match(text))
     }
 
     /// Where the leftmost match from `from` on ends. With `is_any_end`, an earlier end of a match will do.
@@ -238,8 +208,6 @@ impl Regex {
             },
             Engine::Backtracking(regex) => {
                 let end = regex
-                    .regex()
-                    .or(Err(Exhausted::Backtracking))?
                     .find_from_pos(subject, from)
                     .or(Err(Exhausted::Backtracking))?
                     .map(|found| found.end());
@@ -262,10 +230,9 @@ impl Regex {
                 .other()
                 .and_then(|regex| regex.find(Input::new(subject).range(range.clone())))
                 .map(|found| found.start()),
-            Engine::Backtracking(regex) => regex
-                .regex()
-                .ok()
-                .and_then(|regex| Some(regex.find_from_pos(subject, range.start).ok()??.start())),
+            Engine::Backtracking(regex) => {
+                regex.find_from_pos(subject, range.start).ok().flatten().map(|found| found.start())
+            }
         };
         Ok(start.unwrap_or(range.end))
     }
@@ -285,6 +252,30 @@ mod tests {
         assert_eq!([r"^\w+\.php$", r"\b(?P<name>a|b)", "a.{8}b"].map(engine), ["dfa"; 3]);
         assert_eq!(["a.{16}b", "^.{6000}"].map(engine), ["linear"; 2]);
         assert_eq!([r"(a)\1", "a(?!b)", "(?<=a)b"].map(engine), ["backtracking"; 3]);
+    }
+
+    #[test]
+    fn a_text_is_ruled_out_only_if_the_expression_matches_nowhere_in_it() {
+        let sources = [
+            r"^((?!ba).)+?bb",
+            r"(a|bb)A\1",
+            r"(?=(a))(b|a)\1\2",
+            r"(?i)([^a])\1b",
+            r"(?<=b)a++\xff$",
+            r"(?>[\x80-\xff]|a)b",
+        ];
+        for source in sources {
+            let regex = Regex::new(source, Options::default(), 5000).unwrap();
+            let mut ruled_out = 0;
+            for number in 0..1024usize {
+                let text: Vec<u8> = (0..5).map(|place| b"abA\xff"[number >> (2 * place) & 3]).collect();
+                let matches =
+                    |start: usize| regex.end(&text[start..], 0, true, &mut 10_000).unwrap().is_some();
+                assert!(!regex.is_ruled_out(&text) || !(0..5).any(matches), "{source} {text:?}");
+                ruled_out += usize::from(regex.is_ruled_out(&text));
+            }
+            assert!(ruled_out > 0, "{source}");
+        }
     }
 
     #[test]
