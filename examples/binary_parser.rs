@@ -6,7 +6,7 @@ use flowmill::modules::EveLog;
 use flowmill::rules::{Ids, Rules};
 use flowmill::{Direction, Engine, Field, Parse, Parser, PcapFile, Probe, Sample, Signature, Yields};
 
-const RULES: &str = r#"alert modbus any any -> any 502 (msg:"Write"; modbus.function:>4; sid:1;)"#;
+const RULES: &str = r#"alert modbus any any -> any any (msg:"Read"; flow:to_server; modbus.function:<5; sid:1;)"#;
 
 struct ModbusMessage {
     unit: u8,
@@ -37,7 +37,11 @@ impl Parser for Modbus {
     }
 
     fn probe(&self, sample: &Sample<'_>) -> Probe {
-        if sample.has_port(502) { Probe::Yes } else { Probe::No }
+        match *sample.bytes {
+            [_, _, _, _, _, 2..=254, _, 1..=24, ..] => Probe::Yes,
+            _ if sample.bytes.len() < 8 => Probe::NeedMore,
+            _ => Probe::No,
+        }
     }
 
     fn parse(&mut self, _: &mut (), mut bytes: &[u8], cx: &mut Parse<'_, Self>) {
