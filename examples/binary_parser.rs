@@ -6,7 +6,8 @@ use flowmill::modules::EveLog;
 use flowmill::rules::{Ids, Rules};
 use flowmill::{Direction, Engine, Field, Parse, Parser, PcapFile, Probe, Sample, Signature, Yields};
 
-const RULES: &str = r#"alert modbus any any -> any any (msg:"Read"; flow:to_server; modbus.function:<5; sid:1;)"#;
+const RULES: &str =
+    r#"alert modbus any any -> any any (msg:"Read"; flow:to_server; modbus.function:<5; sid:1;)"#;
 
 struct ModbusMessage {
     unit: u8,

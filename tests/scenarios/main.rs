@@ -1,5 +1,6 @@
 //! flowmill as its users see it.
 
+mod acting;
 mod captures;
 mod cipher;
 mod clock;
@@ -18,6 +19,7 @@ mod identification;
 mod inline;
 mod inputs;
 mod l7_patterns;
+mod layers;
 mod lexer;
 mod loss;
 mod matching;
@@ -25,6 +27,7 @@ mod modules;
 mod normalising;
 mod openings;
 mod operation;
+mod own_io;
 mod parsers;
 mod pipelines;
 mod quic;
@@ -39,3 +42,4 @@ mod rules;
 mod scans;
 mod support;
 mod tls;
+mod views;

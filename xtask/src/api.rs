@@ -64,7 +64,7 @@ impl Reader {
 
 fn listing(shell: &Shell) -> Result<BTreeSet<String>> {
     shell.remove_path("target/doc/flowmill")?;
-    cmd!(shell, "cargo doc --no-deps -p flowmill --features kafka,pcap")
+    cmd!(shell, "cargo doc --no-deps -p flowmill --features kafka,pcap,serde")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
     let declarations = Regex::new(

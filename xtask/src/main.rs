@@ -17,6 +17,7 @@ const USAGE: &str = "usage: cargo xtask VERB
   api-check    check that listing, and that every item is documented
   package-test package every crate, install the command from a git URL, and run the README's example outside
   chart        draw docs/speed.svg from docs/performance.md
+  cross-check  check the command for Arm Linux, macOS and Windows, and the library with few features
   loom         model-check the ring
   avx512-test  test the sieve's AVX-512 path on any processor, under nightly Miri
   neon-test    test the sieve's NEON path on any processor, under qemu-aarch64
@@ -39,6 +40,7 @@ fn main() -> Result<()> {
         Some("api-check") => api::check(&shell),
         Some("chart") => chart::draw(&shell),
         Some("package-test") => package::test(&shell),
+        Some("cross-check") => cross_check(&shell),
         Some("loom") => loom(&shell),
         Some("avx512-test") => avx512(&shell),
         Some("neon-test") => neon(&shell),
@@ -61,6 +63,21 @@ fn main() -> Result<()> {
 fn loom(shell: &Shell) -> Result<()> {
     let test = cmd!(shell, "cargo test --release -p flowmill-ring --test loom --target-dir target/loom");
     Ok(test.env("RUSTFLAGS", "--cfg loom").run()?)
+}
+
+fn cross_check(shell: &Shell) -> Result<()> {
+    shell.set_var("CARGO_TARGET_DIR", "target/cross");
+    for target in ["aarch64-unknown-linux-musl", "aarch64-apple-darwin", "x86_64-pc-windows-msvc"] {
+        cmd!(shell, "cargo check --quiet -p flowmill-cli --target {target}").run()?;
+    }
+    for features in ["", "http", "quic,serde", "dns,ftp,rules"] {
+        cmd!(
+            shell,
+            "cargo clippy --quiet -p flowmill --no-default-features --features {features} -- -D warnings"
+        )
+        .run()?;
+    }
+    Ok(())
 }
 
 /// Miri interprets the vector instructions, so it shows that the results are right, and nothing of speed.

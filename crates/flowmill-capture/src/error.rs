@@ -12,7 +12,8 @@ pub struct CaptureError {
 }
 
 impl CaptureError {
-    pub(crate) fn new(path: impl AsRef<Path>, fault: impl Into<CaptureFault>) -> Self {
+    /// The failure of whatever has this path or name, as with an `io::Error`.
+    pub fn new(path: impl AsRef<Path>, fault: impl Into<CaptureFault>) -> Self {
         Self { path: path.as_ref().to_owned(), fault: fault.into() }
     }
 

@@ -110,7 +110,7 @@ impl Notes {
 
 /// Something that an engine can run on: a [`PcapFile`], or a live interface or queue.
 ///
-/// Only flowmill implements it. To bring packets from elsewhere, feed them to a pipeline.
+/// To bring packets from elsewhere, implement `live::PacketIo`, or feed them to a pipeline.
 pub trait Source {
     /// What kind of source it is.
     #[doc(hidden)]
@@ -123,5 +123,5 @@ pub enum Origin {
     File(PcapFile),
     /// Packets that do not.
     #[cfg(target_os = "linux")]
-    Wire(Box<dyn crate::live::Wire>),
+    Wire(Box<dyn crate::live::PacketIo>),
 }

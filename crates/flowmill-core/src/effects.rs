@@ -3,11 +3,14 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use crate::actions::{Alias, Request};
 use crate::capture_ref::Captures;
 use crate::counts::Counts;
 use crate::error::Error;
 use crate::flow::{Direction, Flow};
 use crate::flow_flags::FlowFlags;
+use crate::hold::Mailbox;
+use crate::metrics::StreamMetrics;
 use crate::order::OrderKey;
 
 /// The state behind the methods of a [`Context`](crate::Context).
@@ -31,6 +34,18 @@ pub struct HookEffects {
     pub captures: Captures,
     /// What a device has found in the present batch.
     pub prefiltered: Prefiltered,
+    /// What hooks have asked for in the present step.
+    pub requests: Vec<Request>,
+    /// The number of holds so far.
+    pub holds: u64,
+    /// Where their decisions go, if packets can wait.
+    pub mailbox: Option<Mailbox>,
+    /// Whether any module has ever withheld a piece of a body.
+    pub has_withheld: bool,
+    /// By slot, for the flows that are translated.
+    pub aliases: Vec<Option<Alias>>,
+    /// By slot and by side, if a module wants them.
+    pub tcp_metrics: Vec<[StreamMetrics; 2]>,
     /// The serial of a flow, and the flags for those of its ends that a module wants told of a drop.
     rejection: Option<(u64, FlowFlags)>,
 }

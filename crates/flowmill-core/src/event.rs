@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use flowmill_packet::{Headers, LinkType, Transport};
+use flowmill_packet::{Headers, IpHeader, LinkHeaders, LinkType, TcpHeader, Transport};
 
 use crate::flow::Direction;
 use crate::message::Message;
@@ -22,7 +22,9 @@ pub struct Packet<'a> {
     #[doc(hidden)]
     pub wire_len: u32,
     #[doc(hidden)]
-    pub fragments: u64,
+    pub fragments: u32,
+    #[doc(hidden)]
+    pub is_retransmission: bool,
 }
 
 impl<'a> Packet<'a> {
@@ -48,7 +50,7 @@ impl<'a> Packet<'a> {
 
     /// The number of fragments that it was put together from, or 1.
     pub fn fragments(&self) -> u64 {
-        self.fragments
+        self.fragments.into()
     }
 
     /// The transport, source and destination of each tunnel around it, outermost first.
@@ -59,6 +61,27 @@ impl<'a> Packet<'a> {
                 (key.transport(), key.endpoint(sender), key.endpoint(sender.other()))
             },
         )
+    }
+
+    /// Its MAC addresses, VLANs and tunnel ids.
+    pub fn link(&self) -> LinkHeaders<'a> {
+        LinkHeaders::new(self.link, self.frame, self.headers)
+    }
+
+    /// The fields of its innermost IP header.
+    pub fn ip(&self) -> IpHeader<'a> {
+        IpHeader::new(self.frame, self.headers)
+    }
+
+    /// The fields and options of its TCP header, if it has one.
+    pub fn tcp(&self) -> Option<TcpHeader<'a>> {
+        (self.headers.key.transport() == Transport::TCP).then(|| TcpHeader::new(self.frame, self.headers))
+    }
+
+    /// Whether it is a TCP segment with data, a SYN or a FIN that starts before the furthest that its sender has been
+    /// seen to send. So it repeats bytes, or fills a hole.
+    pub fn is_retransmission(&self) -> bool {
+        self.is_retransmission
     }
 
     /// The innermost IP header, with its options or extension headers.

@@ -10,7 +10,7 @@ use crate::flow::Direction;
 /// A packet that is about to be sent on. It keeps its length, and its checksums are kept right.
 ///
 /// In a tunnel it is the innermost packet. Fragments appear as their datagram, and each gets its part of
-/// the changes. The flow's addresses and ports stay those that its packets arrive with.
+/// the changes. It has the flow's own addresses, since a [translation](crate::Context::translate) comes after these hooks.
 #[derive(Debug)]
 pub struct Forwarded<'a> {
     #[doc(hidden)]

@@ -27,6 +27,8 @@ pub struct Interest {
     #[doc(hidden)]
     pub related: bool,
     #[doc(hidden)]
+    pub tcp_metrics: bool,
+    #[doc(hidden)]
     pub in_packet_order: bool,
     #[doc(hidden)]
     pub all_messages: bool,
@@ -83,7 +85,8 @@ impl Interest {
         Self { datagrams: true, ..self }
     }
 
-    /// Identification, so that [`Flow::protocol`](crate::Flow::protocol) has an answer.
+    /// Identification, so that [`Flow::protocol`](crate::Flow::protocol) has an answer and
+    /// [`on_protocol`](crate::Module::on_protocol) is called.
     /// Asking for messages or bodies implies it.
     pub fn protocols(self) -> Self {
         Self { protocols: true, ..self }
@@ -93,6 +96,11 @@ impl Interest {
     /// announce them.
     pub fn related(self) -> Self {
         Self { related: true, ..self }
+    }
+
+    /// [Round-trip times and losses](crate::Context::tcp_metrics).
+    pub fn tcp_metrics(self) -> Self {
+        Self { tcp_metrics: true, ..self }
     }
 
     /// The right to wait for its turn, for which the pipelines tell each other how far they are.

@@ -4,9 +4,11 @@
 //! and can change in any release. This crate is a part of `flowmill`, which re-exports what is stable.
 #![forbid(unsafe_code)]
 
+mod actions;
 mod audit;
 mod buffers;
 mod capture_ref;
+mod context;
 mod counts;
 mod detector;
 mod effects;
@@ -16,13 +18,16 @@ mod field;
 mod flow;
 mod flow_flags;
 mod forwarded;
+mod hold;
 mod interest;
 mod label;
 mod limits;
 mod message;
+mod metrics;
 mod module;
 mod order;
 mod output;
+mod owned;
 mod parse;
 mod parser;
 mod protocol;
@@ -31,6 +36,7 @@ mod setup;
 
 pub use audit::FieldAudit;
 pub use buffers::Buffers;
+pub use context::Context;
 pub use counts::Counts;
 pub use detector::{Detector, Probe, Sample, Signature};
 pub use error::{Error, FilterError};
@@ -38,11 +44,14 @@ pub use event::{Body, Data, Gap, Match, Packet, StepEnd};
 pub use field::{Field, Keyword};
 pub use flow::{Direction, EndReason, Flow, FlowPhase};
 pub use forwarded::Forwarded;
+pub use hold::Hold;
 pub use interest::Interest;
 pub use limits::{Limit, Limits};
 pub use message::{Fields, FilePart, Message, Value};
-pub use module::{Context, Module, Verdict};
+pub use metrics::TcpMetrics;
+pub use module::{Module, Verdict};
 pub use output::Output;
+pub use owned::OwnedValue;
 pub use parse::Parse;
 pub use parser::{Parser, SegmentKind, Upcoming, Yields};
 pub use report::Report;
@@ -51,14 +60,17 @@ pub use setup::Setup;
 /// The engine's side of those types.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::actions::{Action, Alias, Request};
     pub use crate::buffers::{BufferStore, WantedFields};
     pub use crate::capture_ref::{CaptureRef, Captures};
     pub use crate::detector::{ByteSet, Place, Sequel};
     pub use crate::effects::{HookEffects, Prefiltered};
     pub use crate::field::FieldKind;
     pub use crate::flow_flags::{DropCause, FlowFlags};
+    pub use crate::hold::{Decision, Mailbox};
     pub use crate::label::Label;
-    pub use crate::message::MessageInfo;
+    pub use crate::message::{MessageInfo, password_in};
+    pub use crate::metrics::StreamMetrics;
     pub use crate::order::{Moment, OrderKey, Step};
     pub use crate::output::{Note, Record, RecordKind, pack_for_dump};
     pub use crate::parse::{Continuation, ParserHost, ParserOutcome, Part, Unread};

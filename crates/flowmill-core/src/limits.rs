@@ -35,7 +35,11 @@ pub struct Limits {
     /// Memory for the first packets of flows that may yet be chosen for the dump (`Builder::dump_flows`).
     /// Beyond it, they are left out. Default: 256 MiB.
     pub dump_bytes: usize,
-    /// The TCP resets that are sent in a second, and likewise the ICMP errors. The first reset to the receiver
+    /// The packets that may wait for [holds](crate::Context::hold), and at most 64 of one flow. Beyond it, they are dropped.
+    /// A live source has buffers for no more than the default: 1,024.
+    pub held_packets: usize,
+    /// The TCP resets that are sent in a second, and likewise the ICMP errors and the modules' [replies](crate::Context::reply).
+    /// The first reset to the receiver
     /// of a dropped connection is always sent, since it only takes a packet's place. Default: 1,000.
     pub replies_per_second: usize,
     /// For TCP that is opening or closing, and other flows that have no reply. Default: 60 s.
@@ -60,6 +64,7 @@ impl Default for Limits {
             look_back_bytes: 1 << 30,
             fragment_bytes: 32 << 20,
             dump_bytes: 256 << 20,
+            held_packets: 1024,
             replies_per_second: 1000,
             transient_timeout: Duration::from_secs(60),
             tcp_timeout: Duration::from_secs(3600),

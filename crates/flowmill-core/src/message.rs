@@ -1,6 +1,7 @@
 //! Parsed messages, and how code that knows no protocol reads them.
 
 use std::any::Any;
+use std::ops::Range;
 
 use crate::buffers::Buffers;
 use crate::flow::Direction;
@@ -100,6 +101,18 @@ pub trait Fields {
     fn flag(&mut self, name: &'static str, flag: bool) {
         self.value(name, Value::Flag(flag));
     }
+}
+
+/// Where a URL such as `ftp://user:password@host/` has its password, with the colon (RFC 3986, 3.2.1).
+#[inline]
+pub fn password_in(url: &[u8]) -> Option<Range<usize>> {
+    let scheme_len = url.iter().position(|&byte| byte == b'/')?;
+    let rest =
+        url[scheme_len..].strip_prefix(b"//").filter(|_| scheme_len == 0 || url[scheme_len - 1] == b':')?;
+    let authority = rest.split(|byte| matches!(byte, b'/' | b'?' | b'#')).next()?;
+    let at = authority.iter().rposition(|&byte| byte == b'@')?;
+    let colon = authority[..at].iter().position(|&byte| byte == b':')?;
+    Some(scheme_len + 2 + colon..scheme_len + 2 + at)
 }
 
 /// A file in a window on a body.

@@ -1,24 +1,17 @@
 //! The trait for code that runs in a pipeline.
 
-use std::any::Any;
-use std::fmt;
-use std::sync::Arc;
-
 use flowmill_packet::Timestamp;
 use flowmill_packet::simd::prefetch;
 
-use crate::capture_ref::Captures;
-use crate::effects::HookEffects;
-use crate::error::Error;
+use crate::context::Context;
 use crate::event::{Body, Data, Gap, Match, Packet, StepEnd};
-use crate::flow::{Direction, Flow};
+use crate::flow::Direction;
 use crate::forwarded::Forwarded;
 use crate::interest::Interest;
-use crate::message::{Message, MessageInfo};
-use crate::order::OrderKey;
-use crate::output::{Note, Output};
+use crate::message::Message;
+use crate::output::Output;
 use crate::parser::Upcoming;
-use crate::setup::{Setup, Turn};
+use crate::setup::Setup;
 
 /// What a module decides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,136 +39,6 @@ pub enum Verdict {
     Reject,
 }
 
-/// The surroundings of a hook.
-pub struct Context<'a, M: Module + ?Sized> {
-    /// The flow.
-    pub flow: &'a Flow,
-    /// The module's own state for this flow.
-    pub state: &'a mut M::FlowState,
-    /// The time of the packet that caused the call, or else of the flow's latest.
-    pub time: Timestamp,
-    /// The run's output (`Builder::output`), in which all pipelines' writes appear in packet order.
-    pub output: &'a mut Output,
-    /// The module's place in the chain.
-    #[doc(hidden)]
-    pub module: u8,
-    #[doc(hidden)]
-    pub packet: Option<&'a Packet<'a>>,
-    #[doc(hidden)]
-    pub effects: &'a mut HookEffects,
-    #[doc(hidden)]
-    pub key: OrderKey,
-    #[doc(hidden)]
-    pub message: Option<&'a MessageInfo>,
-}
-
-impl<M: Module + ?Sized> fmt::Debug for Context<'_, M> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Context").field("flow", self.flow).field("time", &self.time).finish_non_exhaustive()
-    }
-}
-
-impl<'a, M: Module + ?Sized> Context<'a, M> {
-    /// The packet that is being inspected, in the hooks for payload, for messages and for the end of a step.
-    /// There is none when a timeout or the flow's end causes the call.
-    #[inline]
-    pub fn packet(&self) -> Option<Packet<'a>> {
-        // Identification may have swapped the client and the server since the packet came.
-        self.packet.map(|packet| Packet { direction: self.flow.direction(packet.headers.sender), ..*packet })
-    }
-
-    /// The matches of the module's [prefilter](Interest::prefilter) in that packet's payload, if a device has searched
-    /// it: each pattern's id, and the offset after it.
-    #[inline]
-    pub fn prefiltered(&self) -> Option<&[(u32, u32)]> {
-        self.packet.and_then(|_| self.effects.prefiltered.of(self.key.number(), self.module))
-    }
-
-    /// In the hooks for heads, bodies and messages, the id that a request shares with its response.
-    /// Each protocol of a flow counts its transactions from 0.
-    #[inline]
-    pub fn transaction(&self) -> Option<u32> {
-        self.message.map(|message| message.transaction)
-    }
-
-    /// In the hooks for messages and bodies, the message's [type of event](crate::Parser::EVENT).
-    #[inline]
-    pub fn event_type(&self) -> &'static str {
-        self.message.and_then(|message| message.event.name()).unwrap_or_default()
-    }
-
-    /// Counts something unusual among [the report's counters](crate::Report::counters).
-    pub fn count(&mut self, name: &'static str) {
-        self.effects.counters.add(name, 1);
-    }
-
-    /// For a [related flow](crate::Parse::expect_flow), such as a data connection of FTP, the flow that
-    /// announced it, as that was then.
-    pub fn parent(&self) -> Option<&Flow> {
-        self.effects.parents.get(&self.flow.serial)
-    }
-
-    /// Whether verdicts are only counted (`Builder::dry_run`).
-    pub fn is_dry_run(&self) -> bool {
-        self.effects.is_dry_run
-    }
-
-    /// If this hook's verdict drops the packet or the flow, tells the end that sends in `direction` so, as
-    /// [`Verdict::Reject`] tells the packet's sender.
-    pub fn reject(&mut self, direction: Direction) {
-        self.effects.reject(self.flow, direction);
-    }
-
-    /// Counts that the module has reached [`Limit::Rules`](crate::Limit::Rules), and says whether that
-    /// `matters` to its verdicts.
-    #[doc(hidden)]
-    pub fn count_limit(&mut self, name: &'static str, matters: bool) {
-        self.count(name);
-        self.effects.past_limit = self.effects.past_limit.max(Some(matters));
-    }
-
-    /// Leaves a note for the module's collector. Its detail is what `write` appends.
-    #[doc(hidden)]
-    pub fn note(
-        &mut self,
-        code: u64,
-        subject: Option<Arc<dyn Any + Send + Sync>>,
-        write: impl FnOnce(&mut Vec<u8>),
-    ) {
-        let note = Note { module: self.module, flow: self.flow.clone(), time: self.time, code, subject };
-        self.output.note(note, write);
-    }
-
-    /// The module's state, together with what would otherwise keep that from being changed.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn split(&mut self) -> ContextParts<'_, M::FlowState> {
-        ContextParts {
-            state: self.state,
-            turn: Turn { wait: self.effects.wait_for_turn.as_deref(), key: self.key },
-            captures: &self.effects.captures,
-            prefiltered: self
-                .packet
-                .and_then(|_| self.effects.prefiltered.of(self.key.number(), self.module)),
-        }
-    }
-
-    /// Ends the run with [`Error::Module`].
-    pub fn fail(&mut self, error: impl Into<Box<dyn std::error::Error + Send + Sync>>) {
-        self.effects.failure.get_or_insert_with(|| Error::Module(error.into()));
-    }
-}
-
-/// The parts of a [`Context`], each borrowed on its own.
-#[doc(hidden)]
-pub struct ContextParts<'a, S> {
-    pub state: &'a mut S,
-    /// It lets the module use state that all pipelines share in packet order.
-    pub turn: Turn<'a>,
-    pub captures: &'a Captures,
-    pub prefiltered: Option<&'a [(u32, u32)]>,
-}
-
 /// Code that sees flows and decides on them. Each pipeline has its own instance, and sees all of a flow.
 ///
 /// Hooks are called for what [`interest`](Self::interest) names, and modules are called in the order in
@@ -198,6 +61,16 @@ pub trait Module: Send + 'static {
 
     /// A packet, before reassembly.
     fn on_packet(&mut self, cx: &mut Context<'_, Self>, packet: &Packet<'_>) -> Verdict {
+        Verdict::Pass
+    }
+
+    /// The flow has [a protocol](crate::Flow::protocol), or is taken to have none. The call comes before the payload that has
+    /// shown it is parsed or passes, so a verdict here can refuse all but some protocols.
+    ///
+    /// A flow has none if the client's first bytes fit no protocol, if one end has sent as much as is searched, if it is
+    /// neither TCP nor UDP, or if it ends first. The call is repeated if later bytes show a protocol after all, and if the
+    /// flow goes on in another.
+    fn on_protocol(&mut self, cx: &mut Context<'_, Self>) -> Verdict {
         Verdict::Pass
     }
 
@@ -255,13 +128,19 @@ pub trait Module: Send + 'static {
         Verdict::Pass
     }
 
+    /// The flow's [timer](Context::wake_after) has run out. The verdict falls on the flow's next packet.
+    fn on_timer(&mut self, cx: &mut Context<'_, Self>) -> Verdict {
+        Verdict::Pass
+    }
+
     /// A long flow is still active, as `Builder::flow_updates` describes.
     fn on_flow_update(&mut self, cx: &mut Context<'_, Self>) {}
 
     /// The last call for a flow, even one that was dropped or bypassed. Its state is dropped next.
     fn on_flow_end(&mut self, cx: &mut Context<'_, Self>) {}
 
-    /// Packet time has entered a new second. Seconds without packets are left out.
+    /// A new second has begun. On the wire each one is told. Elsewhere time is that of the packets, and seconds
+    /// without any are left out.
     fn on_tick(&mut self, now: Timestamp, output: &mut Output) {}
 
     /// The last call of a step, after all that its packet or timeout has yielded, and whatever the verdicts so far.

@@ -65,6 +65,8 @@ pub trait ParserHost: Send {
     fn new_transaction(&mut self) -> u32;
     fn count(&mut self, name: &'static str, is_limit: bool);
     fn pass_on(&mut self, direction: Direction, bytes: &[u8]);
+    /// No bytes mean a gap.
+    fn carry(&mut self, direction: Direction, bytes: &[u8]);
     fn expect_flow(&mut self, protocol: &'static str, transport: Transport, direction: Direction, port: u16);
 }
 
@@ -254,6 +256,23 @@ impl<P: Parser + ?Sized> Parse<'_, P> {
         port: u16,
     ) {
         self.host.expect_flow(protocol, transport, direction, port);
+    }
+
+    /// Gives the next bytes of a protocol that this one carries, such as decrypted or unframed ones, to identification
+    /// and the other parsers. This parser keeps the flow. In UDP, each call is one datagram.
+    ///
+    /// While they are parsed, the flow has [their protocol](Flow::protocol), and this one as its
+    /// [original](Flow::original_protocol). Gaps and ends of the flow's streams reach them too. Up to three protocols may
+    /// be carried within each other. A parser that calls this must set [`CARRIES`](Parser::CARRIES).
+    pub fn carry(&mut self, direction: Direction, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.host.carry(direction, bytes);
+        }
+    }
+
+    /// Says that [carried](Self::carry) bytes are missing although the flow has no gap, as when a record cannot be read.
+    pub fn carry_gap(&mut self, direction: Direction) {
+        self.host.carry(direction, &[]);
     }
 
     /// Gives up on the flow after this call. It keeps its label.

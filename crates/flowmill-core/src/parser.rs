@@ -32,6 +32,9 @@ pub trait Parser: Send + 'static {
     /// when no module wants its messages.
     const HANDS_OVER: bool = false;
 
+    /// Whether it may [carry another protocol](Parse::carry). If so, it runs even when no module wants its messages.
+    const CARRIES: bool = false;
+
     /// Whether it may [expect other flows](Parse::expect_flow). If so, it runs even when no module wants its messages.
     const EXPECTS_FLOWS: bool = false;
 

@@ -26,6 +26,7 @@ pub struct Protocol {
     /// What a flow may go on to after it.
     pub sequel: Sequel,
     pub expects_flows: bool,
+    pub carries: bool,
     /// These are filled in when the engine starts: the two names as labels, and the only sequel that it may have.
     pub label: Label,
     pub event: Label,
@@ -44,6 +45,7 @@ impl Protocol {
             segment_kind: |_, _| SegmentKind::Clear,
             sequel,
             expects_flows: false,
+            carries: false,
             label: Label::NONE,
             event: Label::NONE,
             only_sequel: None,
@@ -65,6 +67,7 @@ impl Protocol {
             yields: P::YIELDS,
             segment_kind: P::segment_kind,
             expects_flows: P::EXPECTS_FLOWS,
+            carries: P::CARRIES,
             ..Self::named(P::PROTOCOL, P::RULE_NAMES, sequel)
         }
     }

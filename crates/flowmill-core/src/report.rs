@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::iter::Sum;
 
 use flowmill_packet::Timestamp;
 
@@ -99,5 +100,14 @@ impl Report {
         self.counters.absorb(&other.counters);
         self.span = self.span.into_iter().chain(other.span).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         self.pipelines += other.pipelines;
+    }
+}
+
+/// The totals of several pipelines, as from `Builder::into_pipelines`.
+impl Sum for Report {
+    fn sum<I: Iterator<Item = Self>>(reports: I) -> Self {
+        let mut total = Self::default();
+        reports.for_each(|report| total.absorb(report));
+        total
     }
 }

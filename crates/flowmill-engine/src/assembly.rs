@@ -1,5 +1,7 @@
 //! Checking what a builder describes, and making the parts of a run from it.
 
+use std::sync::Arc;
+
 use flowmill_capture::PcapFile;
 use flowmill_core::Setup;
 use flowmill_core::internal::{Label, Sequel};
@@ -11,7 +13,8 @@ use crate::app::{AppLayer, Classifier, DynParser};
 use crate::builder::{Builder, ChainEntry};
 use crate::filter::{Filter, FlowDump, Gate};
 use crate::ingress::{
-    Balancer, FragmentJoiner, FrameTriage, PacketDecoder, Shard, Share, SharedReader, Steering,
+    Balancer, FragmentJoiner, FrameTriage, PacketDecoder, Redirects, Router, Shard, Share, SharedReader,
+    Steering,
 };
 use crate::modules::{Chain, DynModule, MatcherConfig, Services};
 use crate::options::{Dispatch, MatchOn};
@@ -72,6 +75,12 @@ impl Builder {
     pub(crate) fn steering(&self) -> Steering {
         let announces = self.parsers.iter().any(|(protocol, _)| protocol.expects_flows);
         if announces { self.steering.clone() } else { Steering::spreading_all() }
+    }
+
+    /// What chooses among so many `pipelines` for frames that need verdicts. It must be made before the pipelines.
+    pub(crate) fn router(&mut self, pipelines: usize, is_symmetric: bool) -> Router {
+        self.redirects = Arc::new(Redirects::new(pipelines, is_symmetric));
+        Router { steering: self.steering(), redirects: self.redirects.clone(), seed: self.seed, pipelines }
     }
 
     pub(crate) fn decoder(&self) -> PacketDecoder {
@@ -144,6 +153,8 @@ impl Builder {
             policy: self.policy,
             limits,
             seed: self.seed,
+            share,
+            redirects: self.redirects.clone(),
             update_period: self.update_period,
             has_dump: self.sinks.has_dump(),
         })
@@ -160,6 +171,7 @@ fn part_of(whole: &Limits, pipelines: usize) -> Limits {
     let mut part = whole.clone();
     part.flows = part.flows.div_ceil(pipelines);
     part.replies_per_second = part.replies_per_second.div_ceil(pipelines);
+    part.held_packets /= pipelines;
     part.reorder_bytes /= pipelines;
     part.unacked_bytes /= pipelines;
     part.parser_bytes /= pipelines;
@@ -179,6 +191,8 @@ pub(crate) struct WorkerParts {
     policy: Policy,
     limits: Limits,
     seed: HashSeed,
+    share: Share,
+    redirects: Arc<Redirects>,
     update_period: u64,
     has_dump: bool,
 }
@@ -194,6 +208,12 @@ impl WorkerParts {
             self.l7_patterns.map(|l7| Classifier::new(l7, patterns, self.matcher)).transpose()?;
         let layer =
             AppLayer::new(self.parsers, protocols, classifier, self.steering, self.limits.parser_bytes)?;
-        Worker::new((chain, layer, outlet), &self.limits, self.seed, self.update_period, self.has_dump)
+        Worker::new(
+            (chain, layer, outlet),
+            &self.limits,
+            (self.seed, self.share, self.redirects),
+            self.update_period,
+            self.has_dump,
+        )
     }
 }

@@ -13,7 +13,7 @@ use flowmill_match::{L7Patterns, Patterns};
 use flowmill_packet::{Decoder, HashSeed, LinkType};
 
 use crate::app::{DynParser, WithStatePool};
-use crate::ingress::Steering;
+use crate::ingress::{Redirects, Steering};
 use crate::modules::{Callback, DynModule, OnFlowEnd, OnMatch, OnMessage, WithFlowStates};
 use crate::monitor::Monitor;
 use crate::options::{Dispatch, MatchOn};
@@ -31,12 +31,14 @@ pub(crate) enum ChainEntry {
     Dump(String),
 }
 
-/// What an engine is to do. It ends in [`run`](Self::run) or [`into_pipeline`](Self::into_pipeline).
+/// What an engine is to do. It ends in [`run`](Self::run), [`into_pipeline`](Self::into_pipeline) or
+/// [`into_pipelines`](Self::into_pipelines).
 #[must_use]
 pub struct Builder {
     pub(crate) pipelines: Option<usize>,
     pub(crate) dispatch: Dispatch,
     pub(crate) steering: Steering,
+    pub(crate) redirects: Arc<Redirects>,
     pub(crate) pin: bool,
     pub(crate) stop: Arc<AtomicBool>,
     pub(crate) sinks: Sinks,
@@ -77,6 +79,7 @@ impl Builder {
             pipelines: None,
             dispatch: Dispatch::default(),
             steering: Steering::default(),
+            redirects: Arc::default(),
             pin: true,
             stop: Arc::default(),
             sinks: Sinks::default(),
@@ -122,7 +125,8 @@ impl Builder {
     /// A message passes if the filter holds for it and its flow, and a body if it holds for its message so
     /// far. A flow passes with any of its messages, or if it has none whose fields are tested, on its own.
     /// A module hears of a flow's start just before the first thing that passes. Packets, streams and
-    /// matches can be filtered only by address, port and transport.
+    /// matches can be filtered only by address, port and transport, and a module hears of a flow's protocol only if the flow
+    /// has passed by then.
     ///
     /// The filter is checked when the engine starts. The project's `docs/filters.md` has the language.
     pub fn filter(mut self, filter: &str) -> Self {

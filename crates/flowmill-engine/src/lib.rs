@@ -10,6 +10,7 @@
 
 mod app;
 mod assembly;
+mod batch;
 mod builder;
 mod control;
 mod embedded;
@@ -25,7 +26,7 @@ mod protocol;
 mod run;
 
 pub use builder::Builder;
-pub use embedded::{Outcome, Pipeline, Ticket};
+pub use embedded::{Outcome, Pipeline, Steerer, Ticket};
 pub use monitor::Monitor;
 pub use options::{Dispatch, MatchOn};
 #[doc(hidden)]

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
-/// Each clone keeps the value that it has until it asks for the latest, so it never changes within a step.
+/// Settings that one thread replaces while modules read them without a lock.
+///
+/// Each clone keeps the value that it has until it asks for the latest, so it never changes within a step. A module does
+/// that in [`is_stale`](flowmill_core::Module::is_stale) and [`refresh`](flowmill_core::Module::refresh).
 #[derive(Debug)]
 pub struct Latest<T> {
     own: Arc<T>,

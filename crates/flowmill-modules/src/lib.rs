@@ -3,6 +3,7 @@
 //! A part of the `flowmill` crate, which re-exports what is stable.
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "cipher")]
 mod cipher;
 mod community_id;
 mod error;
@@ -16,6 +17,7 @@ mod rewriter;
 mod save;
 mod scan;
 
+#[cfg(feature = "cipher")]
 pub use cipher::Cipher;
 pub use community_id::CommunityId;
 pub use error::SetupError;
@@ -23,8 +25,9 @@ pub use eve::EveLog;
 pub use firewall::{Firewall, FirewallRules};
 #[cfg(feature = "kafka")]
 pub use kafka::Kafka;
+pub use latest::Latest;
 pub use rewriter::Rewriter;
 pub use save::{BodySaver, StreamSaver};
 pub use scan::{Scan, ScanDetector, ScanKind};
 #[doc(hidden)]
-pub use {eve::Json, eve::Recorder, latest::Latest, recent::Recent};
+pub use {eve::Json, eve::Recorder, recent::Recent};

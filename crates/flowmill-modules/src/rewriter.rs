@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use flowmill_core::Setup;
-use flowmill_core::{Context, Forwarded, Interest, Module, Verdict};
+use flowmill_core::{Context, Direction, Forwarded, Interest, Module, Verdict};
 use ipnet::IpNet;
 
 use crate::SetupError;
@@ -53,8 +53,8 @@ impl Rewriter {
     /// Sends packets for an address or prefix `from`, such as `192.0.2.0/24`, to the same place in `to`,
     /// and makes packets from `to` come from `from`.
     ///
-    /// Modules see packets as they arrive, so to them the two directions are two flows. ARP, and the
-    /// addresses inside ICMP errors and payloads, stay as they are.
+    /// Each flow is [translated](Context::translate), so modules see it with the addresses of its first packet.
+    /// ARP, and the addresses inside payloads, stay as they are.
     pub fn map_address(mut self, from: &str, to: &str) -> Result<Self, SetupError> {
         let (from, to) = (prefix(from)?, prefix(to)?);
         if (from.prefix_len(), from.max_prefix_len()) != (to.prefix_len(), to.max_prefix_len()) {
@@ -71,7 +71,7 @@ impl Rewriter {
     }
 
     /// Takes an end from side `old` of the first mappings that have it to their other side.
-    fn translate(&self, end: SocketAddr, old: usize) -> SocketAddr {
+    fn map(&self, end: SocketAddr, old: usize) -> SocketAddr {
         let address = self.addresses.iter().find(|pair| pair[old].contains(&end.ip())).map(|pair| {
             match (pair[1 - old], end.ip()) {
                 (IpNet::V4(net), IpAddr::V4(address)) => IpAddr::V4(net.network() | address & net.hostmask()),
@@ -104,11 +104,12 @@ impl Module for Rewriter {
     const NAME: &'static str = "rewriter";
 
     fn interest(&self) -> Interest {
-        let interest = Interest::flows().forwarded();
-        if self.marks.is_empty() && self.classes.is_empty() {
-            interest
+        if !self.marks.is_empty() || !self.classes.is_empty() {
+            Interest::flows().forwarded().protocols().passively()
+        } else if self.ttl.is_some() {
+            Interest::flows().forwarded()
         } else {
-            interest.protocols().passively()
+            Interest::flows()
         }
     }
 
@@ -117,6 +118,18 @@ impl Module for Rewriter {
             self.marks.iter().map(|mark| &mark.0).chain(self.classes.iter().map(|class| &class.0));
         setup.refusal =
             names.try_for_each(|name| check_protocol(name, setup.protocols)).err().map(Into::into);
+    }
+
+    fn on_flow_start(&mut self, cx: &mut Context<'_, Self>) -> Verdict {
+        let direction = cx.direction().unwrap_or(Direction::ToServer);
+        let own = Direction::BOTH.map(|direction| cx.flow.sender(direction));
+        let mut mapped = own;
+        mapped[direction] = self.map(own[direction], 1);
+        mapped[direction.reverse()] = self.map(own[direction.reverse()], 0);
+        if mapped != own {
+            cx.translate(mapped[Direction::ToServer], mapped[Direction::ToClient]);
+        }
+        Verdict::Pass
     }
 
     fn on_forward(&mut self, cx: &mut Context<'_, Self>, packet: &mut Forwarded<'_>) -> Verdict {
@@ -128,10 +141,6 @@ impl Module for Rewriter {
         }
         if let Some(ttl) = self.ttl.filter(|_| cx.flow.transport() != flowmill_packet::Transport::ICMPV6) {
             packet.set_ttl(ttl);
-        }
-        if !self.addresses.is_empty() || !self.ports.is_empty() {
-            packet.set_destination(self.translate(packet.destination(), 0));
-            packet.set_source(self.translate(packet.source(), 1));
         }
         Verdict::Pass
     }

@@ -207,6 +207,27 @@ impl FlowKey {
         Self { rest: self.rest & !PORTS_AND_TRANSPORT, ..*self }
     }
 
+    /// The key of a packet from the first of `ends` to the second, with this one's transport and zone, and the side
+    /// that sends it. There is none unless both are of this one's IP version.
+    pub fn with_ends(&self, ends: [SocketAddr; 2]) -> Option<(Self, Side)> {
+        let ports = ends.map(|end| end.port());
+        match (ends.map(|end| end.ip()), self.is_ipv6()) {
+            ([IpAddr::V4(source), IpAddr::V4(destination)], false) => {
+                Some(Self::v4([source.into(), destination.into()], ports, self.transport(), self.zone()))
+            }
+            ([IpAddr::V6(source), IpAddr::V6(destination)], true) => {
+                Some(Self::v6([source.into(), destination.into()], ports, self.transport(), self.zone()))
+            }
+            _ => None,
+        }
+    }
+
+    /// The same key in the zone of `other`.
+    pub(crate) fn in_zone_of(&self, other: &Self) -> Self {
+        const ZONE: u64 = u64::MAX << 41;
+        Self { rest: self.rest & !ZONE | other.rest & ZONE, ..*self }
+    }
+
     /// The number that stands for the VLAN and tunnel ids, where those are a part of the key.
     pub fn zone(&self) -> u32 {
         (self.rest >> 41) as u32

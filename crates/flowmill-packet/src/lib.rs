@@ -2,9 +2,11 @@
 //!
 //! A part of the `flowmill` crate, which re-exports what is stable.
 
+pub mod build;
 pub mod checksum;
 mod decode;
 mod edit;
+mod icmp;
 mod key;
 mod link_type;
 mod reply;
@@ -13,12 +15,15 @@ mod segment;
 pub mod simd;
 mod skip;
 mod time;
+mod view;
 
 pub use decode::{Decoded, Decoder, Fragment, Headers, PathId, tcp_flags, tunnels};
 pub use edit::{Editor, End, amend_fragment};
+pub use icmp::QuotedPacket;
 pub use key::{FlowKey, HashSeed, Side, Transport, icmp_counterpart};
 pub use link_type::LinkType;
 pub use reply::Replier;
-pub use segment::{SegmentEditor, TcpHeader};
+pub use segment::SegmentEditor;
 pub use skip::Skip;
 pub use time::Timestamp;
+pub use view::{IpHeader, LinkHeaders, TcpHeader};

@@ -1,11 +1,16 @@
 //! Packets of our own, in the name of one end of a packet that was seen.
 
+use std::net::{IpAddr, SocketAddr};
+
+use crate::build::{self, TcpFields, set_ip_length};
 use crate::checksum::{fill_in, pseudo_header};
 use crate::decode::{Layer, layers};
 use crate::edit::within_tunnels;
-use crate::{End, Headers, LinkType, Transport};
+use crate::tcp_flags::RST;
+use crate::{End, Headers, LinkType, TcpHeader, Transport};
 
-const TTL: u8 = 64;
+/// What a segment offers. Its receiver may scale it, and then sends no more than it would have anyway.
+const WINDOW: u16 = 1024;
 const PPPOE_SESSION: u16 = 0x8864;
 
 /// Makes frames for either end of a packet, within the same VLANs and tunnels.
@@ -25,9 +30,9 @@ impl<'a> Replier<'a> {
     /// Whether the packet may be answered with an error. It must go from one host to one host, and be no
     /// error itself (RFC 1122, 3.2.2; RFC 4443, 2.4).
     pub fn is_answerable(&self) -> bool {
-        let is_host = |address: &[u8]| match address {
-            [first, _, _, _] => (1..224).contains(first),
-            _ => address[0] != 0xFF && address != [0; 16],
+        let is_host = |address: IpAddr| match address {
+            IpAddr::V4(address) => (1..224).contains(&address.octets()[0]),
+            IpAddr::V6(address) => !address.is_multicast() && !address.is_unspecified(),
         };
         let is_error = match self.headers.key.transport() {
             Transport::ICMP => matches!(self.transport()[0], 3..=5 | 11 | 12),
@@ -35,20 +40,25 @@ impl<'a> Replier<'a> {
             _ => false,
         };
         let is_for_group = self.link == LinkType::ETHERNET && self.frame[0] & 1 != 0;
-        self.addresses(End::Source).into_iter().all(is_host) && !is_error && !is_for_group
+        self.hosts(End::Source).into_iter().all(is_host) && !is_error && !is_for_group
     }
 
-    /// A TCP segment without options for the packet's end `to`.
-    pub fn segment(&self, to: End, seq: u32, ack: u32, flags: u8) -> Option<Vec<u8>> {
-        let mut segment = self.transport()[..4].to_vec();
-        if to == End::Source {
-            segment.rotate_left(2);
+    /// A TCP segment for the packet's end `to`. Unless it is a reset, it has timestamps if the packet has, since its
+    /// receiver may insist on them (RFC 7323, 3.2).
+    pub fn segment(&self, to: End, (seq, ack): (u32, u32), flags: u8, payload: &[u8]) -> Option<Vec<u8>> {
+        let mut fields = TcpFields { seq, ack, flags, ..TcpFields::default() };
+        if flags & RST == 0 {
+            let timestamps = TcpHeader::new(self.frame, self.headers).timestamps();
+            fields.window = WINDOW;
+            fields.timestamps =
+                timestamps.map(|(own, echoed)| if to == End::Source { (echoed, own) } else { (own, echoed) });
         }
-        segment.extend_from_slice([seq, ack].map(u32::to_be_bytes).as_flattened());
-        segment.extend_from_slice(&[5 << 4, flags, 0, 0, 0, 0, 0, 0]);
-        let initial = pseudo_header(self.ip(), Transport::TCP, segment.len());
-        fill_in(&mut segment, 16, initial);
-        self.wrap(to, &self.packet(to, Transport::TCP, &segment))
+        self.wrap(to, &build::tcp(self.ends(to), fields, payload))
+    }
+
+    /// A UDP datagram for the packet's end `to`.
+    pub fn datagram(&self, to: End, payload: &[u8]) -> Option<Vec<u8>> {
+        self.wrap(to, &build::udp(self.ends(to), payload))
     }
 
     /// An ICMP error for the packet's end `to`: "port unreachable" for UDP, and else "administratively
@@ -67,7 +77,7 @@ impl<'a> Replier<'a> {
             if transport.has_ports() {
                 quoted[..4].rotate_left(2);
             }
-            self.packet(End::Source, transport, &quoted)
+            build::ip(self.hosts(End::Source), transport, &quoted)
         };
         let (icmp, kind, code) = match (self.headers.key.is_ipv6(), transport == Transport::UDP) {
             (false, true) => (Transport::ICMP, 3, 3),
@@ -77,15 +87,8 @@ impl<'a> Replier<'a> {
         };
         /// What fits IPv6's least MTU behind the error's own headers.
         const MOST_QUOTED: usize = 1232;
-        let mut message =
-            [&[kind, code, 0, 0, 0, 0, 0, 0], &quoted[..quoted.len().min(MOST_QUOTED)]].concat();
-        let initial = if icmp == Transport::ICMP { 0 } else { pseudo_header(self.ip(), icmp, message.len()) };
-        fill_in(&mut message, 2, initial);
-        self.wrap(to, &self.packet(to, icmp, &message))
-    }
-
-    fn ip(&self) -> &'a [u8] {
-        &self.frame[self.headers.network as usize..]
+        let message = [&[kind, code, 0, 0, 0, 0, 0, 0], &quoted[..quoted.len().min(MOST_QUOTED)]].concat();
+        self.wrap(to, &build::with_checksum(self.hosts(to), icmp, &message, 2))
     }
 
     fn transport(&self) -> &'a [u8] {
@@ -93,24 +96,13 @@ impl<'a> Replier<'a> {
     }
 
     /// The source and destination of a packet for the end `to`.
-    fn addresses(&self, to: End) -> [&'a [u8]; 2] {
-        let both = if self.headers.key.is_ipv6() { &self.ip()[8..40] } else { &self.ip()[12..20] };
-        let (source, destination) = both.split_at(both.len() / 2);
-        if to == End::Source { [destination, source] } else { [source, destination] }
+    fn ends(&self, to: End) -> [SocketAddr; 2] {
+        let sender = if to == End::Source { self.headers.sender.other() } else { self.headers.sender };
+        [sender, sender.other()].map(|side| self.headers.key.endpoint(side))
     }
 
-    /// An IP packet for the end `to`.
-    fn packet(&self, to: End, transport: Transport, payload: &[u8]) -> Vec<u8> {
-        let [source, destination] = self.addresses(to);
-        let protocol = transport.number();
-        // The identification is not zero, which a raw socket would replace. It cannot be fragmented.
-        let start: &[u8] = match self.headers.key.is_ipv6() {
-            true => &[0x60, 0, 0, 0, 0, 0, protocol, TTL],
-            false => &[0x45, 0, 0, 0, 0, 1, 0x40, 0, TTL, protocol, 0, 0],
-        };
-        let mut packet = [start, source, destination, payload].concat();
-        set_ip_length(&mut packet);
-        packet
+    fn hosts(&self, to: End) -> [IpAddr; 2] {
+        self.ends(to).map(|end| end.ip())
     }
 
     /// Puts the packet's own outer headers before `inner`. There is no way back through an encapsulation
@@ -189,15 +181,4 @@ fn adapt_tunnel(packet: &mut [u8], to: End) -> Option<()> {
         }
     }
     Some(())
-}
-
-/// Writes the length of a packet without IP options, and for IPv4 the header's checksum.
-fn set_ip_length(packet: &mut [u8]) {
-    let len = packet.len() as u16;
-    if packet[0] >> 4 == 6 {
-        packet[4..6].copy_from_slice(&(len - 40).to_be_bytes());
-    } else {
-        packet[2..4].copy_from_slice(&len.to_be_bytes());
-        fill_in(&mut packet[..20], 10, 0);
-    }
 }

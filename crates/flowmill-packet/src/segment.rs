@@ -1,66 +1,12 @@
-//! The parts of a TCP header that only an inline engine needs, and the changes that it makes to segments.
+//! The changes that an inline engine makes to TCP segments.
 
 use std::ops::Range;
 
 use crate::checksum::{self, sum};
 use crate::edit::{Checksum, change, within_tunnels};
 use crate::tcp_flags::{FIN, URG};
-use crate::{Headers, LinkType};
-
-const END_OF_OPTIONS: u8 = 0;
-const NO_OPERATION: u8 = 1;
-const MAXIMUM_SEGMENT_SIZE: u8 = 2;
-const WINDOW_SCALE: u8 = 3;
-const MD5_SIGNATURE: u8 = 19;
-const AUTHENTICATION: u8 = 29;
-
-/// A TCP header with its options.
-#[derive(Clone, Copy, Debug)]
-pub struct TcpHeader<'a>(&'a [u8]);
-
-impl<'a> TcpHeader<'a> {
-    /// `headers` must be those of a TCP segment in `frame`.
-    #[inline]
-    pub fn new(frame: &'a [u8], headers: &Headers) -> Self {
-        Self(&frame[headers.transport as usize..headers.payload as usize])
-    }
-
-    /// The window, before it is scaled.
-    #[inline]
-    pub fn window(self) -> u16 {
-        u16::from_be_bytes([self.0[14], self.0[15]])
-    }
-
-    /// The shift that a SYN offers for its sender's later windows (RFC 7323, 2.2).
-    pub fn window_scale(self) -> Option<u8> {
-        self.values(WINDOW_SCALE).filter(|value| value.len() == 1).map(|value| self.0[value.start]).max()
-    }
-
-    /// Whether it has a signature, which a receiver without the key takes as a reason to ignore it.
-    pub fn is_signed(self) -> bool {
-        self.values(MD5_SIGNATURE).chain(self.values(AUTHENTICATION)).next().is_some()
-    }
-
-    /// Where the values of the options of one kind lie.
-    fn values(self, wanted: u8) -> impl Iterator<Item = Range<usize>> {
-        let mut at: usize = 20;
-        std::iter::from_fn(move || {
-            loop {
-                match *self.0.get(at..)? {
-                    [NO_OPERATION, ..] => at += 1,
-                    [kind, len @ 2..=255, ..] if kind != END_OF_OPTIONS => {
-                        let value = at + 2..at + usize::from(len);
-                        at = value.end;
-                        if kind == wanted && value.end <= self.0.len() {
-                            return Some(value);
-                        }
-                    }
-                    _ => return None,
-                }
-            }
-        })
-    }
-}
+use crate::view::MAXIMUM_SEGMENT_SIZE;
+use crate::{Headers, LinkType, TcpHeader};
 
 /// Changes the TCP segment in a frame, and keeps its decoded headers and all checksums in step.
 #[derive(Debug)]
@@ -151,9 +97,11 @@ impl<'a> SegmentEditor<'a> {
     pub fn clamp_mss(&mut self, most: u16) -> bool {
         let header = TcpHeader::new(self.frame, self.headers);
         let is_higher = |value: &Range<usize>| {
-            header.0[value.clone()].try_into().is_ok_and(|size| u16::from_be_bytes(size) > most)
+            self.frame[self.headers.transport as usize..][value.clone()]
+                .try_into()
+                .is_ok_and(|size| u16::from_be_bytes(size) > most)
         };
-        let Some(value) = header.values(MAXIMUM_SEGMENT_SIZE).find(is_higher) else { return false };
+        let Some(value) = header.ranges_of(MAXIMUM_SEGMENT_SIZE).find(is_higher) else { return false };
         self.edit(self.len(), |segment| segment[value].copy_from_slice(&most.to_be_bytes()));
         true
     }

@@ -1,5 +1,7 @@
 //! Packet time.
 
+use std::fmt;
+use std::ops::{Add, Sub};
 use std::time::{Duration, SystemTime};
 
 /// When a packet was captured, in nanoseconds since 1970 UTC.
@@ -58,5 +60,44 @@ impl From<SystemTime> for Timestamp {
 impl From<Timestamp> for SystemTime {
     fn from(time: Timestamp) -> Self {
         Self::UNIX_EPOCH + Duration::from_nanos(time.0)
+    }
+}
+
+/// As in RFC 3339, such as `2026-01-02T03:04:05.678Z`. A precision, as in `{:.6}`, sets the digits of the fraction.
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        jiff::Timestamp::from_nanosecond(self.0.into()).map_err(|_| fmt::Error)?.fmt(f)
+    }
+}
+
+/// The time so long after the start of 1970.
+impl From<Duration> for Timestamp {
+    fn from(duration: Duration) -> Self {
+        Self::default().after(duration)
+    }
+}
+
+/// The time since the start of 1970.
+impl From<Timestamp> for Duration {
+    fn from(time: Timestamp) -> Self {
+        Self::from_nanos(time.0)
+    }
+}
+
+/// The same as [`Timestamp::after`].
+impl Add<Duration> for Timestamp {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        self.after(duration)
+    }
+}
+
+/// The same as [`Timestamp::since`].
+impl Sub for Timestamp {
+    type Output = Duration;
+
+    fn sub(self, earlier: Self) -> Duration {
+        self.since(earlier)
     }
 }

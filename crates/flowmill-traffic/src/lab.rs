@@ -60,6 +60,11 @@ impl Host {
         std::array::from_fn(|_| Self::try_new().expect("a network namespace"))
     }
 
+    /// The name of its namespace.
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+
     /// A command that runs on this host.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("ip");

@@ -1,24 +1,26 @@
 #![doc = include_str!("../guide.md")]
 #![forbid(unsafe_code)]
 
+pub mod testing;
+
 #[doc(hidden)]
 pub use flowmill_capture::ExitingAllocator;
 pub use flowmill_capture::{
-    CaptureError, CaptureFault, CapturedFrame, PcapFile, PcapWriter, Progress, Reply, Source,
+    Buffer, CaptureError, CaptureFault, CapturedFrame, Frame, PcapFile, PcapWriter, Progress, Reply, Source,
 };
 pub use flowmill_core::{
     Body, Buffers, Context, Counts, Data, Detector, Direction, EndReason, Error, Field, FieldAudit, Fields,
-    FilePart, FilterError, Flow, FlowPhase, Forwarded, Gap, Interest, Keyword, Limit, Limits, Match, Message,
-    Module, Output, Packet, Parse, Parser, Probe, Report, Sample, SegmentKind, Setup, Signature, StepEnd,
-    Upcoming, Value, Verdict, Yields, fields,
+    FilePart, FilterError, Flow, FlowPhase, Forwarded, Gap, Hold, Interest, Keyword, Limit, Limits, Match,
+    Message, Module, Output, OwnedValue, Packet, Parse, Parser, Probe, Report, Sample, SegmentKind, Setup,
+    Signature, StepEnd, TcpMetrics, Upcoming, Value, Verdict, Yields, fields,
 };
 #[doc(hidden)]
 pub use flowmill_engine::probe;
-pub use flowmill_engine::{Builder, Dispatch, MatchOn, Monitor, Outcome, Pipeline, Ticket};
+pub use flowmill_engine::{Builder, Dispatch, MatchOn, Monitor, Outcome, Pipeline, Steerer, Ticket};
 pub use flowmill_match::{L7Patterns, PatternError, Patterns};
-pub use flowmill_packet::{LinkType, Timestamp, Transport};
+pub use flowmill_packet::{IpHeader, LinkHeaders, LinkType, TcpHeader, Timestamp, Transport, tcp_flags};
 
-/// Sources on the wire, for Linux. A run on one lasts until it is [stopped](Builder::stop_on).
+/// Sources on the wire, and [the trait](live::PacketIo) for one's own, for Linux. A run on one lasts until it is [stopped](Builder::stop_on).
 ///
 /// ```no_run
 /// use flowmill::modules::{Firewall, FirewallRules};
@@ -32,7 +34,7 @@ pub use flowmill_packet::{LinkType, Timestamp, Transport};
 pub mod live {
     #[cfg(feature = "pcap")]
     pub use flowmill_capture::live::Libpcap;
-    pub use flowmill_capture::live::{AfPacket, NfQueue, Xdp};
+    pub use flowmill_capture::live::{AfPacket, Nature, NfQueue, PacketIo, Port, Tally, Xdp};
 }
 
 /// A streaming lexer for text protocols, described in FLEX's notation.
@@ -41,51 +43,61 @@ pub mod lex {
 }
 
 /// DNS, mDNS and LLMNR.
+#[cfg(feature = "dns")]
 pub mod dns {
     pub use flowmill_proto::dns::{DnsData, DnsMessage, DnsQuestion, DnsRecord};
 }
 
 /// The clear part of SSL and TLS handshakes.
+#[cfg(feature = "tls")]
 pub mod tls {
     pub use flowmill_proto::tls::TlsHandshake;
 }
 
 /// The Initial packets of QUIC.
+#[cfg(feature = "quic")]
 pub mod quic {
     pub use flowmill_proto::quic::QuicHello;
 }
 
 /// The banners of SSH.
+#[cfg(feature = "ssh")]
 pub mod ssh {
     pub use flowmill_proto::ssh::{SshBanner, SshBanners};
 }
 
 /// The envelopes of SMTP.
+#[cfg(feature = "smtp")]
 pub mod smtp {
     pub use flowmill_proto::smtp::SmtpEnvelope;
 }
 
 /// The control connection of FTP.
+#[cfg(feature = "ftp")]
 pub mod ftp {
     pub use flowmill_proto::ftp::FtpExchange;
 }
 
 /// HTTP/0.9, 1.0 and 1.1, and HTTP/2 without TLS.
+#[cfg(feature = "http")]
 pub mod http {
     pub use flowmill_proto::http::{Headers, HttpExchange, HttpHalf};
 }
 
 /// The Financial Information eXchange protocol: FIX 4.x and FIXT.
+#[cfg(feature = "fix")]
 pub mod fix {
     pub use flowmill_proto::fix::{FixField, FixMessage};
 }
 
 /// Ready-made modules.
 pub mod modules {
+    #[cfg(feature = "cipher")]
+    pub use flowmill_modules::Cipher;
     #[cfg(feature = "kafka")]
     pub use flowmill_modules::Kafka;
     pub use flowmill_modules::{
-        BodySaver, Cipher, CommunityId, EveLog, Firewall, FirewallRules, Rewriter, Scan, ScanDetector,
+        BodySaver, CommunityId, EveLog, Firewall, FirewallRules, Latest, Rewriter, Scan, ScanDetector,
         ScanKind, SetupError, StreamSaver,
     };
 }
@@ -101,6 +113,7 @@ pub mod modules {
 /// let builder = Engine::builder().module(move |_| ids.clone());
 /// # Ok::<(), flowmill::rules::RuleError>(())
 /// ```
+#[cfg(feature = "rules")]
 pub mod rules {
     pub use flowmill_proto::BuiltIn;
     pub use flowmill_rules::{Action, Alert, Ids, Rule, RuleError, RuleSet, RuleSetLoader, SkippedRule};

@@ -7,8 +7,8 @@ use flowmill_packet::{LinkType, Timestamp};
 use pcap::{Active, Capture};
 
 use super::interface::Interface;
-use super::{Nature, Port, Spares, Tally, Wire};
-use crate::{CaptureError, CaptureFault, Frame, Origin, Source};
+use super::{Nature, PacketIo, Port, Spares, Tally};
+use crate::{CaptureError, CaptureFault, Frame};
 
 const BUFFER_BYTES: i32 = 64 << 20;
 /// How long the kernel keeps a block of packets that is not full.
@@ -84,21 +84,9 @@ impl fmt::Debug for Libpcap {
     }
 }
 
-impl Source for Libpcap {
-    fn into_origin(self) -> Origin {
-        Origin::Wire(Box::new(self))
-    }
-}
-
-impl Wire for Libpcap {
+impl PacketIo for Libpcap {
     fn nature(&self) -> Nature {
-        Nature {
-            link: self.link,
-            is_inline: false,
-            is_symmetric: false,
-            has_stamps: false,
-            largest_packet: None,
-        }
+        Nature::watching(self.link)
     }
 
     fn ports(&mut self) -> Vec<Box<dyn Port<'_> + '_>> {
@@ -124,10 +112,6 @@ impl<'a> Port<'a> for &'a mut Libpcap {
 
     fn settle(&mut self, frame: Frame<'a>) {
         self.spares.put(frame.bytes);
-    }
-
-    fn flush(&mut self) -> Result<bool, CaptureError> {
-        Ok(false)
     }
 
     fn descriptors(&self) -> [Option<BorrowedFd<'_>>; 2] {

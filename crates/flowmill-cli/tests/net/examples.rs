@@ -1,13 +1,18 @@
 //! The examples that need a wire. `cargo xtask net-test` builds them first.
 
 use std::path::Path;
+use std::process::Command;
 
 use flowmill_traffic::lab::{Host, Process, wait_for};
 
 use crate::support::{FLOWMILL, Mode, Network};
 
+pub fn command(host: &Host, example: &str) -> Command {
+    host.command(Path::new(FLOWMILL).with_file_name("examples").join(example))
+}
+
 fn start(host: &Host, example: &str, arguments: &[&str]) -> Process {
-    Process::start(host.command(Path::new(FLOWMILL).with_file_name("examples").join(example)).args(arguments))
+    Process::start(command(host, example).args(arguments))
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod evasion;
 mod examples;
 mod inline;
 mod kafka;
+mod middleboxes;
 mod operation;
 mod rejecting;
 mod support;

@@ -139,7 +139,7 @@ pub struct Network {
     pub middle: Host,
     pub server: Host,
     pub site: Folder,
-    mode: Mode,
+    pub mode: Mode,
 }
 
 impl Network {
@@ -163,22 +163,7 @@ impl Network {
                 .sh(&format!("ip address add {SERVER}/25 dev wire; ip route add 10.9.0.0/25 via 10.9.0.129"));
         }
         let site = Folder::new();
-        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|kind| format!("{kind}_temp_path {kind};"))
-            .concat();
-        let settings = format!(
-            "daemon off; master_process off; pid pid; error_log stderr; events {{}}
-            http {{ {temporary} access_log access.log; server {{ listen 80; root .; }} }}"
-        );
-        site.write("small", "a small secret");
-        let nginx = Process::start(
-            server
-                .command("nginx")
-                .arg("-p")
-                .arg(site.path(""))
-                .args(["-c", &site.write("nginx.conf", settings)]),
-        );
-        wait_for("nginx", || server.within(|| TcpStream::connect("127.0.0.1:80").is_ok()));
+        let nginx = serve(&server, &site);
         Self { _nginx: nginx, client, middle, server, site, mode }
     }
 
@@ -230,6 +215,28 @@ impl Network {
         stream.set_read_timeout(Some(Duration::from_secs(3))).unwrap();
         stream
     }
+}
+
+/// nginx on port 80 of all of a host's addresses. It serves `site`, and stores there what is sent with `PUT`.
+pub fn serve(server: &Host, site: &Folder) -> Process {
+    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path {kind};"))
+        .concat();
+    let settings = format!(
+        "daemon off; master_process off; pid pid; error_log stderr crit; events {{}}
+        http {{ {temporary} access_log access.log; client_max_body_size 0;
+            server {{ listen 80; root .; dav_methods PUT; location /who {{ return 200 $server_addr; }} }} }}"
+    );
+    site.write("small", "a small secret");
+    let nginx = Process::start(
+        server
+            .command("nginx")
+            .arg("-p")
+            .arg(site.path(""))
+            .args(["-c", &site.write("nginx.conf", settings)]),
+    );
+    wait_for("nginx", || server.within(|| TcpStream::connect("127.0.0.1:80").is_ok()));
+    nginx
 }
 
 /// Whether nginx answers a request that is sent in these segments.

@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
-use flowmill_core::internal::{FlowFlags, MessageInfo, ParserHost, Part};
+use flowmill_core::internal::{Action, FlowFlags, MessageInfo, ParserHost, Part, Request};
 use flowmill_core::{Body, Direction, Flow, Limit, Message};
 use flowmill_packet::{Side, Transport};
 
+use super::carried::Cargo;
 use super::expected::Expectations;
 use crate::modules::{Chain, FlowCursor, Hook};
 use crate::protocol::{Protocol, ProtocolId};
@@ -21,6 +22,7 @@ pub(super) struct ParserRequests {
     pub protocols: Vec<Protocol>,
     pub replay: Replay,
     pub expectations: Expectations,
+    pub cargo: Cargo,
 }
 
 impl ParserRequests {
@@ -94,6 +96,11 @@ impl ParserHost for Host<'_, '_> {
         });
         let audience = self.chain.subscribers[usize::from(self.protocol)].bodies;
         self.chain.call(audience, Hook::Body(&info, &body), self.at);
+        let effects = &mut self.chain.services.effects;
+        if body.is_last && effects.has_withheld {
+            let action = Action::EndBody(self.at.flow.side(info.direction));
+            effects.requests.push(Request { slot: self.at.slot, module: 0, action });
+        }
     }
 
     fn new_transaction(&mut self) -> u32 {
@@ -114,6 +121,10 @@ impl ParserHost for Host<'_, '_> {
         if !bytes.is_empty() {
             self.requests.replay.push_back((self.at.flow.side(self.on_the_wire(direction)), bytes.to_vec()));
         }
+    }
+
+    fn carry(&mut self, direction: Direction, bytes: &[u8]) {
+        self.requests.cargo.push(self.at.flow.side(self.on_the_wire(direction)), bytes);
     }
 
     fn expect_flow(&mut self, protocol: &'static str, transport: Transport, direction: Direction, port: u16) {

@@ -86,6 +86,18 @@ pub(super) fn may_try(app: &App, side: Side) -> bool {
     }
 }
 
+/// Whether the first bytes from `side` have been found to start no protocol.
+#[inline]
+pub(super) fn has_missed_opening(app: &App, side: Side) -> bool {
+    match &app.stage {
+        Stage::SearchingStream(search) => {
+            search.bytes_left[side as usize] < PREAMBLE && !app.is(side, StreamFlags::RESYNCED)
+        }
+        Stage::SearchingDatagrams(search) => search.suspect.is_none(),
+        _ => false,
+    }
+}
+
 pub(super) struct Identifier {
     signatures: Signatures,
     /// For each side, bytes that may be the start of a message.

@@ -4,10 +4,12 @@ use std::borrow::Cow;
 
 use flowmill_core::internal::{Continuation, Label, ParserOutcome, Sequel};
 use flowmill_core::{Direction, Error, Flow, Limit, Probe, Report, Upcoming};
-use flowmill_flow::Tick;
-use flowmill_packet::Side;
+use flowmill_flow::{Slot, Tick};
+use flowmill_packet::{Side, Transport};
+use foldhash::HashMap;
 
 use super::budget::{Budget, MemoryHolder};
+use super::carried::{Cargo, CarriedLayer, MOST_LAYERS};
 use super::classify::Classifier;
 use super::expected::Expectations;
 use super::host::{Host, ParserRequests, Replay};
@@ -17,7 +19,7 @@ use super::proxy_header::CutHeaders;
 use super::signatures::Scope;
 use super::state::{AppCursor, Handle, Stage, StreamFlags};
 use crate::ingress::Steering;
-use crate::modules::{Chain, Outlook};
+use crate::modules::{Chain, Hook, Outlook};
 use crate::protocol::{Protocol, ProtocolId};
 
 const MAX_HANDOVERS: u8 = 4;
@@ -31,6 +33,10 @@ pub(crate) struct AppLayer {
     pub classifier: Option<Classifier>,
     cut_headers: CutHeaders,
     budget: Budget,
+    /// By the flow and the depth of their carrier, the layers of carried protocols.
+    carried: HashMap<(Slot, u8), CarriedLayer>,
+    /// How many carriers are around the layer that is at work.
+    depth: u8,
     /// The ended flows with payload, by the index of their label.
     flows: Vec<(Label, u64)>,
 }
@@ -51,10 +57,13 @@ impl AppLayer {
                 protocols,
                 replay: Replay::new(),
                 expectations: Expectations::new(steering),
+                cargo: Cargo::default(),
             },
             classifier,
             cut_headers: CutHeaders::default(),
             budget: Budget::new(memory),
+            carried: HashMap::default(),
+            depth: 0,
             flows: Vec::new(),
         })
     }
@@ -83,7 +92,11 @@ impl AppLayer {
     #[inline]
     pub(crate) fn start_flow(&mut self, cursor: &mut AppCursor<'_>) {
         let Some(expectation) = self.requests.expectations.take(cursor.at.flow) else {
-            return cursor.chain.start_flow(&mut cursor.at);
+            cursor.chain.start_flow(&mut cursor.at);
+            if !matches!(cursor.at.flow.transport(), Transport::TCP | Transport::UDP) {
+                tell_unknown(cursor);
+            }
+            return;
         };
         cursor.at.flow.protocol = self.requests.protocols[usize::from(expectation.protocol)].label;
         cursor.chain.services.effects.parents.insert(cursor.at.flow.serial, expectation.parent);
@@ -139,6 +152,10 @@ impl AppLayer {
         else {
             if !identify::may_try(app, sender) && !identify::may_try(app, sender.other()) {
                 self.finish(cursor);
+            } else if !identify::may_try(app, sender)
+                || sender == flow.client && identify::has_missed_opening(app, sender)
+            {
+                tell_unknown(cursor);
             }
             self.charge(2 * bytes.len() as isize);
             return None;
@@ -167,16 +184,18 @@ impl AppLayer {
         let protocol = &self.requests.protocols[usize::from(id)];
         at.flow.protocol = protocol.label;
         app.protocol = id;
+        chain.call(chain.labels, Hook::Protocol, at);
         let outlook =
             if protocol.sequel == Sequel::Nothing { Outlook::Settled(protocol.event) } else { Outlook::Open };
-        // A filter that rules this flow out may still want those that it announces.
-        if !protocol.expects_flows {
+        // A filter that rules this protocol out may still want the flows that it announces, or another layer.
+        let is_always_parsed = protocol.expects_flows || protocol.carries;
+        if !is_always_parsed && self.depth == 0 {
             chain.ignore_if_unwanted(at, outlook);
         }
         let parsing = Stage::Parsing { state: None, skip: 0, skipping: Side::Low, transaction: 0 };
         app.stage = match protocol.sequel {
             _ if !at.flow.is_inspected() => Stage::Done,
-            _ if protocol.expects_flows || chain.wants_messages(id, at, outlook) => parsing,
+            _ if is_always_parsed || chain.wants_messages(id, at, outlook) => parsing,
             Sequel::Nothing => Stage::Done,
             // A handover must not be missed for coming late.
             Sequel::Parsed if chain.services.policy.is_inline && chain.protocols_decide => parsing,
@@ -248,6 +267,9 @@ impl AppLayer {
         input: ParserInput<'_>,
     ) -> Continuation {
         let continuation = self.invoke(cursor, sender, input);
+        if !self.requests.cargo.is_empty() {
+            self.deliver_cargo(cursor);
+        }
         if !matches!(continuation, Continuation::Continue) {
             self.leave_parser(cursor, continuation);
         }
@@ -325,17 +347,75 @@ impl AppLayer {
                 match name.map(|name| self.requests.protocol_named(name)) {
                     None => {}
                     Some(Some(protocol)) => self.assign(cursor, protocol),
-                    Some(None) => cursor.app.stage = Stage::Done,
+                    Some(None) => self.finish(cursor),
                 }
             }
+            _ if self.depth > 0 => {}
             _ => cursor.chain.ignore_if_unwanted(&mut cursor.at, Outlook::Settled(Label::NONE)),
         }
     }
 
-    pub(crate) fn gap(&mut self, cursor: &mut AppCursor<'_>, sender: Side, len: u64) {
+    /// Takes what a parser has carried to the layer within it.
+    #[inline(never)]
+    fn deliver_cargo(&mut self, cursor: &mut AppCursor<'_>) {
+        let mut cargo = std::mem::take(&mut self.requests.cargo);
+        if self.depth == MOST_LAYERS {
+            cursor.chain.services.effects.counters.add("flow.too_many_layers", 1);
+            cursor.chain.services.reach_limit(Limit::Parsers, cursor.chain.protocols_decide, cursor.at.flow);
+        } else if cursor.chain.identifies {
+            cursor.app.set(Side::Low, StreamFlags::HAS_CARRIED, true);
+            self.within_carrier(cursor, |this, inner| {
+                for (sender, bytes) in cargo.pieces() {
+                    if bytes.is_empty() {
+                        this.gap(inner, sender, None)
+                    } else {
+                        this.feed(inner, sender, bytes)
+                    }
+                }
+            });
+        }
+        cargo.clear();
+        self.requests.cargo = cargo;
+    }
+
+    /// Does `work` on the layer within the present one, if its parser has carried anything.
+    #[inline(always)]
+    fn within_carrier(
+        &mut self,
+        cursor: &mut AppCursor<'_>,
+        mut work: impl FnMut(&mut Self, &mut AppCursor<'_>),
+    ) {
+        if cursor.app.is(Side::Low, StreamFlags::HAS_CARRIED) {
+            self.enter_layer(cursor, &mut work);
+        }
+    }
+
+    #[inline(never)]
+    fn enter_layer(
+        &mut self,
+        AppCursor { at, chain, .. }: &mut AppCursor<'_>,
+        work: &mut dyn FnMut(&mut Self, &mut AppCursor<'_>),
+    ) {
+        let key = (at.slot, self.depth);
+        let mut layer = self.carried.remove(&key).unwrap_or_else(|| CarriedLayer::within(at.flow.protocol));
+        let replay = std::mem::take(&mut self.requests.replay);
+        layer.swap_labels(at.flow);
+        self.depth += 1;
+        let mut inner = AppCursor { at: at.showing(at.packet), app: &mut layer.app, chain };
+        work(self, &mut inner);
+        at.last_module = inner.at.last_module;
+        self.depth -= 1;
+        layer.swap_labels(at.flow);
+        self.requests.replay = replay;
+        self.carried.insert(key, layer);
+    }
+
+    /// Without `len`, it is not known how much is missing.
+    pub(crate) fn gap(&mut self, cursor: &mut AppCursor<'_>, sender: Side, len: Option<u64>) {
         self.leave_proxy_header(cursor, sender);
         if cursor.app.has_parser() {
-            self.call_parser_and_sequel(cursor, sender, ParserInput::Gap(Some(len)));
+            self.call_parser_and_sequel(cursor, sender, ParserInput::Gap(len));
+            self.within_carrier(cursor, |this, inner| this.gap(inner, sender, None));
         } else if cursor.app.is_undecided() {
             start_first_search(cursor);
             self.identifier.forget(cursor.app, sender);
@@ -348,6 +428,7 @@ impl AppLayer {
         cursor.app.set(sender, StreamFlags::ENDED, true);
         if cursor.app.has_parser() {
             self.call_parser_and_sequel(cursor, sender, ParserInput::End);
+            self.within_carrier(cursor, |this, inner| this.end_stream(inner, sender));
         }
         if cursor.app.is(sender.other(), StreamFlags::ENDED) {
             self.finish(cursor);
@@ -359,9 +440,18 @@ impl AppLayer {
     pub(crate) fn finish(&mut self, cursor: &mut AppCursor<'_>) {
         if cursor.app.parser_state().is_some() {
             self.invoke(cursor, cursor.at.flow.client, ParserInput::Finish);
+            if !self.requests.cargo.is_empty() {
+                self.deliver_cargo(cursor);
+            }
         } else if cursor.app.is_undecided() {
+            tell_unknown(cursor);
             self.identifier.forget(cursor.app, Side::Low);
             self.identifier.forget(cursor.app, Side::High);
+        }
+        if cursor.app.is(Side::Low, StreamFlags::HAS_CARRIED) {
+            self.enter_layer(cursor, &mut |this, inner| this.finish(inner));
+            self.carried.remove(&(cursor.at.slot, self.depth));
+            cursor.app.set(Side::Low, StreamFlags::HAS_CARRIED, false);
         }
         cursor.app.stage = Stage::Done;
     }
@@ -393,6 +483,15 @@ impl AppLayer {
     }
 }
 
+/// Tells the modules that a flow has no protocol, unless it has one or they have been told.
+#[inline]
+fn tell_unknown(AppCursor { at, app, chain }: &mut AppCursor<'_>) {
+    if at.flow.protocol == Label::NONE && !app.is(Side::Low, StreamFlags::TOLD_UNKNOWN) {
+        app.set(Side::Low, StreamFlags::TOLD_UNKNOWN, true);
+        chain.call(chain.labels, Hook::Protocol, at);
+    }
+}
+
 /// Takes the label off a flow that goes on in another protocol, unless it has done so too often.
 fn leave_protocol(AppCursor { at, app, chain }: &mut AppCursor<'_>) -> bool {
     if at.flow.handovers == MAX_HANDOVERS {
@@ -404,6 +503,7 @@ fn leave_protocol(AppCursor { at, app, chain }: &mut AppCursor<'_>) -> bool {
     at.flow.original_protocol = at.flow.original_protocol.or(at.flow.protocol);
     at.flow.protocol = Label::NONE;
     at.flow.handovers += 1;
+    app.set(Side::Low, StreamFlags::TOLD_UNKNOWN, false);
     true
 }
 

@@ -3,8 +3,10 @@
 //! `layer` moves a flow through those stages, which `state` defines. `identify` searches for its protocol with the
 //! `signatures`, unless the flow was `expected`. `parsers` keeps the parsers and their states within a `budget`,
 //! `framing` keeps the bytes that they cannot use yet, and `host` takes their results to the modules.
+//! A protocol that is `carried` in another goes through the same stages.
 
 mod budget;
+mod carried;
 mod classify;
 mod expected;
 mod framing;

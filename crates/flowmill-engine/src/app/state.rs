@@ -94,6 +94,10 @@ bitflags::bitflags! {
         const IN_PROXY_HEADER = 1 << 4;
         /// Its sender is the protocol's server although it is the flow's client, or the reverse.
         const REVERSED = 1 << 5;
+        /// The modules have been told that the flow has no protocol. It is kept with the low side.
+        const TOLD_UNKNOWN = 1 << 6;
+        /// The parser has carried bytes of another protocol. It is kept with the low side.
+        const HAS_CARRIED = 1 << 7;
     }
 }
 

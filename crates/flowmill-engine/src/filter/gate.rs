@@ -117,6 +117,7 @@ impl DynModule for Gate {
                 history.bodies[body.direction] = (!body.is_last).then_some(passes);
                 passes
             }
+            Hook::Protocol | Hook::Timer => history.is_started,
             Hook::FlowUpdate | Hook::FlowEnd => {
                 history.is_started || history.has_passed || !history.was_tested && filter.holds(flow, None)
             }

@@ -82,7 +82,19 @@ impl PacketDecoder {
     pub(super) fn packet(&self, record: &Record, headers: Headers, number: u64) -> DecodedPacket {
         let &Record { time, offset, len, wire_len, link } = record;
         let hash = headers.key.hash(&self.seed);
-        DecodedPacket { headers, hash, time, number, offset, len, wire_len, packets: 1, link, block: 0 }
+        DecodedPacket {
+            headers,
+            hash,
+            time,
+            number,
+            offset,
+            len,
+            wire_len,
+            packets: 1,
+            link,
+            block: 0,
+            is_retransmission: false,
+        }
     }
 
     /// Counts frames as read.

@@ -1,5 +1,7 @@
 //! Where the frames of a batch lie.
 
+use std::num::NonZeroU64;
+
 use flowmill_capture::{Frame, Reply};
 
 use super::packet::DecodedPacket;
@@ -31,6 +33,7 @@ pub(crate) struct Transit<'a> {
     pub mark: &'a mut Option<u32>,
     pub is_changed: &'a mut bool,
     pub is_dropped: &'a mut bool,
+    pub parked: &'a mut Option<NonZeroU64>,
     pub replies: &'a mut Vec<Reply>,
     pub is_from_second: bool,
 }
@@ -44,9 +47,17 @@ impl Frames for [Frame<'_>] {
 
     #[inline(always)]
     fn in_transit(&mut self, packet: &DecodedPacket) -> Option<Transit<'_>> {
-        let Frame { bytes, mark, is_changed, is_dropped, replies, is_from_second, .. } =
+        let Frame { bytes, mark, is_changed, is_dropped, parked, replies, is_from_second, .. } =
             &mut self[packet.offset];
-        Some(Transit { bytes, mark, is_changed, is_dropped, replies, is_from_second: *is_from_second })
+        Some(Transit {
+            bytes,
+            mark,
+            is_changed,
+            is_dropped,
+            parked,
+            replies,
+            is_from_second: *is_from_second,
+        })
     }
 
     fn truncate(&mut self, packet: &DecodedPacket, len: usize) {

@@ -2,7 +2,7 @@
 //!
 //! `decoder` finds its headers, `fragments` joins it with the rest of its datagram, and `steering` chooses its
 //! pipeline. For captures, `reader` does that a `stretch` at a time. For frames that each need a verdict,
-//! `triage` does it one at a time.
+//! `triage` does it one at a time, and `redirects` follows the flows that are translated.
 
 mod balancer;
 mod clock;
@@ -11,6 +11,7 @@ mod fragments;
 mod frames;
 mod packet;
 mod reader;
+mod redirects;
 mod steering;
 mod stretch;
 mod triage;
@@ -22,6 +23,7 @@ pub(crate) use fragments::{FragmentJoiner, JoinedDatagram};
 pub(crate) use frames::{Frames, Transit};
 pub(crate) use packet::DecodedPacket;
 pub(crate) use reader::{Next, ReaderHandle, SharedReader};
+pub(crate) use redirects::{Redirects, Router};
 pub(crate) use steering::{Shard, Share, Steering};
 pub(crate) use stretch::Stretch;
-pub(crate) use triage::{FrameTriage, Triaged};
+pub(crate) use triage::{FrameTriage, NUMBER_NANOS, Triaged};

@@ -21,7 +21,9 @@ pub(crate) struct DecodedPacket {
     pub packets: u32,
     pub link: LinkType,
     /// In a stretch of a capture, the block that `offset` refers to.
-    pub block: u16,
+    pub block: u8,
+    /// Its flow fills this in.
+    pub is_retransmission: bool,
 }
 
 impl DecodedPacket {
@@ -53,7 +55,8 @@ impl DecodedPacket {
             direction: flow.direction(self.headers.sender),
             link: self.link,
             wire_len: self.wire_len,
-            fragments: self.packets.into(),
+            fragments: self.packets,
+            is_retransmission: self.is_retransmission,
         }
     }
 }

@@ -19,7 +19,7 @@ use super::packet::DecodedPacket;
 use super::steering::Steering;
 
 /// The block of a packet that was joined from fragments.
-const JOINED: u16 = u16::MAX;
+const JOINED: u8 = u8::MAX;
 /// How many packets ahead the decoder asks for headers.
 const HEADERS_AHEAD: usize = 16;
 /// The most of a payload that is asked for ahead. The processor sees by itself that the rest is read in order.
@@ -108,7 +108,7 @@ impl Stretch {
             steering.map_or(0, |steering| steering.owner(&headers.key, pipelines))
         };
         let mut start: usize = 0;
-        for (block, (memory, end)) in (0..).zip(&self.blocks) {
+        for (block, (memory, end)) in (0..JOINED).zip(&self.blocks) {
             let bytes = memory.bytes();
             let records = &self.records[..*end];
             for (index, record) in (start..).zip(&records[start..]) {
@@ -225,7 +225,7 @@ impl Stretch {
     }
 
     #[cold]
-    fn later_block(&self, block: u16) -> &[u8] {
+    fn later_block(&self, block: u8) -> &[u8] {
         if block == JOINED { &self.datagrams } else { self.blocks[usize::from(block)].0.bytes() }
     }
 }

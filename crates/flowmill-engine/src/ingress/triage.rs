@@ -13,6 +13,9 @@ use super::packet::DecodedPacket;
 use super::steering::Share;
 use crate::policy::Policy;
 
+/// Where numbers follow the time, a pipeline has one for each so many nanoseconds.
+pub(crate) const NUMBER_NANOS: u64 = 256;
+
 /// What a frame needs next.
 pub(crate) enum Triaged {
     /// It needs its flow's verdict.
@@ -36,6 +39,9 @@ pub(crate) struct FrameTriage {
     /// The second that the clock has entered, until it is taken.
     second: Option<Second>,
     next_number: u64,
+    /// Where several pipelines are fed by their user, this one's place. Their numbers then follow the time, so that
+    /// their output can be merged.
+    pub numbered_as: Option<Share>,
     pub link: LinkType,
     pub policy: Policy,
     /// The length beyond which the source cuts packets short, if it does.
@@ -58,6 +64,7 @@ impl FrameTriage {
             clock: PacketClock::default(),
             second: None,
             next_number: 1,
+            numbered_as: None,
             link,
             policy,
             largest_packet: None,
@@ -73,9 +80,9 @@ impl FrameTriage {
     #[inline]
     pub(crate) fn triage(&mut self, frame: &mut Frame<'_>) -> Triaged {
         let record = frame.record(self.link);
-        let number = self.next_number;
-        self.next_number += 1;
         self.advance(record.time);
+        let number = self.next_number;
+        self.next_number += self.numbered_as.map_or(1, |share| share.count as u64);
         let decoded = match self.decoder.decode_common(&record, &frame.bytes) {
             Some(headers) => Decoded::Packet(headers),
             None => self.decoder.decode_any(&record, &frame.bytes),
@@ -174,10 +181,21 @@ impl FrameTriage {
     /// Moves the clock on if `now` lies in a later second.
     #[inline]
     pub(crate) fn advance(&mut self, now: Timestamp) {
+        if let Some(Share { index, count }) = self.numbered_as {
+            // Order keys need three bits above a number.
+            let step = (1 + now.as_nanos() / NUMBER_NANOS).min((1 << 61) / count as u64);
+            self.next_number = self.next_number.max(step * count as u64 + index as u64);
+        }
         if let Some(second) = self.clock.advance(now) {
             self.joiner.advance(&mut self.decoder, second.tick);
             self.second = Some(second);
         }
+    }
+
+    /// Whether the clock has entered a second that has not been taken.
+    #[inline]
+    pub(crate) fn has_new_second(&self) -> bool {
+        self.second.is_some()
     }
 
     /// The second that the clock has entered, if it has since the last call.

@@ -71,6 +71,8 @@ pub(crate) struct Chain {
     pub step_ends: Audience,
     pub streams: Audience,
     pub datagrams: Audience,
+    /// Those that hear of a flow's protocol.
+    pub labels: Audience,
     /// Those of each protocol.
     pub subscribers: Vec<Subscribers>,
     /// For each protocol, what a sample of its messages has written.
@@ -79,6 +81,8 @@ pub(crate) struct Chain {
     pub identifies: bool,
     /// Whether one wants related flows, for which only the flows that may announce them need to be identified.
     pub relates: bool,
+    /// Whether one wants the round-trip times and losses of TCP.
+    pub measures_tcp: bool,
     /// Whether a verdict may rest on identification.
     pub protocols_decide: bool,
     /// Whether a module uses state that spans flows, so that its hooks must be called in the order of their keys.
@@ -127,7 +131,7 @@ impl Chain {
         let stakes = || interests.iter().map(Interest::stake);
         self.protocols_decide = stakes().any(|stake| stake.protocols);
         let subscribers = self.protocols.iter().enumerate().map(|(index, protocol)| {
-            let &Protocol { message, event, sequel, .. } = protocol;
+            let &Protocol { message, event, sequel, carries, .. } = protocol;
             let is_among =
                 |all: bool, types: &[TypeId]| message.is_some_and(|message| all || types.contains(&message));
             Subscribers {
@@ -135,7 +139,7 @@ impl Chain {
                 bodies: audience(&|interest| is_among(interest.all_bodies, &interest.bodies)),
                 heads: audience(&|interest| is_among(false, &interest.heads)),
                 decide: message.is_some_and(|message| stakes().any(|stake| stake.reads(message)))
-                    || sequel == Sequel::Parsed && self.protocols_decide,
+                    || (sequel == Sequel::Parsed || carries) && self.protocols_decide,
                 transactions: self.subscribers.get(index).map_or(0, |earlier| earlier.transactions),
                 event,
             }
@@ -147,7 +151,9 @@ impl Chain {
         self.step_ends = audience(&|interest| interest.steps);
         self.streams = audience(&|interest| interest.streams);
         self.datagrams = audience(&|interest| interest.datagrams);
+        self.labels = audience(&|interest| interest.protocols);
         self.listeners = listeners;
+        self.measures_tcp |= interests.iter().any(|interest| interest.tcp_metrics);
         self.identifies = interests.iter().any(|interest| interest.protocols);
         self.relates = interests.iter().any(|interest| interest.related);
         self.is_in_packet_order = interests.iter().any(|interest| interest.in_packet_order);
@@ -281,7 +287,7 @@ impl Chain {
     }
 
     #[inline(always)]
-    fn call_one(&mut self, index: u8, hook: Hook<'_>, cursor: &mut FlowCursor<'_>) {
+    pub(crate) fn call_one(&mut self, index: u8, hook: Hook<'_>, cursor: &mut FlowCursor<'_>) {
         match self.modules[usize::from(index)].call(hook, cursor.view(), &mut self.services) {
             Verdict::Pass => {}
             Verdict::SkipRest => cursor.last_module = cursor.last_module.min(index),

@@ -4,7 +4,9 @@ use std::any::Any;
 
 use flowmill_capture::prefer_huge_pages;
 use flowmill_core::internal::Label;
-use flowmill_core::{Context, Flow, Forwarded, Interest, Module, Output, Setup, Upcoming, Verdict};
+use flowmill_core::{
+    Context, Direction, Flow, Forwarded, Interest, Module, Output, Setup, Upcoming, Verdict,
+};
 use flowmill_flow::Slot;
 use flowmill_packet::Timestamp;
 use flowmill_packet::simd::prefetch;
@@ -97,9 +99,24 @@ impl<M: Module> WithFlowStates<M> {
             effects: &mut services.effects,
             key: at.moment.key,
             message: None,
+            slot: at.slot,
+            direction: None,
+            least_verdict: Verdict::Pass,
         };
         (&mut self.module, cx)
     }
+}
+
+#[inline(always)]
+fn toward<'a, 'b, M: Module>(cx: &'a mut Context<'b, M>, direction: Direction) -> &'a mut Context<'b, M> {
+    cx.direction = Some(direction);
+    cx
+}
+
+/// A hook that has replied drops its packet, whatever it returns.
+#[inline(always)]
+fn outweigh<M: Module>(verdict: Verdict, cx: &Context<'_, M>) -> Verdict {
+    if cx.least_verdict == Verdict::Pass || verdict == Verdict::DropFlow { verdict } else { cx.least_verdict }
 }
 
 impl<M: Module> DynModule for WithFlowStates<M> {
@@ -113,13 +130,14 @@ impl<M: Module> DynModule for WithFlowStates<M> {
 
     fn call(&mut self, hook: Hook<'_>, at: FlowView<'_>, services: &mut Services) -> Verdict {
         let (module, cx) = &mut self.open(at, services);
-        match hook {
+        let verdict = match hook {
             Hook::FlowStart => module.on_flow_start(cx),
             Hook::Packet(packet) => module.on_packet(cx, packet),
-            Hook::Stream(data) => module.on_stream(cx, data),
-            Hook::Gap(gap) => module.on_gap(cx, gap),
-            Hook::StreamEnd(direction) => module.on_stream_end(cx, direction),
-            Hook::Datagram(data) => module.on_datagram(cx, data),
+            Hook::Protocol => module.on_protocol(cx),
+            Hook::Stream(data) => module.on_stream(toward(cx, data.direction), data),
+            Hook::Gap(gap) => module.on_gap(toward(cx, gap.direction), gap),
+            Hook::StreamEnd(direction) => module.on_stream_end(toward(cx, direction), direction),
+            Hook::Datagram(data) => module.on_datagram(toward(cx, data.direction), data),
             Hook::Head(info, message) => {
                 cx.message = Some(info);
                 module.on_head(cx, message, info.direction)
@@ -132,7 +150,8 @@ impl<M: Module> DynModule for WithFlowStates<M> {
                 cx.message = Some(info);
                 module.on_message(cx, message)
             }
-            Hook::Match(found) => module.on_match(cx, found),
+            Hook::Match(found) => module.on_match(toward(cx, found.direction), found),
+            Hook::Timer => module.on_timer(cx),
             Hook::StepEnd(end) => module.on_step_end(cx, &end),
             Hook::FlowUpdate => {
                 module.on_flow_update(cx);
@@ -143,7 +162,8 @@ impl<M: Module> DynModule for WithFlowStates<M> {
                 *cx.state = Default::default();
                 Verdict::Pass
             }
-        }
+        };
+        outweigh(verdict, cx)
     }
 
     fn edit(
@@ -154,10 +174,12 @@ impl<M: Module> DynModule for WithFlowStates<M> {
         services: &mut Services,
     ) -> Verdict {
         let (module, cx) = &mut self.open(at, services);
-        match hook {
+        cx.direction = Some(packet.direction());
+        let verdict = match hook {
             EditHook::Arrival => module.on_arrival(cx, packet),
             EditHook::Departure => module.on_forward(cx, packet),
-        }
+        };
+        outweigh(verdict, cx)
     }
 
     fn prefetch(&self, slot: Slot, upcoming: Option<Upcoming>) -> bool {

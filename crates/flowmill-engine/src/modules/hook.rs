@@ -9,6 +9,7 @@ use flowmill_flow::Slot;
 pub(crate) enum Hook<'a> {
     FlowStart,
     Packet(&'a Packet<'a>),
+    Protocol,
     Stream(&'a Data<'a>),
     Gap(&'a Gap),
     StreamEnd(Direction),
@@ -18,6 +19,7 @@ pub(crate) enum Hook<'a> {
     Message(&'a MessageInfo, &'a dyn Message),
     Match(&'a Match),
     StepEnd(StepEnd),
+    Timer,
     FlowUpdate,
     FlowEnd,
 }
@@ -46,6 +48,18 @@ impl<'a> FlowCursor<'a> {
     #[inline(always)]
     pub(crate) fn new(flow: &'a mut Flow, slot: Slot, moment: Moment) -> Self {
         Self { flow, slot, moment, packet: None, last_module: u8::MAX }
+    }
+
+    /// The same for a while, with another packet. The caller takes back its `last_module`.
+    #[inline(always)]
+    pub(crate) fn showing<'b>(&'b mut self, packet: impl Into<Option<Packet<'b>>>) -> FlowCursor<'b> {
+        FlowCursor {
+            flow: self.flow,
+            slot: self.slot,
+            moment: self.moment,
+            packet: packet.into(),
+            last_module: self.last_module,
+        }
     }
 
     #[inline(always)]

@@ -39,7 +39,7 @@ impl Services {
 
     /// Carries out the verdict of a `module`.
     #[cold]
-    pub(super) fn apply(&mut self, verdict: Verdict, module: u8, flow: &mut Flow, before_reassembly: bool) {
+    pub(crate) fn apply(&mut self, verdict: Verdict, module: u8, flow: &mut Flow, before_reassembly: bool) {
         let rejected = self.effects.take_rejection(flow);
         let (scope, rejected) = match verdict {
             Verdict::Bypass => return flow.flags.insert(FlowFlags::BYPASSED),

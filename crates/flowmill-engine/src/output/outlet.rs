@@ -6,6 +6,7 @@ use flowmill_core::Output;
 use flowmill_core::internal::OrderKey;
 
 use super::lane::LaneSender;
+use super::shared::SharedSinks;
 use super::sinks::Sinks;
 use super::turns::Turns;
 
@@ -18,6 +19,8 @@ enum Destination {
     Lane(LaneSender),
     /// The pipeline is fed by the user, and writes for itself.
     Direct(Sinks),
+    /// It is one of several that the user feeds.
+    Shared(SharedSinks),
 }
 
 pub(crate) struct Outlet {
@@ -33,6 +36,10 @@ impl Outlet {
 
     pub(crate) fn direct(sinks: Sinks) -> Self {
         Self { destination: Destination::Direct(sinks), turns: None }
+    }
+
+    pub(crate) fn shared(sinks: SharedSinks) -> Self {
+        Self { destination: Destination::Shared(sinks), turns: None }
     }
 
     /// How much output should gather before it is sent.
@@ -63,6 +70,7 @@ impl Outlet {
                 output.sort();
                 sinks.write(std::iter::from_fn(|| output.take_run(&mut next, u128::MAX)));
             }
+            Destination::Shared(sinks) => sinks.send(output, watermark),
             _ => {}
         }
         output.clear();
@@ -79,7 +87,21 @@ impl Outlet {
         if let Destination::Direct(sinks) = &self.destination { Some(sinks) } else { None }
     }
 
+    /// Whether a writer that the user's own thread calls has failed.
+    pub(crate) fn has_failed(&self) -> bool {
+        match &self.destination {
+            Destination::Direct(sinks) => sinks.has_failed(),
+            Destination::Shared(sinks) => sinks.has_failed(),
+            _ => false,
+        }
+    }
+
+    /// The writers, unless they are a run's or other pipelines still use them.
     pub(crate) fn into_sinks(self) -> Option<Sinks> {
-        if let Destination::Direct(sinks) = self.destination { Some(sinks) } else { None }
+        match self.destination {
+            Destination::Direct(sinks) => Some(sinks),
+            Destination::Shared(mut sinks) => sinks.close(),
+            _ => None,
+        }
     }
 }

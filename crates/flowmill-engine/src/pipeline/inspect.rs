@@ -1,7 +1,7 @@
 //! Where a flow's payload goes: to identification, the modules, the matcher and the parser, in that order.
 
 use flowmill_core::internal::FlowFlags;
-use flowmill_core::{Data, Gap};
+use flowmill_core::{Data, Gap, Packet};
 use flowmill_flow::tcp::Sink;
 use flowmill_packet::Side;
 
@@ -18,6 +18,15 @@ impl Inspector<'_> {
     #[inline(always)]
     fn call(&mut self, audience: Audience, hook: Hook<'_>) {
         self.cursor.chain.call(audience, hook, &mut self.cursor.at);
+    }
+
+    /// Starts a flow with its first packet.
+    #[inline(always)]
+    pub(super) fn start_flow(&mut self, packet: Packet<'_>) {
+        let AppCursor { at, app, chain } = &mut self.cursor;
+        let mut cursor = AppCursor { at: at.showing(packet), app, chain };
+        self.layer.start_flow(&mut cursor);
+        self.cursor.at.last_module = cursor.at.last_module;
     }
 
     /// Whether the flow must be read because a module wants the related flows that it may announce.
@@ -125,7 +134,7 @@ impl Sink for Inspector<'_> {
         let gap = Gap::new(self.cursor.at.flow.direction(sender), offset, len);
         self.call(self.cursor.chain.streams, Hook::Gap(&gap));
         self.push_to_matcher(sender, offset + len, Payload::Gap);
-        self.layer.gap(&mut self.cursor, sender, len);
+        self.layer.gap(&mut self.cursor, sender, Some(len));
     }
 
     #[inline]

@@ -33,12 +33,13 @@ impl Worker {
         self.chain.services.output.cut(position);
         self.table.advance(tick, &mut self.due);
         self.layer.advance(tick);
-        self.allowance.resets = self.allowance.per_second;
-        self.allowance.errors = self.allowance.per_second;
+        self.allowance.renew();
         self.steady_until = tick + self.timeouts.tcp;
         let periods = start.as_secs().checked_div(self.update_period).unwrap_or(0);
         self.period_start = Timestamp::from_secs(periods * self.update_period);
-        self.expire_flows(position, EndReason::Timeout);
+        self.take_requests();
+        self.due.extend(self.timers.due(start));
+        self.expire_flows(position, EndReason::Timeout, start);
     }
 
     /// Lets modules take on new settings. To patterns that have changed, each stream goes on after a gap.
@@ -93,7 +94,7 @@ impl Worker {
         self.table.set_deadline(slot, deadline);
     }
 
-    /// There is no slot if the table is full and the policy is to keep its flows. No packet may be held.
+    /// There is no slot if the table is full and the policy is to keep its flows. No packet may be undecided.
     pub(super) fn start_flow(
         &mut self,
         packet: &DecodedPacket,
@@ -103,6 +104,9 @@ impl Worker {
         let DecodedPacket { headers, time, number, .. } = packet;
         let mut flow = Flow::new(headers, *time, *number);
         let mut tcp = Connection::new(headers.path);
+        // A connection that the far side of a translated flow opens anew has been translated already.
+        let inherited =
+            replaced.and_then(|slot| self.alias(slot).copied()).filter(|alias| alias.far == headers.sender);
         if let Some(slot) = replaced {
             tcp = self.table[slot].tcp.successor(&packet.segment(frame));
             if headers.flags & SYN == 0 {
@@ -115,7 +119,16 @@ impl Worker {
             return None;
         }
         self.flows += 1;
-        Some(self.table.insert(packet.hash, TrackedFlow { flow, tcp, app: App::default(), expires: 0 }))
+        let slot = self.table.insert(packet.hash, TrackedFlow { flow, tcp, app: App::default(), expires: 0 });
+        if let Some(alias) = inherited {
+            self.claim(slot, alias);
+        }
+        if self.chain.measures_tcp {
+            let metrics = &mut self.chain.services.effects.tcp_metrics;
+            metrics.resize(metrics.len().max(slot as usize + 1), Default::default());
+            metrics[slot as usize] = Default::default();
+        }
+        Some(slot)
     }
 
     /// Ends the flow that is nearest to its timeout, which spares established flows in a flood of new ones.
@@ -157,7 +170,7 @@ impl Worker {
     }
 
     /// Gives up the oldest holes until a quarter of the memory for them is free, so that those which never fill
-    /// leave room for those which soon will. No packet may be held.
+    /// leave room for those which soon will. No packet may be undecided.
     #[cold]
     pub(super) fn give_up_holes(&mut self, position: OrderKey) {
         let mut slots: Vec<Slot> = Vec::new();
@@ -199,6 +212,10 @@ impl Worker {
         if self.has_matches_to_come(slot) {
             self.await_matches();
         }
+        self.take_requests();
+        if !self.holds.is_empty() && self.holds.has(slot) {
+            self.end_holds_of(slot, position);
+        }
         let flow = &self.table[slot].flow;
         self.chain.tell_all(Hook::FlowEnd, FlowView { flow, slot, moment: &moment, packet: None });
         self.chain.services.output.cut(moment.key);
@@ -207,13 +224,15 @@ impl Worker {
         }
         self.layer.count(flow);
         self.streams.forget(slot);
+        self.forget_actions(slot);
         self.table.remove(slot);
     }
 
-    /// Ends the flows in `due`, oldest first. Those that are due only for reassembly's sake go on.
-    fn expire_flows(&mut self, position: OrderKey, reason: EndReason) {
+    /// Ends the flows in `due`, oldest first. Those that are due only for reassembly's sake or for a timer go on.
+    fn expire_flows(&mut self, position: OrderKey, reason: EndReason, now: Timestamp) {
         let mut due = std::mem::take(&mut self.due);
         self.table.sort_by_key(&mut due, |tracked| tracked.flow.serial);
+        due.dedup();
         for (index, &slot) in due.iter().enumerate() {
             if let Some(&later) = due.get(index + 2 * LOOKAHEAD) {
                 self.table.prefetch(later);
@@ -224,6 +243,9 @@ impl Worker {
             }
             if self.has_much_output() {
                 self.send_output(position.flow(self.table[slot].flow.serial));
+            }
+            if !self.timers.is_empty() {
+                self.fire_timers(slot, position, now);
             }
             if reason == EndReason::Shutdown || self.table[slot].expires <= self.table.now() {
                 self.end_flow(slot, reason, position);
@@ -242,7 +264,7 @@ impl Worker {
     pub(crate) fn end_all_flows(&mut self) {
         if !self.has_failed() {
             self.table.slots(&mut self.due);
-            self.expire_flows(OrderKey::SHUTDOWN, EndReason::Shutdown);
+            self.expire_flows(OrderKey::SHUTDOWN, EndReason::Shutdown, Timestamp::default());
             self.send_output(OrderKey::LAST);
         }
     }

@@ -3,7 +3,11 @@
 //! A `worker` owns the flow table. `packets` takes each packet through it, while `prefetch` loads what the next ones
 //! will need. `streams` reassembles TCP, and `inspect` hands the payload to the modules and the application layer.
 //! `lifetime` starts and ends flows, and `verdicts` carries out what was decided, with any `replies`.
+//! `actions` takes what modules ask for to `answers`, `holds`, `translation` and `timers`.
 
+mod actions;
+mod answers;
+mod holds;
 mod inspect;
 mod lifetime;
 mod packets;
@@ -11,7 +15,9 @@ mod prefetch;
 mod replies;
 mod shared_tuple;
 mod streams;
+mod timers;
 mod tracked;
+mod translation;
 mod verdicts;
 mod worker;
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use flowmill_core::Limit;
-use flowmill_core::internal::{DropCause, FlowFlags, OrderKey};
+use flowmill_core::internal::{DropCause, FlowFlags, OrderKey, StreamMetrics};
 use flowmill_flow::tcp::{Connection, Sink};
 use flowmill_flow::{Slot, Tick};
 use flowmill_packet::Transport;
@@ -43,8 +43,22 @@ impl Worker {
     }
 
     /// Processes a batch of packets, and gives each its verdict.
-    #[inline(never)]
+    #[inline]
     pub(crate) fn process(&mut self, batch: &[DecodedPacket], frames: &mut (impl Frames + ?Sized)) {
+        if self.translations.is_empty() {
+            return self.process_translated(batch, frames);
+        }
+        let mut arrived = std::mem::take(&mut self.translations.arrived);
+        batch.clone_into(&mut arrived);
+        for packet in &mut arrived {
+            self.translate_arrival(packet, frames);
+        }
+        self.process_translated(&arrived, frames);
+        self.translations.arrived = arrived;
+    }
+
+    #[inline(never)]
+    fn process_translated(&mut self, batch: &[DecodedPacket], frames: &mut (impl Frames + ?Sized)) {
         self.chain.prefilter(batch, frames);
         let has_looked_ahead = self.look_ahead_on_device(batch, frames);
         if let [lone] = batch {
@@ -59,7 +73,7 @@ impl Worker {
                 }
             }
         }
-        self.release_held(frames);
+        self.release_undecided(frames);
         if has_looked_ahead && let Some(classifier) = &mut self.layer.classifier {
             classifier.forget_look_ahead();
         }
@@ -138,13 +152,34 @@ impl Worker {
         found: Option<Slot>,
         frames: &mut (impl Frames + ?Sized),
     ) {
+        if self.has_acted && found.is_none() && self.process_if_translated(*packet, frames) {
+            return;
+        }
         let Some((slot, arrival)) = self.find_or_start_flow(packet, found, frames) else {
             return self.drop_packet(packet, DropCause::Limit(Limit::Flows), frames);
         };
-        if !self.held.is_empty() && self.has_matches_to_come(slot) {
-            self.release_held(frames);
+        if !self.undecided.is_empty() && self.has_matches_to_come(slot) {
+            self.release_undecided(frames);
+        }
+        if !self.timers.is_empty() {
+            self.fire_timers(slot, OrderKey::packet(packet.number), packet.time);
         }
         self.inspect(packet, slot, arrival, frames);
+    }
+
+    /// Processes a packet without a flow if it is for one that has been translated since its batch began.
+    /// Returns whether it has.
+    #[inline(never)]
+    fn process_if_translated(
+        &mut self,
+        mut packet: DecodedPacket,
+        frames: &mut (impl Frames + ?Sized),
+    ) -> bool {
+        let is_translated = self.translate_arrival(&mut packet, frames);
+        if is_translated {
+            self.process_unsteady(&packet, self.table.find(packet.hash, &packet.headers.key), frames);
+        }
+        is_translated
     }
 
     /// There is no flow if the table is full and the policy is to keep those that it has.
@@ -169,7 +204,7 @@ impl Worker {
             return Some((slot, Arrival::Other));
         }
         if found.is_some() || self.table.is_full() {
-            self.release_held(frames);
+            self.release_undecided(frames);
         }
         let slot = self.start_flow(packet, frames.frame(packet), found)?;
         if is_tuple_in_question {
@@ -205,11 +240,13 @@ impl Worker {
         } else {
             inspector.cursor.at.flow.count(&packet.headers, packet.time, packet.packets, packet.wire_len);
             if arrival == Arrival::First {
-                inspector.layer.start_flow(&mut inspector.cursor);
+                inspector.start_flow(packet.view(inspector.cursor.at.flow, frames.frame(packet)));
             }
             let is_read = needs.payload || inspector.may_announce_flows();
-            if !needs.only_payload {
-                normalised = *packet;
+            let is_retransmission =
+                streams.reassembler.is_retransmission(tcp, &packet.segment(frames.frame(packet)));
+            if !needs.only_payload || is_retransmission {
+                normalised = DecodedPacket { is_retransmission, ..*packet };
                 admit(&mut inspector, (streams, tcp), &mut normalised, is_read, frames);
                 packet = &normalised;
             }
@@ -226,17 +263,17 @@ impl Worker {
         }
 
         if !is_steady && self.chain.matches_decide() && self.has_matches_to_come(slot) {
-            self.held.push((*packet, slot));
+            self.undecided.push((*packet, slot));
         } else {
             self.release(packet, slot, frames);
         }
         self.submit_matches_if_full();
         if !is_steady && self.must_give_up_holes() {
-            self.release_held(frames);
+            self.release_undecided(frames);
             self.give_up_holes(position);
         }
         if self.has_much_output() {
-            self.release_held(frames);
+            self.release_undecided(frames);
             self.send_output(OrderKey::before(packet.number + 1));
         }
     }
@@ -269,6 +306,11 @@ fn admit(
 ) {
     let at = &mut inspector.cursor.at;
     let chain = &mut *inspector.cursor.chain;
+    if let Some(metrics) =
+        chain.services.effects.tcp_metrics.get_mut(at.slot as usize).filter(|_| at.flow.is_tcp())
+    {
+        StreamMetrics::observe(metrics, &packet.headers, packet.time, packet.is_retransmission);
+    }
     if !chain.arrivals.is_empty()
         && let Some(frame) = frames.in_transit(packet)
     {
@@ -289,7 +331,10 @@ fn admit(
         prefiltered.forget(packet.number);
     }
     if !chain.packets.is_empty() {
-        chain.call(chain.packets, Hook::Packet(&packet.view(at.flow, frames.frame(packet))), at);
+        let view = packet.view(at.flow, frames.frame(packet));
+        let mut showing = at.showing(view);
+        chain.call(chain.packets, Hook::Packet(&view), &mut showing);
+        at.last_module = showing.last_module;
     }
     if let Some(limit) = limit.filter(|_| at.flow.is_inspected()) {
         chain.services.refuse(at.flow, DropScope::Packet, DropCause::Limit(limit));

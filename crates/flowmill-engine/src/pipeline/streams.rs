@@ -47,7 +47,7 @@ impl Streams {
             let remedy = normaliser.review(slot, connection, &self.reassembler, &segment);
             self.reassembler.counters.differing += u64::from(remedy.payload.is_some());
             let is_edited = remedy.payload.is_some() || remedy.keep.is_some() || remedy.clear != 0;
-            if is_edited && !edit(&remedy, packet, frames) || remedy.is_refused {
+            if is_edited && !apply_remedy(&remedy, packet, frames) || remedy.is_refused {
                 return false;
             }
         }
@@ -88,7 +88,11 @@ impl Streams {
 
 /// Carries a remedy out, and returns whether all of it could be.
 #[inline(never)]
-fn edit(remedy: &Remedy<'_>, packet: &mut DecodedPacket, frames: &mut (impl Frames + ?Sized)) -> bool {
+pub(super) fn apply_remedy(
+    remedy: &Remedy<'_>,
+    packet: &mut DecodedPacket,
+    frames: &mut (impl Frames + ?Sized),
+) -> bool {
     // Fragments leave with the lengths that they came with.
     let is_one_whole_frame = packet.packets == 1 && !packet.is_cut();
     let Some(frame) = frames.in_transit(packet) else { return false };

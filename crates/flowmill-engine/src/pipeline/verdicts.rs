@@ -8,14 +8,14 @@ use crate::ingress::{DecodedPacket, Frames};
 use crate::modules::{EditHook, FlowCursor};
 
 impl Worker {
-    /// If any packets are held for their matches, waits for those and releases the packets.
+    /// If any packets wait for their matches, waits for those and releases the packets.
     #[inline]
-    pub(super) fn release_held(&mut self, frames: &mut (impl Frames + ?Sized)) {
-        if !self.held.is_empty() {
+    pub(super) fn release_undecided(&mut self, frames: &mut (impl Frames + ?Sized)) {
+        if !self.undecided.is_empty() {
             self.await_matches();
-            let mut held = std::mem::take(&mut self.held);
-            held.drain(..).for_each(|(packet, slot)| self.release(&packet, slot, frames));
-            self.held = held;
+            let mut undecided = std::mem::take(&mut self.undecided);
+            undecided.drain(..).for_each(|(packet, slot)| self.release(&packet, slot, frames));
+            self.undecided = undecided;
         }
     }
 
@@ -27,26 +27,53 @@ impl Worker {
         slot: Slot,
         frames: &mut (impl Frames + ?Sized),
     ) {
+        self.take_requests();
         let flags = self.table[slot].flow.flags;
-        if flags.intersects(FlowFlags::REFUSED | FlowFlags::DUMPED) || !self.chain.departures.is_empty() {
+        if flags.intersects(FlowFlags::REFUSED | FlowFlags::DUMPED)
+            | !self.chain.departures.is_empty()
+            | self.has_acted
+        {
             self.carry_out(packet, slot, frames);
         }
     }
 
     #[inline(never)]
     fn carry_out(&mut self, packet: &DecodedPacket, slot: Slot, frames: &mut (impl Frames + ?Sized)) {
-        let flow = &mut self.table[slot].flow;
+        let flow = &self.table[slot].flow;
         let key = OrderKey::packet(packet.number).flow(flow.serial).step(Step::Release);
         let moment = Moment { time: packet.time, key, has_packet: true };
         if flow.flags.contains(FlowFlags::DUMPED) && self.has_dump {
             self.chain.services.output.dump(packet.time, &packet.view(flow, frames.frame(packet)));
         }
+        let mut packet = *packet;
+        if self.holds.is_empty() || !self.park(&mut packet, (slot, moment), frames) {
+            self.send_on(&packet, (slot, moment), frames);
+        }
+        self.chain.services.output.cut(key);
+    }
+
+    /// The last of a packet's way: modules may change it, and it is translated. Or it is dropped, with any replies.
+    pub(super) fn send_on(
+        &mut self,
+        packet: &DecodedPacket,
+        (slot, moment): (Slot, Moment),
+        frames: &mut (impl Frames + ?Sized),
+    ) {
+        let is_refused = |this: &Self| this.table[slot].flow.flags.intersects(FlowFlags::REFUSED);
         if !self.chain.departures.is_empty()
             && let Some(frame) = frames.in_transit(packet)
         {
-            self.chain.edit(EditHook::Departure, packet, frame, &mut FlowCursor::new(flow, slot, moment));
+            let mut cursor = FlowCursor::new(&mut self.table[slot].flow, slot, moment);
+            self.chain.edit(EditHook::Departure, packet, frame, &mut cursor);
+            self.take_requests();
         }
-        if flow.flags.intersects(FlowFlags::REFUSED) {
+        if !self.translations.is_empty()
+            && !is_refused(self)
+            && let Some(frame) = frames.in_transit(packet)
+        {
+            self.translate_departure(packet, slot, frame);
+        }
+        if is_refused(self) {
             if self.chain.services.policy.rewrites()
                 && let Some(mut frame) = frames.in_transit(packet)
             {
@@ -63,7 +90,6 @@ impl Worker {
                 self.drop_packet(packet, cause, frames);
             }
         }
-        self.chain.services.output.cut(key);
     }
 
     pub(super) fn drop_packet(

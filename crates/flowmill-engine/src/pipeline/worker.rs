@@ -1,20 +1,26 @@
 //! All that one pipeline owns, and how its output and its totals leave it.
 
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use flowmill_capture::prefer_huge_pages;
-use flowmill_core::internal::{Moment, OrderKey};
+use flowmill_core::internal::{Mailbox, Moment, OrderKey};
 use flowmill_core::{Counts, Error, Limits, Module, Report};
 use flowmill_flow::tcp::Connection;
 use flowmill_flow::{FlowTable, Slot, Tick};
 use flowmill_packet::{HashSeed, Timestamp};
 
+use super::answers::Answers;
+use super::holds::Holds;
 use super::inspect::Inspector;
 use super::prefetch::Prefetcher;
+use super::replies::ReplyAllowance;
 use super::streams::Streams;
+use super::timers::Timers;
 use super::tracked::TrackedFlow;
+use super::translation::Translations;
 use crate::app::{AppCursor, AppLayer};
-use crate::ingress::DecodedPacket;
+use crate::ingress::{DecodedPacket, Redirects, Share};
 use crate::modules::{Chain, FlowCursor};
 use crate::output::Outlet;
 
@@ -27,13 +33,6 @@ pub(super) struct Timeouts {
     pub tcp: Tick,
     pub linger: Tick,
     pub datagram: Tick,
-}
-
-/// How many more replies may be sent in this second. A flood of one kind leaves the other its share.
-pub(super) struct ReplyAllowance {
-    pub per_second: usize,
-    pub resets: usize,
-    pub errors: usize,
 }
 
 /// The work that the modules make necessary. It is worked out again when they change.
@@ -63,12 +62,18 @@ pub(crate) struct Worker {
     pub(super) period_start: Timestamp,
     pub(super) has_dump: bool,
     /// Packets of the present batch whose verdicts wait for matches. No two are of one flow.
-    pub(super) held: Vec<(DecodedPacket, Slot)>,
+    pub(super) undecided: Vec<(DecodedPacket, Slot)>,
     /// The flows whose deadlines have come.
     pub(super) due: Vec<Slot>,
     /// The flows that have the tuple of the present packet, where that is in question.
     pub(super) candidates: Vec<Slot>,
     pub(super) allowance: ReplyAllowance,
+    /// Whether any module has asked for one of the following. Until then they cost nothing.
+    pub(super) has_acted: bool,
+    pub(super) answers: Answers,
+    pub(super) holds: Holds,
+    pub(super) translations: Translations,
+    pub(super) timers: Timers,
     /// The packet number at which output was last sent, and the size at which it is sent next.
     sent_before: u64,
     send_at_bytes: usize,
@@ -83,15 +88,17 @@ pub(crate) struct Worker {
 impl Worker {
     /// `limits` are this pipeline's part of the engine's.
     pub(crate) fn new(
-        (chain, layer, outlet): (Chain, AppLayer, Outlet),
+        (mut chain, layer, outlet): (Chain, AppLayer, Outlet),
         limits: &Limits,
-        seed: HashSeed,
+        (seed, share, redirects): (HashSeed, Share, Arc<Redirects>),
         update_period: u64,
         has_dump: bool,
     ) -> Result<Self, Error> {
         // A packet comes up to a second after its tick, so one more makes the silence long enough.
         let ticks = |timeout: Duration| timeout.as_secs_f64().ceil().min(u32::MAX.into()) as Tick + 1;
-        let replies = limits.replies_per_second;
+        let (decisions, inbox) = mpsc::channel();
+        chain.services.effects.mailbox =
+            chain.services.policy.may_forward.then_some(Mailbox { decisions, wake: None });
         let mut worker = Self {
             table: FlowTable::new(limits.flows, seed, prefer_huge_pages).ok_or(Error::Memory)?,
             streams: Streams::new(limits, chain.services.policy),
@@ -109,10 +116,15 @@ impl Worker {
             update_period,
             period_start: Timestamp::default(),
             has_dump,
-            held: Vec::new(),
+            undecided: Vec::new(),
             due: Vec::new(),
             candidates: Vec::new(),
-            allowance: ReplyAllowance { per_second: replies, resets: replies, errors: replies },
+            allowance: ReplyAllowance::new(limits.replies_per_second),
+            has_acted: false,
+            answers: Answers::default(),
+            holds: Holds::new(inbox, limits.held_packets),
+            translations: Translations::new(share, redirects),
+            timers: Timers::default(),
             sent_before: 0,
             send_at_bytes: outlet.batch_bytes(),
             outlet,
@@ -131,7 +143,9 @@ impl Worker {
         let only_payload = payload
             && !chain.services.policy.is_inline
             && [chain.packets, chain.arrivals, chain.departures].iter().all(|audience| audience.is_empty())
-            && !chain.matches_decide();
+            && !chain.matches_decide()
+            && !chain.measures_tcp
+            && !self.has_acted;
         let only_parsing = only_payload && !chain.reads_payload() && self.layer.classifier.is_none();
         self.needs = Needs { payload, only_payload, only_parsing };
     }
@@ -205,6 +219,18 @@ impl Worker {
         if may_be_awaited || number >= self.sent_before + OUTPUT_PACKETS {
             self.send_output(OrderKey::before(number));
         }
+    }
+
+    /// Has `wake` called whenever another thread resolves a hold.
+    pub(crate) fn wake_with(&mut self, wake: Arc<dyn Fn() + Send + Sync>) {
+        if let Some(mailbox) = &mut self.chain.services.effects.mailbox {
+            mailbox.wake = Some(wake);
+        }
+    }
+
+    /// Whether packets may be changed.
+    pub(crate) fn rewrites(&self) -> bool {
+        self.chain.services.policy.rewrites()
     }
 
     pub(crate) fn has_failed(&self) -> bool {

@@ -34,6 +34,15 @@ impl Builder {
             #[cfg(target_os = "linux")]
             Origin::Wire(mut wire) => live::run(&mut self, &mut *wire, &control),
         };
-        started.unwrap_or_else(|error| (Report::default(), Some(error)))
+        let (report, failure) = started.unwrap_or_else(|error| (Report::default(), Some(error)));
+        log_warnings(&report);
+        (report, failure)
+    }
+}
+
+/// Gives a report's warnings to the program's logger, if it has one.
+pub(crate) fn log_warnings(report: &Report) {
+    for warning in &report.warnings {
+        log::warn!(target: "flowmill", "{warning}");
     }
 }

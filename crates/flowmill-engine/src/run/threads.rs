@@ -18,6 +18,8 @@ pub(super) type Finished = (Report, Option<Error>);
 
 /// What brings a pipeline its packets.
 pub(super) trait Feeder {
+    /// The first call, on the pipeline's thread.
+    fn start(&mut self, _: &mut Worker) {}
     /// Gives the worker what has come, or waits a moment for it. It breaks when nothing more will come.
     fn feed(&mut self, worker: &mut Worker, control: &Control) -> ControlFlow<()>;
     /// Its totals so far.
@@ -32,6 +34,7 @@ fn drive(
     mut publisher: Publisher,
     control: &Control,
 ) -> Finished {
+    feeder.start(&mut worker);
     while !control.is_aborted() && !worker.has_failed() && feeder.feed(&mut worker, control).is_continue() {
         publisher.update(|| {
             let mut report = worker.report();

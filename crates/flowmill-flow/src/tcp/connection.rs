@@ -154,6 +154,17 @@ impl Connection {
         if is_old { acked } else { segment.seq }
     }
 
+    /// The sequence number after the bytes from `side` that have come in order, if any segment has shown it.
+    pub fn next_seq(&self, side: Side) -> Option<u32> {
+        let half = &self.halves[side as usize];
+        self.is(side, state::STARTED).then(|| half.base.wrapping_add(half.next as u32))
+    }
+
+    /// How far the peer has acknowledged the stream from `side`, if it has.
+    pub fn acknowledged(&self, side: Side) -> Option<u32> {
+        self.is(side, state::ACKED).then_some(self.halves[side as usize].acked)
+    }
+
     /// Whether any segment from `side` has shown where its stream stands.
     pub(super) fn has_position(&self, side: Side) -> bool {
         self.states[side as usize] & (state::STARTED | state::HINTED) != 0

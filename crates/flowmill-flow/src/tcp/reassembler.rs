@@ -91,6 +91,27 @@ impl Reassembler {
         }
     }
 
+    /// Whether a segment with data, a SYN or a FIN starts before the furthest that its sender is known to have sent.
+    #[inline]
+    pub fn is_retransmission(&self, connection: &Connection, segment: &Segment<'_>) -> bool {
+        let sender = segment.sender;
+        let len = segment.payload.len() + segment.missing as usize;
+        if len == 0 && segment.flags & (SYN | FIN) == 0
+            || !connection.is(sender, state::SEEN | state::STARTED)
+        {
+            return false;
+        }
+        let half = &connection.halves[sender as usize];
+        let start = half.ahead(segment.seq);
+        if segment.flags & SYN != 0 {
+            return segment.seq.wrapping_add(1) == half.base;
+        }
+        let last_piece = self.backlog(connection).and_then(|backlog| backlog.back(sender));
+        let furthest = last_piece.map_or(0, |piece| piece.end().saturating_sub(half.next) as i64);
+        let is_keep_alive = len == 1 && start == -1 && half.acked == segment.seq.wrapping_add(1);
+        start < furthest + i64::from(connection.has_ended(sender)) && !is_keep_alive
+    }
+
     /// Takes a segment and delivers whatever that makes possible.
     #[inline(always)]
     pub fn add(

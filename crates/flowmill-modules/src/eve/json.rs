@@ -5,26 +5,14 @@
 //! escape, or of `\x5c`, becomes `\x5c`.
 
 use std::io::Write;
-use std::ops::Range;
 
+use flowmill_core::internal::password_in;
 use flowmill_core::{Fields, Value};
 
 const HEX: &[u8; 16] = b"0123456789abcdef";
 
 pub(super) fn hex(byte: u8) -> [u8; 2] {
     [HEX[usize::from(byte >> 4)], HEX[usize::from(byte & 0xF)]]
-}
-
-/// Where a URL such as `ftp://user:password@host/` has its password, with the colon (RFC 3986, 3.2.1).
-#[inline]
-fn password_in(url: &[u8]) -> Option<Range<usize>> {
-    let scheme_len = url.iter().position(|&byte| byte == b'/')?;
-    let rest =
-        url[scheme_len..].strip_prefix(b"//").filter(|_| scheme_len == 0 || url[scheme_len - 1] == b':')?;
-    let authority = rest.split(|byte| matches!(byte, b'/' | b'?' | b'#')).next()?;
-    let at = authority.iter().rposition(|&byte| byte == b'@')?;
-    let colon = authority[..at].iter().position(|&byte| byte == b':')?;
-    Some(scheme_len + 2 + colon..scheme_len + 2 + at)
 }
 
 /// Every value is followed by a comma, and closing takes the last one back.

@@ -153,7 +153,7 @@ impl Firewall {
         is_accepted
             || icmp::is_neighbour_discovery(&route, packet)
             // Its flow may be another pipeline's, so the rules must stand in for the table.
-            || icmp::subject_of_error(&route, packet).is_some_and(|subject| may_be_open(subject) || may_be_open(subject.reverse()))
+            || icmp::subject_of_error(packet).is_some_and(|subject| may_be_open(subject) || may_be_open(subject.reverse()))
     }
 
     #[inline]

@@ -11,8 +11,8 @@ use flowmill_packet::{LinkType, Timestamp};
 use rustix::net::{SocketType, sockopt};
 
 use super::interface::Interface;
-use super::{Nature, Port, Spares, Tally, Wire};
-use crate::{CaptureError, CaptureFault, Frame, Origin, Source};
+use super::{Nature, PacketIo, Port, Spares, Tally};
+use crate::{CaptureError, CaptureFault, Frame};
 use ring::{Captured, Ring};
 
 /// The memory of all rings together, and the least for one.
@@ -105,22 +105,10 @@ impl fmt::Debug for AfPacket {
     }
 }
 
-impl Source for AfPacket {
-    fn into_origin(self) -> Origin {
-        Origin::Wire(Box::new(self))
-    }
-}
-
-impl Wire for AfPacket {
+impl PacketIo for AfPacket {
     /// The rings share the hosts, and the pipelines the flows.
     fn nature(&self) -> Nature {
-        Nature {
-            link: self.link,
-            is_inline: false,
-            is_symmetric: false,
-            has_stamps: false,
-            largest_packet: None,
-        }
+        Nature::watching(self.link)
     }
 
     fn ports(&mut self) -> Vec<Box<dyn Port<'_> + '_>> {
@@ -182,10 +170,6 @@ impl<'a> Port<'a> for &'a mut Reader {
 
     fn settle(&mut self, frame: Frame<'a>) {
         self.spares.put(frame.bytes);
-    }
-
-    fn flush(&mut self) -> Result<bool, CaptureError> {
-        Ok(false)
     }
 
     fn descriptors(&self) -> [Option<BorrowedFd<'_>>; 2] {

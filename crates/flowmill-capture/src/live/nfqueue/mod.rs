@@ -14,8 +14,8 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, Socket
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::netlink::attributes;
-use super::{Nature, Port, Spares, Tally, Wire};
-use crate::{CaptureError, CaptureFault, Frame, Origin, Source};
+use super::{Nature, PacketIo, Port, Spares, Tally};
+use crate::{CaptureError, CaptureFault, Frame};
 use replies::Replies;
 
 // The types of messages.
@@ -232,21 +232,9 @@ impl fmt::Debug for NfQueue {
     }
 }
 
-impl Source for NfQueue {
-    fn into_origin(self) -> Origin {
-        Origin::Wire(Box::new(self))
-    }
-}
-
-impl Wire for NfQueue {
+impl PacketIo for NfQueue {
     fn nature(&self) -> Nature {
-        Nature {
-            link: LinkType::RAW,
-            is_inline: true,
-            is_symmetric: false,
-            has_stamps: false,
-            largest_packet: Some(LARGEST_PACKET),
-        }
+        Nature { largest_packet: Some(LARGEST_PACKET), ..Nature::inline(LinkType::RAW) }
     }
 
     fn ports(&mut self) -> Vec<Box<dyn Port<'_> + '_>> {

@@ -17,8 +17,8 @@ use rustix::io::Errno;
 
 use super::interface::Interface;
 use super::topology::Topology;
-use super::{Nature, Port, Wire};
-use crate::{CaptureError, CaptureFault, Origin, Source};
+use super::{Nature, PacketIo, Port};
+use crate::{CaptureError, CaptureFault};
 use program::Program;
 use queue::{CHUNK, Queue};
 
@@ -249,13 +249,7 @@ impl fmt::Debug for Xdp {
     }
 }
 
-impl Source for Xdp {
-    fn into_origin(self) -> Origin {
-        Origin::Wire(Box::new(self))
-    }
-}
-
-impl Wire for Xdp {
+impl PacketIo for Xdp {
     fn nature(&self) -> Nature {
         Nature {
             link: LinkType::ETHERNET,

@@ -16,16 +16,20 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 /// What the others can see of one thread.
 #[repr(align(128))]
 struct ThreadState {
-    wakeup: OwnedFd,
+    wakeup: Arc<OwnedFd>,
     is_asleep: AtomicBool,
     /// It has handed on all frames that arrived before this stamp.
     watermark: AtomicU64,
 }
 
+fn signal(wakeup: &OwnedFd) {
+    let _ = rustix::io::write(wakeup, &1u64.to_ne_bytes());
+}
+
 impl ThreadState {
     fn wake(&self) {
         if self.is_asleep.load(Relaxed) && self.is_asleep.swap(false, Relaxed) {
-            let _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
+            signal(&self.wakeup);
         }
     }
 }
@@ -41,7 +45,7 @@ pub(super) struct Mesh {
 impl Mesh {
     pub(super) fn new(count: usize) -> io::Result<Self> {
         let thread = |_| {
-            let wakeup = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+            let wakeup = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?.into();
             Ok(ThreadState { wakeup, is_asleep: AtomicBool::new(false), watermark: AtomicU64::new(0) })
         };
         let threads = (0..count).map(thread).collect::<io::Result<_>>()?;
@@ -82,8 +86,10 @@ pub(super) struct Node<'a, T> {
 }
 
 impl<T> Node<'_, T> {
-    pub(super) fn count(&self) -> usize {
-        self.outboxes.len()
+    /// What any other thread can call to end this one's present or next sleep.
+    pub(super) fn waker(&self) -> Arc<dyn Fn() + Send + Sync> {
+        let wakeup = self.mesh.threads[self.index].wakeup.clone();
+        Arc::new(move || signal(&wakeup))
     }
 
     /// Queues an item for another thread.

@@ -11,7 +11,7 @@ mod worker;
 
 use std::sync::Arc;
 
-use flowmill_capture::live::Wire;
+use flowmill_capture::live::PacketIo;
 use flowmill_core::{Error, Limit};
 
 use super::threads::{Finished, run_pipelines};
@@ -22,11 +22,14 @@ use crate::output::Merger;
 use clock::Clock;
 use mesh::Mesh;
 use ports::Ports;
-use worker::{Layout, LiveWorker};
+use worker::{Layout, LiveWorker, PARKED_PACKETS};
+
+/// By default each has a pipeline.
+const MOST_PORTS: usize = 256;
 
 pub(super) fn run(
     builder: &mut Builder,
-    wire: &mut dyn Wire,
+    wire: &mut dyn PacketIo,
     control: &Arc<Control>,
 ) -> Result<Finished, Error> {
     let nature = wire.nature();
@@ -34,6 +37,13 @@ pub(super) fn run(
     builder.policy.may_forward = nature.is_inline;
     builder.check()?;
     let mut ports = wire.ports();
+    if !(1..=MOST_PORTS).contains(&ports.len()) {
+        return Err(Error::Config(format!(
+            "a source must have from 1 to {MOST_PORTS} ports, not {}",
+            ports.len()
+        )));
+    }
+    builder.limits.held_packets = builder.limits.held_packets.min(PARKED_PACKETS);
     let policy = builder.policy;
     let count = builder.pipelines.unwrap_or(ports.len());
     if nature.is_symmetric && count != ports.len() {
@@ -56,13 +66,14 @@ pub(super) fn run(
     ports.into_iter().enumerate().for_each(|(index, port)| shares[index % count].add(port));
     let mesh = Mesh::new(count).map_err(Error::Thread)?;
     let clock = Clock::start();
+    let router = builder.router(count, nature.is_symmetric);
     let mut workers: Vec<LiveWorker<'_, '_>> = Vec::new();
     for (index, (ports, node)) in shares.into_iter().zip(mesh.nodes()).enumerate() {
         let joiners = if nature.is_symmetric { Share::ALL } else { Share { index, count: layout.readers } };
         let mut triage = builder.triage(nature.link, joiners, true);
         triage.largest_packet = nature.largest_packet;
         let clock = clock.of(Share { index, count });
-        workers.push(LiveWorker::new(layout, ports, node, triage, builder.steering(), clock));
+        workers.push(LiveWorker::new(layout, ports, node, triage, router.clone(), clock));
     }
     Ok(run_pipelines(builder, workers, Merger::for_wire(policy.is_open(Limit::Output), control), control))
 }

@@ -18,9 +18,9 @@ const DRAIN: [u64; 2] = [30_000_000, 1_000_000_000];
 
 struct PortState<'a> {
     port: Box<dyn Port<'a> + 'a>,
-    /// Its frames that are away, and how many of those are fragments.
+    /// Its frames that are away, and how many of those may stay so for long.
     away: usize,
-    fragments: usize,
+    lingering: usize,
     /// All frames before this stamp have been read.
     watermark: u64,
     is_closed: bool,
@@ -48,7 +48,7 @@ impl<'a> Ports<'a> {
         self.states.push(PortState {
             port,
             away: 0,
-            fragments: 0,
+            lingering: 0,
             watermark: 0,
             is_closed: false,
             is_paused: false,
@@ -67,8 +67,8 @@ impl<'a> Ports<'a> {
     }
 
     #[inline]
-    fn of(&mut self, frame: &Frame<'_>) -> &mut PortState<'a> {
-        &mut self.states[usize::from(frame.port) / self.share.count]
+    fn of(&mut self, port: u16) -> &mut PortState<'a> {
+        &mut self.states[usize::from(port) / self.share.count]
     }
 
     /// Fills the empty `frames` from one port, and returns whether they are to pass unseen.
@@ -82,7 +82,7 @@ impl<'a> Ports<'a> {
         let state = &mut self.states[index];
         let is_shed = self.sheds && state.port.is_overloaded();
         // Frames that pass unseen must not overtake those that are being inspected.
-        state.is_paused = state.away == MOST_AWAY || is_shed && state.away > state.fragments;
+        state.is_paused = state.away >= MOST_AWAY || is_shed && state.away > state.lingering;
         if state.is_closed || state.is_paused {
             return false;
         }
@@ -90,6 +90,8 @@ impl<'a> Ports<'a> {
         for frame in frames.iter_mut() {
             state.watermark = state.watermark.max(frame.stamp);
             frame.stamp = state.watermark;
+            frame.lingers = false;
+            frame.parked = None;
             frame.port = (index * self.share.count + self.share.index) as u16;
         }
         state.away += frames.len();
@@ -103,18 +105,17 @@ impl<'a> Ports<'a> {
         is_shed
     }
 
-    /// Notes that one of its frames may be held for long.
-    pub(super) fn note_fragment(&mut self, frame: &mut Frame<'_>) {
-        frame.is_fragment = true;
-        self.of(frame).fragments += 1;
+    /// Notes that a frame of this port may stay away for long.
+    pub(super) fn note_lingering(&mut self, port: u16) {
+        self.of(port).lingering += 1;
     }
 
     /// Gives a frame back to its port, which carries out its verdict.
     #[inline]
     pub(super) fn give_back(&mut self, frame: Frame<'a>) {
-        let state = self.of(&frame);
+        let state = self.of(frame.port);
         state.away -= 1;
-        state.fragments -= usize::from(frame.is_fragment);
+        state.lingering -= usize::from(frame.lingers);
         state.is_paused = false;
         state.port.settle(frame);
     }
@@ -144,6 +145,13 @@ impl<'a> Ports<'a> {
     pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let open = self.states.iter().filter(|state| !state.is_closed && !state.is_paused);
         open.flat_map(|state| state.port.descriptors()).flatten()
+    }
+
+    /// Whether a port has nothing by which it could end a sleep.
+    pub(super) fn must_be_polled(&self) -> bool {
+        self.states
+            .iter()
+            .any(|state| !state.is_closed && state.port.descriptors().iter().all(Option::is_none))
     }
 
     pub(super) fn are_closed(&self) -> bool {

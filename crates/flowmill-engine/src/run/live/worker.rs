@@ -5,18 +5,19 @@ use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use flowmill_capture::Frame;
 use flowmill_capture::live::{MOST_AWAY, monotonic};
-use flowmill_capture::{Buffer, Frame};
 use flowmill_core::{Error, Report};
 use flowmill_flow::DatagramId;
-use flowmill_packet::{Skip, Timestamp, amend_fragment};
+use flowmill_packet::{Skip, Timestamp};
 
 use super::clock::Clock;
 use super::mesh::Node;
 use super::ports::Ports;
 use super::reorder::ReorderQueue;
+use crate::batch::{Batch, Carrier, Parked, Passage};
 use crate::control::Control;
-use crate::ingress::{DecodedPacket, FrameTriage, JoinedDatagram, Second, Steering, Triaged};
+use crate::ingress::{DecodedPacket, FrameTriage, JoinedDatagram, Router, Second, Triaged};
 use crate::pipeline::Worker;
 use crate::run::threads::{Feeder, Finished};
 
@@ -29,8 +30,10 @@ const NAP: Duration = Duration::from_micros(500);
 /// For so many nanoseconds after a frame, an inline thread looks for the next without sleeping, since being
 /// woken takes longer than inspecting it.
 const BUSY_POLL: u64 = 100_000;
-/// The fragments that all readers together hold back, which leaves each port room for other frames.
-const HELD_FRAGMENTS: usize = MOST_AWAY * 2 / 3;
+/// The fragments that all readers together hold back, and the packets that all pipelines park. That leaves each port
+/// room for other frames.
+const HELD_FRAGMENTS: usize = MOST_AWAY / 2;
+pub(super) const PARKED_PACKETS: usize = MOST_AWAY / 3;
 
 /// How the threads of a run share the work.
 #[derive(Clone, Copy)]
@@ -51,6 +54,8 @@ pub(super) enum Item<'a> {
     Datagram(Box<JoinedDatagram>, Vec<Frame<'a>>),
     /// For the reader that puts its datagram together.
     Fragment(Frame<'a>),
+    /// For this port, of which a frame has been parked.
+    Lingers(u16),
     /// For its port, with its verdict.
     Done(Frame<'a>),
 }
@@ -77,17 +82,15 @@ pub(super) struct LiveWorker<'a, 'run> {
     ports: Ports<'a>,
     node: Node<'run, Item<'a>>,
     triage: FrameTriage,
-    steering: Steering,
+    router: Router,
     clock: Clock,
     reorder: ReorderQueue<Item<'a>>,
     /// The frames that a port has just given, and the items that other threads have just sent.
     received: Vec<Frame<'a>>,
     mail: Vec<Item<'a>>,
     /// The pipeline's next batch.
-    packets: Vec<DecodedPacket>,
-    frames: Vec<Frame<'a>>,
-    /// The datagrams of that batch, each with its fragments and the number of packets before it.
-    datagrams: Vec<(usize, Box<JoinedDatagram>, Vec<Frame<'a>>)>,
+    batch: Batch<'a>,
+    parked: Parked<'a>,
     /// Fragments that wait for the rest of their datagrams, and how many they are.
     held: HashMap<DatagramId, Vec<Frame<'a>>>,
     held_count: usize,
@@ -100,6 +103,10 @@ pub(super) struct LiveWorker<'a, 'run> {
 }
 
 impl Feeder for LiveWorker<'_, '_> {
+    fn start(&mut self, worker: &mut Worker) {
+        worker.wake_with(self.node.waker());
+    }
+
     fn feed(&mut self, worker: &mut Worker, control: &Control) -> ControlFlow<()> {
         if self.node.is_all_finished() {
             return ControlFlow::Break(());
@@ -147,8 +154,14 @@ impl Feeder for LiveWorker<'_, '_> {
         } else if now < self.polls_until {
             std::thread::yield_now();
         } else {
-            let naps = has_unsent || self.stopped_at.is_some() || self.reorder.first().is_some();
-            self.node.sleep(self.ports.descriptors(), if naps { NAP } else { FLUSH }, &mut self.mail);
+            let naps = has_unsent
+                || self.stopped_at.is_some()
+                || self.reorder.first().is_some()
+                || self.ports.must_be_polled();
+            let longest = if naps { NAP } else { FLUSH };
+            let longest =
+                worker.next_deadline().map_or(longest, |deadline| longest.min(deadline - Timestamp::now()));
+            self.node.sleep(self.ports.descriptors(), longest, &mut self.mail);
         }
         ControlFlow::Continue(())
     }
@@ -171,7 +184,7 @@ impl<'a, 'run> LiveWorker<'a, 'run> {
         ports: Ports<'a>,
         node: Node<'run, Item<'a>>,
         triage: FrameTriage,
-        steering: Steering,
+        router: Router,
         clock: Clock,
     ) -> Self {
         Self {
@@ -179,14 +192,13 @@ impl<'a, 'run> LiveWorker<'a, 'run> {
             ports,
             node,
             triage,
-            steering,
+            router,
             clock,
             reorder: ReorderQueue::new(),
             received: Vec::new(),
             mail: Vec::new(),
-            packets: Vec::new(),
-            frames: Vec::new(),
-            datagrams: Vec::new(),
+            batch: Batch::default(),
+            parked: Parked::default(),
             held: HashMap::new(),
             held_count: 0,
             stopped_at: None,
@@ -246,11 +258,14 @@ impl<'a, 'run> LiveWorker<'a, 'run> {
     #[inline]
     fn route(&mut self, mut frame: Frame<'a>) {
         let triaged = self.triage.triage(&mut frame);
-        if !matches!(triaged, Triaged::Packet(_) | Triaged::Skipped(_)) && !frame.is_fragment {
-            self.ports.note_fragment(&mut frame);
+        if !matches!(triaged, Triaged::Packet(_) | Triaged::Skipped(_)) && !frame.lingers {
+            frame.lingers = true;
+            self.ports.note_lingering(frame.port);
         }
         match triaged {
-            Triaged::Packet(packet) => return self.send(self.owner(&packet), Item::Packet(packet, frame)),
+            Triaged::Packet(packet) => {
+                return self.send(self.owner(&packet, &frame.bytes), Item::Packet(packet, frame));
+            }
             Triaged::Skipped(reason) => self.release_skipped(frame, reason),
             Triaged::Elsewhere(reader) => self.send(reader, Item::Fragment(frame)),
             Triaged::Held(_) if !self.triage.policy.is_enforced() => self.release(frame),
@@ -262,7 +277,10 @@ impl<'a, 'run> LiveWorker<'a, 'run> {
                 let mut frames = self.take_held(id);
                 frames.push(frame);
                 match datagram {
-                    Ok(datagram) => self.send(self.owner(&datagram.packet), Item::Datagram(datagram, frames)),
+                    Ok(datagram) => self.send(
+                        self.owner(&datagram.packet, &datagram.bytes),
+                        Item::Datagram(datagram, frames),
+                    ),
                     Err(reason) => frames.into_iter().for_each(|frame| self.release_skipped(frame, reason)),
                 }
             }
@@ -287,12 +305,8 @@ impl<'a, 'run> LiveWorker<'a, 'run> {
     }
 
     #[inline]
-    fn owner(&self, packet: &DecodedPacket) -> usize {
-        if self.layout.keeps_own {
-            self.node.index
-        } else {
-            self.steering.owner(&packet.headers.key, self.node.count())
-        }
+    fn owner(&self, packet: &DecodedPacket, frame: &[u8]) -> usize {
+        self.router.owner(&packet.headers, frame, self.layout.keeps_own.then_some(self.node.index))
     }
 
     #[inline]
@@ -305,7 +319,7 @@ impl<'a, 'run> LiveWorker<'a, 'run> {
         let last = match &item {
             Item::Packet(_, frame) => Some(frame),
             Item::Datagram(_, frames) => frames.last(),
-            Item::Fragment(_) | Item::Done(_) => None,
+            Item::Fragment(_) | Item::Lingers(_) | Item::Done(_) => None,
         };
         match last.filter(|_| self.layout.reorders) {
             Some(frame) => self.reorder.push(frame.stamp, item),
@@ -318,61 +332,46 @@ impl<'a, 'run> LiveWorker<'a, 'run> {
         match item {
             Item::Packet(packet, frame) => {
                 let number = self.clock.take_number();
-                self.packets.push(DecodedPacket { number, offset: self.frames.len(), ..packet });
-                self.frames.push(frame);
+                self.batch.push(DecodedPacket { number, ..packet }, frame);
             }
             Item::Datagram(mut datagram, fragments) => {
                 datagram.packet.number = self.clock.take_number();
-                self.datagrams.push((self.packets.len(), datagram, fragments));
+                self.batch.push_datagram(datagram, fragments);
             }
             Item::Fragment(frame) => self.route(frame),
+            Item::Lingers(port) => self.ports.note_lingering(port),
             Item::Done(frame) => self.ports.give_back(frame),
         }
     }
 
-    /// Has the pipeline decide on its batch, and releases the frames in the order in which they came.
+    /// Has the pipeline decide on its batch, and releases the frames that have their verdicts, earlier ones included.
     fn run_batch(&mut self, worker: &mut Worker) {
-        let mut frames = std::mem::take(&mut self.frames);
-        let mut datagrams = std::mem::take(&mut self.datagrams);
-        let mut start: usize = 0;
-        for (end, datagram, fragments) in &mut datagrams {
-            worker.process(&self.packets[start..*end], &mut frames[..]);
-            self.inspect_datagram(worker, datagram, fragments);
-            start = *end;
+        let mut batch = std::mem::take(&mut self.batch);
+        batch.run(worker, |passage| match passage {
+            Passage::Decided(frame) => self.release(frame),
+            Passage::Parked(number, carrier) => self.park(number, carrier),
+        });
+        self.batch = batch;
+        worker.poll(self.clock.next_number(), Timestamp::now);
+        if self.stopped_at.is_some() {
+            worker.end_holds(self.clock.next_number());
         }
-        worker.process(&self.packets[start..], &mut frames[..]);
-        self.packets.clear();
-
-        let mut plain = frames.drain(..);
-        start = 0;
-        for (end, _, fragments) in datagrams {
-            plain.by_ref().take(end - start).chain(fragments).for_each(|frame| self.release(frame));
-            start = end;
+        for (number, decided) in worker.take_unparked() {
+            if let Some(carrier) = self.parked.remove(&number) {
+                carrier.conclude(decided, true, |frame| self.release(frame));
+            }
         }
-        plain.for_each(|frame| self.release(frame));
-        self.frames = frames;
     }
 
-    /// Gives each of a datagram's fragments the verdict on the whole, and its part of any changes.
+    /// Keeps frames until their packet leaves the pipeline, and tells their ports not to wait for them.
     #[cold]
-    fn inspect_datagram(
-        &self,
-        worker: &mut Worker,
-        datagram: &mut JoinedDatagram,
-        fragments: &mut [Frame<'a>],
-    ) {
-        let JoinedDatagram { packet, bytes, first } = datagram;
-        let is_from_second = fragments.last().is_some_and(|frame| frame.is_from_second);
-        let mut whole = [Frame { is_from_second, ..Frame::new(Buffer::Lent(bytes), packet.time) }];
-        worker.process(&[*packet], &mut whole[..]);
-        let [Frame { mark, is_dropped, mut replies, .. }] = whole;
-        for frame in fragments {
-            frame.is_changed = self.triage.policy.is_enforced()
-                && amend_fragment(packet.link, &mut frame.bytes, first, bytes);
-            frame.mark = mark;
-            frame.is_dropped = is_dropped;
-            frame.replies = std::mem::take(&mut replies);
+    fn park(&mut self, number: u64, mut carrier: Carrier<'a>) {
+        for frame in carrier.frames_mut() {
+            if !std::mem::replace(&mut frame.lingers, true) {
+                self.send(self.ports.reader(frame), Item::Lingers(frame.port));
+            }
         }
+        self.parked.insert(number, carrier);
     }
 
     fn release_skipped(&mut self, frame: Frame<'a>, reason: Skip) {
