@@ -68,7 +68,7 @@ fn loom(shell: &Shell) -> Result<()> {
 fn cross_check(shell: &Shell) -> Result<()> {
     shell.set_var("CARGO_TARGET_DIR", "target/cross");
     for target in ["aarch64-unknown-linux-musl", "aarch64-apple-darwin", "x86_64-pc-windows-msvc"] {
-        cmd!(shell, "cargo check --quiet -p flowmill-cli --target {target}").run()?;
+        cmd!(shell, "cargo clippy --quiet -p flowmill-cli --target {target} -- -D warnings").run()?;
     }
     for features in ["", "http", "quic,serde", "dns,ftp,rules"] {
         cmd!(

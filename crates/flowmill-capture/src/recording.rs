@@ -13,6 +13,7 @@ static OPEN: AtomicUsize = AtomicUsize::new(0);
 pub struct Recording(Origin);
 
 enum Origin {
+    #[cfg_attr(not(unix), expect(dead_code))]
     File(File),
     Memory(Arc<[u8]>),
 }

@@ -215,3 +215,41 @@ fn a_retransmission_passes_only_up_to_the_withheld_bytes() {
     let left = middlebox.forward(tcp.segment(Client, 0, ACK, [CHUNKED, "1\r\n!\r\n"].concat()).take());
     assert_eq!(Vec::from_iter(left.iter().map(|frame| segment(frame).3)), [CHUNKED.as_bytes()]);
 }
+
+#[test]
+fn a_long_batch_of_one_upload_loses_nothing() {
+    let mut middlebox = Middlebox::new(Desk::default().scanner());
+    let mut tcp = Tcp::open(80);
+    tcp.client(CHUNKED);
+    for _ in 0..200 {
+        tcp.client("1\r\na\r\n");
+    }
+    let mut batch =
+        Vec::from_iter(tcp.take().into_iter().map(|frame| Frame::new(frame, Timestamp::from_secs(1))));
+    middlebox.pipeline.forward_batch(&mut batch);
+    batch.extend(middlebox.pipeline.unparked());
+    assert_eq!(batch.iter().flat_map(Frame::outgoing).count(), 3 + 1 + 199);
+}
+
+#[test]
+fn a_reply_outlasts_a_window_of_retransmissions() {
+    let desk = Desk::default();
+    let mut middlebox = Middlebox::new(desk.scanner());
+    let mut tcp = Tcp::open(80);
+    tcp.client(CHUNKED);
+    for _ in 0..30 {
+        tcp.client("1\r\na\r\n");
+    }
+    middlebox.forward(tcp.client("0\r\n\r\n").take());
+    for chunk in 0..20 {
+        middlebox.forward(tcp.segment(Client, (CHUNKED.len() + 6 * chunk) as i64, ACK, "1\r\na\r\n").take());
+    }
+    desk.take().reply("403");
+    let frames = Vec::from_iter(middlebox.wait(0).pipeline.unparked());
+    let to_client = frames
+        .iter()
+        .flat_map(Frame::outgoing)
+        .map(|(frame, _)| segment(frame))
+        .filter(|sent| sent.0 >= 5001);
+    assert_eq!(Vec::from_iter(to_client.map(|sent| sent.3)), [b"403"; 2]);
+}

@@ -69,9 +69,10 @@ impl FileMap {
 
     /// Takes `range` out of the process's resident memory. It stays readable.
     pub(crate) fn release(&self, range: Range<usize>) {
-        let len = range.end.min(self.map.len()).saturating_sub(range.start);
+        #[cfg(not(unix))]
+        let _ = range;
         #[cfg(unix)]
-        if len > 0 {
+        if let len @ 1.. = range.end.min(self.map.len()).saturating_sub(range.start) {
             // SAFETY: the range is within a shared mapping of a file, so a later read faults the
             // same bytes back in.
             let _ = unsafe {

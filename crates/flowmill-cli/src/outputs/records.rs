@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::{is_standard_stream, name, standard_output};
+use super::{name, standard_output};
 
 /// A file with traffic in it, which other users cannot read.
 pub struct RecordFile {
@@ -30,7 +30,7 @@ impl RecordFile {
             let file = options.create(true).truncate(false).write(true).append(appends).open(path)?;
             let metadata = file.metadata()?;
             #[cfg(unix)]
-            if metadata.is_file() && !is_standard_stream(path) {
+            if metadata.is_file() && !super::is_standard_stream(path) {
                 // This fails for a file that someone else owns, who has then chosen its readers.
                 let _ =
                     file.set_permissions(PermissionsExt::from_mode(metadata.permissions().mode() & !0o007));

@@ -41,7 +41,8 @@ struct Fetched {
 }
 
 fn curl(host: &Host, arguments: &str) -> Fetched {
-    let options = ["-s", "--noproxy", "*", "-m", "20", "-w", "\n%{http_code} %{time_total}"];
+    // Without `-k`, curl spends 50 ms on loading the certificates of authorities.
+    let options = ["-sk", "--noproxy", "*", "-m", "20", "-w", "\n%{http_code} %{time_total}"];
     let output = host.command("curl").args(options).args(arguments.split(' ')).output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout);
     let (body, totals) = text.rsplit_once('\n').unwrap();
@@ -85,7 +86,7 @@ fn the_egress_filter_answers_or_resets_at_once_and_reloads() {
             1e3 * reset.seconds
         );
         assert_eq!((page.exit, page.status, &page.body[..], reset.exit), (0, 403, "Blocked\n", 35));
-        assert!(page.seconds < 0.05, "{page:?}");
+        assert!(page.seconds < 0.05 && reset.seconds < 0.05, "{page:?} {reset:?}");
         assert_eq!(network.site.read("access.log").lines().count(), 1);
 
         let [mut client, server] = network.pair();
@@ -165,13 +166,10 @@ fn a_refused_upload_never_arrives_whole_and_other_flows_do_not_wait() {
         let clean = files.write("clean", &content);
         let secret = files.write("secret", [&content[..], b"SECRETWORD"].concat());
         for framing in ["Expect:", "Transfer-Encoding:chunked"] {
-            assert_eq!(
-                curl(&network.client, &format!("-H {framing} -T {secret} http://{SERVER}/")).status,
-                403
-            );
-            assert!(
-                curl(&network.client, &format!("-H {framing} -T {clean} http://{SERVER}/")).status / 100 == 2
-            );
+            for (file, status) in [(&secret, 403..404), (&clean, 200..300)] {
+                let fetched = curl(&network.client, &format!("-H {framing} -T {file} http://{SERVER}/"));
+                assert!(status.contains(&fetched.status), "{:?}, {framing}: {fetched:?}", network.mode);
+            }
             assert!(
                 std::fs::read(network.site.path("clean")).unwrap() == content
                     && !network.site.path("secret").exists()

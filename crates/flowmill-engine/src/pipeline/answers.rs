@@ -43,6 +43,8 @@ struct Progress {
     resends: u8,
     /// Whether a duplicate acknowledgement has been acted on since `acked` moved.
     has_resent: bool,
+    /// Where the receiver's latest retransmission started.
+    retransmitted: Option<u32>,
 }
 
 /// What a packet from an answer's receiver calls for.
@@ -71,13 +73,19 @@ impl Progress {
         if self.acked == self.total {
             return (len > 0 || !was_delivered).then_some(Next::Acknowledge(segment.seq.wrapping_add(len)));
         }
-        let is_retransmission = len > 0 && segment.seq.wrapping_sub(self.ack) as i32 <= 0;
+        let is_retransmission = len > 0 && self.starts_retransmission(segment.seq);
         let is_duplicate_ack = len == 0 && !is_news && !std::mem::replace(&mut self.has_resent, true);
         if is_retransmission || is_duplicate_ack {
             self.sent = self.acked;
             self.resends += u8::from(is_retransmission);
         }
         Some(if self.resends > MOST_RESENDS { Next::GiveUp } else { Next::Data })
+    }
+
+    /// A run of retransmitted segments is one sign of loss, however long it is.
+    fn starts_retransmission(&mut self, seq: u32) -> bool {
+        let is_after = |other: u32| seq.wrapping_sub(other) as i32 > 0;
+        !is_after(self.ack) && !self.retransmitted.replace(seq).is_some_and(is_after)
     }
 
     /// The segments that may be sent now.
@@ -211,7 +219,16 @@ fn make_frames(
             End::Destination => (answer.start.unwrap_or(tcp.expected_instead_of(&segment)), segment.ack),
         };
         let total = answer.bytes.len() + 1;
-        let progress = Progress { start, ack, total, sent: 0, acked: 0, resends: 0, has_resent: false };
+        let progress = Progress {
+            start,
+            ack,
+            total,
+            sent: 0,
+            acked: 0,
+            resends: 0,
+            has_resent: false,
+            retransmitted: None,
+        };
         return answer
             .progress
             .insert(progress)

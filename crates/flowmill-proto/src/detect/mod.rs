@@ -16,6 +16,7 @@ use flowmill_core::{Detector, Probe, Sample, Signature};
 
 use crate::common::text::strip_caseless;
 use crate::common::wire::{Reader, Short};
+#[cfg(feature = "dns")]
 pub(crate) use management::netbios_name;
 
 /// A probe's result, in which `?` leaves with "no" or "need more".

@@ -24,7 +24,7 @@ use crate::modules::DropScope;
 pub(super) use queue::Holds;
 use queue::{HeldFlow, ParkedPacket};
 
-/// The most packets of one flow that are parked.
+/// The most packets of one flow that wait for a hold.
 const FLOW_PACKETS: usize = 64;
 
 /// What is to be done with a packet of a held flow.
@@ -107,7 +107,7 @@ impl Worker {
                 "hold.duplicates"
             }
             Treatment::Park
-                if held.parked.len() >= FLOW_PACKETS || self.holds.room < packet.packets as usize =>
+                if held.waiting() >= FLOW_PACKETS || self.holds.room < packet.packets as usize =>
             {
                 "hold.packet_limit"
             }

@@ -70,14 +70,25 @@ impl HeldFlow {
         self.parked.iter().map(|parked| parked.packet.number + 1).max().unwrap_or(0)
     }
 
-    /// Takes the first packet that nothing keeps any longer.
-    pub(super) fn pop_free(&mut self) -> Option<ParkedPacket> {
+    /// A test of whether nothing keeps a packet any longer.
+    fn is_free(&self) -> impl Fn(&ParkedPacket) -> bool {
         let held_from = self.pending.iter().map(|hold| hold.from).min().unwrap_or(u64::MAX);
-        let is_free = |ParkedPacket { packet, .. }: &ParkedPacket| {
+        move |ParkedPacket { packet, .. }| {
             let withheld = self.withheld[packet.headers.sender as usize];
             packet.number < held_from && withheld.is_none_or(|withheld| packet.number < withheld.from)
-        };
-        self.parked.remove(self.parked.iter().position(is_free)?)
+        }
+    }
+
+    /// Takes the first packet that is free.
+    pub(super) fn pop_free(&mut self) -> Option<ParkedPacket> {
+        let first = self.parked.iter().position(self.is_free())?;
+        self.parked.remove(first)
+    }
+
+    /// The parked packets that wait for more than the end of their batch.
+    pub(super) fn waiting(&self) -> usize {
+        let is_free = self.is_free();
+        self.parked.iter().filter(|parked| !is_free(parked)).count()
     }
 
     pub(super) fn is_idle(&self) -> bool {
