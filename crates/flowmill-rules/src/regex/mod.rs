@@ -179,7 +179,8 @@ impl Regex {
             is_useful.then(|| Linear::new(pattern, 0).into())
         };
         let relaxed = self.relaxed.get_or_init(relax).as_ref().and_then(|relaxed| relaxed.other());
-        relaxed.is_some_and(|relaxed| !relaxed.is_match(text))
+        // Where its search for an inner literal gives up, `is_match` goes on with the slowest engine.
+        relaxed.is_some_and(|relaxed| relaxed.search_half(&Input::new(text).earliest(true)).is_none())
     }
 
     /// Where the leftmost match from `from` on ends. With `is_any_end`, an earlier end of a match will do.

@@ -1,11 +1,15 @@
 //! Making a backtracking expression into a linear one that matches at least the same texts.
 //!
-//! Assertions and look-around are left out, and a back-reference stands for whatever its group may match.
+//! Assertions and look-around are left out, and a back-reference stands for whatever its group may match. Counted
+//! repetitions lose their upper bounds, since a DFA would need a state for each combination of their counts.
 
 use fancy_regex::Expr;
 
 /// References to groups with references could make the result grow without bound.
 const LONGEST: usize = 16 << 10;
+
+/// The highest count that a repetition keeps.
+const MOST_COUNTED: usize = 4;
 
 /// Takes the syntax of `fancy-regex`, and gives that of `regex-syntax`.
 pub(super) fn relax(pattern: &str) -> Option<String> {
@@ -43,8 +47,8 @@ fn relax_part(part: &Expr, groups: &mut Vec<Option<String>>) -> Option<String> {
         }
         Expr::Backref { group, casei: false } => groups.get(group.checked_sub(1)?)?.clone()?,
         Expr::Backref { .. } => "(?s:.*)".into(),
-        Expr::Repeat { child, lo, hi: usize::MAX, .. } => {
-            format!("(?:{}){{{lo},}}", relax_part(child, groups)?)
+        Expr::Repeat { child, lo, hi, .. } if *hi > MOST_COUNTED => {
+            format!("(?:{}){{{},}}", relax_part(child, groups)?, MOST_COUNTED.min(*lo))
         }
         Expr::Repeat { child, lo, hi, .. } => format!("(?:{}){{{lo},{hi}}}", relax_part(child, groups)?),
         _ => return None,
