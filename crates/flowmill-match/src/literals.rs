@@ -1,13 +1,17 @@
 //! Byte strings that are searched for at once, in one text.
 
-use crate::strings::Sieve;
+use std::sync::Arc;
 
 use crate::PatternError;
 use crate::compile::{Automaton, Compiler};
-use crate::strings::{ROOT, ScanScratch};
+use crate::strings::{ROOT, ScanScratch, Sieve, Strings};
 
 /// Byte strings that match in any letter case.
-pub struct Literals(Vec<Automaton>);
+pub struct Literals {
+    /// Nearly all sets have just these, so they lie here and not behind pointers.
+    strings: Option<Strings>,
+    others: Vec<Automaton>,
+}
 
 impl Literals {
     /// A text must be followed by this many bytes of any value.
@@ -17,7 +21,12 @@ impl Literals {
     pub fn caseless<'a>(literals: impl IntoIterator<Item = (u32, &'a [u8])>) -> Result<Self, PatternError> {
         let mut compiler = Compiler::default();
         literals.into_iter().try_for_each(|(id, bytes)| compiler.add_literal(id, bytes, true))?;
-        Ok(Self(compiler.finish()?.automata))
+        let mut others = compiler.finish()?.automata;
+        let strings = match others.pop_if(|last| matches!(last, Automaton::Strings(_))) {
+            Some(Automaton::Strings(strings)) => Arc::into_inner(strings),
+            _ => None,
+        };
+        Ok(Self { strings, others })
     }
 
     /// Reports each string in the first `len` bytes of `padded`, with the offset after it, in any order.
@@ -29,7 +38,10 @@ impl Literals {
         scratch: &mut ScanScratch,
         mut report: impl FnMut(u32, usize),
     ) {
-        for automaton in &self.0 {
+        if let Some(strings) = &self.strings {
+            strings.scan(ROOT, (padded, len, true), scratch, &mut report);
+        }
+        for automaton in &self.others {
             match automaton {
                 Automaton::Strings(strings) => {
                     _ = strings.scan(ROOT, (padded, len, true), scratch, &mut report)

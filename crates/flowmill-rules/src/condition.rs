@@ -253,6 +253,34 @@ impl Condition {
 /// The number that stands for the name of a bit or an integer.
 pub(crate) type Name = u64;
 
+/// A set of names of flow bits that may seem to hold others too.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct BitSummary(u64);
+
+impl BitSummary {
+    pub(crate) const ALL: Self = Self(u64::MAX);
+
+    #[inline]
+    pub(crate) fn of(names: impl IntoIterator<Item = Name>) -> Self {
+        Self(names.into_iter().fold(0, |summary, name| summary | 1 << (name % 64)))
+    }
+
+    #[inline]
+    pub(crate) fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    #[inline]
+    pub(crate) fn meets(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+}
+
 /// Whom a bit belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Holder {

@@ -2,6 +2,7 @@
 
 use std::hash::Hash;
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 
@@ -66,6 +67,30 @@ pub(crate) struct RangeIndex {
     is_covered: Vec<bool>,
     /// The leaves are the stretches. A node lists the sets that have all that is below it.
     nodes: Vec<Vec<u32>>,
+    /// With many stretches, a bit for each IPv4 network of 16 bits in which any set has an address. That spares
+    /// most addresses a search through memory that is not in the cache.
+    networks: Vec<u64>,
+}
+
+/// So many stretches are searched as soon as a network's bit is found.
+const FEW_STRETCHES: usize = 64;
+const IPV4: RangeInclusive<u128> = 0xFFFF_0000_0000..=0xFFFF_FFFF_FFFF;
+
+fn network_of(ipv4: u128) -> usize {
+    (ipv4 >> 16) as u16 as usize
+}
+
+fn covered_networks(starts: &[u128], is_covered: &[bool]) -> Vec<u64> {
+    let mut networks: Vec<u64> = vec![0; (1 << 16) / 64];
+    for (stretch, &start) in starts.iter().enumerate().filter(|&(stretch, _)| is_covered[stretch]) {
+        let first = start.max(*IPV4.start());
+        let last = starts.get(stretch + 1).map_or(u128::MAX, |next| next - 1).min(*IPV4.end());
+        if first <= last {
+            (network_of(first)..=network_of(last))
+                .for_each(|network| networks[network / 64] |= 1 << (network % 64));
+        }
+    }
+    networks
 }
 
 impl RangeIndex {
@@ -89,14 +114,23 @@ impl RangeIndex {
                 (left, right) = (left.div_ceil(2), right / 2);
             }
         }
-        let is_covered =
+        let is_covered: Vec<bool> =
             (leaves..2 * leaves).map(|leaf| ancestors(leaf).any(|node| !nodes[node].is_empty())).collect();
-        Self { starts, is_covered, nodes }
+        let networks =
+            if leaves > FEW_STRETCHES { covered_networks(&starts, &is_covered) } else { Vec::new() };
+        Self { starts, is_covered, nodes, networks }
     }
 
     #[inline]
     pub(crate) fn find(&self, number: u128) -> impl Iterator<Item = u32> {
-        let stretch = self.starts.partition_point(|&start| start <= number).checked_sub(1);
+        let network = network_of(number);
+        let is_absent = IPV4.contains(&number)
+            && self.networks.get(network / 64).is_some_and(|word| word >> (network % 64) & 1 == 0);
+        let stretch = if is_absent {
+            None
+        } else {
+            self.starts.partition_point(|&start| start <= number).checked_sub(1)
+        };
         let leaf = stretch
             .filter(|&stretch| self.is_covered[stretch])
             .map_or(0, |stretch| self.starts.len() + stretch);
@@ -125,6 +159,7 @@ impl PortTable {
     pub(crate) fn new(sets: &[(u32, &Ranges)]) -> Self {
         let (index, mut table, mut lists, mut pages) =
             (RangeIndex::new(sets), Self::default(), HashMap::default(), HashMap::default());
+        intern(Vec::new(), &mut lists, &mut table.lists);
         for high in (0..256).filter(|_| !sets.is_empty()) {
             let page = std::array::from_fn(|low| {
                 intern(index.find(high << 8 | low as u128).collect(), &mut lists, &mut table.lists) as u16
@@ -134,12 +169,17 @@ impl PortTable {
         table
     }
 
+    /// The number of the list of the sets that have a port.
     #[inline]
-    pub(crate) fn get(&self, port: u16) -> &[u32] {
-        let (high, low) = (usize::from(port >> 8), usize::from(port & 0xFF));
-        self.pages
-            .get(high)
-            .map_or(&[], |&page| &self.lists[usize::from(self.places[usize::from(page)][low])])
+    pub(crate) fn find(&self, port: u16) -> u16 {
+        let [high, low] = port.to_be_bytes().map(usize::from);
+        self.pages.get(high).map_or(0, |&page| self.places[usize::from(page)][low])
+    }
+
+    /// The first list is the empty one, which most ports have.
+    #[inline]
+    pub(crate) fn list(&self, number: u16) -> &[u32] {
+        if number == 0 { &[] } else { &self.lists[usize::from(number)] }
     }
 }
 
@@ -152,6 +192,21 @@ fn ancestors(leaf: usize) -> impl Iterator<Item = usize> {
 mod tests {
     use super::*;
     use proptest::prelude::*;
+
+    #[test]
+    fn a_long_list_finds_addresses_at_the_edges_of_networks() {
+        let first = *IPV4.start();
+        let mut listed =
+            Vec::from_iter((0..100).map(|n| (first + n * 0x3_FFFF, first + n * 0x3_FFFF + n * 999)));
+        listed.extend([(5, first - 9), (IPV4.end() - 70_000, u128::MAX)]);
+        let set = Ranges::new(listed.clone());
+        let index = RangeIndex::new(&[(7, &set)]);
+        for number in
+            listed.iter().flat_map(|&(low, high)| [low - 1, low, high, high.saturating_add(1), *IPV4.end()])
+        {
+            assert_eq!(index.find(number).next(), set.contains(number).then_some(7), "{number:x}");
+        }
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]

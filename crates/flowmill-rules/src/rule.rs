@@ -8,7 +8,7 @@ use flowmill_core::Direction;
 use flowmill_core::internal::Label;
 
 use crate::buffer::Buffer;
-use crate::condition::{Bit, Condition, Effect, Holder};
+use crate::condition::{Bit, BitSummary, Condition, Effect, Holder};
 use crate::program::Op;
 use crate::ranges::{Ranges, number_of};
 use crate::transform::Transforms;
@@ -225,9 +225,22 @@ impl Rule {
         self.action != Action::Alert && self.threshold.is_some_and(|threshold| threshold.rate != Rate::First)
     }
 
-    /// Whether it cannot match in a flow that has no bit set.
-    pub(crate) fn needs_flow_bit(&self) -> bool {
-        self.bits.iter().any(|bit| matches!(bit, Bit::Is(Holder::Flow, _, true)))
+    /// The flow bits of which it needs at least one. There are none if it can match in a flow that has no bit set.
+    pub(crate) fn needed_bits(&self) -> BitSummary {
+        let needed = self.bits.iter().find_map(|bit| match bit {
+            Bit::Is(Holder::Flow, names, true) => Some(names),
+            _ => None,
+        });
+        BitSummary::of(needed.into_iter().flatten().copied())
+    }
+
+    /// The flow bits and integers that a match may set.
+    #[inline]
+    pub(crate) fn set_bits(&self) -> BitSummary {
+        BitSummary::of(self.effects.iter().filter_map(|effect| match effect {
+            Effect::Bit(Holder::Flow, name, None | Some(true), _) | Effect::Integer(name, ..) => Some(*name),
+            _ => None,
+        }))
     }
 
     pub(crate) fn sets_host_bits(&self) -> bool {

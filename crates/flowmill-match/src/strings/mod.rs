@@ -13,6 +13,7 @@ use crate::State;
 use crate::compile::literal::Literal;
 pub(crate) use sieve::Sieve;
 use sieve::{Path, Sifted};
+use trie::{Entry, first_bytes};
 pub(crate) use trie::{ROOT, Trie};
 
 /// Only a few strings in a set can have fewer bytes than this.
@@ -36,7 +37,7 @@ const fn starts(stride: usize) -> &'static [usize] {
 /// Working memory for one stretch of a scan.
 pub struct ScanScratch {
     sifted: Sifted,
-    /// Twice each place that passes both filters, and one more if it does for a long string.
+    /// Each place that passes both filters, with its [`Entry`] in two bits below it.
     places: [u16; 2 * Sieve::STRETCH],
 }
 
@@ -75,8 +76,8 @@ impl Strings {
         let sieve = Sieve::new(literals.iter().map(|literal| &literal.bytes[..]), stride, path);
         let filter = vec![0; (literals.len() / 2).max(32).next_power_of_two()];
         let short_start = literals.iter().map(|literal| literal.bytes.len()).fold(SHORTEST, usize::min);
-        let mut this =
-            Self { sieve, stride, starts: filter, short_start, trie: Trie::new(literals, is_caseless) };
+        let trie = Trie::new(literals, is_caseless, starts(stride)[starts(stride).len() - 1]);
+        let mut this = Self { sieve, stride, starts: filter, short_start, trie };
         for Literal { bytes, .. } in literals {
             let short = if bytes.len() < SHORTEST { short_start } else { SHORTEST };
             let len = starts(stride).iter().copied().rfind(|&len| len <= bytes.len()).unwrap_or(short);
@@ -90,8 +91,7 @@ impl Strings {
 
     #[inline(always)]
     fn word_and_bits(&self, start: u64, len: usize) -> (usize, u64) {
-        let hash = ((start | 0x2020_2020_2020_2020) & u64::MAX >> (64 - 8 * len))
-            .wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let hash = first_bytes(start | 0x2020_2020_2020_2020, len).wrapping_mul(0x9E37_79B9_7F4A_7C15);
         ((hash >> 32) as usize & (self.starts.len() - 1), 1 << (hash >> 58) | 1 << (hash >> 52 & 63))
     }
 
@@ -119,14 +119,16 @@ impl Strings {
         for first in long.iter().map(|&first| usize::from(first)) {
             let Some(text) = bytes.get(first..first + STRIDE + 7) else { break };
             for (place, start) in (first..first + STRIDE).zip(text.array_windows()) {
-                places[count % places.len()] = 2 * place as u16 + 1;
-                count += usize::from(self.may_start(start, starts(STRIDE)) | (place >= sure));
+                let (shorter, longest) = starts(STRIDE).split_at(starts(STRIDE).len() - 1);
+                let is_shallow = self.may_start(start, shorter) | (place >= sure);
+                places[count % places.len()] = 4 * place as u16 + Entry::Deep as u16 - u16::from(is_shallow);
+                count += usize::from(is_shallow | self.may_start(start, longest));
             }
         }
         let longs = count;
         for &mut place in short {
             let Some(start) = bytes.get(place.into()..).and_then(<[u8]>::first_chunk) else { break };
-            places[count % places.len()] = 2 * place;
+            places[count % places.len()] = 4 * place + Entry::Root as u16;
             count += usize::from(self.may_start(start, &[self.short_start, SHORTEST]));
         }
         if count > longs && longs > 0 {
@@ -161,9 +163,10 @@ impl Strings {
                 _ => self.places::<4>(rest, lens, scratch),
             };
             // A walk for short strings finds the long ones too.
-            for place in places.chunk_by(|a, b| a / 2 == b / 2).map(|same| usize::from(same[0])) {
-                let start = len.min(first + place / 2);
-                let (node, end) = self.trie.descend(bytes, start, place % 2 == 0, &mut report);
+            for place in places.chunk_by(|a, b| a / 4 == b / 4).map(|same| usize::from(same[0])) {
+                let start = len.min(first + place / 4);
+                let entry = [Entry::Root, Entry::Shallow, Entry::Deep, Entry::Deep][place % 4];
+                let (node, end) = self.trie.descend((padded, len), start, entry, &mut report);
                 if end == bytes.len() && start < unsure {
                     open = open.or(Some(node));
                 }

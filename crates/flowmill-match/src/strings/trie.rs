@@ -13,14 +13,16 @@ pub(crate) const ROOT: State = 0;
 const HAS_CHILD: u8 = 1;
 const HAS_MORE: u8 = 2;
 const ENDS_STRING: u8 = 4;
+const ENDS_SEVERAL: u8 = 8;
 
 /// A hash table from keys to nodes, in which the root marks a free place. Its keys come from the
 /// patterns, so traffic cannot lengthen its runs.
-struct Map(Vec<(u32, State)>);
+struct Map<K>(Vec<(K, State)>);
 
-impl Map {
-    fn new(entries: &[(u32, State)]) -> Self {
-        let mut map = Self(vec![(0, ROOT); (2 * entries.len() + 1).next_power_of_two()]);
+impl<K: Copy + Default + PartialEq + Into<u64>> Map<K> {
+    /// It is kept sparse, since the processor cannot foresee a second probe.
+    fn new(entries: &[(K, State)]) -> Self {
+        let mut map = Self(vec![(K::default(), ROOT); (3 * entries.len() + 1).next_power_of_two()]);
         for &entry in entries {
             let place = map.place(entry.0);
             map.0[place] = entry;
@@ -29,9 +31,10 @@ impl Map {
     }
 
     #[inline(always)]
-    fn place(&self, key: u32) -> usize {
-        let (mask, mut place) =
-            (self.0.len() - 1, (u64::from(key).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 36) as usize);
+    fn place(&self, key: K) -> usize {
+        let mask = self.0.len() - 1;
+        let mut place =
+            key.into().wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(mask.trailing_ones()) as usize;
         while self.0[place & mask].0 != key && self.0[place & mask].1 != ROOT {
             place += 1;
         }
@@ -39,18 +42,54 @@ impl Map {
     }
 
     #[inline(always)]
-    fn get(&self, key: u32) -> Option<State> {
+    fn get(&self, key: K) -> Option<State> {
         Some(self.0[self.place(key)].1).filter(|&node| node != ROOT)
+    }
+
+    fn bytes(&self) -> usize {
+        size_of_val(&self.0[..])
     }
 }
 
-/// What only the streaming walk needs of a node.
+/// The nodes at one depth, by the bytes that lead to them.
+struct Entries {
+    depth: usize,
+    nodes: Map<u64>,
+}
+
+/// How far down a walk may start, because no shorter string starts at its place.
+#[derive(Clone, Copy)]
+pub(super) enum Entry {
+    Root,
+    /// After four bytes.
+    Shallow,
+    /// After the bytes by which the second filter knows the longest strings.
+    Deep,
+}
+
+/// The first `len` of eight bytes.
+#[inline(always)]
+pub(super) fn first_bytes(word: u64, len: usize) -> u64 {
+    word & u64::MAX >> (64 - 8 * len)
+}
+
+/// Sets the case bit of each capital among eight bytes.
+#[inline(always)]
+fn lower_case(word: u64) -> u64 {
+    const ONES: u64 = u64::MAX / 0xFF;
+    let from = |least: u8| (word & (0x7F * ONES)) + u64::from(0x80 - least) * ONES;
+    word | (from(b'A') & !from(b'Z' + 1) & !word & (0x80 * ONES)) >> 2
+}
+
+/// What a walk needs of a node only where a string ends or fails.
 #[derive(Clone, Copy, Default)]
 struct Links {
     /// The longest proper suffix that is a node, and the longest that is a string.
     failure: State,
     shorter: State,
     depth: u32,
+    /// The id of the string that ends here, or where the list of several starts among the trie's `ids`.
+    ids: u32,
 }
 
 pub(crate) struct Trie {
@@ -58,21 +97,23 @@ pub(crate) struct Trie {
     /// For each node, the byte that leads to its first child, and its facts.
     nodes: Vec<[u8; 2]>,
     /// By the parent's number and the byte.
-    other_children: Map,
-    /// The nodes after four bytes, by those.
-    entries: Map,
-    /// By its node, where a string's ids start among `ids`, plus one. Each list has its length first.
-    strings: Map,
+    other_children: Map<u32>,
+    /// The shallow ones and the deep ones.
+    entries: [Entries; 2],
+    is_caseless: bool,
+    /// Lists of the ids of equal strings, each behind its length.
     ids: Vec<u32>,
     links: Vec<Links>,
 }
 
 impl Trie {
-    pub(super) fn new(literals: &[Literal], is_caseless: bool) -> Self {
+    /// `deep` is the depth of [`Entry::Deep`], which is at most eight.
+    pub(super) fn new(literals: &[Literal], is_caseless: bool, deep: usize) -> Self {
         let mut sorted: Vec<&Literal> = literals.iter().collect();
         sorted.sort_by(|a, b| a.bytes.cmp(&b.bytes));
         let (mut nodes, mut links, mut ids) = (vec![[0; 2]], vec![Links::default()], Vec::new());
-        let (mut other_children, mut entries, mut strings) = (Vec::new(), Vec::new(), Vec::new());
+        let mut other_children: Vec<(u32, State)> = Vec::new();
+        let mut entries: [(usize, Vec<(u64, State)>); 2] = [(SHORTEST, Vec::new()), (deep, Vec::new())];
         // The nodes of the last string, and every edge as its parent, byte and child.
         let (mut path, mut last, mut edges) = (vec![ROOT], &[][..], Vec::new());
         for equal in sorted.chunk_by(|a, b| a.bytes == b.bytes) {
@@ -87,12 +128,11 @@ impl Trie {
                         *facts |= HAS_MORE;
                         other_children.push((parent << 8 | u32::from(byte), child));
                     }
-                    entries.extend(
-                        bytes
-                            .first_chunk()
-                            .filter(|_| depth == SHORTEST)
-                            .map(|&gram| (u32::from_le_bytes(gram), child)),
-                    );
+                    for (_, entries) in entries.iter_mut().filter(|(own, _)| *own == depth) {
+                        let key =
+                            bytes[..depth].iter().rev().fold(0, |key, &byte| key << 8 | u64::from(byte));
+                        entries.push((key, child));
+                    }
                     nodes.push([0; 2]);
                     links.push(Links { depth: depth as u32, ..Links::default() });
                     edges.push((parent, byte, child));
@@ -101,18 +141,23 @@ impl Trie {
                 parent = path[depth];
             }
             nodes[parent as usize][1] |= ENDS_STRING;
-            ids.push(equal.len() as u32);
-            strings.push((parent, ids.len() as u32));
-            ids.extend(equal.iter().map(|literal| literal.id));
+            links[parent as usize].ids = if let [only] = equal {
+                only.id
+            } else {
+                nodes[parent as usize][1] |= ENDS_SEVERAL;
+                ids.push(equal.len() as u32);
+                ids.extend(equal.iter().map(|literal| literal.id));
+                (ids.len() - equal.len()) as u32
+            };
             last = bytes;
         }
         let fold =
             std::array::from_fn(
                 |byte| if is_caseless { (byte as u8).to_ascii_lowercase() } else { byte as u8 },
             );
-        let [other_children, entries, strings] =
-            [other_children, entries, strings].map(|entries| Map::new(&entries));
-        let mut trie = Self { fold, nodes, other_children, entries, strings, ids, links };
+        let other_children = Map::new(&other_children);
+        let entries = entries.map(|(depth, nodes)| Entries { depth, nodes: Map::new(&nodes) });
+        let mut trie = Self { fold, nodes, other_children, entries, is_caseless, ids, links };
         trie.link(edges);
         trie
     }
@@ -158,8 +203,12 @@ impl Trie {
 
     #[inline]
     fn report(&self, node: State, end: usize, report: &mut impl FnMut(u32, usize)) {
-        if let Some(start) = self.strings.get(node).map(|start| start as usize) {
-            self.ids[start..][..self.ids[start - 1] as usize].iter().for_each(|&id| report(id, end));
+        let ids = self.links[node as usize].ids;
+        if self.nodes[node as usize][1] & ENDS_SEVERAL == 0 {
+            return report(ids, end);
+        }
+        for &id in &self.ids[ids as usize..][..self.ids[ids as usize - 1] as usize] {
+            report(id, end);
         }
     }
 
@@ -174,26 +223,27 @@ impl Trie {
         }
     }
 
-    /// Reports the strings that start at `start`, and returns the last node and the offset after it.
-    /// Unless one `may_be_short`, the first four bytes are taken at once.
+    /// Reports the strings that start at `start` in the first `len` bytes of `padded`, and returns the last node and
+    /// the offset after it.
     #[inline(always)]
     pub(super) fn descend(
         &self,
-        bytes: &[u8],
+        (padded, len): (&[u8], usize),
         start: usize,
-        may_be_short: bool,
+        entry: Entry,
         report: &mut impl FnMut(u32, usize),
     ) -> (State, usize) {
+        let bytes = &padded[..len];
         let (mut node, mut end) = (ROOT, start);
-        if !may_be_short {
-            let fold = |gram: &[u8; SHORTEST]| {
-                gram.iter().rev().fold(0, |key, &byte| key << 8 | u32::from(self.fold[usize::from(byte)]))
-            };
-            let Some(entry) = bytes[start..].first_chunk().and_then(|gram| self.entries.get(fold(gram)))
-            else {
-                return (node, end);
-            };
-            (node, end) = (entry, start + SHORTEST);
+        if let Some(Entries { depth, nodes }) = self.entries.get((entry as usize).wrapping_sub(1)) {
+            let word = padded[start..]
+                .first_chunk()
+                .filter(|_| start + depth <= len)
+                .map(|&word| u64::from_le_bytes(word));
+            let key =
+                word.map(|word| first_bytes(if self.is_caseless { lower_case(word) } else { word }, *depth));
+            let Some(first) = key.and_then(|key| nodes.get(key)) else { return (node, end) };
+            (node, end) = (first, start + depth);
         }
         loop {
             if self.ends_string(node) {
@@ -254,7 +304,7 @@ impl Trie {
 
     /// A node's failure link, its depth, and whether any string ends there.
     pub(crate) fn describe(&self, node: State) -> (State, u32, bool) {
-        let Links { failure, shorter, depth } = self.links[node as usize];
+        let Links { failure, shorter, depth, .. } = self.links[node as usize];
         (failure, depth, self.ends_string(node) || shorter != ROOT)
     }
 
@@ -264,10 +314,10 @@ impl Trie {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let maps = [&self.other_children, &self.entries, &self.strings].map(|map| size_of_val(&map.0[..]));
         size_of_val(&self.nodes[..])
             + size_of_val(&self.links[..])
             + size_of_val(&self.ids[..])
-            + maps.iter().sum::<usize>()
+            + self.other_children.bytes()
+            + self.entries.iter().map(|entries| entries.nodes.bytes()).sum::<usize>()
     }
 }

@@ -16,7 +16,7 @@ use super::stake::Stake;
 use super::{Entry, EntryId, Group, GroupId, Index, PayloadGroups, ProtocolNeeds, RuleId, Unpatterned};
 use crate::buffer::Buffer;
 use crate::catalog::Catalog;
-use crate::condition::{Bit, Condition};
+use crate::condition::{Bit, BitSummary, Condition};
 use crate::ranges::{PortTable, Ranges};
 use crate::rule::{Rule, Scope};
 use crate::transform::{Transform, Transforms};
@@ -172,9 +172,11 @@ impl<'a> Builder<'a> {
 
     fn unpatterned(&self, members: &[RuleId], is_meant: impl Fn(&Rule) -> bool) -> Unpatterned {
         let rule = |id: &RuleId| &self.rules[*id as usize];
-        let (gated, free) =
-            members.iter().filter(|id| is_meant(rule(id))).partition(|id| rule(id).needs_flow_bit());
-        Unpatterned { free: RuleList::new(free, self.rules), gated: RuleList::new(gated, self.rules) }
+        let (free, gated): (Vec<RuleId>, Vec<RuleId>) =
+            members.iter().filter(|id| is_meant(rule(id))).partition(|id| rule(id).needed_bits().is_empty());
+        let gates =
+            gated.iter().map(|id| rule(id).needed_bits()).fold(BitSummary::default(), BitSummary::with);
+        Unpatterned { free: RuleList::new(free, self.rules), gated: RuleList::new(gated, self.rules), gates }
     }
 
     fn add(&mut self, (mut group, literals): GroupDraft<'_>) -> Result<GroupId, PatternError> {
@@ -251,6 +253,7 @@ impl<'a> Builder<'a> {
                 }
             }
         }
+        let first_group = self.index.groups.len();
         let general_group = self.payload_group(&[&general], direction)?;
         let undecided = if specific.is_empty() {
             general_group
@@ -278,6 +281,10 @@ impl<'a> Builder<'a> {
             ports[end].push((self.payload_group(&[&members], direction)?, ranges));
         }
         groups.by_port = ports.map(|sets| PortTable::new(&sets));
+        groups.has_unpatterned = std::array::from_fn(|occasion| {
+            let mut lists = self.index.groups[first_group..].iter().map(|group| &group.unpatterned[occasion]);
+            lists.any(|list| !list.free.is_empty() || !list.gated.is_empty())
+        });
         Ok(groups)
     }
 

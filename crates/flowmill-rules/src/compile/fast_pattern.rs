@@ -91,7 +91,7 @@ impl Needed<'_> {
     /// In the bulk of the traffic, a bit that few flows have is a better filter than a few bytes.
     pub(super) fn is_outdone_by_bit(&self, rule: &Rule) -> bool {
         self.section.buffer.is_bulk()
-            && rule.needs_flow_bit()
+            && !rule.needed_bits().is_empty()
             && self.content.bytes.len() < AMPLE
             && self.span.1 == u32::MAX
     }

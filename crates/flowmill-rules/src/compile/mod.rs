@@ -19,6 +19,7 @@ use flowmill_packet::Transport;
 use foldhash::HashMap;
 
 use crate::buffer::BufferId;
+use crate::condition::BitSummary;
 use crate::ranges::PortTable;
 use crate::rule::{Route, Rule};
 use crate::transform::Transforms;
@@ -57,6 +58,8 @@ pub(crate) struct Unpatterned {
     pub free: RuleList,
     /// Those that cannot match in a flow without bits.
     pub gated: RuleList,
+    /// The bits of which those need at least one.
+    pub gates: BitSummary,
 }
 
 /// Rules that look at the same bytes.
@@ -96,6 +99,17 @@ pub(crate) struct PayloadGroups {
     undecided: GroupId,
     /// By source and by destination port, the rules whose patterns would be found too often on others.
     by_port: [PortTable; 2],
+    /// For each occasion, whether any of these groups has a rule without a fast pattern.
+    has_unpatterned: [bool; 3],
+}
+
+/// What the port tables say of a flow. The flow keeps it, since the tables are seldom in the cache.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PortMemo {
+    /// It is zero until they have been asked. It also tells when the flow's ends have changed their roles.
+    client_port: u16,
+    /// By direction, the lists for the source and for the destination.
+    lists: [[u16; 2]; 2],
 }
 
 /// The groups that apply to one payload.
@@ -167,30 +181,47 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    /// The groups for a flow's payload in one direction.
     #[inline]
-    pub(crate) fn payload_groups(
-        &self,
-        flow: &Flow,
-        direction: Direction,
-        route: &Route,
-        may_be_identified: bool,
-    ) -> GroupList<'_> {
+    fn payload(&self, flow: &Flow, direction: Direction) -> &PayloadGroups {
         let class = match flow.transport() {
             Transport::TCP => 0,
             Transport::UDP => 1,
             _ => 2,
         };
-        let groups = &self.payload[class][direction];
+        &self.payload[class][direction]
+    }
+
+    /// Whether any rule without a fast pattern may be meant for such a packet of a flow.
+    #[inline]
+    pub(crate) fn has_unpatterned(&self, flow: &Flow, direction: Direction, occasion: Occasion) -> bool {
+        self.payload(flow, direction).has_unpatterned[occasion as usize]
+    }
+
+    /// The groups for a flow's payload in one direction.
+    #[inline]
+    pub(crate) fn payload_groups(
+        &self,
+        (flow, direction): (&Flow, Direction),
+        (route, memo): (&Route, &mut PortMemo),
+        may_be_identified: bool,
+    ) -> GroupList<'_> {
+        let groups = self.payload(flow, direction);
         let main = match flow.label() {
             Label::NONE if may_be_identified => groups.undecided,
             label => groups.by_protocol.get(label.index()).copied().unwrap_or(groups.general),
         };
-        let by_port = match route.ports {
-            Some([source, target]) => [groups.by_port[0].get(source), groups.by_port[1].get(target)],
-            None => [&[][..]; 2],
-        };
-        GroupList { main, by_port }
+        let Some([source, target]) = route.ports else { return GroupList::only(main) };
+        let [client, server] =
+            if direction == Direction::ToServer { [source, target] } else { [target, source] };
+        if memo.client_port != client || client == 0 {
+            let find = |direction: Direction, ports: [u16; 2]| {
+                [0, 1].map(|end| self.payload(flow, direction).by_port[end].find(ports[end]))
+            };
+            memo.client_port = client;
+            memo.lists =
+                [find(Direction::ToServer, [client, server]), find(Direction::ToClient, [server, client])];
+        }
+        GroupList { main, by_port: [0, 1].map(|end| groups.by_port[end].list(memo.lists[direction][end])) }
     }
 
     #[inline]

@@ -22,8 +22,8 @@ struct Probe {
 /// The probes that may start at one offset.
 struct Place {
     offset: u32,
-    /// A bit for each of their first bytes, in both letter cases.
-    firsts: [u64; 4],
+    /// A bit for each of their first bytes, and one for each of their second bytes, in both letter cases.
+    allowed: [[u64; 4]; 2],
     /// In the order of their keys.
     probes: Vec<Probe>,
     /// For each key, the first of its probes.
@@ -34,6 +34,8 @@ struct Place {
 pub(crate) struct Probes {
     /// In order.
     places: Vec<Place>,
+    /// The offset after the last place.
+    reach: i64,
 }
 
 /// The first eight bytes, or fewer.
@@ -61,15 +63,22 @@ impl Probes {
             .iter()
             .rev()
             .fold(0, |mask, byte| mask << 8 | if byte.is_ascii_alphabetic() { 0xDF } else { 0xFF });
+        self.reach = self.reach.max(i64::from(*starts.end()) + 1);
         for offset in starts {
             let index = self.places.partition_point(|place| place.offset < offset);
             if self.places.get(index).is_none_or(|place| place.offset != offset) {
                 let starts = Box::new([0; _]);
-                self.places.insert(index, Place { offset, firsts: [0; 4], probes: Vec::new(), starts });
+                self.places.insert(index, Place { offset, allowed: [[0; 4]; 2], probes: Vec::new(), starts });
             }
             let place = &mut self.places[index];
-            for first in [bytes[0].to_ascii_lowercase(), bytes[0].to_ascii_uppercase()] {
-                place.firsts[usize::from(first / 64)] |= 1 << (first % 64);
+            for (at, allowed) in place.allowed.iter_mut().enumerate() {
+                let Some(byte) = bytes.get(at) else {
+                    *allowed = [u64::MAX; 4];
+                    break;
+                };
+                for byte in [byte.to_ascii_lowercase(), byte.to_ascii_uppercase()] {
+                    allowed[usize::from(byte / 64)] |= 1 << (byte % 64);
+                }
             }
             let probe = Probe { word: word(bytes) & mask, mask, entry };
             let own = usize::from(key(probe.word));
@@ -81,13 +90,14 @@ impl Probes {
     /// Reports the entries that may be in `bytes`, whose first has this `offset`.
     #[inline]
     pub(crate) fn find(&self, bytes: &[u8], offset: i64, mut report: impl FnMut(u32)) {
-        if self.places.last().is_none_or(|last| i64::from(last.offset) < offset) {
+        if offset >= self.reach {
             return;
         }
         for place in &self.places {
             let Ok(at) = usize::try_from(i64::from(place.offset) - offset) else { continue };
             let Some(text @ &[first, ..]) = bytes.get(at..) else { return };
-            if place.firsts[usize::from(first / 64)] >> (first % 64) & 1 != 0 {
+            let allows = |at: usize, byte: u8| place.allowed[at][usize::from(byte / 64)] >> (byte % 64) & 1;
+            if allows(0, first) & allows(1, text.get(1).copied().unwrap_or(0)) != 0 {
                 let word = word(text);
                 let alike = &place.probes[place.starts[usize::from(key(word))] as usize..];
                 for probe in alike.iter().take_while(|probe| key(probe.word) == key(word)) {

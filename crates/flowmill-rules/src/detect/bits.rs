@@ -7,7 +7,7 @@ use flowmill_modules::Recent;
 use flowmill_packet::Timestamp;
 
 use crate::alert::Thresholds;
-use crate::condition::{Amount, Bit, Effect, Holder, Name};
+use crate::condition::{Amount, Bit, BitSummary, Effect, Holder, Name};
 use crate::rule::Route;
 
 const MOST_HOST_BITS: usize = 1 << 20;
@@ -80,8 +80,8 @@ impl FlowBits {
     }
 
     #[inline]
-    pub(super) fn has_any(&self) -> bool {
-        !self.values.is_empty()
+    pub(super) fn summary(&self) -> BitSummary {
+        BitSummary::of(self.values.iter().map(|entry| entry.0))
     }
 
     fn set(&mut self, name: Name, value: Option<u32>) {

@@ -141,7 +141,7 @@ impl Inspection<'_> {
         let unpatterned = index.group(group).unpatterned(Occasion::Bytes);
         candidates.clear();
         unpatterned.free.append_to(&mut candidates.rules, route);
-        if self.evaluator.bits.has_any() || !body.waiting.is_empty() {
+        if self.evaluator.bits.summary().meets(unpatterned.gates) || !body.waiting.is_empty() {
             unpatterned.gated.append_to(&mut candidates.rules, route);
         }
         let memory = body.memory();

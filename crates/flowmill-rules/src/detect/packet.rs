@@ -27,14 +27,20 @@ impl Inspection<'_> {
         {
             payload = &[];
         }
-        let route = Route::of(flow, direction);
-        let groups = index.payload_groups(flow, direction, &route, false);
         let occasion = match packet.payload() {
             [] if is_tcp && packet.transport_header()[13] == ACK => Occasion::BareAck,
             [] => Occasion::EmptyPacket,
             _ => Occasion::Bytes,
         };
         self.work.step.has_tried_packet = true;
+        if payload.is_empty()
+            && !index.has_unpatterned(flow, direction, occasion)
+            && self.due_flow_rules(packet) == [false; 2]
+        {
+            return;
+        }
+        let route = Route::of(flow, direction);
+        let groups = index.payload_groups((flow, direction), (&route, &mut self.marks.ports), false);
         self.work.candidates.clear();
         if !payload.is_empty() {
             let work = &mut *self.work;
@@ -47,12 +53,9 @@ impl Inspection<'_> {
             work.candidates.gather((index, groups), &route, &work.payload_scanner.piece(false), 0);
         }
         self.add_flow_rules(packet, &route);
-        self.work.candidates.add_unpatterned(
-            (index, groups),
-            &route,
-            occasion,
-            self.evaluator.bits.has_any(),
-        );
+        self.work
+            .candidates
+            .add_unpatterned((index, groups), &route, occasion, || self.evaluator.bits.summary());
         if !self.work.candidates.rules.is_empty() {
             self.try_packet(packet, payload, direction, &route);
         }
@@ -73,18 +76,27 @@ impl Inspection<'_> {
         }
     }
 
-    /// Adds the rules that are tried once for each direction of a flow, if this is the packet for them.
+    /// For each list of the rules that are tried once for each direction of a flow, whether this is its packet.
+    #[inline]
+    fn due_flow_rules(&self, packet: &Packet<'_>) -> [bool; 2] {
+        let flow = self.evaluator.flow;
+        [
+            flow.packets(packet.direction()) == packet.fragments(),
+            flow.label() != Label::NONE
+                && !self.marks.was_identified[packet.direction()]
+                && !self.evaluator.index.flow_rules[1].is_empty(),
+        ]
+    }
+
     #[inline]
     pub(super) fn add_flow_rules(&mut self, packet: &Packet<'_>, route: &Route) {
         let [at_start, once_identified] = &self.evaluator.index.flow_rules;
-        let flow = self.evaluator.flow;
-        if flow.packets(packet.direction()) == packet.fragments() {
+        let [is_first, is_newly_identified] = self.due_flow_rules(packet);
+        if is_first {
             at_start.append_to(&mut self.work.candidates.rules, route);
         }
-        if !once_identified.is_empty()
-            && flow.label() != Label::NONE
-            && !std::mem::replace(&mut self.marks.was_identified[packet.direction()], true)
-        {
+        if is_newly_identified {
+            self.marks.was_identified[packet.direction()] = true;
             once_identified.append_to(&mut self.work.candidates.rules, route);
         }
     }

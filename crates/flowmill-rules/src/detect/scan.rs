@@ -8,6 +8,7 @@ use std::ops::Range;
 use flowmill_match::{Literals, ScanScratch};
 
 use crate::compile::{EntryId, Group, GroupList, Index, LONGEST, Occasion, RuleId};
+use crate::condition::BitSummary;
 use crate::rule::Route;
 
 /// The last bytes of a stream or body, at the end of the array.
@@ -180,25 +181,31 @@ impl Candidates {
         group.probes.find(&padded[..len], 0, |entry| self.add(index, entry, route));
     }
 
-    /// Adds the groups' rules that have no fast pattern. An earlier candidate may set the bit that one needs.
+    /// Adds the groups' rules that have no fast pattern. Those that need a flow bit are added only if it may be among
+    /// the `possible` ones, or an earlier candidate may set it.
     #[inline]
     pub(super) fn add_unpatterned(
         &mut self,
         (index, groups): (&Index, GroupList<'_>),
         route: &Route,
         occasion: Occasion,
-        may_have_bits: bool,
+        possible: impl FnOnce() -> BitSummary,
     ) {
-        groups.for_each(index, |group| group.unpatterned(occasion).free.append_to(&mut self.rules, route));
-        if may_have_bits || self.may_set_bits(index) {
+        let mut gates = BitSummary::default();
+        groups.for_each(index, |group| {
+            group.unpatterned(occasion).free.append_to(&mut self.rules, route);
+            gates = gates.with(group.unpatterned(occasion).gates);
+        });
+        if !gates.is_empty() && gates.meets(possible().with(self.set_bits(index))) {
             groups
                 .for_each(index, |group| group.unpatterned(occasion).gated.append_to(&mut self.rules, route));
         }
     }
 
+    /// The flow bits that these rules may set.
     #[inline]
-    pub(super) fn may_set_bits(&self, index: &Index) -> bool {
-        self.rules.iter().any(|&id| !index.rule(id).effects.is_empty())
+    pub(super) fn set_bits(&self, index: &Index) -> BitSummary {
+        self.rules.iter().fold(BitSummary::default(), |bits, &id| bits.with(index.rule(id).set_bits()))
     }
 
     #[inline]

@@ -13,7 +13,7 @@ use super::scan::{Candidates, Scanner};
 use super::stream::StreamProgress;
 use super::window::WindowPool;
 use crate::alert::AlertWriter;
-use crate::compile::{Index, RuleId};
+use crate::compile::{Index, PortMemo, RuleId};
 use crate::rule::Rule;
 
 /// What [`Ids`] keeps for each flow.
@@ -32,6 +32,8 @@ pub(super) struct Common {
     marks: Marks,
 }
 
+const _: () = assert!(size_of::<Common>() == 64);
+
 #[derive(Default)]
 pub(super) struct Marks {
     /// Who sent the latest piece of a stream.
@@ -40,6 +42,7 @@ pub(super) struct Marks {
     pub is_encrypted: [bool; 2],
     /// For each direction, whether it has had a packet since the protocol is known.
     pub was_identified: [bool; 2],
+    pub ports: PortMemo,
 }
 
 #[derive(Default)]
@@ -107,9 +110,12 @@ impl Detection {
         let identity = |rule: &Rule| (rule.gid(), rule.sid(), rule.rev(), rule.scope as u8);
         let ids: HashMap<_, RuleId> = new.rules.iter().map(identity).zip(0..).collect();
         let renumber = |id: RuleId| ids.get(&identity(old.rule(id))).copied();
-        for Half { stream, body } in flows.iter_mut().flat_map(|flow| &mut flow.halves) {
-            stream.renumber(renumber);
-            body.renumber(renumber);
+        for flow in flows {
+            flow.common.marks.ports = PortMemo::default();
+            for Half { stream, body } in &mut flow.halves {
+                stream.renumber(renumber);
+                body.renumber(renumber);
+            }
         }
         self.workspace.candidates = Candidates::new(new);
     }

@@ -12,7 +12,7 @@ use super::state::{Half, Inspection, Workspace};
 use super::texts::{Text, TextId};
 use super::window::{Window, WindowPool};
 use crate::compile::{Occasion, RuleId};
-use crate::condition::PacketHeaders;
+use crate::condition::{BitSummary, PacketHeaders};
 use crate::rule::{Action, Route, Rule, Scope};
 
 /// How far into an unidentified stream the patterns of all protocols are looked for.
@@ -30,6 +30,8 @@ struct Waiting {
     rule: RuleId,
     /// False once it has matched, until its fast pattern is found again.
     is_open: bool,
+    /// Whether its match may change what rules remember.
+    has_effects: bool,
     /// The start and end of the latest piece with its fast pattern.
     seen: [u64; 2],
     /// Where its last match ended. It does not see those bytes again.
@@ -69,11 +71,20 @@ impl StreamProgress {
         Text::new(TextId::Stream, joined)
     }
 
-    fn wait(&mut self, rule: RuleId, seen: [u64; 2]) {
+    fn wait(&mut self, (rule, has_effects): (RuleId, bool), seen: [u64; 2]) {
         match self.waiting.binary_search_by_key(&rule, |waiting| waiting.rule) {
-            Ok(place) => self.waiting[place] = Waiting { is_open: true, seen, ..self.waiting[place] },
-            Err(place) => self.waiting.insert(place, Waiting { rule, is_open: true, seen, floor: 0 }),
+            Ok(place) => {
+                self.waiting[place] = Waiting { is_open: true, has_effects, seen, ..self.waiting[place] }
+            }
+            Err(place) => {
+                self.waiting.insert(place, Waiting { rule, is_open: true, has_effects, seen, floor: 0 })
+            }
         }
+    }
+
+    /// Whether a waiting rule may yet change what rules remember.
+    fn awaits_effects(&self) -> bool {
+        self.waiting.iter().any(|waiting| waiting.is_open && waiting.has_effects)
     }
 
     pub(super) fn renumber(&mut self, new: impl Fn(RuleId) -> Option<RuleId>) {
@@ -114,7 +125,11 @@ impl Inspection<'_> {
         self.enter_piece(direction, offset);
 
         let route = Route::of(flow, direction);
-        let groups = index.payload_groups(flow, direction, &route, offset < UNDECIDED_BYTES);
+        let groups = index.payload_groups(
+            (flow, direction),
+            (&route, &mut self.marks.ports),
+            offset < UNDECIDED_BYTES,
+        );
         let Workspace { step, candidates, payload_scanner, scan_scratch, .. } = &mut *self.work;
         let Half { stream, body } = &mut self.halves[direction];
         stream.window.prefetch();
@@ -140,8 +155,10 @@ impl Inspection<'_> {
         if let Some(packet) = &packet {
             self.add_flow_rules(packet, &route);
         }
-        let may_have_bits = self.evaluator.bits.has_any() || has_waiting;
-        self.work.candidates.add_unpatterned((index, groups), &route, Occasion::Bytes, may_have_bits);
+        let stream = &self.halves[direction].stream;
+        let possible =
+            || if stream.awaits_effects() { BitSummary::ALL } else { self.evaluator.bits.summary() };
+        self.work.candidates.add_unpatterned((index, groups), &route, Occasion::Bytes, possible);
         if has_waiting || !self.work.candidates.rules.is_empty() {
             self.try_piece(data, packet, &route);
         }
@@ -183,15 +200,19 @@ impl Inspection<'_> {
             MatchInput { packet: headers.as_ref(), payload, ..MatchInput::new(data.direction, route) };
         let scan = payload_scanner.piece(false);
         let memory = stream.memory();
-        let may_set_bits = !stream.waiting.is_empty() || candidates.may_set_bits(index);
+        let may_set_bits =
+            stream.awaits_effects() || candidates.rules.iter().any(|&id| !index.rule(id).effects.is_empty());
         candidates.rules.retain(|&id| match index.rule(id) {
             rule if rule.scope != Scope::Stream => packet.is_some(),
-            rule if self.evaluator.admits(rule, &input) == Admission::No => false,
             // The bit that it needs is not set, and no rule that comes before it here can set it.
             rule if !may_set_bits && !self.evaluator.remembers(rule, &input) => false,
+            rule if self.evaluator.admits(rule, &input) == Admission::No => false,
             _ if index.lacks_cue(id, scan.bytes, scan.overlap) => false,
-            _ => {
-                stream.wait(id, [data.offset, data.offset + data.bytes.len() as u64]);
+            rule => {
+                stream.wait(
+                    (id, !rule.effects.is_empty()),
+                    [data.offset, data.offset + data.bytes.len() as u64],
+                );
                 true
             }
         });

@@ -1,8 +1,9 @@
 //! Finding the places where any of many strings may start, whatever their letter case.
 //!
-//! Long strings are in a Bloom filter of four-byte grams that stays in the first-level cache. Both bits of
-//! a gram lie in one word, so a test costs one load. If all have five bytes or seven, each puts in two
-//! grams or four, and only every second or fourth place is tested.
+//! Long strings are in a split-block Bloom filter of four-byte grams, which stays in the first-level cache. A hash of
+//! the gram chooses a word, and each of its bytes chooses a bit in one byte of that word. So a test costs one load and
+//! one byte shuffle. If all strings have five bytes or seven, each puts in two grams or four, and only every second
+//! or fourth place is tested.
 //!
 //! A few short strings would spoil that, so they are in tables of half bytes instead, as in Teddy. A byte
 //! shuffle looks a whole vector up in those, and gives each place a bit for each of eight buckets.
@@ -14,13 +15,13 @@ mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-const INDEX_BITS: u32 = 13;
-const WORDS: usize = 1 << INDEX_BITS;
+/// The most words in the filter.
+const MOST_WORDS: usize = 1 << 13;
 /// Setting this bit in each byte joins the letter cases, and some other pairs too.
 const FOLD: u32 = 0x2020_2020;
 const MULTIPLIER: u32 = 0x9E37_79B1;
-/// Where in a hash the numbers of the two bits lie.
-const SHIFTS: [u32; 2] = [27 - INDEX_BITS, 22 - INDEX_BITS];
+/// By the low half of a gram's byte, its bit. Halves that share one are seldom both common in text.
+const BITS: [u8; 16] = [1, 2, 4, 8, 16, 32, 64, 128, 4, 64, 32, 2, 128, 1, 16, 8];
 /// The bytes that a test reads, of a gram or of a short string.
 const GRAM: usize = 4;
 
@@ -73,13 +74,35 @@ impl Path {
 /// For each of a string's first bytes, by its low half and by its high half, the buckets that allow it.
 type Nibbles = [[[u8; 16]; 2]; GRAM];
 
+struct GramFilter {
+    /// There is one for each hash that has been shifted right by `shift`.
+    words: Box<[u32]>,
+    shift: u32,
+}
+
+impl GramFilter {
+    fn new(grams: &[[u8; GRAM]]) -> Self {
+        let len = grams.len().next_power_of_two().clamp(16, MOST_WORDS);
+        let mut filter = Self { words: vec![0; len].into(), shift: u32::BITS - len.ilog2() };
+        for &gram in grams {
+            let (word, bits) = filter.word_and_bits(gram);
+            filter.words[word] |= bits;
+        }
+        filter
+    }
+
+    #[inline(always)]
+    fn word_and_bits(&self, gram: [u8; GRAM]) -> (usize, u32) {
+        let hash = (u32::from_le_bytes(gram) | FOLD).wrapping_mul(MULTIPLIER);
+        ((hash >> self.shift) as usize, u32::from_le_bytes(gram.map(|byte| BITS[usize::from(byte & 15)])))
+    }
+}
+
 /// A set of strings that may seem to hold others too.
 pub struct Sieve {
     path: Path,
     stride: usize,
-    words: Option<Box<[u32; WORDS]>>,
-    /// Clears the top bits of a hash, so that a small set keeps to few cache lines.
-    hash_mask: u32,
+    filter: Option<GramFilter>,
     nibbles: Option<Nibbles>,
 }
 
@@ -89,20 +112,19 @@ type Marks = [[u8; 8]; Sieve::STRETCH / 64];
 type Places = [u16; Sieve::STRETCH + AT_ONCE];
 /// So many places of a word are listed whether it has them or not, which spares a branch.
 const AT_ONCE: usize = 3;
-/// The hashes that go through each step together.
-const ROUND: usize = 128;
-
 /// Room for sifting a stretch.
 #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(dead_code))]
+#[repr(C, align(64))]
 pub struct Sifted {
-    places: [Places; 2],
+    /// The word of the filter for each gram.
+    indices: [u32; Sieve::STRETCH],
     marks: Marks,
-    rounds: [[u32; ROUND]; 2],
+    places: [Places; 2],
 }
 
 impl Default for Sifted {
     fn default() -> Self {
-        Self { marks: [[0; 8]; _], places: [[0; _]; 2], rounds: [[0; _]; 2] }
+        Self { marks: [[0; 8]; _], places: [[0; _]; 2], indices: [0; _] }
     }
 }
 
@@ -159,24 +181,10 @@ impl Sieve {
     pub fn new<'a>(strings: impl Iterator<Item = &'a [u8]>, stride: usize, path: Path) -> Self {
         let (long, short): (Vec<&[u8]>, Vec<&[u8]>) =
             strings.partition(|string| string.len() >= Self::shortest(stride));
-        let used = (2 * stride * long.len()).next_power_of_two().clamp(64, WORDS);
-        let (hash_mask, nibbles) =
-            (u32::MAX >> (WORDS / used).ilog2(), (!short.is_empty()).then(|| nibbles(&short)));
-        let mut this = Self { path, stride, words: None, hash_mask, nibbles };
-        for &gram in long.iter().flat_map(|string| string.array_windows().take(stride)) {
-            let (word, bits) = this.word_and_bits(gram);
-            this.words.get_or_insert_with(|| Box::new([0; WORDS]))[word] |= bits;
-        }
-        this
-    }
-
-    #[inline(always)]
-    fn word_and_bits(&self, gram: [u8; GRAM]) -> (usize, u32) {
-        let hash = (u32::from_le_bytes(gram) | FOLD).wrapping_mul(MULTIPLIER) & self.hash_mask;
-        (
-            (hash >> (32 - INDEX_BITS)) as usize,
-            1u32.rotate_left(hash >> SHIFTS[0]) | 1u32.rotate_left(hash >> SHIFTS[1]),
-        )
+        let grams: Vec<[u8; GRAM]> =
+            long.iter().flat_map(|string| string.array_windows().take(stride)).copied().collect();
+        let filter = (!grams.is_empty()).then(|| GramFilter::new(&grams));
+        Self { path, stride, filter, nibbles: (!short.is_empty()).then(|| nibbles(&short)) }
     }
 
     /// The places below `len` and [`STRETCH`](Self::STRETCH) where a long string may start in `bytes`, and those
@@ -207,12 +215,12 @@ impl Sieve {
             Some(&gram) => gram,
             None => std::array::from_fn(|index| bytes.get(at + index).copied().unwrap_or(0)),
         };
-        if let Some(words) = &self.words {
+        if let Some(filter) = &self.filter {
             // The last of some places lies within the first grams of a string that starts at any of them.
             for at in (0..len).step_by(self.stride) {
-                let (word, bits) = self.word_and_bits(gram(at + self.stride - 1));
+                let (word, bits) = filter.word_and_bits(gram(at + self.stride - 1));
                 long[counts[0]] = at as u16;
-                counts[0] += usize::from(words[word] & bits == bits);
+                counts[0] += usize::from(filter.words[word] & bits == bits);
             }
         }
         if let Some(nibbles) = &self.nibbles {

@@ -1,9 +1,10 @@
 //! The operations of the sieve on NEON. Two registers make a vector, so that its lanes give a whole byte of marks.
 
 use std::arch::aarch64::{
-    uint8x16_t, uint32x4_t, vaddv_u8, vaddvq_u32, vandq_u8, vandq_u32, vcltzq_s8, vcltzq_s32, vdupq_n_u32,
-    vget_high_u8, vget_low_u8, vmulq_u32, vnegq_s32, vorrq_u32, vqtbl1q_u8, vreinterpretq_s8_u32,
-    vreinterpretq_s32_u32, vreinterpretq_u8_u32, vreinterpretq_u32_u8, vshlq_u32, vtstq_u8,
+    uint8x16_t, uint32x4_t, vaddv_u8, vaddvq_u32, vandq_u8, vandq_u32, vceqq_u32, vcltzq_s8, vcltzq_s32,
+    vdupq_n_u32, vget_high_u8, vget_low_u8, vmulq_u32, vnegq_s32, vorrq_u32, vqtbl1q_u8,
+    vreinterpretq_s8_u32, vreinterpretq_s32_u32, vreinterpretq_u8_u32, vreinterpretq_u32_u8, vshlq_u32,
+    vtstq_u8,
 };
 
 type Vector = [uint32x4_t; 2];
@@ -24,7 +25,7 @@ by_halves! {
     and(left, right) = vandq_u32(left, right);
     or(left, right) = vorrq_u32(left, right);
     multiply(left, right) = vmulq_u32(left, right);
-    shift_left(lanes, bits) = vshlq_u32(lanes, vreinterpretq_s32_u32(bits));
+    equal(left, right) = vceqq_u32(left, right);
     shift_right(lanes, bits) = vshlq_u32(lanes, vnegq_s32(vreinterpretq_s32_u32(bits)));
     shuffle(table, indices) = vreinterpretq_u32_u8(vqtbl1q_u8(vreinterpretq_u8_u32(table), vreinterpretq_u8_u32(indices)));
 }

@@ -1,20 +1,9 @@
 //! The sieve on vectors. All instruction sets have one body, over the few operations that each names its own way.
 
-use super::{AT_ONCE, INDEX_BITS, Marks, Places, ROUND, Sieve, WORDS};
+use super::{AT_ONCE, Marks, Places, Sieve};
 
 /// The tests of a vector's places read this far beyond them, at most.
 pub(super) const SLACK: usize = 8;
-
-/// A vector's gather is microcode on many processors, and plain loads are faster. Out of line, the
-/// compiler leaves them so.
-#[inline(never)]
-pub(super) fn look_up(table: &[u32; WORDS], hashes: &[u32], words: &mut [u32; ROUND]) {
-    for (words, hashes) in words.as_chunks_mut::<8>().0.iter_mut().zip(hashes.as_chunks::<8>().0) {
-        for (word, hash) in words.iter_mut().zip(hashes) {
-            *word = table[(hash >> (32 - INDEX_BITS)) as usize];
-        }
-    }
-}
 
 /// Lists the marks below `len`, times `SCALE`, and returns their number.
 #[inline(always)]
@@ -43,9 +32,9 @@ pub(super) fn list<const SCALE: u16>(marks: &mut Marks, len: usize, places: &mut
 
 macro_rules! sieve {
     ($features:literal) => {
-        use $crate::strings::sieve::vector::{SLACK, list, look_up};
+        use $crate::strings::sieve::vector::{SLACK, list};
         use $crate::strings::sieve::{
-            FOLD, GRAM, MULTIPLIER, Marks, Nibbles, ROUND, SHIFTS, Sieve, Sifted, WORDS,
+            BITS, FOLD, GRAM, GramFilter, MULTIPLIER, Marks, Nibbles, Sieve, Sifted,
         };
 
         const BYTES: usize = size_of::<Vector>();
@@ -83,13 +72,14 @@ macro_rules! sieve {
             len: usize,
             room: &mut Sifted,
         ) -> [usize; 2] {
-            let (Sifted { places: [long, short], marks, rounds }, mut counts) = (room, [0; 2]);
+            let Sifted { places: [long, short], marks, indices } = room;
+            let mut counts = [0; 2];
             let bytes = &bytes[..len.next_multiple_of(BYTES) + SLACK];
-            if let Some(words) = &sieve.words {
+            if let Some(filter) = &sieve.filter {
                 match sieve.stride {
-                    1 => sift_long::<1>(words, sieve.hash_mask, bytes, rounds, marks),
-                    2 => sift_long::<2>(words, sieve.hash_mask, bytes, rounds, marks),
-                    _ => sift_long::<4>(words, sieve.hash_mask, bytes, rounds, marks),
+                    1 => sift_long::<1>(filter, bytes, indices, marks),
+                    2 => sift_long::<2>(filter, bytes, indices, marks),
+                    _ => sift_long::<4>(filter, bytes, indices, marks),
                 }
                 counts[0] = if sieve.stride == 4 {
                     list::<4>(marks, len.div_ceil(4), long)
@@ -104,56 +94,54 @@ macro_rules! sieve {
             counts
         }
 
-        /// The block whose first place is `at`.
         #[inline(always)]
-        fn block(bytes: &[u8], at: usize) -> Option<&Block> {
-            bytes.get(at..at + size_of::<Block>())?.try_into().ok()
+        fn blocks(bytes: &[u8]) -> impl Iterator<Item = &Block> {
+            let count = bytes.len().saturating_sub(SLACK) / BYTES;
+            // SAFETY: the last block ends at `count * BYTES + SLACK`, which is within the bytes.
+            (0..count).map(move |index| unsafe { &*bytes.as_ptr().add(index * BYTES).cast::<Block>() })
         }
 
         /// One load has a gram for every fourth place, so a block takes a load for each phase of the stride.
         /// With one phase there is a mark for each gram, and otherwise for each place.
+        ///
+        /// A vector's gather is microcode on many processors. So the indices go through memory, from where plain
+        /// loads take them one by one.
         #[inline]
         #[target_feature(enable = $features)]
         fn sift_long<const STRIDE: usize>(
-            table: &[u32; WORDS],
-            hash_mask: u32,
+            filter: &GramFilter,
             bytes: &[u8],
-            [hashes, words]: &mut [[u32; ROUND]; 2],
+            indices: &mut [u32; Sieve::STRETCH],
             marks: &mut Marks,
         ) {
-            let (phases, splat) = (GRAM / STRIDE, |value: u32| splat(value as i32));
-            let (row_len, width) = (phases * LANES, if phases == 1 { LANES / 8 } else { BYTES / 8 });
-            let (mut marks, mut at) = (marks.as_flattened_mut().chunks_exact_mut(width), 0);
-            while at + SLACK < bytes.len() {
-                let mut len = 0;
-                for row in hashes.chunks_exact_mut(row_len) {
-                    let Some(block) = block(bytes, at) else { break };
-                    for (phase, lanes) in row.as_chunks_mut().0.iter_mut().enumerate() {
-                        let grams = or(load(&block[phase * STRIDE + STRIDE - 1..]), splat(FOLD));
-                        store(and(multiply(grams, splat(MULTIPLIER)), splat(hash_mask)), lanes);
-                    }
-                    (at, len) = (at + BYTES, len + row_len);
+            let phases = GRAM / STRIDE;
+            let width = if phases == 1 { LANES / 8 } else { BYTES / 8 };
+            let splat = |value: u32| splat(value as i32);
+            let grams = |block: &Block, phase: usize| load(&block[phase * STRIDE + STRIDE - 1..]);
+            let rows = indices.as_chunks_mut::<LANES>().0;
+            for (block, row) in blocks(bytes).zip(rows.chunks_exact_mut(phases)) {
+                for (phase, lanes) in row.iter_mut().enumerate() {
+                    let hashes = multiply(or(grams(block, phase), splat(FOLD)), splat(MULTIPLIER));
+                    store(shift_right(hashes, splat(filter.shift)), lanes);
                 }
-                look_up(table, &hashes[..len], words);
-                for ((hashes, words), marks) in
-                    hashes[..len].chunks_exact(row_len).zip(words.chunks_exact(row_len)).zip(&mut marks)
-                {
-                    let mut tops = splat(0);
-                    for phase in 0..phases {
-                        let (hashes, words) = (load(&hashes[phase * LANES..]), load(&words[phase * LANES..]));
-                        let bit = |shift: u32| {
-                            shift_right(words, and(shift_right(hashes, splat(shift)), splat(31)))
-                        };
-                        let both = shift_left(and(bit(SHIFTS[0]), bit(SHIFTS[1])), splat(31));
-                        tops = if phases == 1 {
-                            both
-                        } else {
-                            or(tops, shift_right(both, splat((24 - 8 * phase * STRIDE) as u32)))
-                        };
-                    }
-                    let bits = if phases == 1 { top_bits_of_lanes(tops) } else { top_bits(tops) };
-                    marks.copy_from_slice(&bits.to_le_bytes()[..width]);
+            }
+            let bits = table(&BITS);
+            let marks = marks.as_flattened_mut().chunks_exact_mut(width);
+            for ((block, row), marks) in blocks(bytes).zip(rows.chunks_exact(phases)).zip(marks) {
+                let mut tops = splat(0);
+                for (phase, lanes) in row.iter().enumerate() {
+                    // SAFETY: the loop above has made each of these indices by the filter's shift.
+                    let words = lanes.map(|index| unsafe { *filter.words.get_unchecked(index as usize) });
+                    let wanted = shuffle(bits, and(grams(block, phase), splat(0x0F0F_0F0F)));
+                    let passed = equal(and(load(&words), wanted), wanted);
+                    tops = if phases == 1 {
+                        passed
+                    } else {
+                        or(tops, and(passed, splat(0xFF << (8 * phase * STRIDE))))
+                    };
                 }
+                let passed = if phases == 1 { top_bits_of_lanes(tops) } else { top_bits(tops) };
+                marks.copy_from_slice(&passed.to_le_bytes()[..width]);
             }
         }
 
@@ -164,8 +152,8 @@ macro_rules! sieve {
             for (tables, [low, high]) in tables.iter_mut().zip(nibbles) {
                 *tables = [table(low), table(high)];
             }
-            for (index, marks) in marks.as_flattened_mut().chunks_exact_mut(BYTES / 8).enumerate() {
-                let (Some(block), mut buckets) = (block(bytes, index * BYTES), splat(-1)) else { break };
+            for (block, marks) in blocks(bytes).zip(marks.as_flattened_mut().chunks_exact_mut(BYTES / 8)) {
+                let mut buckets = splat(-1);
                 for (at, [low, high]) in tables.into_iter().enumerate() {
                     let text = load(&block[at..]);
                     let allowed = and(

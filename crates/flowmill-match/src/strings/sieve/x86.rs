@@ -3,9 +3,9 @@
 pub(super) mod avx2 {
     use std::arch::x86_64::{
         __m256i as Vector, _mm256_and_si256 as and, _mm256_castsi256_ps, _mm256_cmpeq_epi8,
-        _mm256_movemask_epi8, _mm256_movemask_ps, _mm256_mullo_epi32 as multiply, _mm256_or_si256 as or,
-        _mm256_set1_epi32 as splat, _mm256_shuffle_epi8 as shuffle, _mm256_sllv_epi32 as shift_left,
-        _mm256_srlv_epi32 as shift_right,
+        _mm256_cmpeq_epi32 as equal, _mm256_movemask_epi8, _mm256_movemask_ps,
+        _mm256_mullo_epi32 as multiply, _mm256_or_si256 as or, _mm256_set1_epi32 as splat,
+        _mm256_shuffle_epi8 as shuffle, _mm256_srlv_epi32 as shift_right,
     };
 
     #[inline]
@@ -31,16 +31,22 @@ pub(super) mod avx2 {
 
 pub(super) mod avx512 {
     use std::arch::x86_64::{
-        __m512i as Vector, _mm512_and_si512 as and, _mm512_cmplt_epi32_mask, _mm512_movepi8_mask as top_bits,
-        _mm512_mullo_epi32 as multiply, _mm512_or_si512 as or, _mm512_set1_epi32 as splat,
-        _mm512_shuffle_epi8 as shuffle, _mm512_sllv_epi32 as shift_left, _mm512_srlv_epi32 as shift_right,
-        _mm512_test_epi8_mask,
+        __m512i as Vector, _mm512_and_si512 as and, _mm512_cmpeq_epi32_mask, _mm512_cmplt_epi32_mask,
+        _mm512_maskz_set1_epi32, _mm512_movepi8_mask as top_bits, _mm512_mullo_epi32 as multiply,
+        _mm512_or_si512 as or, _mm512_set1_epi32 as splat, _mm512_shuffle_epi8 as shuffle,
+        _mm512_srlv_epi32 as shift_right, _mm512_test_epi8_mask,
     };
 
     #[inline]
     #[target_feature(enable = "avx512f,avx512bw")]
     fn nonzero_bytes(vector: Vector) -> u64 {
         _mm512_test_epi8_mask(vector, vector)
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    fn equal(left: Vector, right: Vector) -> Vector {
+        _mm512_maskz_set1_epi32(_mm512_cmpeq_epi32_mask(left, right), -1)
     }
 
     #[inline]
