@@ -4,6 +4,7 @@
 //! and a whole DFA only for an expression that is busy enough to repay it.
 
 mod relax;
+mod tempered;
 mod translate;
 
 use std::ops::Range;
@@ -15,6 +16,7 @@ use regex_automata::nfa::thompson::{self, WhichCaptures};
 use regex_automata::{Input, meta};
 use regex_syntax::hir::{Hir, HirKind};
 
+use tempered::Tempered;
 pub(crate) use translate::Options;
 
 /// The most states in an expression's NFA.
@@ -24,6 +26,9 @@ const BACKTRACKS: usize = 100_000;
 
 /// The bytes that an expression searches before it gets its DFA, where a search counts as at least 256.
 const WARM_UP: usize = 256 << 10;
+
+/// Only in a subject of so many bytes does a tempered dot repay the engines for its two searches.
+const LONG_SUBJECT: usize = 512;
 
 /// Which limit a search has reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +56,8 @@ pub(crate) struct Regex {
     engine: Engine,
     /// For one that backtracks, a linear expression that matches wherever it does.
     relaxed: OnceLock<Option<Box<Linear>>>,
+    /// For one that backtracks, a faster way to its matches, if its shape allows that.
+    tempered: OnceLock<Option<Box<Tempered>>>,
     /// Whether it has a `^` that is not for every line.
     pub is_anchored: bool,
     /// Whether it may depend on what comes before a match, or after it.
@@ -146,23 +153,49 @@ fn walk(dfa: &dense::DFA<Vec<u32>>, input: &Input<'_>) -> (Option<usize>, usize)
     (dfa.is_match_state(dfa.next_eoi_state(state)).then_some(input.end()).or(end), input.get_span().len())
 }
 
+impl Engine {
+    fn linear(pattern: String, most_states: usize) -> Result<Self, String> {
+        if size(&parse(&pattern)?) > MAX_SIZE {
+            return Err(format!("its repetitions need more than {MAX_SIZE} states"));
+        }
+        Ok(Self::Linear(Linear::new(pattern, most_states).into()))
+    }
+
+    fn backtracking(pattern: &str) -> Result<Self, String> {
+        let mut builder = fancy_regex::RegexBuilder::new(pattern);
+        builder.bytes_mode(fancy_regex::BytesMode::Ascii).backtrack_limit(BACKTRACKS).seek(true);
+        Ok(Self::Backtracking(builder.build().map_err(|error| error.to_string())?.into()))
+    }
+
+    /// The leftmost match from `from` on.
+    fn find(&self, subject: &[u8], from: usize) -> Result<Option<Range<usize>>, Exhausted> {
+        Ok(match self {
+            Self::Linear(linear) => {
+                let found = linear.other().and_then(|regex| regex.find(Input::new(subject).range(from..)));
+                found.map(|found| found.range())
+            }
+            Self::Backtracking(regex) => regex
+                .find_from_pos(subject, from)
+                .or(Err(Exhausted::Backtracking))?
+                .map(|found| found.range()),
+        })
+    }
+}
+
 impl Regex {
     /// Takes an expression in PCRE's syntax, whose DFA may have `most_states`.
     pub(crate) fn new(source: &str, options: Options, most_states: usize) -> Result<Self, String> {
         let translated = translate::translate(source, options)?;
         let is_anchored = translated.pattern.contains(r"\A");
         let engine = if translated.backtracks {
-            let mut builder = fancy_regex::RegexBuilder::new(&translated.pattern);
-            builder.bytes_mode(fancy_regex::BytesMode::Ascii).backtrack_limit(BACKTRACKS).seek(true);
-            Engine::Backtracking(builder.build().map_err(|error| error.to_string())?.into())
-        } else if size(&parse(&translated.pattern)?) > MAX_SIZE {
-            return Err(format!("its repetitions need more than {MAX_SIZE} states"));
+            Engine::backtracking(&translated.pattern)?
         } else {
-            Engine::Linear(Linear::new(translated.pattern, most_states).into())
+            Engine::linear(translated.pattern, most_states)?
         };
         Ok(Self {
             engine,
             relaxed: OnceLock::new(),
+            tempered: OnceLock::new(),
             is_anchored,
             looks_behind: translated.looks_behind,
             looks_ahead: translated.looks_ahead,
@@ -208,10 +241,14 @@ impl Regex {
                 }
             },
             Engine::Backtracking(regex) => {
-                let end = regex
-                    .find_from_pos(subject, from)
-                    .or(Err(Exhausted::Backtracking))?
-                    .map(|found| found.end());
+                let split = || Tempered::of(regex.as_str()).map(Box::new);
+                let is_long = from == 0 && subject.len() >= LONG_SUBJECT;
+                let tempered = is_long.then(|| self.tempered.get_or_init(split).as_ref()).flatten();
+                let tempered = tempered.filter(|tempered| tempered.is_lazy || is_any_end);
+                let end = match tempered.map(|tempered| tempered.end(subject)) {
+                    Some(Ok(end)) => end,
+                    _ => self.engine.find(subject, from)?.map(|found| found.end),
+                };
                 (end, 128 + (end.unwrap_or(subject.len()) - from) / if self.is_anchored { 16 } else { 1 })
             }
         };
