@@ -1,6 +1,7 @@
 //! The listing of all that programs may depend on: the crate's public items, and the command's options.
 //!
 //! The items come from rustdoc's pages, since those show just what users see, through every re-export.
+//! `cargo-semver-checks` cannot stand in: it sees no item of another crate, and `flowmill` re-exports nearly all of its own.
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -46,7 +46,7 @@ pub(super) struct Marks {
 }
 
 #[derive(Default)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub(super) struct Half {
     pub stream: StreamProgress,
     pub body: BodyProgress,

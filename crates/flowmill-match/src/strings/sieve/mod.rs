@@ -116,8 +116,8 @@ const AT_ONCE: usize = 3;
 #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(dead_code))]
 #[repr(C, align(64))]
 pub struct Sifted {
-    /// The word of the filter for each gram.
-    indices: [u32; Sieve::STRETCH],
+    /// The word of the filter for each gram that has been hashed and not yet looked up.
+    indices: [u32; Sieve::STRETCH / GRAM],
     marks: Marks,
     places: [Places; 2],
 }

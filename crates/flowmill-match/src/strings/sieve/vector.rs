@@ -111,7 +111,7 @@ macro_rules! sieve {
         fn sift_long<const STRIDE: usize>(
             filter: &GramFilter,
             bytes: &[u8],
-            indices: &mut [u32; Sieve::STRETCH],
+            indices: &mut [u32; Sieve::STRETCH / GRAM],
             marks: &mut Marks,
         ) {
             let phases = GRAM / STRIDE;
@@ -119,18 +119,24 @@ macro_rules! sieve {
             let splat = |value: u32| splat(value as i32);
             let grams = |block: &Block, phase: usize| load(&block[phase * STRIDE + STRIDE - 1..]);
             let rows = indices.as_chunks_mut::<LANES>().0;
-            for (block, row) in blocks(bytes).zip(rows.chunks_exact_mut(phases)) {
+            let hash = |block: &Block, row: &mut [[u32; LANES]]| {
                 for (phase, lanes) in row.iter_mut().enumerate() {
                     let hashes = multiply(or(grams(block, phase), splat(FOLD)), splat(MULTIPLIER));
                     store(shift_right(hashes, splat(filter.shift)), lanes);
                 }
-            }
+            };
+            // With several phases it pays to hash a few blocks ahead, so that both kinds of work overlap.
+            let lead = if phases == 1 { Sieve::STRETCH / BYTES } else { 4 };
+            let mut ahead = blocks(bytes);
+            let rows = &mut rows[..lead * phases];
+            rows.chunks_exact_mut(phases).zip(&mut ahead).for_each(|(row, block)| hash(block, row));
             let bits = table(&BITS);
             let marks = marks.as_flattened_mut().chunks_exact_mut(width);
-            for ((block, row), marks) in blocks(bytes).zip(rows.chunks_exact(phases)).zip(marks) {
+            for (index, (block, marks)) in blocks(bytes).zip(marks).enumerate() {
+                let row = &mut rows[index % lead * phases..][..phases];
                 let mut tops = splat(0);
                 for (phase, lanes) in row.iter().enumerate() {
-                    // SAFETY: the loop above has made each of these indices by the filter's shift.
+                    // SAFETY: `hash` has made each of these indices by the filter's shift.
                     let words = lanes.map(|index| unsafe { *filter.words.get_unchecked(index as usize) });
                     let wanted = shuffle(bits, and(grams(block, phase), splat(0x0F0F_0F0F)));
                     let passed = equal(and(load(&words), wanted), wanted);
@@ -139,6 +145,11 @@ macro_rules! sieve {
                     } else {
                         or(tops, and(passed, splat(0xFF << (8 * phase * STRIDE))))
                     };
+                }
+                if phases > 1
+                    && let Some(later) = ahead.next()
+                {
+                    hash(later, row);
                 }
                 let passed = if phases == 1 { top_bits_of_lanes(tops) } else { top_bits(tops) };
                 marks.copy_from_slice(&passed.to_le_bytes()[..width]);

@@ -30,17 +30,29 @@ pub(super) mod avx2 {
 }
 
 pub(super) mod avx512 {
+    #[cfg(not(miri))]
+    use std::arch::x86_64::_mm512_srlv_epi32 as shift_right;
     use std::arch::x86_64::{
         __m512i as Vector, _mm512_and_si512 as and, _mm512_cmpeq_epi32_mask, _mm512_cmplt_epi32_mask,
         _mm512_maskz_set1_epi32, _mm512_movepi8_mask as top_bits, _mm512_mullo_epi32 as multiply,
         _mm512_or_si512 as or, _mm512_set1_epi32 as splat, _mm512_shuffle_epi8 as shuffle,
-        _mm512_srlv_epi32 as shift_right, _mm512_test_epi8_mask,
+        _mm512_test_epi8_mask,
     };
 
     #[inline]
     #[target_feature(enable = "avx512f,avx512bw")]
     fn nonzero_bytes(vector: Vector) -> u64 {
         _mm512_test_epi8_mask(vector, vector)
+    }
+
+    /// Miri, which tests this path where no processor has it, lacks the instruction.
+    #[cfg(miri)]
+    #[target_feature(enable = "avx512f,avx512bw,popcnt,bmi1")]
+    fn shift_right(lanes: Vector, bits: Vector) -> Vector {
+        let mut numbers = [[0; LANES]; 2];
+        store(lanes, &mut numbers[0]);
+        store(bits, &mut numbers[1]);
+        load(&std::array::from_fn::<u32, LANES, _>(|lane| numbers[0][lane] >> numbers[1][lane]))
     }
 
     #[inline]
