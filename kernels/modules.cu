@@ -133,7 +133,8 @@ struct Cipher : Module {
         outer[8] = 0x80000000;
         keyed(key, cx.data(), 0x5C5C5C5C, outer, 32);
 
-        cx.edit_payload(packet, [&](u8 *payload, u32 len) { Aes(key).apply(0, packet.offset, payload, len); });
+        const u32 counter[4] = {};
+        cx.edit_payload(packet, [&](u8 *payload, u32 len) { Aes(key, 256).apply_ctr(counter, packet.offset, payload, len); });
     }
 };
 FLOWMILL_MODULE(cipher, Cipher)

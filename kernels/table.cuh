@@ -31,6 +31,9 @@ struct Table {
         return is_narrow ? __ldg((const u16 *)(words + 72) + index) : __ldg(words + 72 + index);
     }
 
+    // For a table of strings, whether more than `bytes` lead to a state. They must be at most the longest string's.
+    __device__ bool is_deeper(u32 state, u32 bytes) const { return state / 2 >= __ldg(words + __ldg(words + 5) + bytes); }
+
     // Returns the last state, and calls `hit(bytes read, state)` wherever a pattern ends. From the first
     // boundary of 16 bytes on it reads that many at a time, so the memory must reach the next after the end.
     template <typename Hit> __device__ u32 walk(u32 state, const u8 *text, u32 len, Hit hit) const {

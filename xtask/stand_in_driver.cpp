@@ -8,6 +8,11 @@
 //   STAND_IN_DEVICES     the number of devices, by default 1
 //   STAND_IN_SHUFFLE     a seed for the order of each launch's threads, which otherwise run backwards
 //   STAND_IN_FAIL_AFTER  about how many launches a stream survives; some fail at once, and some when waited for
+//   STAND_IN_REFUSE      1 to refuse the registration of read-only memory, as some drivers do, and 2 of any memory
+//   STAND_IN_MEMORY      the MiB that a device has, by default without limit
+//
+// A copy from memory that has been refused works, as it does on a real driver. Memory must not be freed while it is
+// registered, which AddressSanitizer sees when the registration ends.
 
 #include <algorithm>
 #include <atomic>
@@ -16,6 +21,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <fstream>
 #include <functional>
 #include <map>
 #include <memory>
@@ -39,10 +45,13 @@ struct alignas(16) uint4 {
 template <typename T> static T __ldg(const T *place) { return *place; }
 template <typename T> static T atomicAdd(T *place, T amount) { return std::exchange(*place, *place + amount); }
 template <typename T> static T atomicMin(T *place, T value) { return std::exchange(*place, std::min(*place, value)); }
+template <typename T> static T atomicMax(T *place, T value) { return std::exchange(*place, std::max(*place, value)); }
 template <typename T> static T atomicCAS(T *place, T old, T value) { return *place == old ? std::exchange(*place, value) : *place; }
 
 #define __global__ __attribute__((visibility("hidden")))
 #define __device__
+#define __noinline__
+#include "../kernels/examples/ciphers.cu"
 #include "../kernels/examples/quota.cu"
 #include "../kernels/match.cu"
 #include "../kernels/modules.cu"
@@ -50,11 +59,13 @@ template <typename T> static T atomicCAS(T *place, T old, T value) { return *pla
 
 namespace {
 
-enum Result { SUCCESS = 0, INVALID_VALUE = 1, INVALID_CONTEXT = 201, NOT_FOUND = 500, REGISTERED = 712, LAUNCH_FAILED = 719 };
+enum Result { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_CONTEXT = 201, NOT_FOUND = 500, REGISTERED = 712,
+              LAUNCH_FAILED = 719, NOT_SUPPORTED = 801 };
 
 unsigned setting(const char *name, unsigned otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
 const unsigned DEVICES = setting("STAND_IN_DEVICES", 1), SHUFFLE = setting("STAND_IN_SHUFFLE", 0);
-const unsigned FAIL_AFTER = setting("STAND_IN_FAIL_AFTER", 0);
+const unsigned FAIL_AFTER = setting("STAND_IN_FAIL_AFTER", 0), REFUSE = setting("STAND_IN_REFUSE", 0);
+const size_t MEMORY = size_t{setting("STAND_IN_MEMORY", ~0u)} << 20;
 
 using Work = std::function<void()>;
 
@@ -103,7 +114,8 @@ template <typename... Types> Work prepare(void (*kernel)(Types...), void **argum
 #define KERNEL(name) {#name, [](void **arguments) { return prepare(name, arguments); }}
 #define MODULE(name) KERNEL(name##_packets), KERNEL(name##_streams), KERNEL(name##_forward)
 const std::map<std::string, Kernel *> KERNELS = {
-    KERNEL(walk_jobs),      KERNEL(expire),      KERNEL(decode_packets), KERNEL(exile_strays),  KERNEL(connect_packets),
+    KERNEL(walk_chains),    KERNEL(walk_pieces), KERNEL(apply_ciphers),
+    KERNEL(expire),         KERNEL(decode_packets), KERNEL(exile_strays),  KERNEL(connect_packets),
     KERNEL(pair_packets),   KERNEL(order_flows), KERNEL(gather_packets), KERNEL(sort_count),    KERNEL(sort_sum),
     KERNEL(sort_place),     KERNEL(free_flows),  KERNEL(keep_segments),  KERNEL(commit_flows),  KERNEL(collect_fates),
     MODULE(firewall),       MODULE(protocols),   MODULE(signatures),     MODULE(cipher),        MODULE(quota),
@@ -128,6 +140,11 @@ struct Memory {
     int allocate(char **out, size_t size) { return add(*out = static_cast<char *>(memset(malloc(size), 0xA5, size)), size); }
     int release(char *start) { return remove(start) == SUCCESS ? (free(start), SUCCESS) : INVALID_VALUE; }
 
+    size_t used() {
+        std::lock_guard guard(lock);
+        return std::accumulate(sizes.begin(), sizes.end(), size_t{0}, [](size_t sum, auto part) { return sum + part.second; });
+    }
+
     bool holds(char *start, size_t size) {
         std::lock_guard guard(lock);
         auto after = sizes.upper_bound(start);
@@ -151,9 +168,25 @@ int enqueue(Stream *stream, Work work) {
     return stream->queue->waiting.push_back(work), SUCCESS;
 }
 
+bool is_read_only(const char *place) {
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; getline(maps, line);) {
+        uintptr_t start, end;
+        char rights[5];
+        if (sscanf(line.c_str(), "%lx-%lx %4s", &start, &end, rights) == 3 && (uintptr_t)place - start < end - start) return rights[1] != 'w';
+    }
+    return false;
+}
+
+bool is_refused(const char *place) { return REFUSE > 1 || (REFUSE == 1 && is_read_only(place)); }
+
 int copy_later(char *to, char *from, size_t size, char *on_device, Stream *stream) {
     char *const on_host = to == on_device ? from : to;
-    if (current && (!current->holds(on_device, size) || !pinned.holds(on_host, size))) return INVALID_VALUE;
+    if (current && !current->holds(on_device, size)) return INVALID_VALUE;
+    if (current && !pinned.holds(on_host, size)) {
+        if (to != on_device || !is_refused(from)) return INVALID_VALUE;
+        return enqueue(stream, [=, staged = std::string(from, size)] { memcpy(to, staged.data(), size); });
+    }
     // The registration must last until the copy is done.
     return enqueue(stream, [=] { pinned.holds(on_host, size) ? void(memcpy(to, from, size)) : abort(); });
 }
@@ -176,12 +209,25 @@ int cuDevicePrimaryCtxRetain(Memory **out, int ordinal) { return give(out, devic
 int cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
 int cuCtxSetCurrent(Memory *chosen) { return give(&current, chosen); }
 
-int cuMemAlloc_v2(char **out, size_t size) { return current ? current->allocate(out, size) : INVALID_CONTEXT; }
+int cuMemAlloc_v2(char **out, size_t size) {
+    if (!current) return INVALID_CONTEXT;
+    return current->used() + size > MEMORY ? OUT_OF_MEMORY : current->allocate(out, size);
+}
+
 int cuMemFree_v2(char *start) { return current ? current->release(start) : INVALID_CONTEXT; }
 int cuMemAllocHost_v2(char **out, size_t size) { return current ? pinned.allocate(out, size) : INVALID_CONTEXT; }
 int cuMemFreeHost(char *start) { return pinned.release(start); }
-int cuMemHostRegister_v2(char *start, size_t size, unsigned) { return current ? pinned.add(start, size) : INVALID_CONTEXT; }
-int cuMemHostUnregister(char *start) { return pinned.remove(start); }
+
+int cuMemHostRegister_v2(char *start, size_t size, unsigned) {
+    if (!current) return INVALID_CONTEXT;
+    return is_refused(start) ? NOT_SUPPORTED : pinned.add(start, size);
+}
+
+int cuMemHostUnregister(char *start) {
+    [[maybe_unused]] const volatile char first = *start;
+    return pinned.remove(start);
+}
+
 int cuMemcpyHtoD_v2(char *to, char *from, size_t size) { return copy(to, from, size, to); }
 int cuMemcpyDtoH_v2(char *to, char *from, size_t size) { return copy(to, from, size, from); }
 

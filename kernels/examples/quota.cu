@@ -1,5 +1,5 @@
 // A module for the device pipeline. It adds up the payload of each IPv4 client, and cuts off a flow that has had
-// more than its quota, which is the first word of the module's data. Its twin is gpu-bundle/src/quota.rs.
+// more than its quota, which is the first word of the module's data. Its twin is benches/gpu-bundle/src/quota.rs.
 
 #include "../flowmill.cuh"
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-const KERNELS: [&str; 4] = ["match", "pipeline", "modules", "examples/quota"];
+const KERNELS: [&str; 5] = ["match", "pipeline", "modules", "examples/quota", "examples/ciphers"];
 const BUNDLE: [&str; 4] = ["-p", "flowmill-gpu-bundle", "--features", "flowmill-gpu-bundle/cuda"];
 const MOST_BUNDLE_BYTES: u64 = 30_000_000;
 
@@ -83,19 +83,28 @@ pub fn test(shell: &Shell) -> Result<()> {
         [2, 400].map(|launches| format!("{two} STAND_IN_SHUFFLE=2 STAND_IN_FAIL_AFTER={launches}"));
     let runner = |settings: &str| format!("target.'cfg(all())'.runner = 'env {settings}'");
     for runner in [&two, &sanitized, &early].map(|settings| runner(settings)) {
-        cmd!(shell, "cargo test --config {runner} {features...} --test scenarios --lib -- matching:: rules:: l7_patterns:: host::").run()?;
+        cmd!(shell, "cargo test --config {runner} {features...} --test scenarios --lib -- matching:: rules:: l7_patterns:: host:: pipeline::tests").run()?;
     }
     cmd!(shell, "cargo test {features...} --doc Gpu").run()?;
     cmd!(shell, "cargo build {features...} --bins").run()?;
-    for (settings, mode) in [
-        (&two, "--check"),
-        (&sanitized, "--check"),
-        (&early, "--check-failing"),
-        (&late, "--check-failing"),
-        (&two, "--brief"),
-    ] {
+    let [no_files, no_memory, small] =
+        ["REFUSE=1", "REFUSE=2", "MEMORY=2"].map(|setting| format!("{two} STAND_IN_{setting}"));
+    let bundle = |settings: &str, mode: &str| {
         let settings = settings.split(' ');
-        cmd!(shell, "env {settings...} target/debug/flowmill-gpu-bundle {mode}").run()?;
+        cmd!(shell, "env {settings...} target/debug/flowmill-gpu-bundle {mode}")
+    };
+    for settings in [&two, &sanitized, &no_files, &no_memory] {
+        bundle(settings, "--check").run()?;
+    }
+    for settings in [&early, &late] {
+        bundle(settings, "--check-failing").run()?;
+    }
+    for (settings, gap) in
+        [(&two, ""), (&no_memory, "does not register"), (&small, "OutOfMemory"), (&early, "LaunchFailed")]
+    {
+        let tables = bundle(settings, "--brief").read()?;
+        println!("{tables}");
+        ensure!(tables.contains(gap), "with {settings}, the bundle does not mark what it could not measure");
     }
     println!("The stand-in ran the kernels' source on the CPU. It says nothing of the PTX, races or speed.");
     Ok(())

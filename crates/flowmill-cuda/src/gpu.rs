@@ -90,7 +90,7 @@ impl Gpu {
             tables.retain(|_, resident| resident.strong_count() > 0);
         }
         let resident =
-            Arc::new(Resident { words: DeviceBuffer::from_slice(&table.words)?, _table: table.clone() });
+            Arc::new(Resident { words: DeviceBuffer::from_slice(table.words())?, _table: table.clone() });
         tables.insert(address, Arc::downgrade(&resident));
         Ok(resident)
     }

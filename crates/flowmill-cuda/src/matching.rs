@@ -1,6 +1,7 @@
 //! Plans on a CUDA device. Each of two flights has a stream, so that one's copies overlap the other's kernel.
 
 use std::collections::HashMap;
+use std::ffi::c_void;
 use std::sync::Arc;
 
 use cust::error::CudaResult;
@@ -18,37 +19,55 @@ use crate::{Gpu, Mirror, Pinned, failed};
 const LEAST_HITS: usize = 1 << 10;
 const MOST_HITS: usize = 4 << 20;
 
+/// What both kernels are given, as addresses on the device. It mirrors `Walk` in `kernels/match.cu`.
+#[repr(C)]
+struct Arguments {
+    tables: u64,
+    jobs: u64,
+    bytes: u64,
+    earlier_exits: u64,
+    exits: u64,
+    hits: u64,
+    tally: u64,
+    hit_room: u64,
+}
+
+fn pointer<T>(value: &T) -> *mut c_void {
+    std::ptr::from_ref(value).cast_mut().cast()
+}
+
 struct Flight {
     stream: Stream,
     jobs: Mirror<[u32; 6]>,
+    /// The first job of each chain, and then the job of each piece.
     order: Mirror<u32>,
     bytes: DeviceBuffer<u8>,
     exits: Mirror<u32>,
     hits: Mirror<Hit>,
-    hit_count: Mirror<u64>,
+    /// The number of hits, and the longest overrun.
+    tally: Mirror<[u64; 2]>,
     /// Of the plan that it has.
     windows: Vec<Hold>,
     job_count: usize,
     chains: u32,
+    pieces: u32,
     hit_room: u32,
 }
 
 impl Flight {
     fn new() -> CudaResult<Self> {
-        let (jobs, order, exits, hits, hit_count) =
-            (Mirror::new(1)?, Mirror::new(1)?, Mirror::new(1)?, Mirror::new(1)?, Mirror::new(1)?);
-        let (stream, bytes) = (Stream::new(StreamFlags::DEFAULT, None)?, DeviceBuffer::from_slice(&[0])?);
         Ok(Self {
-            stream,
-            jobs,
-            order,
-            bytes,
-            exits,
-            hits,
-            hit_count,
+            stream: Stream::new(StreamFlags::DEFAULT, None)?,
+            jobs: Mirror::new(1)?,
+            order: Mirror::new(1)?,
+            bytes: DeviceBuffer::from_slice(&[0])?,
+            exits: Mirror::new(1)?,
+            hits: Mirror::new(1)?,
+            tally: Mirror::new(1)?,
             windows: Vec::new(),
             job_count: 0,
             chains: 0,
+            pieces: 0,
             hit_room: 0,
         })
     }
@@ -102,7 +121,14 @@ impl CudaDevice {
         if submitted.is_multiple_of(2) { [even, odd] } else { [odd, even] }
     }
 
-    fn upload_bytes(&mut self, bytes: &[u8], capacity: usize, stretch: Option<&Stretch>) -> CudaResult<()> {
+    /// # Safety
+    /// As for [`Device::submit`].
+    unsafe fn upload_bytes(
+        &mut self,
+        bytes: &[u8],
+        capacity: usize,
+        stretch: Option<&Stretch>,
+    ) -> CudaResult<()> {
         let [flight, _] = Self::flights(&mut self.flights, self.submitted);
         let len = bytes.len() + stretch.map_or(0, |stretch| stretch.range.len());
         if len + 16 > flight.bytes.len() {
@@ -150,71 +176,78 @@ impl CudaDevice {
             // The other flight's kernel may still read the old ones.
             earlier.stream.synchronize()?;
         }
-        (flight.job_count, flight.chains, flight.hit_room) =
-            (plan.jobs.len(), plan.order.len() as u32, self.hit_room as u32);
+        let threads = plan.order.len() + plan.pieces.len();
+        flight.job_count = plan.jobs.len();
+        flight.chains = plan.order.len() as u32;
+        flight.pieces = plan.pieces.len() as u32;
+        flight.hit_room = self.hit_room as u32;
         flight.exits.reserve(plan.jobs.len())?;
         flight.jobs.reserve(plan.jobs.len())?;
-        flight.order.reserve(plan.order.len())?;
+        flight.order.reserve(threads)?;
         flight.hits.reserve(self.hit_room)?;
-        for (place, &Job { offset, len, table, entry, next, quiet }) in
+        for (place, &Job { offset, len, table, entry, next, first_piece }) in
             flight.jobs.host.iter_mut().zip(&plan.jobs)
         {
-            *place = [offset, len, table, entry, next, quiet];
+            *place = [offset, len, table, entry, next, first_piece];
         }
         flight.order.host[..plan.order.len()].copy_from_slice(&plan.order);
-        flight.hit_count.host[0] = 0;
+        flight.order.host[plan.order.len()..threads].copy_from_slice(&plan.pieces);
+        flight.exits.host[..plan.jobs.len()].fill(0);
+        flight.tally.host[0] = [0; 2];
         // SAFETY: the host leaves this flight alone until `collect` has waited for its stream, and so does `drop`.
         unsafe {
             flight.jobs.upload(plan.jobs.len(), &flight.stream)?;
-            flight.order.upload(plan.order.len(), &flight.stream)?;
-            flight.hit_count.upload(1, &flight.stream)
+            flight.order.upload(threads, &flight.stream)?;
+            flight.tally.upload(1, &flight.stream)
         }
     }
 
     fn launch(&self, flight: &Flight, earlier: &Flight) -> CudaResult<()> {
-        let addresses = [&self.addresses.address(), &flight.jobs.address(), &flight.order.address()];
-        let more = [
-            &flight.bytes.as_device_ptr().as_raw(),
-            &earlier.exits.address(),
-            &flight.exits.address(),
-            &flight.hits.address(),
-            &flight.hit_count.address(),
-        ];
-        let pointer = |value: &u64| std::ptr::from_ref(value).cast_mut().cast();
-        let [chains, room] =
-            [&flight.chains, &flight.hit_room].map(|value| std::ptr::from_ref(value).cast_mut().cast());
-        let arguments = [&addresses.map(pointer)[..], &[chains], &more.map(pointer), &[room]].concat();
-        // SAFETY: these are the kernel's arguments, and a plan has only jobs within its bytes and tables.
-        unsafe {
-            Gpu::launch(
-                &flight.stream,
-                &self.module.get_function("walk_jobs")?,
-                flight.chains as usize,
-                &arguments,
-            )
+        let arguments = Arguments {
+            tables: self.addresses.address(),
+            jobs: flight.jobs.address(),
+            bytes: flight.bytes.as_device_ptr().as_raw(),
+            earlier_exits: earlier.exits.address(),
+            exits: flight.exits.address(),
+            hits: flight.hits.address(),
+            tally: flight.tally.address(),
+            hit_room: flight.hit_room.into(),
+        };
+        for (name, first, count) in
+            [("walk_chains", 0, flight.chains), ("walk_pieces", flight.chains, flight.pieces)]
+        {
+            let kernel = self.module.get_function(name)?;
+            let order = flight.order.address() + u64::from(first) * size_of::<u32>() as u64;
+            let arguments = [pointer(&arguments), pointer(&order), pointer(&count)];
+            // SAFETY: these are the kernel's arguments, and a plan has only jobs within its bytes and tables.
+            unsafe { Gpu::launch(&flight.stream, &kernel, count as usize, &arguments)? };
         }
+        Ok(())
     }
 
     fn start(&mut self, plan: &Plan) -> CudaResult<()> {
         self.upload(plan)?;
-        let (flight, earlier) = (&self.flights[self.submitted % 2], &self.flights[1 - self.submitted % 2]);
+        let [flight, earlier] = Self::flights(&mut self.flights, self.submitted);
         // The kernel reads the exits that the earlier one writes, and overwrites those that it reads.
         let event = Event::new(EventFlags::DISABLE_TIMING)?;
         event.record(&earlier.stream)?;
         flight.stream.wait_event(event, StreamWaitEventFlags::DEFAULT)?;
-        self.launch(flight, earlier)?;
+        // SAFETY: as for the other uploads.
+        unsafe { flight.exits.upload(plan.jobs.len(), &flight.stream)? };
+        self.launch(&self.flights[self.submitted % 2], &self.flights[1 - self.submitted % 2])?;
         let [flight, _] = Self::flights(&mut self.flights, self.submitted);
         self.submitted += 1;
         // SAFETY: as for the uploads.
         unsafe {
             flight.exits.download(plan.jobs.len(), &flight.stream)?;
             flight.hits.download(self.hit_room, &flight.stream)?;
-            flight.hit_count.download(1, &flight.stream)
+            flight.tally.download(1, &flight.stream)
         }
     }
 
     /// Runs the kernel of the last plan, which has been collected, so many times more without any copies.
     pub fn repeat_kernel(&mut self, times: usize) -> Result<(), BackendError> {
+        assert_eq!(self.submitted, self.collected, "a plan is outstanding");
         let (flight, earlier) = (&self.flights[1 - self.submitted % 2], &self.flights[self.submitted % 2]);
         (0..times)
             .try_for_each(|_| self.launch(flight, earlier))
@@ -229,7 +262,7 @@ impl Device for CudaDevice {
         Ok(())
     }
 
-    fn submit(
+    unsafe fn submit(
         &mut self,
         plan: &Plan,
         bytes: &[u8],
@@ -237,7 +270,8 @@ impl Device for CudaDevice {
         stretch: Option<&Stretch>,
     ) -> Result<(), BackendError> {
         assert!(self.submitted - self.collected < 2, "a plan was never collected");
-        let sent = self.gpu.enter().and_then(|()| self.upload_bytes(bytes, capacity, stretch));
+        // SAFETY: as the caller promises.
+        let sent = self.gpu.enter().and_then(|()| unsafe { self.upload_bytes(bytes, capacity, stretch) });
         sent.and_then(|()| self.start(plan)).map_err(failed)
     }
 
@@ -249,11 +283,12 @@ impl Device for CudaDevice {
         let flight = &self.flights[self.collected % 2];
         self.gpu.enter().and_then(|()| flight.stream.synchronize()).map_err(failed)?;
         self.collected += 1;
-        let count = flight.hit_count.host[0].min(u32::MAX.into()) as usize;
+        let count = flight.tally.host[0][0].min(u32::MAX.into()) as usize;
         self.hit_room = (2 * count).max(self.hit_room - self.hit_room / 8).clamp(LEAST_HITS, MOST_HITS);
         Ok(Walked {
             hits: flight.hits.host[..flight.hit_room as usize].get(..count),
             exits: &flight.exits.host[..flight.job_count],
+            overrun: flight.tally.host[0][1] as u32,
         })
     }
 

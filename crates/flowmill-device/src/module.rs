@@ -48,7 +48,13 @@ impl DeviceModule {
     }
 
     /// The module that `FLOWMILL_MODULE(name, ...)` has put in `ptx`. `twin` must do the same on the CPU.
-    pub fn from_ptx(ptx: &str, name: &str, twin: impl Twin) -> Self {
+    ///
+    /// # Safety
+    /// Nothing checks a kernel, and it can reach all memory that the driver knows, the host's included. `ptx` must be
+    /// compiled against this release's `flowmill.cuh`. Its hooks must keep to what their context gives them: their
+    /// packet, and as many words of state and data as the module has been given when its pipeline is built.
+    #[allow(unsafe_code)]
+    pub unsafe fn from_ptx(ptx: &str, name: &str, twin: impl Twin) -> Self {
         Self::new(ptx, name, &[Hook::Packets, Hook::Streams, Hook::Forward], StandIn::Twin(Arc::new(twin)))
     }
 

@@ -96,8 +96,21 @@ impl DevicePipeline {
         time.as_secs().max(self.seconds.map_or(0, |seconds| seconds.1))
     }
 
+    /// Adds the device's part of the shared table to the twins'. It is as the last whole batch has left it, so the
+    /// twins go on from there, and nothing of a batch that has failed counts twice.
+    fn hand_shared_table_over(&mut self) {
+        let twins = &mut self.host.exchange.lock().shared;
+        for &[key, number] in
+            std::mem::take(&mut self.shared).as_chunks().0.iter().filter(|entry| entry[0] != 0)
+        {
+            let sum = twins.entry(key).or_default();
+            *sum = sum.wrapping_add(number);
+        }
+    }
+
     fn give_up_device(&mut self, reason: &str) {
         if self.stages.take().is_some() {
+            self.hand_shared_table_over();
             self.totals.warnings.push(format!("{reason}; the CPU has taken over, and no flow is lost"));
         }
     }
@@ -195,13 +208,10 @@ impl DevicePipeline {
 
     /// Ends every flow, and returns what the modules then find and the totals. Held fragments are dropped.
     pub fn finish(mut self) -> Result<(Vec<Finding>, Totals), Error> {
+        self.hand_shared_table_over();
         let exchange = self.host.exchange.clone();
         let findings = self.host.finish(self.ledger.advance(u32::MAX))?;
         self.totals.shared = std::mem::take(&mut exchange.lock().shared);
-        for &[key, number] in self.shared.as_chunks().0.iter().filter(|entry| entry[0] != 0) {
-            let sum = self.totals.shared.entry(key).or_default();
-            *sum = sum.wrapping_add(number);
-        }
         Ok((findings, self.totals))
     }
 }
@@ -209,5 +219,20 @@ impl DevicePipeline {
 impl fmt::Debug for DevicePipeline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("DevicePipeline").field("modules", &self.host.modules()).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_twins_go_on_from_the_devices_shared_table() {
+        let mut pipeline = DevicePipeline::builder().flows(16).build().unwrap();
+        pipeline.shared = vec![7, 40, 0, 0, 9, 1];
+        pipeline.host.exchange.lock().shared.insert(7, 2);
+        pipeline.give_up_device("a test");
+        assert_eq!(pipeline.host.exchange.lock().shared, [(7, 42), (9, 1)].into());
+        assert_eq!(pipeline.finish().unwrap().1.shared, [(7, 42), (9, 1)].into());
     }
 }

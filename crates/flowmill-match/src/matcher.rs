@@ -303,14 +303,17 @@ impl<T> Matcher<T> {
             self.make_room(0);
             self.open.batch.bytes.extend_from_slice(&[0; Sieve::SLACK]);
             let work = std::mem::replace(&mut self.open, self.spare.pop().unwrap_or_default());
+            self.open.clear();
+            let work = self.submitted.push_back_mut(work);
             if !work.batch.chunks.is_empty() {
                 self.backend.submit(&work.batch);
             }
-            self.submitted.push_back(work);
         }
         while self.submitted.len() > in_flight
-            && let Some(mut work) = self.submitted.pop_front()
+            && let Some(work) = self.submitted.pop_front()
         {
+            // A device may still have its memory registered, so it must stay the matcher's if `deliver` panics.
+            let work = self.spare.push_mut(work);
             self.found.clear();
             if !work.batch.chunks.is_empty() {
                 self.backend.collect(&work.batch, &mut self.found);
@@ -319,9 +322,8 @@ impl<T> Matcher<T> {
             let fitting = work.batch.len().saturating_mul(most_matches).checked_div(self.found.len());
             self.full_at = fitting.unwrap_or(usize::MAX).min(self.full_at * 2).min(self.batch_bytes).max(1);
             self.ordered.fill(&self.found, |found| work.inputs[found.chunk as usize], work.tags.len());
-            deliver(Results { work: &work, ordered: &self.ordered });
+            deliver(Results { work, ordered: &self.ordered });
             work.clear();
-            self.spare.push(work);
         }
     }
 }

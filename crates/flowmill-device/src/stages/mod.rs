@@ -1,4 +1,4 @@
-//! The copies and launches of one batch. `kernels/pipeline.cu` says what each kernel does.
+//! The copies and launches of one batch. The files in `kernels/pipeline` say what each kernel does.
 
 mod memory;
 

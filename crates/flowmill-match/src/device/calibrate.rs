@@ -61,7 +61,7 @@ impl Hybrid {
         let (text, mut routing) = (prose(BATCHES[3] + Sieve::SLACK), Routing::CPU);
         for kind in 0..2 {
             let of_kind = (0..).zip(&self.laid).filter(|(_, laid)| laid.kind() == kind);
-            let Some((automaton, _)) = of_kind.max_by_key(|(_, laid)| laid.table.words.len()) else {
+            let Some((automaton, _)) = of_kind.max_by_key(|(_, laid)| laid.table.words().len()) else {
                 continue;
             };
             let mut device_wins = |len: u32, bytes: usize| {

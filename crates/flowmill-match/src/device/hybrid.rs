@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::plan::PIECE;
 use super::{Device, DeviceAutomaton, Job, Plan, Routing, Usage, Walked};
 use crate::compile::Automaton;
 use crate::cpu::CpuBackend;
@@ -13,8 +14,8 @@ use crate::{Backend, BackendError, Batch, Chunk, Found, Start};
 
 /// Enough threads to fill a large device, and a copy long enough to reach the bus's speed.
 const BATCH_BYTES: usize = 4 << 20;
-/// A long chunk is cut in pieces of at least this, and of four times their overlap.
-const PIECE: u32 = 512;
+/// One thread walks a stream for expressions, and its batch waits for it. So a longer one is left to the CPU.
+const LONGEST_CHAIN: u32 = 8 << 10;
 
 /// A batch that has been submitted.
 #[derive(Default)]
@@ -24,8 +25,17 @@ struct Flight {
     chunks: Vec<u32>,
     /// The first chunks of the streams that are the device's.
     heads: Vec<u32>,
+    /// Those of the streams that the CPU matches once the batch before has left their states.
+    later_heads: Vec<u32>,
     /// The matches of the others.
     found: Vec<Found>,
+}
+
+/// What a stream's state after a batch in flight will come from.
+#[derive(Clone, Copy)]
+enum Unfinished {
+    Job(u32),
+    Cpu,
 }
 
 pub(crate) struct Hybrid {
@@ -36,9 +46,9 @@ pub(crate) struct Hybrid {
     pub(super) routing: Routing,
     flights: VecDeque<Flight>,
     spare: Vec<Flight>,
-    /// The number of the latest batch, and for each stream, that of its latest on the device and its last job there.
+    /// The number of the latest batch, and for each stream, that of the latest that was not matched at once.
     serial: u32,
-    latest: Vec<(u32, u32)>,
+    latest: Vec<(u32, Unfinished)>,
     own_heads: Vec<u32>,
     usage: Usage,
 }
@@ -79,53 +89,54 @@ impl Hybrid {
         (self.device, self.usage.failure) = (None, Some(error.0));
     }
 
-    /// The last job of a stream in the batch that is still in flight, if it has one.
-    fn unfinished(&self, stream: u32) -> Option<u32> {
-        let (serial, job) = self.latest[stream as usize];
-        (stream != 0 && !self.flights.is_empty() && serial == self.serial.wrapping_sub(1)).then_some(job)
+    /// Whether a stream's state waits for the batch that is still in flight.
+    fn unfinished(&self, stream: u32) -> Option<Unfinished> {
+        let (serial, origin) = self.latest[stream as usize];
+        (stream != 0 && !self.flights.is_empty() && serial == self.serial.wrapping_sub(1)).then_some(origin)
     }
 
-    fn suits_device(&self, batch: &Batch, head: &Chunk) -> bool {
+    /// Gives the chunks of one stream to the device or to the CPU.
+    fn route(&mut self, batch: &Batch, index: u32, flight: &mut Flight) {
+        let head = &batch.chunks[index as usize];
         let chain =
             std::iter::successors(Some(head), |chunk| chunk.next.map(|next| &batch.chunks[next as usize]));
-        let least = self.routing.least_chunk[self.laid[head.automaton as usize].kind()];
-        self.device.is_some()
+        let len: u32 = chain.map(|chunk| chunk.len).sum();
+        let laid = &self.laid[head.automaton as usize];
+        let is_too_long = matches!(laid.automaton, Automaton::Table(_)) && len > LONGEST_CHAIN;
+        let suits_device = self.device.is_some()
             && batch.len() >= self.routing.least_batch
-            && chain.map(|chunk| chunk.len).sum::<u32>() >= least
+            && len >= self.routing.least_chunk[laid.kind()];
+        match self.unfinished(head.stream) {
+            None if suits_device && !is_too_long => self.plan(batch, index, None, flight),
+            None => self.own_heads.push(index),
+            Some(Unfinished::Job(job)) if !is_too_long => self.plan(batch, index, Some(job), flight),
+            Some(_) => {
+                self.latest[head.stream as usize] = (self.serial, Unfinished::Cpu);
+                flight.later_heads.push(index);
+            }
+        }
     }
 
-    /// Adds the jobs for the chunks of one stream.
-    fn plan(&mut self, batch: &Batch, head: u32, flight: &mut Flight) {
+    /// Adds a job for each chunk of one stream, which may go on from an `earlier` job of the batch before.
+    fn plan(&mut self, batch: &Batch, head: u32, earlier: Option<u32>, flight: &mut Flight) {
         let Chunk { automaton: table, stream, .. } = batch.chunks[head as usize];
-        let (laid, earlier) = (&self.laid[table as usize], self.unfinished(stream));
-        let overlap = laid.horizon.map(|horizon| horizon.next_multiple_of(16));
+        let laid = &self.laid[table as usize];
         for index in std::iter::successors(Some(head), |&index| batch.chunks[index as usize].next) {
             let chunk @ &Chunk { len, start, .. } = &batch.chunks[index as usize];
-            let offset = batch.device_offset(chunk);
             let goes_on = start == Start::Continue && index != head;
             let entry = match earlier {
                 _ if goes_on => 0,
                 Some(job) if start == Start::Continue => Job::EARLIER | job,
                 _ => laid.entry(start, self.cpu.states[stream as usize]),
             };
-            // The pieces are equally long, and each after the first finds its state in the bytes before it.
-            let count = overlap.map_or(1, |overlap| len / PIECE.max(4 * overlap)).max(1);
-            let (piece, quiet) = (len.div_ceil(count).next_multiple_of(16), overlap.unwrap_or(0));
-            flight.plan.push(Job { offset, len: len.min(piece), table, entry, next: 0, quiet: 0 }, goes_on);
-            for at in (piece..len).step_by(piece.max(1) as usize) {
-                let job = Job {
-                    offset: offset + at - quiet,
-                    len: quiet + piece.min(len - at),
-                    table,
-                    entry: 0,
-                    next: 0,
-                    quiet,
-                };
-                flight.plan.push(job, false);
+            let job = Job { offset: batch.device_offset(chunk), len, table, entry, ..Job::default() };
+            match laid.automaton {
+                Automaton::Strings(_) => flight.plan.push_cut(job, goes_on),
+                Automaton::Table(_) => flight.plan.push(job, goes_on),
             }
-            flight.chunks.resize(flight.plan.jobs.len(), index);
+            flight.chunks.push(index);
         }
-        self.latest[stream as usize] = (self.serial, flight.plan.jobs.len() as u32 - 1);
+        self.latest[stream as usize] = (self.serial, Unfinished::Job(flight.plan.jobs.len() as u32 - 1));
         flight.heads.push(head);
     }
 
@@ -137,27 +148,31 @@ impl Hybrid {
         found: &mut Vec<Found>,
     ) -> Result<bool, BackendError> {
         let Some(device) = &mut self.device else { return Ok(false) };
-        let Walked { hits: Some(hits), exits } = device.collect()? else {
+        let Walked { hits: Some(hits), exits, overrun } = device.collect()? else {
             self.usage.overflows += 1;
             return Ok(false);
         };
-        for &[job, read, state] in hits {
-            let (chunk, job) = (flight.chunks[job as usize], &flight.plan.jobs[job as usize]);
-            let end = job.offset + read - batch.device_offset(&batch.chunks[chunk as usize]);
-            self.laid[job.table as usize]
-                .entered(state, |pattern, early| found.push(Found { chunk, end: end - early, pattern }));
+        for &[job, read, state, beyond] in hits {
+            let chunk = flight.chunks[job as usize];
+            self.laid[flight.plan.jobs[job as usize].table as usize].entered_beyond(
+                state,
+                beyond,
+                |pattern, early| found.push(Found { chunk, end: read - early, pattern }),
+            );
         }
-        let mut jobs = 0;
-        for of_chunk in flight.chunks.chunk_by(|a, b| a == b) {
-            jobs += of_chunk.len();
-            let chunk = &batch.chunks[of_chunk[0] as usize];
+        for (&index, &exit) in flight.chunks.iter().zip(exits) {
+            let chunk = &batch.chunks[index as usize];
             let laid = &self.laid[chunk.automaton as usize];
             if let (Automaton::Table(dfa), true) = (&laid.automaton, chunk.is_last) {
-                Found::on_ending(dfa, laid.own(exits[jobs - 1]), of_chunk[0], chunk.len, found);
+                Found::on_ending(dfa, laid.own(exit), index, chunk.len, found);
             } else if !chunk.is_last && chunk.next.is_none() {
-                self.cpu.states[chunk.stream as usize] = laid.own(exits[jobs - 1]);
+                self.cpu.states[chunk.stream as usize] = laid.own(exit);
             }
         }
+        let longest_walk = flight.plan.longest_chain().max(PIECE + overrun.max(PIECE));
+        self.usage.longest_walk = self.usage.longest_walk.max(longest_walk);
+        self.usage.most_threads =
+            self.usage.most_threads.max(flight.plan.order.len() + flight.plan.pieces.len());
         self.usage.bytes += flight.plan.bytes;
         Ok(true)
     }
@@ -188,20 +203,19 @@ impl Backend for Hybrid {
         let (mut flight, streams) =
             (self.spare.pop().unwrap_or_default(), self.latest.len().max(batch.streams));
         self.serial = self.serial.wrapping_add(1);
-        self.latest.resize(streams, (self.serial.wrapping_sub(2), 0));
+        self.latest.resize(streams, (self.serial.wrapping_sub(2), Unfinished::Cpu));
         self.cpu.states.resize(streams.max(self.cpu.states.len()), 0);
-        for (index, head) in (0..).zip(&batch.chunks).filter(|(_, chunk)| chunk.is_head) {
-            if self.unfinished(head.stream).is_some() || self.suits_device(batch, head) {
-                self.plan(batch, index, &mut flight);
-            } else {
-                self.own_heads.push(index);
-            }
+        for (index, _) in (0..).zip(&batch.chunks).filter(|(_, chunk)| chunk.is_head) {
+            self.route(batch, index, &mut flight);
         }
         if let Some(device) = self.device.as_mut().filter(|_| !flight.heads.is_empty()) {
             flight.plan.finish();
-            if let Err(error) =
+            // SAFETY: the jobs are those of the batch's chunks, with states of their tables. Batches come only from the
+            // matcher and the calibration, which keep each until it is collected and release it before it moves.
+            let submitted = unsafe {
                 device.submit(&flight.plan, &batch.bytes, batch.bytes.capacity(), batch.stretch.as_ref())
-            {
+            };
+            if let Err(error) = submitted {
                 self.fail(error);
             } else if device.registers_stretches() {
                 self.usage.bytes_in_place += (batch.len() - batch.bytes.len()) as u64;
@@ -214,6 +228,7 @@ impl Backend for Hybrid {
     fn collect(&mut self, batch: &Batch, found: &mut Vec<Found>) {
         let Some(mut flight) = self.flights.pop_front() else { return };
         found.append(&mut flight.found);
+        self.cpu.run(batch, flight.later_heads.drain(..), found);
         let is_done = flight.heads.is_empty()
             || self.finish_on_device(batch, &flight, found).unwrap_or_else(|error| {
                 self.fail(error);

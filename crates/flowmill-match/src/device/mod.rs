@@ -4,9 +4,11 @@
 //! stream's state, so it can take over at any time.
 
 mod calibrate;
+#[allow(unsafe_code)]
 mod hybrid;
 mod plan;
 mod table;
+#[allow(unsafe_code)]
 mod walker;
 
 use std::sync::Arc;
@@ -20,27 +22,35 @@ pub use plan::{Job, Plan};
 pub use table::{DeviceAutomaton, Table};
 pub use walker::Walker;
 
-/// A job's index, the bytes that it had read, and the matching state that it then entered.
-pub type Hit = [u32; 3];
+/// A job's index, the bytes of it that had been read, the matching state that was then entered, and how far its
+/// thread was beyond its own piece.
+pub type Hit = [u32; 4];
 
 /// The result of a plan.
 pub struct Walked<'a> {
     /// Absent if there were more than the device had room for.
     pub hits: Option<&'a [Hit]>,
-    /// For each job, its last state.
+    /// For each job, its last state. Of a chain that is cut into pieces, only the last job has one.
     pub exits: &'a [u32],
+    /// The furthest that a thread has gone beyond its piece, if that is further than a piece is long.
+    pub overrun: u32,
 }
 
 /// One thread's use of a device. After an error it is not used again.
 pub trait Device: Send {
-    /// Makes a table available under the next number, from 0. No plan may be outstanding.
+    /// Makes a table available under the next number, from 0.
     fn load(&mut self, table: &Arc<Table>) -> Result<(), BackendError>;
 
-    /// Starts on a plan, while at most one other is outstanding.
+    /// Starts on a plan, while at most one other is outstanding. To the plan, `stretch` follows `bytes`.
     ///
-    /// `bytes` must stay as they are until the plan is collected, and where they are until they are
-    /// released or the device is dropped. They are readable up to `capacity`. To the plan, `stretch` follows them.
-    fn submit(
+    /// # Safety
+    /// - `bytes` must start an allocation of `capacity` bytes. They must stay as they are until the plan is collected,
+    ///   and allocated until they are released after that, or the device is dropped.
+    /// - Each job must lie within the bytes and the stretch, and name a loaded table. Its entry must be a state of
+    ///   that table, or a job of the plan before on the same table. A job that is cut must have a table of strings.
+    /// - No table may have been loaded while another plan was outstanding.
+    #[allow(unsafe_code)]
+    unsafe fn submit(
         &mut self,
         plan: &Plan,
         bytes: &[u8],
@@ -67,6 +77,10 @@ pub struct Usage {
     pub bytes_in_place: u64,
     /// The batches that were matched again on the CPU, because it had no room for their hits.
     pub overflows: u64,
+    /// The most threads that a batch has had.
+    pub most_threads: usize,
+    /// No thread has walked more bytes than this.
+    pub longest_walk: u32,
     /// Why the CPU has taken over, if it has.
     pub failure: Option<String>,
 }
@@ -76,6 +90,8 @@ impl Usage {
     pub fn add(&mut self, other: Self) {
         (self.bytes, self.overflows) = (self.bytes + other.bytes, self.overflows + other.overflows);
         self.bytes_in_place += other.bytes_in_place;
+        self.most_threads = self.most_threads.max(other.most_threads);
+        self.longest_walk = self.longest_walk.max(other.longest_walk);
         self.failure = self.failure.take().or(other.failure);
     }
 }

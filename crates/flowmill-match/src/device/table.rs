@@ -11,7 +11,7 @@ use crate::strings::{ROOT, Trie};
 use crate::{Start, State};
 
 /// The words before the rows: the stride, the nodes with rows, whether states take 16 bits, where the other
-/// nodes and the labels start, three spare ones, and the classes.
+/// nodes, the labels and the levels start, two spare ones, and the classes.
 const HEADER: usize = 8 + 64;
 /// The most states in the rows of a table of strings, so that what is read most stays in a device's cache.
 const ROW_STATES: usize = if cfg!(test) { 40 } else { 512 << 10 };
@@ -19,8 +19,8 @@ const ROW_STATES: usize = if cfg!(test) { 40 } else { 512 << 10 };
 /// One automaton, in one piece of memory.
 #[derive(Debug)]
 pub struct Table {
-    /// As the device reads them.
-    pub words: Vec<u32>,
+    words: Vec<u32>,
+    nodes: usize,
 }
 
 fn pack(halves: impl Iterator<Item = u32>, words: &mut Vec<u32>) {
@@ -45,7 +45,16 @@ impl Table {
         } else {
             words.extend(rows)
         }
-        Self { words }
+        Self { words, nodes }
+    }
+
+    /// The table as the device reads it.
+    pub fn words(&self) -> &[u32] {
+        &self.words
+    }
+
+    pub(crate) fn has_state(&self, state: u32) -> bool {
+        (state as usize / 2) < self.nodes
     }
 }
 
@@ -53,8 +62,6 @@ impl Table {
 pub struct DeviceAutomaton {
     /// The table.
     pub table: Arc<Table>,
-    /// The last so many bytes decide the state, if any number does.
-    pub(crate) horizon: Option<u32>,
     pub(crate) automaton: Automaton,
     /// For a trie, its node for each of the table's, and the table's state for each of its own.
     own: Vec<State>,
@@ -71,7 +78,7 @@ impl DeviceAutomaton {
             dfa.table.iter().map(|&state| state / dfa.stride * 2 + u32::from(state >= dfa.first_match));
         let table =
             Table::new(&dfa.classes, dfa.stride as usize, dfa.table.len() / dfa.stride as usize, rows).into();
-        Self { table, horizon: None, automaton: automaton.clone(), own: Vec::new(), states: Vec::new() }
+        Self { table, automaton: automaton.clone(), own: Vec::new(), states: Vec::new() }
     }
 
     /// Nodes are numbered breadth first, so each one's children are neighbours, and links lead to earlier ones.
@@ -108,7 +115,7 @@ impl DeviceAutomaton {
                 rows[node * stride + (labels[child] & 0xFF) as usize] = states[own[child] as usize];
             }
         }
-        let Table { mut words } = Table::new(&classes, stride, count, rows.into_iter());
+        let Table { mut words, nodes } = Table::new(&classes, stride, count, rows.into_iter());
         if dense < count {
             words[3] = words.len() as u32;
             words.extend(
@@ -119,8 +126,13 @@ impl DeviceAutomaton {
             words[4] = words.len() as u32;
             pack(labels.into_iter(), &mut words);
         }
-        let horizon = Some(trie.describe(own[count - 1]).1);
-        Self { table: Table { words }.into(), horizon, automaton, own, states }
+        // For each depth, the first node that is deeper.
+        words[5] = words.len() as u32;
+        let depth = |node: &State| trie.describe(*node).1;
+        words.extend(
+            (0..=depth(&own[count - 1])).map(|level| own.partition_point(|node| depth(node) <= level) as u32),
+        );
+        Self { table: Table { words, nodes }.into(), automaton, own, states }
     }
 
     /// The table's state for a walk that begins so, where the CPU's is `carried`.
@@ -144,9 +156,17 @@ impl DeviceAutomaton {
 
     /// Reports the patterns that entering `state` shows, each with how many bytes before that it ended.
     #[inline]
-    pub fn entered(&self, state: u32, mut report: impl FnMut(u32, u32)) {
+    pub fn entered(&self, state: u32, report: impl FnMut(u32, u32)) {
+        self.entered_beyond(state, 0, report);
+    }
+
+    /// The same for a thread that is so many bytes `beyond` its piece. Strings that began in those are another's.
+    #[inline]
+    pub(crate) fn entered_beyond(&self, state: u32, beyond: u32, mut report: impl FnMut(u32, u32)) {
         match &self.automaton {
-            Automaton::Strings(strings) => strings.trie.ended(self.own(state), |pattern| report(pattern, 0)),
+            Automaton::Strings(strings) => {
+                strings.trie.ended(self.own(state), beyond, |pattern| report(pattern, 0))
+            }
             Automaton::Table(dfa) => {
                 dfa.entered(self.own(state), 1).for_each(|(pattern, end)| report(pattern, 1 - end))
             }

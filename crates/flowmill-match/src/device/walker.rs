@@ -48,8 +48,9 @@ impl Walker {
         Some(start as u32..(start + text.len()) as u32)
     }
 
-    /// Adds a walk of a text from `entry`.
+    /// Adds a walk of a text from `entry`. It panics unless the text has been added and the table has that state.
     pub fn add_walk(&mut self, table: &Arc<Table>, entry: u32, text: Range<u32>) {
+        assert!(text.start <= text.end && text.end as usize <= self.bytes.len() && table.has_state(entry));
         let next = self.tables.len() as u32;
         let &mut (_, number) =
             self.tables.entry(Arc::as_ptr(table).addr()).or_insert_with(|| (table.clone(), next));
@@ -59,7 +60,7 @@ impl Walker {
             (self.device, self.usage.failure) = (None, Some(error.0));
         }
         self.plan.push(
-            Job { offset: text.start, len: text.len() as u32, table: number, entry, next: 0, quiet: 0 },
+            Job { offset: text.start, len: text.len() as u32, table: number, entry, ..Job::default() },
             false,
         );
     }
@@ -69,7 +70,9 @@ impl Walker {
         self.exits.clear();
         if let Some(device) = self.device.as_mut().filter(|_| !self.plan.jobs.is_empty()) {
             self.plan.finish();
-            let submitted = device.submit(&self.plan, &self.bytes, self.bytes.capacity(), None);
+            // SAFETY: the bytes never outgrow their capacity, and outlive the device. `add_walk` has checked each job,
+            // and each plan is collected at once.
+            let submitted = unsafe { device.submit(&self.plan, &self.bytes, self.bytes.capacity(), None) };
             match submitted.and_then(|()| device.collect()) {
                 Ok(walked) => {
                     self.exits.extend_from_slice(walked.exits);

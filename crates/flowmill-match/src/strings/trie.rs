@@ -308,9 +308,9 @@ impl Trie {
         (failure, depth, self.ends_string(node) || shorter != ROOT)
     }
 
-    /// Reports all strings that end at `node`.
-    pub(crate) fn ended(&self, node: State, mut report: impl FnMut(u32)) {
-        self.report_all(node, 0, 0, &mut |id, _| report(id));
+    /// Reports the strings that end at `node` and are longer than `shortest`.
+    pub(crate) fn ended(&self, node: State, shortest: u32, mut report: impl FnMut(u32)) {
+        self.report_all(node, 0, shortest as usize, &mut |id, _| report(id));
     }
 
     pub(super) fn bytes(&self) -> usize {

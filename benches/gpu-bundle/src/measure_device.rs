@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use flowmill::Patterns;
 use flowmill_cuda::cust::stream::{Stream, StreamFlags};
 use flowmill_cuda::{CudaDevice, Gpu, Mirror, failed};
 use flowmill_match::Matcher;
 use flowmill_match::device::{Device, Job, Plan, Routing};
 
-use crate::{best_seconds, inputs};
+use crate::driver::Registers;
+use crate::figures::{Gaps, best_seconds};
+use crate::inputs;
 
 const CHUNKS: [usize; 4] = [64, 256, 512, 1456];
 const BATCHES: [usize; 4] = [64 << 10, 1 << 20, 4 << 20, 32 << 20];
@@ -33,17 +35,19 @@ fn times(patterns: &Patterns, batch: &[u8], chunk: usize, count: usize) -> Resul
     let (mut device, mut plan) = (CudaDevice::open(0)?, Plan::default());
     device.load(&patterns.device_automata()[0].table)?;
     for start in (0..batch.len()).step_by(chunk) {
-        plan.push(
+        plan.push_cut(
             Job { offset: start as u32, len: chunk.min(batch.len() - start) as u32, ..Job::default() },
             false,
         );
     }
     plan.finish();
     let trips = |device: &mut CudaDevice, count: usize| -> Result<()> {
-        device.submit(&plan, batch, batch.len(), None)?;
+        // SAFETY: the batch outlives the device, and the jobs lie within it and start at the root of its one table.
+        let submit = |device: &mut CudaDevice| unsafe { device.submit(&plan, batch, batch.len(), None) };
+        submit(device)?;
         for left in (0..count).rev() {
             if left > 0 {
-                device.submit(&plan, batch, batch.len(), None)?;
+                submit(device)?;
             }
             ensure!(device.collect()?.hits.is_some(), "the match buffer was full");
         }
@@ -65,43 +69,51 @@ fn matcher_rate(mut matcher: Matcher<()>, text: &[u8], chunk: usize) -> Result<f
         matcher.settle(|_| {});
         Ok(())
     })?;
-    ensure!(matcher.usage().failure.is_none(), "the device failed");
+    if let Some(failure) = matcher.usage().failure {
+        bail!("{failure}");
+    }
     Ok(gbits(text.len(), seconds))
 }
 
 /// Each measurement takes about so many `bytes`.
-pub fn all(bytes: usize) -> Result<()> {
+pub fn all(bytes: usize, gaps: &mut Gaps) -> Result<()> {
     let literals = inputs::literals(15_000);
-    let (sets, text, ceiling) =
-        ([Patterns::literals(&literals)?], Arc::new(inputs::text(&literals, bytes)), ceiling(bytes)?);
-    println!("\nPinned copy to the device: {ceiling:.1} Gbit/s\n\n15,000 literals, in Gbit/s");
+    let sets = [Patterns::literals(&literals)?];
+    let text = Arc::new(inputs::text(&literals, bytes));
+    let ceiling = ceiling(bytes).map_err(|error| gaps.mark(&error));
+    let of_ceiling = |show: &dyn Fn(f64) -> String| ceiling.clone().map_or_else(|mark| mark, show);
+    println!("\nPinned copy to the device: {} Gbit/s", of_ceiling(&|ceiling| format!("{ceiling:.1}")));
+    println!("\n15,000 literals, in Gbit/s");
     println!("batch KiB  chunk  kernel alone  with transfers  of the ceiling  latency in us");
     for (batch, chunk) in BATCHES
         .into_iter()
         .filter(|&batch| batch <= bytes)
         .flat_map(|batch| CHUNKS.map(|chunk| (batch, chunk)))
     {
-        let [kernel, latency, overlapped] =
-            times(&sets[0], &text[..batch], chunk, (bytes / batch / 4).clamp(2, 64))?;
-        let (kernel, rate) = (gbits(batch, kernel), gbits(batch, overlapped));
-        println!(
-            "{:9}  {chunk:5}  {kernel:12.1}  {rate:14.1}  {:13.0}%  {:13.0}",
-            batch >> 10,
-            100.0 * rate / ceiling,
-            latency * 1e6
-        );
+        print!("{:9}  {chunk:5}", batch >> 10);
+        match times(&sets[0], &text[..batch], chunk, (bytes / batch / 4).clamp(2, 64)) {
+            Ok([kernel, latency, overlapped]) => {
+                let rate = gbits(batch, overlapped);
+                let share = of_ceiling(&|ceiling| format!("{:.0}%", 100.0 * rate / ceiling));
+                println!("  {:12.1}  {rate:14.1}  {share:>14}  {:13.0}", gbits(batch, kernel), latency * 1e6);
+            }
+            Err(error) => println!("  {:>12}", gaps.mark(&error)),
+        }
     }
-    println!("\nThe same through one thread's matcher\nchunk  CPU  device, packed  in place");
-    let device = || Matcher::on_device(&sets, 0, Box::new(CudaDevice::open(0)?), Some(Routing::DEVICE));
+    println!("\nThe same through one thread's matcher\nchunk    CPU  device, packed  in place");
+    let device = || -> Result<Matcher<()>> {
+        Ok(Matcher::on_device(&sets, 0, Box::new(CudaDevice::open(0)?), Some(Routing::DEVICE))?)
+    };
+    let lent = || -> Result<Matcher<()>> {
+        ensure!(Registers::probe()?.heap, "the driver does not register memory");
+        let mut matcher = device()?;
+        matcher.lend(|| text.clone());
+        Ok(matcher)
+    };
     for chunk in CHUNKS {
-        let mut lent = device()?;
-        lent.lend(|| text.clone());
-        println!(
-            "{chunk:5}  {:3.1}  {:14.1}  {:8.1}",
-            matcher_rate(Matcher::on_cpu(&sets, 0), &text, chunk)?,
-            matcher_rate(device()?, &text, chunk)?,
-            matcher_rate(lent, &text, chunk)?
-        );
+        let [cpu, packed, in_place] = [Ok(Matcher::on_cpu(&sets, 0)), device(), lent()]
+            .map(|matcher| gaps.cell(matcher.and_then(|matcher| matcher_rate(matcher, &text, chunk)), 1));
+        println!("{chunk:5}  {cpu:>5}  {packed:>14}  {in_place:>8}");
     }
     Ok(())
 }

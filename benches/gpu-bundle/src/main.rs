@@ -1,20 +1,32 @@
 //! Compares a GPU's results with the CPU's, and then measures it. It needs only NVIDIA's driver.
 
+#[allow(unsafe_code)]
+mod check_ciphers;
 mod check_matching;
 mod check_pipeline;
 #[allow(unsafe_code)]
 mod check_stretches;
+mod check_threads;
+mod cipher_vectors;
+#[allow(unsafe_code)]
+mod driver;
+mod figures;
 mod inputs;
 #[allow(unsafe_code)]
 mod measure_device;
 mod measure_engine;
+mod measure_pipelines;
+#[allow(unsafe_code)]
 mod quota;
 mod rough_traffic;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use flowmill_cuda::{Gpu, failed};
+
+use driver::Registers;
+use figures::Gaps;
 
 const USAGE: &str = "usage: flowmill-gpu-bundle [--check | --check-failing | --brief] [--rules PATH]
   --check          only compare results
@@ -30,44 +42,55 @@ struct Tally {
     failures: Vec<String>,
 }
 
-/// The shortest time that `work` takes in three runs, or in as many as start within a second.
-fn best_seconds(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
-    let (first, mut best) = (Instant::now(), f64::INFINITY);
-    for _ in (0..3).take_while(|_| first.elapsed() < Duration::from_secs(1)) {
-        let start = Instant::now();
-        work()?;
-        best = best.min(start.elapsed().as_secs_f64());
-    }
-    Ok(best)
-}
-
+/// Runs every check, whatever the earlier ones have found.
 fn check(is_failing: bool) -> Result<()> {
     type Check = fn(&mut Tally) -> Result<()>;
-    let checks: [(&str, Check); 7] = [
+    let checks: [(&str, Check); 11] = [
         ("matcher, random streams", check_matching::random_streams),
         ("engine, events of rules and patterns", check_matching::events),
+        ("matcher, the threads of a full batch", check_threads::of_a_full_batch),
+        ("matcher, long matches and streams", check_threads::with_long_matches),
+        ("matcher, after a panic", check_matching::after_a_panic),
         ("matcher, a text in place", check_stretches::random_streams),
         ("engine, a capture in place", check_stretches::events),
         ("device pipeline, rough traffic against the twins", check_pipeline::against_twins),
         ("device pipeline, against the ordinary modules", check_pipeline::against_engine),
         ("device pipeline, a capture in place", check_pipeline::in_place),
+        ("ciphers, against test vectors and RustCrypto", check_ciphers::all),
     ];
-    let mut failures = 0;
+    let mut failures: usize = 0;
+    let mut faults: usize = 0;
     for (name, check) in checks {
         let mut tally = Tally::default();
-        check(&mut tally).context(name)?;
-        ensure!(is_failing || tally.failures.is_empty(), "{name}: {}", tally.failures[0]);
-        ensure!(is_failing || tally.work > 0, "{name}: the device did nothing");
-        println!("same as the CPU: {name} ({} on the device, {} failures)", tally.work, tally.failures.len());
+        let result = check(&mut tally).and_then(|()| {
+            ensure!(is_failing || tally.failures.is_empty(), "{}", tally.failures[0]);
+            ensure!(is_failing || tally.work > 0, "the device did nothing");
+            Ok(())
+        });
+        match &result {
+            Ok(()) => println!(
+                "same as the CPU: {name} ({} on the device, {} failures)",
+                tally.work,
+                tally.failures.len()
+            ),
+            Err(error) => println!("FAILED: {name}: {error:#}"),
+        }
+        faults += usize::from(result.is_err());
         failures += tally.failures.len();
     }
+    ensure!(faults == 0, "{faults} of the checks have failed");
     ensure!(!is_failing || failures > 0, "the driver never failed");
     Ok(())
 }
 
 fn measure(bytes: usize, rules: Option<&str>) -> Result<()> {
-    measure_device::all(bytes)?;
-    measure_engine::all(bytes, rules)
+    let mut gaps = Gaps::default();
+    measure_pipelines::all(4 * bytes, &mut gaps);
+    measure_device::all(bytes, &mut gaps)?;
+    measure_engine::all(bytes, rules, &mut gaps)?;
+    println!();
+    gaps.print();
+    Ok(())
 }
 
 fn main() -> Result<()> {
@@ -82,8 +105,9 @@ fn main() -> Result<()> {
     if name.starts_with("stand-in") {
         println!("*** This driver runs on the CPU. NO FIGURE BELOW IS A GPU'S. ***");
     }
+    println!("{:?}", Registers::probe()?);
     match mode {
-        [] => check(false).and_then(|()| measure(256 << 20, rules))?,
+        [] => check(false).and(measure(256 << 20, rules))?,
         ["--check"] => check(false)?,
         ["--check-failing"] => check(true)?,
         ["--brief"] => measure(1 << 20, rules)?,

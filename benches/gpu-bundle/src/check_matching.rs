@@ -1,6 +1,7 @@
 //! Matching on the device gives what the CPU does.
 
 use std::io::{self, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc::{Sender, channel};
 
 use anyhow::{Result, ensure};
@@ -127,5 +128,27 @@ pub fn events(tally: &mut Tally) -> Result<()> {
             tally.failures.extend(report.warnings);
         }
     }
+    Ok(())
+}
+
+/// A module that panics leaves the matcher its batch, which is still registered, and fit for the next input.
+pub fn after_a_panic(tally: &mut Tally) -> Result<()> {
+    let sets = [Patterns::literals(["wheel"])?];
+    let mut matcher = Matcher::on_device(&sets, 0, Box::new(CudaDevice::open(0)?), Some(Routing::DEVICE))?;
+    matcher.push_alone(0..1, [b"a wheel", &[]], 1);
+    let settle = AssertUnwindSafe(|| matcher.settle(|_| resume_unwind(Box::new(()))));
+    ensure!(catch_unwind(settle).is_err(), "nothing was delivered");
+    let mut found: Vec<(u8, (u32, u32))> = Vec::new();
+    for tag in [2, 3] {
+        matcher.push_alone(0..1, [b"the wheel", &[]], tag);
+        matcher.settle(|results| {
+            for (input, &tag) in results.tags().iter().enumerate() {
+                found.extend(results.hits(input).map(|hit| (tag, hit)));
+            }
+        });
+    }
+    ensure!(found == [(2, (0, 9)), (3, (0, 9))], "it then found {found:?}");
+    tally.work += matcher.usage().bytes;
+    tally.failures.extend(matcher.usage().failure);
     Ok(())
 }

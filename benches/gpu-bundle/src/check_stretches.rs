@@ -14,6 +14,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use crate::check_matching::logged;
+use crate::driver::Registers;
 use crate::{Tally, inputs};
 
 /// Longer than a window that the driver is given.
@@ -61,7 +62,9 @@ pub fn random_streams(tally: &mut Tally) -> Result<()> {
     let literals = inputs::literals(600);
     let sets = [Patterns::literals(&literals)?, Patterns::new([r"\d{3}[a-z]\b"])?];
     let text = Arc::new(inputs::text(&literals, TEXT));
-    for (gap, is_taken, stays) in [(100, false, true), (20_000, false, false), (1500, true, false)] {
+    let registers = Registers::probe()?;
+    for (gap, is_taken, stays) in [(100, false, registers.heap), (20_000, false, false), (1500, true, false)]
+    {
         let gpu = Gpu::of(0).map_err(failed)?;
         // SAFETY: the text outlives the registration, and that the matchers.
         let _taken = is_taken.then(|| unsafe { Pinned::new(gpu, text.as_ptr(), TEXT) });
@@ -78,7 +81,7 @@ pub fn random_streams(tally: &mut Tally) -> Result<()> {
             let usage = matcher.usage();
             let is_expected = if stays { usage.bytes_in_place > 0 } else { usage.bytes_in_place == 0 };
             ensure!(is_expected || usage.failure.is_some(), "with gaps of {gap}, {usage:?}");
-            tally.work += usage.bytes_in_place;
+            tally.work += usage.bytes;
             tally.failures.extend(usage.failure);
         }
     }
@@ -101,19 +104,20 @@ pub fn events(tally: &mut Tally) -> Result<()> {
     };
     let (expected, report) = run(MatchOn::Cpu, 1, Dispatch::SelfService, PcapFile::open(file.path())?)?;
     ensure!(report.alerts > 0 && report.matches > 0, "the capture shows nothing");
-    for (pipelines, dispatch, source) in [
-        (1, Dispatch::SelfService, PcapFile::from_bytes(capture)?),
-        (2, Dispatch::SelfService, PcapFile::open(file.path())?),
-        (2, Dispatch::Hash, PcapFile::open(file.path())?),
+    let registers = Registers::probe()?;
+    for (pipelines, dispatch, source, stays) in [
+        (1, Dispatch::SelfService, PcapFile::from_bytes(capture)?, registers.heap),
+        (2, Dispatch::SelfService, PcapFile::open(file.path())?, registers.mapped_files),
+        (2, Dispatch::Hash, PcapFile::open(file.path())?, registers.mapped_files),
     ] {
         let (log, report) = run(MatchOn::Cuda, pipelines, dispatch, source)?;
         ensure!(log == expected, "{dispatch:?} on {pipelines} gives other events");
         let in_place = report.counters.get("device.bytes_in_place");
         ensure!(
-            in_place > 2 << 20 || !report.warnings.is_empty(),
+            if stays { in_place > 2 << 20 } else { in_place == 0 } || !report.warnings.is_empty(),
             "{dispatch:?} left {in_place} bytes in place"
         );
-        tally.work += in_place;
+        tally.work += report.counters.get("device.bytes");
         tally.failures.extend(report.warnings);
     }
     Ok(())

@@ -26,5 +26,6 @@ impl Twin for Quota {
 
 /// Cuts off each flow that carries more than `bytes`.
 pub fn quota(bytes: u32) -> DeviceModule {
-    DeviceModule::from_ptx(flowmill_kernels::QUOTA, "quota", Quota).data(&[bytes]).state_words(1)
+    // SAFETY: `quota.cu` uses one word of data and one of state, which it gets here.
+    unsafe { DeviceModule::from_ptx(flowmill_kernels::QUOTA, "quota", Quota) }.data(&[bytes]).state_words(1)
 }
