@@ -6,6 +6,12 @@ typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
+#ifdef __CUDACC__
+// For a number that other threads of the launch write too. The stand-in driver has its own.
+template <typename T> __device__ T load_relaxed(const T *place) { return *(const volatile T *)place; }
+template <typename T> __device__ void store_relaxed(T *place, T value) { *(volatile T *)place = value; }
+#endif
+
 // The index of this thread in its launch.
 __device__ inline u32 thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 

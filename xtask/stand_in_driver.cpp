@@ -1,5 +1,5 @@
-// A libcuda.so.1 for machines without a GPU. It compiles the kernels' own source for the host and runs a
-// launch's threads one after another.
+// A libcuda.so.1 for machines without a GPU. It compiles the kernels' own source for the host and runs one
+// launch at a time.
 //
 // Stream work is put off until something waits for it, and fresh device memory holds junk, so a missing
 // synchronise or upload gives wrong results. A copy outside an allocation, from memory that is not pinned or
@@ -7,6 +7,7 @@
 //
 //   STAND_IN_DEVICES     the number of devices, by default 1
 //   STAND_IN_SHUFFLE     a seed for the order of each launch's threads, which otherwise run backwards
+//   STAND_IN_LANES       the host's threads that share a launch without barriers, by default 1
 //   STAND_IN_FAIL_AFTER  about how many launches a stream survives; some fail at once, and some when waited for
 //   STAND_IN_REFUSE      1 to refuse the registration of read-only memory, as some drivers do, and 2 of any memory
 //   STAND_IN_MEMORY      the MiB that a device has, by default without limit
@@ -15,7 +16,6 @@
 // registered, which AddressSanitizer sees when the registration ends.
 
 #include <algorithm>
-#include <atomic>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -33,24 +33,14 @@
 #include <utility>
 #include <vector>
 
-struct Dim {
-    unsigned x;
-};
-static thread_local Dim blockIdx, blockDim, threadIdx;
+#include "stand_in_threads.h"
 
-struct alignas(16) uint4 {
-    unsigned x, y, z, w;
-};
+// `cuda-test` plants a race in this way, to see that ThreadSanitizer finds it.
+#ifdef PLANTED_RACE
+#define atomicAdd(place, amount) std::exchange(*(place), *(place) + (amount))
+#endif
 
-template <typename T> static T __ldg(const T *place) { return *place; }
-template <typename T> static T atomicAdd(T *place, T amount) { return std::exchange(*place, *place + amount); }
-template <typename T> static T atomicMin(T *place, T value) { return std::exchange(*place, std::min(*place, value)); }
-template <typename T> static T atomicMax(T *place, T value) { return std::exchange(*place, std::max(*place, value)); }
-template <typename T> static T atomicCAS(T *place, T old, T value) { return *place == old ? std::exchange(*place, value) : *place; }
-
-#define __global__ __attribute__((visibility("hidden")))
-#define __device__
-#define __noinline__
+#include "../kernels/examples/barrier.cu"
 #include "../kernels/examples/ciphers.cu"
 #include "../kernels/examples/quota.cu"
 #include "../kernels/match.cu"
@@ -67,7 +57,10 @@ const unsigned DEVICES = setting("STAND_IN_DEVICES", 1), SHUFFLE = setting("STAN
 const unsigned FAIL_AFTER = setting("STAND_IN_FAIL_AFTER", 0), REFUSE = setting("STAND_IN_REFUSE", 0);
 const size_t MEMORY = size_t{setting("STAND_IN_MEMORY", ~0u)} << 20;
 
-using Work = std::function<void()>;
+const unsigned LANES = setting("STAND_IN_LANES", 1);
+
+// Every use of a stream holds it. ThreadSanitizer cannot see how Rust hands one from thread to thread.
+std::recursive_mutex &streams = *new std::recursive_mutex;
 
 struct Memory;
 thread_local Memory *current;
@@ -78,6 +71,7 @@ struct Queue {
     bool has_failed = false;
 
     int run_until(uint64_t count) {
+        std::lock_guard guard(streams);
         while (done < count && !waiting.empty()) {
             const Work work = std::move(waiting.front());
             waiting.pop_front(), done++;
@@ -101,6 +95,11 @@ struct Mark {
 // Copies a launch's arguments, and gives what one thread does with them.
 using Kernel = Work(void **arguments);
 
+struct Function {
+    Kernel *kernel;
+    bool has_barriers;
+};
+
 template <typename... Types, size_t... Places>
 Work prepare(void (*kernel)(Types...), void **arguments, std::index_sequence<Places...>) {
     std::tuple<Types...> values{*static_cast<Types *>(arguments[Places])...};
@@ -114,7 +113,7 @@ template <typename... Types> Work prepare(void (*kernel)(Types...), void **argum
 #define KERNEL(name) {#name, [](void **arguments) { return prepare(name, arguments); }}
 #define MODULE(name) KERNEL(name##_packets), KERNEL(name##_streams), KERNEL(name##_forward)
 const std::map<std::string, Kernel *> KERNELS = {
-    KERNEL(walk_chains),    KERNEL(walk_pieces), KERNEL(apply_ciphers),
+    KERNEL(walk_chains),    KERNEL(walk_pieces), KERNEL(apply_ciphers),  KERNEL(reverse_blocks),
     KERNEL(expire),         KERNEL(decode_packets), KERNEL(exile_strays),  KERNEL(connect_packets),
     KERNEL(pair_packets),   KERNEL(order_flows), KERNEL(gather_packets), KERNEL(sort_count),    KERNEL(sort_sum),
     KERNEL(sort_place),     KERNEL(free_flows),  KERNEL(keep_segments),  KERNEL(commit_flows),  KERNEL(collect_fates),
@@ -163,6 +162,7 @@ int copy(char *to, char *from, size_t size, char *on_device) {
 }
 
 int enqueue(Stream *stream, Work work) {
+    std::lock_guard guard(streams);
     if (!current || stream->context != current) return INVALID_CONTEXT;
     if (stream->queue->has_failed) return LAUNCH_FAILED;
     return stream->queue->waiting.push_back(work), SUCCESS;
@@ -235,12 +235,17 @@ int cuMemcpyHtoDAsync_v2(char *to, char *from, size_t size, Stream *stream) { re
 int cuMemcpyDtoHAsync_v2(char *to, char *from, size_t size, Stream *stream) { return copy_later(to, from, size, from, stream); }
 
 int cuStreamCreateWithPriority(Stream **out, unsigned, int) {
-    static std::atomic<unsigned> made;
+    std::lock_guard guard(streams);
+    static unsigned made;
     *out = new Stream, (*out)->number = made++;
     return SUCCESS;
 }
 
-int cuStreamSynchronize(Stream *stream) { return stream->queue->run_until(UINT64_MAX); }
+int cuStreamSynchronize(Stream *stream) {
+    std::lock_guard guard(streams);
+    return stream->queue->run_until(UINT64_MAX);
+}
+
 int cuStreamDestroy_v2(Stream *stream) { return cuStreamSynchronize(stream), delete stream, SUCCESS; }
 
 int cuStreamWaitEvent(Stream *stream, Mark *event, unsigned) {
@@ -251,6 +256,7 @@ int cuEventCreate(Mark **out, unsigned) { return give(out, new Mark); }
 int cuEventDestroy_v2(Mark *event) { return delete event, SUCCESS; }
 
 int cuEventRecord(Mark *event, Stream *stream) {
+    std::lock_guard guard(streams);
     return give(event, Mark{stream->queue, stream->queue->done + stream->queue->waiting.size()});
 }
 
@@ -258,27 +264,35 @@ int cuEventRecord(Mark *event, Stream *stream) {
 int cuModuleLoadDataEx(char **out, const char *ptx, unsigned, int *, void **) { return give(out, strdup(ptx)); }
 int cuModuleUnload(char *module) { return free(module), SUCCESS; }
 
-int cuModuleGetFunction(Kernel **out, char *module, const char *name) {
-    return KERNELS.count(name) && strstr(module, (".entry " + std::string(name) + "(").c_str()) ? give(out, KERNELS.at(name)) : NOT_FOUND;
+int cuModuleGetFunction(Function **out, char *module, const char *name) {
+    std::lock_guard guard(streams);
+    static auto &functions = *new std::map<std::string, Function>;
+    const char *entry = strstr(module, (".entry " + std::string(name) + "(").c_str());
+    if (!KERNELS.count(name) || !entry) return NOT_FOUND;
+    if (!functions.count(name)) {
+        const char *barrier = strstr(entry, "bar.sync"), *next = strstr(entry + 1, ".entry ");
+        functions[name] = Function{KERNELS.at(name), barrier && (!next || barrier < next)};
+    }
+    return give(out, &functions[name]);
 }
 
-int cuLaunchKernel(Kernel *kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned,
+int cuLaunchKernel(Function *function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned,
                    unsigned, Stream *stream, void **arguments, void **) {
+    std::lock_guard guard(streams);
     if (blocks == 0 || threads == 0 || threads > 1024) return INVALID_VALUE;
     const bool fails = FAIL_AFTER > 0 && stream->launches++ == stream->number * 7 % (2 * FAIL_AFTER);
     if (fails && stream->number / 2 % 2 == 0) return LAUNCH_FAILED;
-    return enqueue(stream, [=, queue = stream->queue.get(), thread = kernel(arguments)] {
+    return enqueue(stream, [=, queue = stream->queue.get(), thread = function->kernel(arguments)] {
+        // A launch that fails has done half of its work.
+        const unsigned share = fails ? 2 : 1;
+        queue->has_failed = fails;
+        if (function->has_barriers) return run_in_blocks(thread, blocks / share, threads);
         static thread_local std::mt19937 random(SHUFFLE);
         std::vector<unsigned> order(blocks * threads);
         std::iota(order.rbegin(), order.rend(), 0);
         if (SHUFFLE) std::shuffle(order.begin(), order.end(), random);
-        // A launch that fails has done half of its work.
-        if (fails) order.resize(order.size() / 2), queue->has_failed = true;
-        blockDim.x = threads;
-        for (unsigned index : order) {
-            blockIdx.x = index / threads, threadIdx.x = index % threads;
-            thread();
-        }
+        order.resize(order.size() / share);
+        run_in_lanes(thread, order, threads, LANES);
     });
 }
 }

@@ -28,7 +28,7 @@ extern "C" __global__ void connect_packets(const Batch batch) {
     if (packet.fate == FOR_HOST) return;
     const u32 first = packet.hash & batch.slot_mask & ~(WAYS - 1);
     for (u32 slot = first; slot < first + WAYS; slot++) {
-        if (*(volatile u64 *)(batch.tags + slot) == packet.hash) packet.slot = slot;
+        if (load_relaxed(batch.tags + slot) == packet.hash) packet.slot = slot;
     }
     for (u32 slot = first; slot < first + WAYS && packet.slot == NONE; slot++) {
         const u64 found = atomicCAS(batch.tags + slot, 0ull, packet.hash);

@@ -29,7 +29,7 @@ __device__ static bool goes(const Ends &ends, const Ends &own, u32 direction) {
 }
 
 __device__ static void exile(const Batch &batch, u64 hash) {
-    batch.exiles[hash >> 32 & batch.exile_mask] = batch.now + ESTABLISHED;
+    store_relaxed(batch.exiles + (hash >> 32 & batch.exile_mask), batch.now + ESTABLISHED);
 }
 
 __device__ static bool is_exiled(const Batch &batch, u64 hash) { return batch.exiles[hash >> 32 & batch.exile_mask] > batch.now; }

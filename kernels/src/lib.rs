@@ -11,6 +11,8 @@ pub const PIPELINE: &str = include_str!("../pipeline.ptx");
 pub const MODULES: &str = include_str!("../modules.ptx");
 /// `examples/quota.cu`: a module as a user would write it.
 pub const QUOTA: &str = include_str!("../examples/quota.ptx");
+/// `examples/barrier.cu`: shared memory and a barrier.
+pub const BARRIER: &str = include_str!("../examples/barrier.ptx");
 /// `examples/ciphers.cu`: every call of the ciphers.
 pub const CIPHERS: &str = include_str!("../examples/ciphers.ptx");
 /// The names and texts of the headers that a module is written against.

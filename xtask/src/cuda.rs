@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-const KERNELS: [&str; 5] = ["match", "pipeline", "modules", "examples/quota", "examples/ciphers"];
+const KERNELS: [&str; 6] =
+    ["match", "pipeline", "modules", "examples/quota", "examples/ciphers", "examples/barrier"];
 const BUNDLE: [&str; 4] = ["-p", "flowmill-gpu-bundle", "--features", "flowmill-gpu-bundle/cuda"];
 const MOST_BUNDLE_BYTES: u64 = 30_000_000;
 
@@ -63,6 +64,8 @@ fn stand_in(shell: &Shell, name: &str, more: &[&str]) -> Result<PathBuf> {
 pub fn test(shell: &Shell) -> Result<()> {
     let sanitized =
         stand_in(shell, "sanitized", &["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"])?;
+    let threaded = stand_in(shell, "threaded", &["-g", "-fsanitize=thread"])?;
+    let racing = stand_in(shell, "racing", &["-g", "-fsanitize=thread", "-DPLANTED_RACE"])?;
     let (plain, runtime) =
         (stand_in(shell, "lib64", &[])?, cmd!(shell, "c++ -print-file-name=libasan.so").read()?);
     let features = &[
@@ -106,7 +109,16 @@ pub fn test(shell: &Shell) -> Result<()> {
         println!("{tables}");
         ensure!(tables.contains(gap), "with {settings}, the bundle does not mark what it could not measure");
     }
-    println!("The stand-in ran the kernels' source on the CPU. It says nothing of the PTX, races or speed.");
+    let runtime = cmd!(shell, "c++ -print-file-name=libtsan.so").read()?;
+    let [threaded, racing] = [threaded, racing].map(|folder| {
+        let sanitizer =
+            format!("LD_PRELOAD={runtime} TSAN_OPTIONS=ignore_noninstrumented_modules=1,halt_on_error=1");
+        format!("LD_LIBRARY_PATH={} STAND_IN_DEVICES=2 STAND_IN_LANES=3 {sanitizer}", folder.display())
+    });
+    bundle(&threaded, "--check-less").run()?;
+    let report = bundle(&racing, "--check-less").ignore_status().read_stderr()?;
+    ensure!(report.contains("ThreadSanitizer: data race"), "ThreadSanitizer has missed a planted race");
+    println!("The stand-in ran the kernels' source on the CPU. It says nothing of the PTX, warps or speed.");
     Ok(())
 }
 

@@ -1,7 +1,5 @@
 //! The device's ciphers give the published test vectors, and what RustCrypto does.
 
-use std::ffi::c_void;
-
 use aes::cipher::consts::U16;
 use aes::cipher::{
     Block, BlockCipherDecrypt, BlockCipherEncrypt, BlockModeEncrypt, KeyInit, KeyIvInit, StreamCipher,
@@ -9,15 +7,13 @@ use aes::cipher::{
 use anyhow::{Result, ensure};
 use crypto_bigint::modular::runtime_mod::{DynResidue, DynResidueParams};
 use crypto_bigint::{Encoding, U2048};
-use flowmill_cuda::cust::error::CudaResult;
-use flowmill_cuda::cust::memory::{CopyDestination, DeviceBuffer, DeviceCopy};
-use flowmill_cuda::cust::stream::{Stream, StreamFlags};
-use flowmill_cuda::{Gpu, failed};
+use flowmill_cuda::cust::memory::DeviceCopy;
+use flowmill_cuda::failed;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::Tally;
 use crate::cipher_vectors as vectors;
+use crate::{Tally, launch};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u32)]
@@ -185,25 +181,13 @@ fn rsa_trials(rng: &mut SmallRng) -> Vec<Trial> {
     trials
 }
 
-fn on_device(cases: &[Case]) -> CudaResult<Vec<Case>> {
-    let kernel = Gpu::of(0)?.module(flowmill_kernels::CIPHERS)?.get_function("apply_ciphers")?;
-    let buffer = DeviceBuffer::from_slice(cases)?;
-    let stream = Stream::new(StreamFlags::DEFAULT, None)?;
-    let mut address = buffer.as_device_ptr().as_raw();
-    let mut count = cases.len() as u32;
-    let arguments: [*mut c_void; 2] = [(&raw mut address).cast(), (&raw mut count).cast()];
-    // SAFETY: these are the kernel's arguments, each case's lengths are within its arrays, and it is waited for.
-    unsafe { Gpu::launch(&stream, &kernel, cases.len(), &arguments) }.and(stream.synchronize())?;
-    let mut results = cases.to_vec();
-    buffer.copy_to(&mut results).map(|()| results)
-}
-
 pub fn all(tally: &mut Tally) -> Result<()> {
     let rng = &mut SmallRng::seed_from_u64(7);
     let (cases, expected): (Vec<Case>, Vec<Option<Vec<u8>>>) =
         aes_trials(rng)?.into_iter().chain(rsa_trials(rng)).unzip();
-    let results =
-        on_device(&cases).inspect_err(|&error| tally.failures.push(failed(error).0)).unwrap_or_default();
+    // SAFETY: that is what the kernel takes, and each case's lengths are within its arrays.
+    let results = unsafe { launch::over(flowmill_kernels::CIPHERS, "apply_ciphers", &cases) };
+    let results = results.inspect_err(|&error| tally.failures.push(failed(error).0)).unwrap_or_default();
     for (number, ((case, result), expected)) in cases.iter().zip(results).zip(expected).enumerate() {
         let is_right = match expected {
             Some(text) => result.is_refused == 0 && result.text == padded(&text),

@@ -79,7 +79,7 @@ fn random_chain(rng: &mut SmallRng) -> Result<DeviceBuilder> {
 /// Any chain, table and batch size, on traffic that sends many flows to the CPU in mid-life.
 pub fn against_twins(tally: &mut Tally) -> Result<()> {
     let mut handovers = 0;
-    for seed in 0..100 {
+    for seed in 0..if tally.is_hurried { 8 } else { 100 } {
         let rng = &mut SmallRng::seed_from_u64(seed);
         let (builder, frames) = (random_chain(rng)?, traffic(seed, 60, seed % 2 == 1));
         let (expected, expected_frames, _) = run(builder.clone().build_on_cpu()?, frames.clone(), 100)?;
@@ -123,7 +123,7 @@ pub fn against_engine(tally: &mut Tally) -> Result<()> {
     let timed = |frames: Vec<flowmill_traffic::Packet>| {
         frames.into_iter().map(|packet| (Timestamp::from_secs(packet.time.as_secs()), packet.frame))
     };
-    for seed in 0..8 {
+    for seed in 0..if tally.is_hurried { 3 } else { 8 } {
         let frames: Vec<(Timestamp, Frame)> = match seed {
             0 => timed(workload::web(60).packets).collect(),
             1 => timed(workload::noise(300).packets).collect(),

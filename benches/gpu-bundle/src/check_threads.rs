@@ -2,13 +2,13 @@
 
 use anyhow::{Result, ensure};
 use flowmill::Patterns;
-use flowmill_cuda::CudaDevice;
+use flowmill_cuda::{CudaDevice, failed};
 use flowmill_match::device::{Routing, Usage};
 use flowmill_match::{Input, Matcher, Results, Start};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::{Tally, inputs};
+use crate::{Tally, inputs, launch};
 
 const LEAST_THREADS: usize = 30_000;
 const LONGEST_WALK: u32 = 1 << 10;
@@ -98,5 +98,19 @@ pub fn with_long_matches(tally: &mut Tally) -> Result<()> {
         "a thread has walked {} bytes for expressions",
         usage.longest_walk
     );
+    Ok(())
+}
+
+/// It is a check of a stand-in driver, which must run a block's threads side by side for this.
+pub fn at_a_barrier(tally: &mut Tally) -> Result<()> {
+    let numbers: Vec<u32> = (0..3 * 128).collect();
+    // SAFETY: that is what the kernel takes, and the numbers fill its blocks.
+    match unsafe { launch::over(flowmill_kernels::BARRIER, "reverse_blocks", &numbers) } {
+        Ok(reversed) => {
+            ensure!(reversed.iter().map(|number| number ^ 127).eq(numbers), "it gives {reversed:?}")
+        }
+        Err(error) => tally.failures.push(failed(error).0),
+    }
+    tally.work += 3 * 128;
     Ok(())
 }

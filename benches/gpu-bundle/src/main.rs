@@ -6,12 +6,15 @@ mod check_matching;
 mod check_pipeline;
 #[allow(unsafe_code)]
 mod check_stretches;
+#[allow(unsafe_code)]
 mod check_threads;
 mod cipher_vectors;
 #[allow(unsafe_code)]
 mod driver;
 mod figures;
 mod inputs;
+#[allow(unsafe_code)]
+mod launch;
 #[allow(unsafe_code)]
 mod measure_device;
 mod measure_engine;
@@ -28,8 +31,10 @@ use flowmill_cuda::{Gpu, failed};
 use driver::Registers;
 use figures::Gaps;
 
-const USAGE: &str = "usage: flowmill-gpu-bundle [--check | --check-failing | --brief] [--rules PATH]
+const USAGE: &str =
+    "usage: flowmill-gpu-bundle [--check | --check-less | --check-failing | --brief] [--rules PATH]
   --check          only compare results
+  --check-less     the same with fewer random cases, for a sanitizer
   --check-failing  the same, on a driver that is meant to fail
   --brief          only measure, with a sliver of the data, to see that it works
   --rules PATH     measure the rule engine with these rules, not with made-up ones";
@@ -37,15 +42,18 @@ const USAGE: &str = "usage: flowmill-gpu-bundle [--check | --check-failing | --b
 /// What the device has done over one check.
 #[derive(Default)]
 struct Tally {
+    /// Whether the check is to make do with fewer random cases.
+    is_hurried: bool,
     /// Bytes or packets.
     work: u64,
     failures: Vec<String>,
 }
 
 /// Runs every check, whatever the earlier ones have found.
-fn check(is_failing: bool) -> Result<()> {
+fn check(mode: &str) -> Result<()> {
     type Check = fn(&mut Tally) -> Result<()>;
-    let checks: [(&str, Check); 11] = [
+    let checks: [(&str, Check); 12] = [
+        ("shared memory and a barrier", check_threads::at_a_barrier),
         ("matcher, random streams", check_matching::random_streams),
         ("engine, events of rules and patterns", check_matching::events),
         ("matcher, the threads of a full batch", check_threads::of_a_full_batch),
@@ -58,10 +66,11 @@ fn check(is_failing: bool) -> Result<()> {
         ("device pipeline, a capture in place", check_pipeline::in_place),
         ("ciphers, against test vectors and RustCrypto", check_ciphers::all),
     ];
+    let is_failing = mode == "--check-failing";
     let mut failures: usize = 0;
     let mut faults: usize = 0;
     for (name, check) in checks {
-        let mut tally = Tally::default();
+        let mut tally = Tally { is_hurried: mode == "--check-less", ..Tally::default() };
         let result = check(&mut tally).and_then(|()| {
             ensure!(is_failing || tally.failures.is_empty(), "{}", tally.failures[0]);
             ensure!(is_failing || tally.work > 0, "the device did nothing");
@@ -107,9 +116,8 @@ fn main() -> Result<()> {
     }
     println!("{:?}", Registers::probe()?);
     match mode {
-        [] => check(false).and(measure(256 << 20, rules))?,
-        ["--check"] => check(false)?,
-        ["--check-failing"] => check(true)?,
+        [] => check("--check").and(measure(256 << 20, rules))?,
+        [mode @ ("--check" | "--check-less" | "--check-failing")] => check(mode)?,
         ["--brief"] => measure(1 << 20, rules)?,
         _ => bail!("{USAGE}"),
     }
