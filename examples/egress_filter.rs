@@ -70,7 +70,8 @@ impl Module for EgressFilter {
 
 fn read_domains(path: &str) -> Result<Arc<Vec<String>>> {
     let text = std::fs::read_to_string(path)?.to_ascii_lowercase();
-    let lines = text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split('#').next());
+    let lines =
+        text.trim_start_matches('\u{feff}').split(['\r', '\n']).filter_map(|line| line.split('#').next());
     Ok(Arc::new(lines.flat_map(str::split_whitespace).map(|domain| format!(".{domain}")).collect()))
 }
 

@@ -3,15 +3,26 @@
 #include "flowmill.cuh"
 
 // An accepted packet opens its flow, unless it is a TCP server's.
-// The data is the default, the number of rules, and for each whether it accepts,
-// its transports as bits, and four lists: each a count and then ranges, as the first and last value in five words.
+// crates/flowmill-modules/src/firewall/flat.rs lays the data out. A rule is whether it accepts, and four lists: each a
+// count and then sorted ranges, as the first and last value in five words, of which the first tells the IP versions apart.
 struct Firewall : Module {
     __device__ static u32 big_endian(u32 word) { return word << 24 | (word & 0xFF00) << 8 | (word >> 8 & 0xFF00) | word >> 24; }
 
-    __device__ static bool is_at_most(const u32 *left, const u32 *right) {
+    __device__ static bool is_at_most(const u32 *left, const u32 *right, u32 words) {
         u32 word = 0;
-        while (word < 4 && left[word] == right[word]) word++;
+        while (word < words - 1 && left[word] == right[word]) word++;
         return left[word] <= right[word];
+    }
+
+    // How many of the sorted keys, which lie `stride` words apart, are at most `value`.
+    __device__ static u32 rank(const u32 *keys, u32 count, u32 stride, const u32 *value, u32 words) {
+        u32 low = 0;
+        for (u32 high = count; low < high;) {
+            const u32 middle = low + (high - low) / 2;
+            if (is_at_most(keys + middle * stride, value, words)) low = middle + 1;
+            else high = middle;
+        }
+        return low;
     }
 
     __device__ static Verdict on_packet(Context &cx, const Packet &packet) {
@@ -20,25 +31,33 @@ struct Firewall : Module {
         return is_open ? PASS : DROP_PACKET;
     }
 
-    __device__ static bool is_accepted(const Context &cx, const Packet &packet) {
-        const u32 *data = cx.data() + 2;
-        for (u32 rule = 0; rule < cx.data()[1]; rule++) {
-            const bool accepts = data[0];
-            bool fits = data[1] >> (packet.ends.transport == UDP) & 1;
-            data += 2;
-            for (u32 field = 0; field < 4; field++) {
-                const u32 count = *data++;
-                u32 value[5] = {field < 2 ? packet.ends.is_ipv6 : 0u, 0, 0, 0, packet.ends.ports[field % 2]};
-                for (u32 word = 0; word < 4 && field < 2; word++) value[1 + word] = big_endian(packet.ends.addresses[field][word]);
-                bool is_listed = count == 0;
-                for (u32 at = 0; at < count && fits && !is_listed; at++) {
-                    is_listed = is_at_most(data + 10 * at, value) && is_at_most(value, data + 10 * at + 5);
-                }
-                fits &= is_listed, data += 10 * count;
-            }
-            if (fits) return accepts;
+    __device__ static bool fits(const u32 *lists, const u32 (&values)[4][5]) {
+        for (u32 field = 0; field < 4; field++) {
+            const u32 count = *lists++, before = rank(lists, count, 10, values[field], 5);
+            if (count > 0 && (before == 0 || !is_at_most(values[field], lists + 10 * before - 5, 5))) return false;
+            lists += 10 * count;
         }
-        return cx.data()[0];
+        return true;
+    }
+
+    // Each rule is filed in one field's tree of prefixes. The first of those that are filed under the packet's and fit decides.
+    __device__ static bool is_accepted(const Context &cx, const Packet &packet) {
+        const Ends &ends = packet.ends;
+        const u32 *data = cx.data();
+        u32 values[4][5] = {{ends.is_ipv6}, {ends.is_ipv6}, {0, 0, 0, 0, ends.ports[0]}, {0, 0, 0, 0, ends.ports[1]}};
+        for (u32 word = 0; word < 8; word++) values[word / 4][1 + word % 4] = big_endian(ends.addresses[word / 4][word % 4]);
+        u32 first = NONE;
+        for (u32 field = 0; field < 4; field++) {
+            const u32 *tree = data + data[1 + 8 * ends.is_ipv6 + 4 * (ends.transport == UDP) + field], *nodes = tree + 1;
+            // The trees of IPv4 know an address by its last word alone.
+            const u32 skipped = ends.is_ipv6 ? 0 : 3;
+            for (u32 node = rank(nodes + 7 + skipped, tree[0] - 1, 7, values[field] + 1 + skipped, 4 - skipped); node != 0; node = nodes[7 * node + 6]) {
+                for (u32 entry = nodes[7 * node + 4]; entry < nodes[7 * node + 5] && data[entry] < first; entry++) {
+                    if (fits(data + data[entry] + 1, values)) first = data[entry];
+                }
+            }
+        }
+        return data[first == NONE ? 0 : first];
     }
 };
 FLOWMILL_MODULE(firewall, Firewall)

@@ -48,7 +48,7 @@ fn same<T: PartialEq + std::fmt::Debug>(what: &str, seed: u64, own: &[T], expect
 }
 
 impl Tally {
-    fn add(&mut self, totals: Totals) {
+    pub fn add(&mut self, totals: Totals) {
         self.work += totals.on_device;
         self.failures.extend(totals.warnings);
     }

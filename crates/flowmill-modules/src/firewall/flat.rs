@@ -1,12 +1,15 @@
 //! A firewall's rules as the words that `Firewall` in `kernels/modules.cu` reads.
+//!
+//! The words start with the default, and then where each of the index's trees is: by IP version, by TCP and UDP, and by
+//! field. The rules follow in their order, each known by where it starts, and then the trees.
 
 use std::net::IpAddr;
-
-use flowmill_packet::Transport;
 
 use super::FirewallRules;
 use super::syntax::Action;
 use crate::SetupError;
+
+const TREES: usize = 2 * 2 * 4;
 
 fn address(address: IpAddr) -> [u32; 5] {
     let bits = match address {
@@ -24,19 +27,16 @@ impl FirewallRules {
             let error = SetupError::new("the device pipeline's firewall cannot use `reject`");
             return Err(error.in_file(self.0.path.as_deref()));
         }
-        let mut words = vec![(self.0.default == Action::Accept).into(), self.count() as u32];
+        let mut words: Vec<u32> = vec![0; 1 + TREES];
+        words[0] = (self.0.default == Action::Accept).into();
+        let mut places: Vec<u32> = Vec::new();
         for rule in &self.0.rules {
             if !rule.protocols.is_empty() {
                 let error = SetupError::new("the device pipeline's firewall cannot use `app`");
                 return Err(error.on_line(rule.line).in_file(self.0.path.as_deref()));
             }
-            let has = |transport: Transport| {
-                u32::from(rule.transports.is_empty() || rule.transports.contains(&transport))
-            };
-            words.extend([
-                (rule.action == Action::Accept).into(),
-                has(Transport::TCP) | has(Transport::UDP) << 1,
-            ]);
+            places.push(words.len() as u32);
+            words.push((rule.action == Action::Accept).into());
             for nets in &rule.addresses {
                 words.push(nets.len() as u32);
                 words.extend(nets.iter().flat_map(|net| [net.network(), net.broadcast()]).flat_map(address));
@@ -51,6 +51,8 @@ impl FirewallRules {
                 );
             }
         }
+        let trees = self.0.index.flatten(&places, &mut words);
+        words[1..=TREES].copy_from_slice(&trees);
         Ok(words)
     }
 }

@@ -145,6 +145,20 @@ impl<K: Key> Tree<K> {
         Self { nodes, guide, low, shift, entries: filed.into_iter().map(|filed| filed.1).collect() }
     }
 
+    /// Appends it for a device, and returns where it starts: the number of nodes, then for each its start in four words,
+    /// where its entries start and end, and its parent. An entry is the place of its rule.
+    fn flatten(&self, places: &[u32], words: &mut Vec<u32>) -> u32 {
+        let first_entry = words.len() as u32;
+        words.extend(self.entries.iter().map(|entry| places[entry.candidate.rule as usize]));
+        let place = words.len() as u32;
+        words.push(self.nodes.len() as u32);
+        for &Node { start, entries, parent } in &self.nodes {
+            words.extend([96, 64, 32, 0].map(|shift| (start.into() >> shift) as u32));
+            words.extend([first_entry + entries.0, first_entry + entries.1, parent]);
+        }
+        place
+    }
+
     /// The entries of each prefix that holds `value`.
     #[inline]
     fn find(&self, value: K, mut visit: impl FnMut(&[Entry<K>])) {
@@ -248,6 +262,14 @@ impl Index {
             v4: [0, 1, 2].map(|class| plant(rules, class)),
             v6: [0, 1, 2].map(|class| plant(rules, class)),
         }
+    }
+
+    /// Appends the trees of TCP and UDP for a device, which has the rules at `places`, and returns where each starts.
+    pub(super) fn flatten(&self, places: &[u32], words: &mut Vec<u32>) -> Vec<u32> {
+        let mut trees: Vec<u32> =
+            self.v4[..2].iter().flatten().map(|tree| tree.flatten(places, words)).collect();
+        trees.extend(self.v6[..2].iter().flatten().map(|tree| tree.flatten(places, words)));
+        trees
     }
 
     /// Shows `visit` the rules that fit, in any order. It returns the index from which none is of interest.

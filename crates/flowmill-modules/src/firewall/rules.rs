@@ -31,7 +31,7 @@ pub struct FirewallRules(pub(super) Arc<Compiled>);
 pub(super) struct Compiled {
     pub path: Option<PathBuf>,
     pub rules: Vec<Rule>,
-    index: Index,
+    pub index: Index,
     pub default: Action,
     pub has_protocols: bool,
 }
