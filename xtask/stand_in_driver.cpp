@@ -64,6 +64,7 @@ std::recursive_mutex &streams = *new std::recursive_mutex;
 
 struct Memory;
 thread_local Memory *current;
+thread_local unsigned unfinished_launches;
 
 struct Queue {
     std::deque<Work> waiting;
@@ -200,6 +201,9 @@ template <typename T> int give(T *out, T value) {
 
 extern "C" {
 
+// It is no function of a real driver. This one is as slow as can be: a launch is in flight until it is waited for.
+unsigned stand_in_unfinished_launches() { return unfinished_launches; }
+
 int cuInit(unsigned) { return SUCCESS; }
 int cuGetErrorString(int, const char **text) { return give(text, "refused by the stand-in driver"); }
 int cuDeviceGetCount(unsigned *out) { return give(out, DEVICES); }
@@ -282,7 +286,9 @@ int cuLaunchKernel(Function *function, unsigned blocks, unsigned, unsigned, unsi
     if (blocks == 0 || threads == 0 || threads > 1024) return INVALID_VALUE;
     const bool fails = FAIL_AFTER > 0 && stream->launches++ == stream->number * 7 % (2 * FAIL_AFTER);
     if (fails && stream->number / 2 % 2 == 0) return LAUNCH_FAILED;
+    unfinished_launches++;
     return enqueue(stream, [=, queue = stream->queue.get(), thread = function->kernel(arguments)] {
+        unfinished_launches--;
         // A launch that fails has done half of its work.
         const unsigned share = fails ? 2 : 1;
         queue->has_failed = fails;

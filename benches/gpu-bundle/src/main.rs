@@ -4,6 +4,8 @@
 mod check_ciphers;
 mod check_firewall;
 mod check_matching;
+#[allow(unsafe_code)]
+mod check_overlap;
 mod check_pipeline;
 #[allow(unsafe_code)]
 mod check_stretches;
@@ -53,7 +55,7 @@ struct Tally {
 /// Runs every check, whatever the earlier ones have found.
 fn check(mode: &str) -> Result<()> {
     type Check = fn(&mut Tally) -> Result<()>;
-    let checks: [(&str, Check); 13] = [
+    let checks: [(&str, Check); 14] = [
         ("shared memory and a barrier", check_threads::at_a_barrier),
         ("matcher, random streams", check_matching::random_streams),
         ("engine, events of rules and patterns", check_matching::events),
@@ -62,6 +64,7 @@ fn check(mode: &str) -> Result<()> {
         ("matcher, after a panic", check_matching::after_a_panic),
         ("matcher, a text in place", check_stretches::random_streams),
         ("engine, a capture in place", check_stretches::events),
+        ("engine, rules while the device works ahead", check_overlap::on_1_and_16_pipelines),
         ("device pipeline, rough traffic against the twins", check_pipeline::against_twins),
         ("device pipeline, against the ordinary modules", check_pipeline::against_engine),
         ("device pipeline, a capture in place", check_pipeline::in_place),

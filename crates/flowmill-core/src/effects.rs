@@ -65,7 +65,7 @@ impl HookEffects {
     }
 }
 
-/// The matches of the modules' prefilters in the payloads of one batch.
+/// The matches of the modules' prefilters in the payloads of the present packets, and of some that follow.
 #[derive(Default)]
 pub struct Prefiltered {
     /// In order, each packet's number with a module's place in the chain, and the range of their matches.
@@ -79,6 +79,16 @@ impl Prefiltered {
     pub(crate) fn of(&self, number: u64, module: u8) -> Option<&[(u32, u32)]> {
         let place = self.payloads.binary_search_by_key(&(number, module), |payload| payload.0).ok()?;
         Some(&self.matches[self.payloads[place].1.clone()])
+    }
+
+    /// Forgets the packets before `number`.
+    pub fn forget_before(&mut self, number: u64) {
+        self.payloads.retain(|payload| payload.0.0 >= number);
+        let unused = self.payloads.iter().map(|payload| payload.1.start).min().unwrap_or(self.matches.len());
+        self.matches.drain(..unused);
+        for (_, range) in &mut self.payloads {
+            *range = range.start - unused..range.end - unused;
+        }
     }
 
     /// Forgets the packet `number`, whose payload has been changed.

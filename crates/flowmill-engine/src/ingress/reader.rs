@@ -201,6 +201,20 @@ impl ReaderHandle<'_> {
         }
     }
 
+    /// The stretch after the one that the pipeline has, if that can be had without waiting.
+    pub(crate) fn peek(&mut self, keeps_reading: bool) -> Option<Arc<Stretch>> {
+        loop {
+            let queue = lock(&self.shared.queue);
+            if self.next + 1 < queue.sealed {
+                return queue.slots[(self.next + 1 - queue.first) as usize].stretch.clone();
+            }
+            drop(queue);
+            if !self.shared.is_mapped || self.help(keeps_reading) != Help::Given {
+                return None;
+            }
+        }
+    }
+
     /// Says that the pipeline has finished the stretch that it was given last.
     pub(crate) fn release(&mut self, stretch: Arc<Stretch>) {
         drop(stretch);

@@ -66,7 +66,7 @@ impl Stretch {
     }
 
     /// The number of its packets.
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.records.len()
     }
 

@@ -17,9 +17,9 @@ use super::device::MatcherConfig;
 use super::dyn_module::{DynModule, Outlook};
 use super::hook::{EditHook, FlowCursor, FlowView, Hook};
 use super::matching::Matching;
-use super::prefilter::DevicePrefilter;
+use super::prefilter::{DevicePrefilter, Prefilters};
 use super::services::Services;
-use crate::ingress::{DecodedPacket, Frames, Transit};
+use crate::ingress::{DecodedPacket, Transit};
 use crate::protocol::{Protocol, ProtocolId};
 
 /// The modules that want one hook, as a range of [`Chain::listeners`].
@@ -88,7 +88,7 @@ pub(crate) struct Chain {
     /// Whether a module uses state that spans flows, so that its hooks must be called in the order of their keys.
     pub is_in_packet_order: bool,
     pub services: Services,
-    prefilters: Vec<DevicePrefilter>,
+    pub prefilters: Prefilters,
     protocols: Vec<Protocol>,
     matcher: MatcherConfig,
     /// What the matchers before the present one have done on a device.
@@ -160,10 +160,12 @@ impl Chain {
 
         let matching = Matching::new(&interests, self.matcher)?;
         self.earlier_usage = self.usage();
-        self.prefilters.clear();
+        // The results so far have the ids of other patterns.
+        self.services.effects.prefiltered.forget_before(u64::MAX);
+        self.prefilters.all.clear();
         for (module, interest) in (0..=u8::MAX).zip(&interests) {
             if let Some(patterns) = &interest.prefilter {
-                self.prefilters.extend(DevicePrefilter::new(module, patterns, self.matcher)?);
+                self.prefilters.all.extend(DevicePrefilter::new(module, patterns, self.matcher)?);
             }
         }
         let earlier = std::mem::replace(&mut self.services.matching, matching.map(Box::new));
@@ -228,26 +230,8 @@ impl Chain {
         if !self.step_ends.is_empty() {
             self.services.effects.captures.enter(block.map(|block| &**block));
         }
-        let Some(block) = block else { return };
-        if let Some(matching) = &mut self.services.matching {
+        if let Some((matching, block)) = self.services.matching.as_mut().zip(block) {
             matching.lend(block);
-        }
-        self.prefilters.iter_mut().for_each(|prefilter| prefilter.lend(block));
-    }
-
-    /// Has the device search the payloads of the next batch, for the modules that have a prefilter.
-    #[inline]
-    pub(crate) fn prefilter(&mut self, batch: &[DecodedPacket], frames: &(impl Frames + ?Sized)) {
-        let found = &mut self.services.effects.prefiltered;
-        found.payloads.clear();
-        found.matches.clear();
-        for prefilter in &mut self.prefilters {
-            let packets = batch.iter().filter(|packet| packet.payload_len() > 0);
-            prefilter.search(
-                packets.map(|packet| (packet.number, packet.headers.payload(frames.frame(packet)))),
-                found,
-            );
-            found.payloads.sort_unstable_by_key(|payload| payload.0);
         }
     }
 
@@ -395,7 +379,7 @@ impl Chain {
         if let Some(matching) = &self.services.matching {
             usage.add(matching.usage());
         }
-        self.prefilters.iter().for_each(|prefilter| usage.add(prefilter.usage()));
+        self.prefilters.all.iter().for_each(|prefilter| usage.add(prefilter.usage()));
         usage
     }
 

@@ -1,6 +1,7 @@
 //! The way of each packet through its flow, up to its verdict.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use flowmill_core::Limit;
 use flowmill_core::internal::{DropCause, FlowFlags, OrderKey, StreamMetrics};
@@ -27,6 +28,19 @@ enum Arrival {
 }
 
 impl Worker {
+    /// If modules have prefilters on a device, has that search `stretch` and start on the `next`.
+    pub(crate) fn search_ahead(
+        &mut self,
+        stretch: &Stretch,
+        next: impl FnOnce() -> Option<Arc<Stretch>>,
+        pipeline: usize,
+    ) {
+        if !self.chain.prefilters.is_empty() {
+            let found = &mut self.chain.services.effects.prefiltered;
+            self.chain.prefilters.search_ahead(stretch, next().as_deref(), pipeline, found);
+        }
+    }
+
     /// Processes this pipeline's packets of a stretch, and the seconds that begin between them.
     pub(crate) fn process_stretch(&mut self, stretch: &Stretch, pipeline: usize) {
         self.chain.enter_block(stretch.first_block());
@@ -59,7 +73,7 @@ impl Worker {
 
     #[inline(never)]
     fn process_translated(&mut self, batch: &[DecodedPacket], frames: &mut (impl Frames + ?Sized)) {
-        self.chain.prefilter(batch, frames);
+        self.chain.prefilters.search(batch, frames, &mut self.chain.services.effects.prefiltered);
         let has_looked_ahead = self.look_ahead_on_device(batch, frames);
         if let [lone] = batch {
             self.process_one(lone, self.table.guess(lone.hash), frames);

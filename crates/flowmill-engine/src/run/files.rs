@@ -44,6 +44,7 @@ impl Feeder for FileFeeder<'_> {
     fn feed(&mut self, worker: &mut Worker, control: &Control) -> ControlFlow<()> {
         match self.reader.next(control.keeps_reading()) {
             Next::Stretch(stretch) => {
+                worker.search_ahead(&stretch, || self.reader.peek(control.keeps_reading()), self.pipeline);
                 worker.process_stretch(&stretch, self.pipeline);
                 self.reached = stretch.end_number();
                 self.reader.release(stretch);
