@@ -274,6 +274,7 @@ impl Worker {
             ("device.bytes_in_place", usage.bytes_in_place),
             ("device.failures", usage.failure.is_some().into()),
             ("device.overflows", usage.overflows),
+            ("device.retreats", usage.retreats),
             ("flow.evicted", self.evicted),
             ("output.lost", self.outlet.lost()),
             ("tcp.gaps", tcp.gaps),

@@ -5,8 +5,10 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::plan::PIECE;
+use super::watch::Watch;
 use super::{Device, DeviceAutomaton, Job, Plan, Routing, Usage, Walked};
 use crate::compile::Automaton;
 use crate::cpu::CpuBackend;
@@ -15,7 +17,7 @@ use crate::{Backend, BackendError, Batch, Chunk, Found, Start};
 /// Enough threads to fill a large device, and a copy long enough to reach the bus's speed.
 const BATCH_BYTES: usize = 4 << 20;
 /// One thread walks a stream for expressions, and its batch waits for it. So a longer one is left to the CPU.
-const LONGEST_CHAIN: u32 = 8 << 10;
+pub(super) const LONGEST_CHAIN: u32 = 8 << 10;
 
 /// A batch that has been submitted.
 #[derive(Default)]
@@ -44,6 +46,9 @@ pub(crate) struct Hybrid {
     pub(super) laid: Vec<Arc<DeviceAutomaton>>,
     cpu: CpuBackend,
     pub(super) routing: Routing,
+    pub(super) prefers_packing: bool,
+    /// It is there for as long as the routing is that of a race.
+    watch: Option<Watch>,
     flights: VecDeque<Flight>,
     spare: Vec<Flight>,
     /// The number of the latest batch, and for each stream, that of the latest that was not matched at once.
@@ -67,7 +72,9 @@ impl Hybrid {
             device: Some(device),
             laid,
             cpu,
-            routing: Routing::DEVICE,
+            routing: routing.unwrap_or(Routing::DEVICE),
+            prefers_packing: false,
+            watch: None,
             flights,
             spare,
             serial: 0,
@@ -75,7 +82,11 @@ impl Hybrid {
             own_heads,
             usage,
         };
-        hybrid.routing = routing.unwrap_or_else(|| hybrid.calibrate());
+        if routing.is_none() {
+            let (routing, watch) = hybrid.calibrate();
+            hybrid.routing = routing;
+            hybrid.watch = Some(watch);
+        }
         hybrid.usage = Usage { failure: hybrid.usage.failure.take(), ..Usage::default() };
         Ok(hybrid)
     }
@@ -87,6 +98,15 @@ impl Hybrid {
 
     fn fail(&mut self, error: BackendError) {
         (self.device, self.usage.failure) = (None, Some(error.0));
+    }
+
+    /// Counts the time since `start` against the device, and gives it no further work if it has fallen behind.
+    fn charge(&mut self, start: Instant) {
+        if self.watch.as_mut().is_some_and(|watch| watch.add_time(start.elapsed())) {
+            self.watch = None;
+            self.routing = Routing::CPU;
+            self.usage.retreats += 1;
+        }
     }
 
     /// Whether a stream's state waits for the batch that is still in flight.
@@ -109,7 +129,9 @@ impl Hybrid {
         match self.unfinished(head.stream) {
             None if suits_device && !is_too_long => self.plan(batch, index, None, flight),
             None => self.own_heads.push(index),
-            Some(Unfinished::Job(job)) if !is_too_long => self.plan(batch, index, Some(job), flight),
+            Some(Unfinished::Job(job)) if !is_too_long && self.routing != Routing::CPU => {
+                self.plan(batch, index, Some(job), flight)
+            }
             Some(_) => {
                 self.latest[head.stream as usize] = (self.serial, Unfinished::Cpu);
                 flight.later_heads.push(index);
@@ -135,6 +157,9 @@ impl Hybrid {
                 Automaton::Table(_) => flight.plan.push(job, goes_on),
             }
             flight.chunks.push(index);
+            if let Some(watch) = &mut self.watch {
+                watch.add_work(laid.kind(), len);
+            }
         }
         self.latest[stream as usize] = (self.serial, Unfinished::Job(flight.plan.jobs.len() as u32 - 1));
         flight.heads.push(head);
@@ -196,12 +221,13 @@ impl Backend for Hybrid {
     }
 
     fn takes_stretches(&self) -> bool {
-        self.device.as_ref().is_some_and(|device| device.registers_stretches())
+        !self.prefers_packing && self.device.as_ref().is_some_and(|device| device.registers_stretches())
     }
 
     fn submit(&mut self, batch: &Batch) {
         let (mut flight, streams) =
             (self.spare.pop().unwrap_or_default(), self.latest.len().max(batch.streams));
+        let start = Instant::now();
         self.serial = self.serial.wrapping_add(1);
         self.latest.resize(streams, (self.serial.wrapping_sub(2), Unfinished::Cpu));
         self.cpu.states.resize(streams.max(self.cpu.states.len()), 0);
@@ -220,6 +246,7 @@ impl Backend for Hybrid {
             } else if device.registers_stretches() {
                 self.usage.bytes_in_place += (batch.len() - batch.bytes.len()) as u64;
             }
+            self.charge(start);
         }
         self.cpu.run(batch, self.own_heads.drain(..), &mut flight.found);
         self.flights.push_back(flight);
@@ -229,12 +256,14 @@ impl Backend for Hybrid {
         let Some(mut flight) = self.flights.pop_front() else { return };
         found.append(&mut flight.found);
         self.cpu.run(batch, flight.later_heads.drain(..), found);
+        let start = Instant::now();
         let is_done = flight.heads.is_empty()
             || self.finish_on_device(batch, &flight, found).unwrap_or_else(|error| {
                 self.fail(error);
                 false
             });
         self.cpu.run(batch, flight.heads.drain(..).filter(|_| !is_done), found);
+        self.charge(start);
         flight.plan.clear();
         flight.chunks.clear();
         self.spare.push(flight);

@@ -10,6 +10,7 @@ mod plan;
 mod table;
 #[allow(unsafe_code)]
 mod walker;
+mod watch;
 
 use std::sync::Arc;
 
@@ -81,6 +82,8 @@ pub struct Usage {
     pub most_threads: usize,
     /// No thread has walked more bytes than this.
     pub longest_walk: u32,
+    /// How often the work has gone back to the CPU, because that had become faster.
+    pub retreats: u64,
     /// Why the CPU has taken over, if it has.
     pub failure: Option<String>,
 }
@@ -90,6 +93,7 @@ impl Usage {
     pub fn add(&mut self, other: Self) {
         (self.bytes, self.overflows) = (self.bytes + other.bytes, self.overflows + other.overflows);
         self.bytes_in_place += other.bytes_in_place;
+        self.retreats += other.retreats;
         self.most_threads = self.most_threads.max(other.most_threads);
         self.longest_walk = self.longest_walk.max(other.longest_walk);
         self.failure = self.failure.take().or(other.failure);
