@@ -8,7 +8,7 @@ use flowmill::modules::{Cipher, Firewall, FirewallRules};
 use flowmill::{
     Builder, Context, Interest, L7Patterns, Match, Module, Outcome, Patterns, PcapFile, Timestamp, Verdict,
 };
-use flowmill_traffic::{Frame, workload};
+use flowmill_traffic::{Frame, Sender, workload};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -92,6 +92,24 @@ pub fn against_twins(tally: &mut Tally) -> Result<()> {
         tally.add(totals);
     }
     ensure!(handovers > 0 || !tally.failures.is_empty(), "no flow went from the device to the CPU");
+    Ok(())
+}
+
+/// A flow whose findings do not fit goes to the CPU, even if its module then drops the packet.
+pub fn with_too_many_findings(tally: &mut Tally) -> Result<()> {
+    let builder = DevicePipeline::builder()
+        .flows(256)
+        .module(DeviceModule::signatures(&Patterns::literals(["a"])?, Verdict::DropPacket)?);
+    let datagram =
+        |port: u16| (Timestamp::from_secs(1), flowmill_traffic::datagram(Sender::Client, port, [b'a'; 500]));
+    let frames: Vec<(Timestamp, Frame)> = (1000..1020).map(datagram).collect();
+    let (expected, ..) = run(builder.clone().build_on_cpu()?, frames.clone(), 20)?;
+    let (own, _, totals) = run(builder.build()?, frames, 20)?;
+    same("outcome", 0, &own.outcomes, &expected.outcomes)?;
+    same("finding", 0, &own.findings, &expected.findings)?;
+    ensure!(own.findings.len() == 20 * 500 && totals.on_device < 20, "the findings had room");
+    tally.work += totals.packets;
+    tally.failures.extend(totals.warnings);
     Ok(())
 }
 
