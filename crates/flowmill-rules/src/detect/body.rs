@@ -18,6 +18,7 @@ use crate::rule::{Action, Route};
 /// A body is tried when this much has gathered, and then so much is kept. Suricata's are the same.
 const WINDOW: usize = 40 << 10;
 const OVERLAP: usize = 16 << 10;
+const _: () = assert!(WINDOW <= u16::MAX as usize);
 
 /// How long a rule waits for the body.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,11 +36,12 @@ pub(super) struct BodyProgress {
     tail: Tail,
     /// The bytes so far, and how many of those rules can still see.
     end: u64,
-    len: u32,
+    len: u16,
     /// The direction by the protocol's roles, once the body has begun.
     role: Option<Direction>,
-    /// Where in the stream the last piece ended, if it was scanned as a part of that. Otherwise it is zero.
-    stream_end: u64,
+    /// Where in the stream the last piece ended, if it was scanned as a part of that and the offset fits.
+    /// Otherwise it is zero.
+    stream_end: u32,
     /// In the order of their rules.
     waiting: Vec<(RuleId, Wait)>,
 }
@@ -86,8 +88,8 @@ impl Inspection<'_> {
 
         // A body that is neither chunked nor compressed has been scanned already, as a part of the stream.
         let place = piece.offset_in_payload.zip(step.covered_offset).filter(|&(start, offset)| {
-            let follows =
-                body.stream_end == offset + start as u64 && body.tail.len() <= payload_scanner.overlap();
+            let follows = u64::from(body.stream_end) == offset + start as u64
+                && body.tail.len() <= payload_scanner.overlap();
             info.role == direction
                 && self.marks.speaker == Some(direction)
                 && (body.tail.len() == 0 || follows)
@@ -99,7 +101,8 @@ impl Inspection<'_> {
                 body_scanner.piece(true)
             }
         };
-        body.stream_end = place.map_or(0, |(start, offset)| offset + (start + bytes.len()) as u64);
+        let stream_end = place.map_or(0, |(start, offset)| offset + (start + bytes.len()) as u64);
+        body.stream_end = stream_end.try_into().unwrap_or(0);
         body.tail.push(bytes);
         body.role = Some(info.role);
         let end = body.end + bytes.len() as u64;
@@ -125,7 +128,7 @@ impl Inspection<'_> {
         let len = (body.len as usize + bytes.len()).min(if is_full { OVERLAP } else { WINDOW });
         let added = &bytes[bytes.len().saturating_sub(len)..];
         let is_kept = self.work.windows.append(&mut body.window, len - added.len(), added, self.captures);
-        body.len = if is_kept { len as u32 } else { 0 };
+        body.len = if is_kept { len as u16 } else { 0 };
         body.end = end;
         if is_full {
             let start = end - u64::from(body.len);

@@ -177,7 +177,7 @@ impl Module for Ids {
     fn prefetch(&self, state: &FlowState, upcoming: Upcoming) {
         prefetch(&state.common);
         if upcoming.len > 0 {
-            prefetch(&state.halves[upcoming.direction].stream);
+            prefetch(&state.halves[upcoming.direction]);
         }
     }
 

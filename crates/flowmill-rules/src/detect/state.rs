@@ -32,7 +32,8 @@ pub(super) struct Common {
     marks: Marks,
 }
 
-const _: () = assert!(size_of::<Common>() == 64);
+// Every flow has a state, even one that is a single SYN.
+const _: () = assert!(size_of::<Common>() <= 64 && size_of::<FlowState>() <= 512);
 
 #[derive(Default)]
 pub(super) struct Marks {
@@ -46,7 +47,7 @@ pub(super) struct Marks {
 }
 
 #[derive(Default)]
-#[repr(C, align(64))]
+#[repr(C)]
 pub(super) struct Half {
     pub stream: StreamProgress,
     pub body: BodyProgress,

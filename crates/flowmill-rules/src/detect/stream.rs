@@ -5,7 +5,6 @@
 
 use flowmill_core::internal::Captures;
 use flowmill_core::{Data, Direction, Packet, SegmentKind};
-use flowmill_packet::simd::prefetch;
 
 use super::evaluator::{Admission, MatchInput};
 use super::scan::Tail;
@@ -134,12 +133,11 @@ impl Inspection<'_> {
         let Workspace { step, candidates, payload_scanner, scan_scratch, .. } = &mut *self.work;
         let Half { stream, body } = &mut self.halves[direction];
         stream.window.prefetch();
-        prefetch(body);
+        body.window.prefetch();
         let end = offset + bytes.len() as u64;
         let prefiltered = self.prefiltered.filter(|_| packet.is_some());
         payload_scanner.scan((index, groups), (&stream.tail, bytes), prefiltered, scan_scratch);
         stream.tail.push(bytes);
-        body.window.prefetch();
         step.has_streamed = true;
         step.has_tried_packet |= packet.is_some();
         step.covered_offset = (packet.is_some() && index.group(groups.main).covers_body).then_some(offset);
