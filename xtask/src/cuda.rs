@@ -88,7 +88,7 @@ pub fn test(shell: &Shell) -> Result<()> {
     for runner in [&two, &sanitized, &early].map(|settings| runner(settings)) {
         cmd!(shell, "cargo test --config {runner} {features...} --test scenarios --lib -- matching:: rules:: l7_patterns:: host:: pipeline::tests").run()?;
     }
-    cmd!(shell, "cargo test {features...} --doc Gpu").run()?;
+    cmd!(shell, "env {plain} cargo test {features...} --doc Gpu").run()?;
     cmd!(shell, "cargo build {features...} --bins").run()?;
     let [no_files, no_memory, small] =
         ["REFUSE=1", "REFUSE=2", "MEMORY=2"].map(|setting| format!("{two} STAND_IN_{setting}"));
