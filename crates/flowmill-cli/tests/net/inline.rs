@@ -156,7 +156,7 @@ fn a_flood_of_lone_fragments_does_not_stall_the_bridge() {
     let dropped = &sensor.stop().0["dropped"];
     assert_eq!(
         (&dropped["limit.fragments"], &dropped["fragment_incomplete"]),
-        (&(9000 - 1024).into(), &1024.into())
+        (&(9000 - 768).into(), &768.into())
     );
 }
 
