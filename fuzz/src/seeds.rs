@@ -138,6 +138,8 @@ fn made(hello: &[u8]) -> Result<Vec<Seed>> {
         .extend([&frames[3], &ipv6].map(|frame| {
             ("decode", [vec![0, 1, 4], wire::fragments(frame, 1, 24).join(&MARK[..])].concat())
         }));
+    let pieces = flowmill_traffic::encapsulations::capwap_fragments(&frames[3], 1, 32);
+    seeds.push(("decode", [vec![0, 1, 4], pieces.join(&MARK[..])].concat()));
     for (_, link, frame) in flowmill_traffic::encapsulations::all() {
         seeds.push(("decode", [&(link as u16).to_be_bytes()[..], &[4], &frame].concat()));
     }

@@ -1,9 +1,10 @@
 //! Link layers, tunnels, fragments and checksums.
 
-use flowmill_traffic::encapsulations::{self, inner, inner6, over_ip, over_udp};
+use flowmill_traffic::encapsulations::{self, capwap_fragments, inner, inner6, over_ip, over_udp};
 use flowmill_traffic::wire::{self, MACS, ethernet, fragments};
 use flowmill_traffic::{Capture, Frame, Sender::Client, Tcp, datagram, endpoint};
 
+use crate::inline::{Middlebox, ips};
 use crate::support::{Seen, engine, source};
 
 #[test]
@@ -20,6 +21,31 @@ fn a_datagram_to_a_tunnels_port_that_holds_no_packet_is_its_own_flow() {
     for port in [1701, 4789, 5247, 37008] {
         assert_eq!(Seen::frames([over_udp(port, &[], b"just text")]).datagrams, [b"just text"]);
     }
+}
+
+#[test]
+fn capwap_fragments_are_joined_in_any_order_and_within_ip_fragments() {
+    let payloads = [[b'a'; 300], [b'b'; 300]];
+    let [first, mut second] =
+        [0, 1].map(|id| capwap_fragments(&datagram(Client, 7, payloads[usize::from(id)]), id, 128));
+    second.reverse();
+    let interleaved: Vec<Frame> = first.into_iter().zip(second).flat_map(<[Frame; 2]>::from).collect();
+    let nested = (1..).zip(&interleaved).flat_map(|(id, frame)| fragments(frame, id, 64)).collect();
+    for frames in [interleaved, nested] {
+        let seen = Seen::with(engine().verify_checksums(true), source(&Capture::of(frames)));
+        assert_eq!(seen.datagrams, payloads);
+        assert_eq!((seen.report.flows, seen.report.skipped.iter().count()), (1, 0));
+    }
+}
+
+#[test]
+fn inline_capwap_fragments_wait_for_their_verdict_and_leave_as_they_were_inspected() {
+    let cut = |payload: &str, id| capwap_fragments(&datagram(Client, 7, payload), id, 48);
+    let mut middlebox = Middlebox::with(ips(&[r#"drop udp: content:"attack";"#]));
+    let harmless = cut("an apple a day", 1);
+    let overlapping = [harmless[1].clone(), cut("an attack, yes", 1).remove(1), harmless[0].clone()];
+    assert_eq!(middlebox.forward(overlapping), [1, 1, 0].map(|index| harmless[index].clone()));
+    assert_eq!(middlebox.verdicts(cut("an attack", 2)), "--");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! IPv4 and IPv6 defragmentation (RFC 791, RFC 8200).
+//! Defragmentation for IPv4, IPv6 and CAPWAP (RFC 791, RFC 8200, RFC 5415).
 //!
 //! Where fragments overlap, the bytes that came first stand, as in TCP reassembly. A datagram is given
 //! up a minute after its first fragment, and the oldest ones go when memory runs out.
@@ -24,8 +24,7 @@ struct Key {
     addresses: [u128; 2],
     id: u32,
     zone: u32,
-    /// Part of the identity only in IPv4.
-    protocol: Option<u8>,
+    id_space: u16,
 }
 
 struct Piece {
@@ -175,8 +174,12 @@ impl Defragmenter {
     }
 
     fn find_or_start(&mut self, fragment: &Fragment, now: Tick) -> u32 {
-        let protocol = (!fragment.ipv6).then_some(fragment.protocol);
-        let key = Key { addresses: fragment.addresses, id: fragment.id, zone: fragment.zone, protocol };
+        let key = Key {
+            addresses: fragment.addresses,
+            id: fragment.id,
+            zone: fragment.zone,
+            id_space: fragment.id_space(),
+        };
         if self.ages.len() > 2 * self.index.len() + 1024 {
             self.ages.retain(|&(_, id, slot)| self.partials[slot].id == id);
         }
@@ -240,22 +243,7 @@ impl Partial {
         let start = out.len();
         out.extend_from_slice(headers);
         self.pieces.iter().for_each(|piece| out.extend_from_slice(&piece.bytes));
-        out[start + first.protocol_at] = first.protocol;
-        let packet = &mut out[start + first.network..];
-        // A length beyond 16 bits becomes zero, which the decoder reads as "the rest of the frame".
-        let length = |len: usize| u16::try_from(len).unwrap_or(0).to_be_bytes();
-        if first.ipv6 {
-            let len = length(packet.len() - 40);
-            packet[4..6].copy_from_slice(&len);
-        } else {
-            let len = length(packet.len());
-            packet[2..4].copy_from_slice(&len);
-            packet[6..8].fill(0);
-            packet[10..12].fill(0);
-            let sum = !flowmill_packet::checksum::sum(&packet[..first.header_end - first.network], 0);
-            packet[10..12].copy_from_slice(&sum.to_be_bytes());
-        }
-        let (id, packets, wire_len) = (self.id, self.packets, self.wire_len);
-        Some(Datagram { id, first: *first, packets, wire_len })
+        first.mend_headers(&mut out[start..]);
+        Some(Datagram { id: self.id, first: *first, packets: self.packets, wire_len: self.wire_len })
     }
 }

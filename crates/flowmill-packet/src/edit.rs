@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 
 use crate::checksum::sum;
-use crate::{Decoded, Decoder, Fragment, Headers, LinkType, Transport, tunnels};
+use crate::{Decoded, Decoder, Fragment, FragmentKind, Headers, LinkType, Transport, tunnels};
 
 const GRE: Transport = Transport::new(47);
 
@@ -197,7 +197,7 @@ impl<'a> Editor<'a> {
 /// Returns whether that changed the frame. A frame that is no fragment of the datagram is left alone.
 pub fn amend_fragment(link: LinkType, frame: &mut [u8], first: &Fragment, datagram: &[u8]) -> bool {
     let Decoded::Fragment(own) = Decoder::default().decode(link, frame) else { return false };
-    if (own.addresses, own.id, own.ipv6) != (first.addresses, first.id, first.ipv6) {
+    if (own.addresses, own.id, own.id_space()) != (first.addresses, first.id, first.id_space()) {
         return false;
     }
     let header = &datagram[first.network..];
@@ -209,7 +209,9 @@ pub fn amend_fragment(link: LinkType, frame: &mut [u8], first: &Fragment, datagr
     if fields.iter().all(is_same) && frame[own.payload..].starts_with(piece) {
         return false;
     }
-    within_tunnels(link, frame, own.network, |frame| {
+    // A piece of CAPWAP lies within that tunnel, whose checksum covers it.
+    let edited = if matches!(own.kind, FragmentKind::Capwap { .. }) { own.payload } else { own.network };
+    within_tunnels(link, frame, edited, |frame| {
         frame[own.payload..][..piece.len()].copy_from_slice(piece);
         let checksum = (!own.ipv6).then_some(Checksum::of_ipv4(own.network));
         change(frame, own.network..own.network + fields[2].end, [checksum, None], |bytes| {

@@ -6,6 +6,7 @@ pub mod build;
 pub mod checksum;
 mod decode;
 mod edit;
+mod fragment;
 mod icmp;
 mod key;
 mod link_type;
@@ -17,8 +18,9 @@ mod skip;
 mod time;
 mod view;
 
-pub use decode::{Decoded, Decoder, Fragment, Headers, PathId, tcp_flags, tunnels};
+pub use decode::{Decoded, Decoder, Headers, PathId, tcp_flags, tunnels};
 pub use edit::{Editor, End, amend_fragment};
+pub use fragment::{Fragment, FragmentKind};
 pub use icmp::QuotedPacket;
 pub use key::{FlowKey, HashSeed, Side, Transport, icmp_counterpart};
 pub use link_type::LinkType;

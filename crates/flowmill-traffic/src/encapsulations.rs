@@ -98,3 +98,13 @@ pub fn all() -> Vec<(&'static str, u32, Frame)> {
         ("Teredo between peers", 1, over_udp(50_001, &[], &inner6())),
     ]
 }
+
+/// A frame as CAPWAP fragments with this `id`, each with `size` bytes of it.
+pub fn capwap_fragments(frame: &[u8], id: u8, size: usize) -> Vec<Frame> {
+    let fragment = |(index, piece): (usize, &[u8])| {
+        let flags = if (index + 1) * size < frame.len() { 0x80 } else { 0xC0 };
+        let [high, low] = wire::len16(index * size);
+        over_udp(5247, &[0, 0x10, 2, flags, 0, id, high, low], piece)
+    };
+    frame.chunks(size).enumerate().map(fragment).collect()
+}

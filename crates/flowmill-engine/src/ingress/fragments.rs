@@ -1,4 +1,4 @@
-//! Joining IP fragments. That comes before a pipeline is chosen, since only a whole datagram has ports.
+//! Joining fragments. That comes before a pipeline is chosen, since only a whole datagram has ports.
 
 use flowmill_capture::Record;
 use flowmill_flow::{Datagram, DatagramId, Defragmented, Defragmenter, Tick};

@@ -1,7 +1,7 @@
 //! IPv4, and IPv6 with its extension headers.
 
-use super::{Decoded, Fragment, Step, Walk, be16, be32};
-use crate::{Skip, checksum};
+use super::{Decoded, Step, Walk, be16, be32};
+use crate::{Fragment, FragmentKind, Skip, checksum};
 
 const HOP_BY_HOP: u8 = 0;
 const ROUTING: u8 = 43;
@@ -130,13 +130,12 @@ impl Walk<'_> {
         Ok(Step::Done(Decoded::Fragment(Fragment {
             addresses: network.addresses,
             id,
-            protocol,
+            kind: FragmentKind::Ip { protocol, protocol_at },
             zone: self.zone,
             path: self.path,
             ipv6: network.ipv6,
             network: network.start,
             header_end: if network.ipv6 { self.at - 8 } else { self.at },
-            protocol_at,
             payload: self.at,
             end: self.frame.len(),
             offset,

@@ -12,7 +12,7 @@ mod transport;
 mod tunnel;
 mod wifi;
 
-use crate::{FlowKey, LinkType, Side, Skip, Transport};
+use crate::{FlowKey, Fragment, LinkType, Side, Skip, Transport};
 
 pub(crate) use link::first_layer;
 
@@ -91,37 +91,6 @@ impl Headers {
     pub fn ttl(&self, frame: &[u8]) -> u8 {
         frame[self.network as usize + if self.key.is_ipv6() { 7 } else { 8 }]
     }
-}
-
-/// A piece of an IP datagram. The offsets lie within the decoded frame.
-#[derive(Clone, Copy, Debug)]
-pub struct Fragment {
-    /// Source and destination. IPv4 uses the lowest bits.
-    pub addresses: [u128; 2],
-    /// The datagram's identification.
-    pub id: u32,
-    /// The protocol of the datagram's payload.
-    pub protocol: u8,
-    /// The VLAN and tunnel ids around it, if they are part of the key.
-    pub zone: u32,
-    /// The VLANs and tunnels that it came through.
-    pub path: PathId,
-    /// Whether this is IPv6.
-    pub ipv6: bool,
-    /// Where the IP header starts.
-    pub network: usize,
-    /// Where the headers that the whole datagram keeps end.
-    pub header_end: usize,
-    /// Where the byte lies that must name `protocol` in the whole datagram.
-    pub protocol_at: usize,
-    /// Where the piece starts.
-    pub payload: usize,
-    /// Where the piece ends.
-    pub end: usize,
-    /// The piece's place in the datagram's payload.
-    pub offset: usize,
-    /// Whether pieces follow this one.
-    pub more: bool,
 }
 
 /// The result of decoding a frame.
@@ -360,7 +329,7 @@ impl<'a> Walk<'a> {
             Layer::GtpU => self.gtp_u(),
             Layer::Teredo => self.teredo(),
             Layer::Tzsp => self.tzsp(),
-            Layer::Capwap => self.capwap(),
+            Layer::Capwap => return self.capwap(),
             Layer::L2tpOverUdp => self.l2tp_over_udp(),
             Layer::L2tpSession => self.l2tp_session(),
         };
