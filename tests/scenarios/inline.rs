@@ -4,7 +4,7 @@ use flowmill::modules::{EveLog, Firewall, FirewallRules};
 use flowmill::rules::{Ids, Rules};
 use flowmill::*;
 use flowmill_traffic::Sender::{Client, Server};
-use flowmill_traffic::wire::{ACK, RST, SYN, fragments};
+use flowmill_traffic::wire::{ACK, FIN, RST, SYN, fragments};
 use flowmill_traffic::{Frame, Tcp, datagram};
 
 use crate::rules::written;
@@ -85,6 +85,15 @@ fn the_segment_that_completes_a_match_never_passes() {
     );
     assert_eq!(middlebox.wait(600).verdicts(tcp.segment(Client, 6, ACK, "ack").take()), "-");
     assert_eq!(middlebox.dropped(), [("rules", 6)]);
+}
+
+#[test]
+fn a_connection_that_is_dropped_while_it_closes_stays_dropped() {
+    let mut middlebox = Middlebox::with(ips(&[ATTACK]));
+    let mut tcp = Tcp::open(7);
+    tcp.fin(Client).server("an att").segment(Server, 6, ACK | FIN, "ack");
+    assert_eq!(middlebox.verdicts(tcp.take()), "+++++-");
+    assert_eq!(middlebox.wait(600).verdicts(tcp.segment(Server, 6, ACK | FIN, "ack").take()), "-");
 }
 
 #[test]

@@ -74,6 +74,8 @@ impl Worker {
                 Phase::Opening => (FlowPhase::New, self.timeouts.transient),
                 Phase::Established => (FlowPhase::Established, self.timeouts.tcp),
                 Phase::ResetInDoubt => (FlowPhase::Closed, self.timeouts.tcp),
+                // The sender of a dropped segment goes on repeating it, with pauses of minutes.
+                Phase::Closing | Phase::Closed if flow.is_dropped() => (FlowPhase::Closed, self.timeouts.tcp),
                 Phase::Closing => (FlowPhase::Closed, self.timeouts.transient),
                 Phase::Closed => (FlowPhase::Closed, self.timeouts.linger),
             },
