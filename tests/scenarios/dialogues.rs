@@ -1,9 +1,10 @@
 //! SMTP, FTP and SSH.
 
+use flowmill::testing::Conversation;
 use flowmill_traffic::Sender::{self, Client};
 use flowmill_traffic::Tcp;
 
-use crate::support::{Seen, plain, steady, turns};
+use crate::support::{Seen, scripted, steady, turns};
 
 pub fn mail() -> Vec<(Sender, Vec<u8>)> {
     turns(&[
@@ -92,7 +93,7 @@ fn ssh_banners_behind_other_lines_and_from_one_side() {
         b">SSH-2.0-Wheel\n\0\0\x01",
     ]);
     assert_eq!(steady(7001, &both, "ssh").values("ssh", &fields), ["Wheel 1.99 Mill_2-beta"]);
-    assert_eq!(Seen::frames(plain(22, &both[1..])).values("ssh", &fields), ["Wheel - -"]);
+    assert_eq!(Seen::of(&scripted(22, &both[1..])).values("ssh", &fields), ["Wheel - -"]);
 }
 
 #[test]
@@ -105,4 +106,20 @@ fn commands_during_a_transfer_get_their_own_replies() {
     let [transfer, noop, stat] = [r#"RETR ["150","226"]"#, r#"NOOP ["200"]"#, r#"STAT ["213"]"#];
     assert_eq!(pairs(b"<200 ok\r\n213-Status\r\n213 end\r\n226 done\r\n"), [noop, stat, transfer]);
     assert_eq!(pairs(b"<226 done\r\n200 ok\r\n213 end\r\n"), [transfer, noop, stat]);
+}
+
+#[test]
+fn the_rest_of_a_line_that_is_too_long_is_no_line_of_its_own() {
+    let long = "x".repeat(64 << 10);
+    let mail = Conversation::tcp(25).client(format!(
+        "MAIL FROM:<a>\r\n{long}RCPT TO:<no>\r\nDATA\r\n{long}.\r\nMAIL FROM:<text>\r\n.\r\n"
+    ));
+    let seen = Seen::of(&mail);
+    assert_eq!(envelopes(&seen), ["<a> -"]);
+    assert_eq!(seen.report.counters.get("smtp.line_too_long"), 1);
+
+    let commands = Conversation::tcp(21).client(format!("SYST\r\n{long}RETR a\r\nQUIT\r\n"));
+    let seen = Seen::of(&commands.server(format!("{long}215 no\r\n")));
+    assert_eq!(seen.values("ftp", &["/ftp/command", "/ftp/completion_code"]), ["SYST -", "QUIT -"]);
+    assert_eq!(seen.report.counters.get("ftp.line_too_long"), 2);
 }

@@ -2,10 +2,12 @@
 
 use std::sync::mpsc::channel;
 
+use flowmill::Direction::ToServer;
 use flowmill::Flow;
 use flowmill::dns::{DnsData, DnsMessage};
+use flowmill::testing::Conversation;
 use flowmill_traffic::Sender::{self, Client, Server};
-use flowmill_traffic::{Capture, Tcp, datagram};
+use flowmill_traffic::{Capture, datagram};
 use hex_literal::hex;
 
 use crate::support::{Seen, counted, engine, source, steady};
@@ -84,15 +86,15 @@ fn a_loop_of_pointers_and_a_cut_leave_what_came_before() {
 #[test]
 fn after_a_gap_the_next_message_is_found() {
     let [a, b, c, d] = ["a", "b", "c", "d"].map(|name| counted(2, query(name, 1)));
-    let mut tcp = Tcp::open(53);
-    tcp.client(a)
+    let script = Conversation::tcp(53)
+        .client(a)
         .client(&b[..5])
-        .unseen(Client, 3)
+        .gap(ToServer, 3)
         .client([&b[8..], &c].concat())
-        .unseen(Client, 9)
+        .gap(ToServer, 9)
         .client("rest")
         .client(d);
-    assert_eq!(Seen::tcp(&mut tcp).values("dns", &["/dns/queries/0/rrname"]), ["a", "c", "d"]);
+    assert_eq!(Seen::of(&script).values("dns", &["/dns/queries/0/rrname"]), ["a", "c", "d"]);
 }
 
 #[test]

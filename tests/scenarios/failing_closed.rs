@@ -65,6 +65,12 @@ fn nothing_too_long_for_its_parser_gets_past_a_drop_rule() {
         // The head may be that of a tunnel to TLS.
         (NAME, long_head()),
         (r#"drop ssh: ssh.software; content:"evil";"#, sent(format!("SSH-2.0-{}evil\r\n", &long[..2000]))),
+        (r#"drop smtp: smtp.rcpt_to; content:"evil";"#, sent(format!("EHLO a\r\nRCPT TO:<evil> {long}\r\n"))),
+        (r#"drop ftp: ftp.command_data; content:"evil";"#, sent(format!("SYST\r\nRETR evil{long}\r\n"))),
+        (
+            r#"drop ftp: ftp.reply; content:"evil";"#,
+            Tcp::open(21).client("SYST\r\n").server("215-text\r\n".repeat(5000) + "215 evil\r\n").take(),
+        ),
     ] {
         assert_eq!(cause(logged(&[rule]), frames.clone()), Some("limit.parsers"), "{rule}");
         assert_ne!(

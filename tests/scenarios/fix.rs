@@ -2,13 +2,14 @@
 
 use std::process::Command;
 
+use flowmill::testing::Conversation;
 use flowmill_traffic::Sender::{self, Client, Server};
 use flowmill_traffic::fix::message;
 use flowmill_traffic::{Tcp, workload};
 use proptest::prelude::*;
 use serde_json::Value;
 
-use crate::support::{Seen, has_tool, mangled, plain, seeded};
+use crate::support::{Seen, has_tool, mangled, plain, scripted, seeded};
 
 fn fields(message: &Value) -> Vec<String> {
     let field = |field: &Value| format!("{}={}", field["tag"], field["value"].as_str().unwrap());
@@ -29,7 +30,7 @@ pub fn conversation() -> Vec<(Sender, Vec<u8>)> {
 
 #[test]
 fn data_fields_may_hold_delimiters_and_groups_keep_their_order() {
-    let seen = Seen::frames(plain(80, &conversation()));
+    let seen = Seen::of(&scripted(80, &conversation()));
     let summary = seen.values("fix", &["/fix/version", "/fix/msg_type", "/fix/sender", "/fix/checksum_ok"]);
     assert_eq!(summary[0], "FIXT.1.1 B ME true");
     let messages = seen.messages("fix");
@@ -51,7 +52,7 @@ proptest! {
 fn a_wrong_checksum_is_reported_with_its_message() {
     let mut damaged = heartbeat(1);
     damaged[18] ^= 1;
-    let seen = Seen::tcp(Tcp::open(9878).client(damaged).client(heartbeat(2)));
+    let seen = Seen::of(&Conversation::tcp(9878).client(damaged).client(heartbeat(2)));
     assert_eq!(seen.values("fix", &["/fix/seq_num", "/fix/checksum_ok"]), ["1 false", "2 true"]);
 }
 

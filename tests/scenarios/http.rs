@@ -3,13 +3,15 @@
 use std::io::{Read, Write};
 use std::sync::mpsc::channel;
 
+use flowmill::Direction::{ToClient, ToServer};
 use flowmill::Flow;
 use flowmill::http::HttpExchange;
+use flowmill::testing::Conversation;
 use flowmill_traffic::Sender::{self, Client, Server};
 use flowmill_traffic::{Capture, Tcp};
 use proptest::prelude::*;
 
-use crate::support::{Seen, engine, gzip, mangled, plain, seeded, source, zstd};
+use crate::support::{Seen, engine, gzip, mangled, plain, scripted, seeded, source, zstd};
 
 fn exchanges(seen: &Seen) -> Vec<String> {
     seen.values("http", &["/http/http_method", "/http/url", "/http/status", "/http/length"])
@@ -47,7 +49,7 @@ pub fn conversation() -> Vec<(Sender, Vec<u8>)> {
 
 #[test]
 fn every_framing_in_one_connection_on_an_unusual_port() {
-    let seen = Seen::frames(plain(22, &conversation()));
+    let seen = Seen::of(&scripted(22, &conversation()));
     let packed = format!("GET /packed 200 {}", gzip(b"unpacked").len());
     let expected = [
         "GET /chunks 200 13",
@@ -116,7 +118,7 @@ fn every_content_coding_is_undone_byte_by_byte() {
     ] {
         for mss in [1, 1460] {
             let response = ok(&format!("Content-Encoding: {coding}\r\n"), &packed);
-            let seen = Seen::tcp(Tcp::open(80).mss(mss).client(get("/")).server(response));
+            let seen = Seen::of(&Conversation::tcp(80).segments_of(mss).client(get("/")).server(response));
             assert!(seen.bodies == std::slice::from_ref(&text), "{coding} in segments of {mss}");
         }
     }
@@ -126,29 +128,33 @@ fn every_content_coding_is_undone_byte_by_byte() {
 fn a_decompression_bomb_is_cut_short_and_counted() {
     let bomb = gzip(&gzip(&gzip(&vec![0; 1 << 20]).repeat(200)));
     let response = ok("Content-Encoding: gzip, gzip, gzip\r\n", bomb);
-    let seen = Seen::tcp(Tcp::open(80).client(get("/")).server(response));
+    let seen = Seen::of(&Conversation::tcp(80).client(get("/")).server(response));
     assert_eq!(seen.report.counters.get("http.decoded_too_large"), 1);
     assert!(seen.bodies[0].len() < 32 << 20);
 }
 
 #[test]
 fn a_gap_within_a_body_loses_only_those_bytes() {
-    let mut tcp = Tcp::open(80);
-    tcp.client(get("/a"))
+    let script = Conversation::tcp(80)
+        .client(get("/a"))
         .server("HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nab")
-        .unseen(Server, 2)
+        .gap(ToClient, 2)
         .server("ef");
-    let seen = Seen::tcp(tcp.client(get("/b")).server(ok("", "next")).close());
+    let seen = Seen::of(&script.client(get("/b")).server(ok("", "next")).close());
     assert_eq!(exchanges(&seen), ["GET /a 200 6", "GET /b 200 4"]);
     assert_eq!(seen.bodies, [b"abef", b"next"]);
 }
 
 #[test]
 fn after_a_lost_head_responses_still_meet_their_requests() {
-    let mut tcp = Tcp::open(80);
-    tcp.client(get("/a")).unseen(Server, 40).server("tail").client(get("/b")).server(ok("", "b"));
-    let seen = Seen::tcp(
-        tcp.unseen(Client, 30).server(ok("", "cc")).client(get("/d")).server(ok("", "ddd")).close(),
+    let script = Conversation::tcp(80)
+        .client(get("/a"))
+        .gap(ToClient, 40)
+        .server("tail")
+        .client(get("/b"))
+        .server(ok("", "b"));
+    let seen = Seen::of(
+        &script.gap(ToServer, 30).server(ok("", "cc")).client(get("/d")).server(ok("", "ddd")).close(),
     );
     assert_eq!(exchanges(&seen), ["GET /a - 4", "GET /b 200 1", "- - 200 2", "GET /d 200 3"]);
 }
@@ -180,16 +186,19 @@ fn requests_that_bend_the_grammar_as_servers_allow() {
         ("CONNECT a:1 x HTTP/1.1\r\n\r\n", "HTTP/1.1 403 No\r\n\r\n", "CONNECT a:1 403 0"),
         ("GET /bare HTTP/1.1\r\n\r\n", "no head", "GET /bare - 7"),
     ] {
-        assert_eq!(exchanges(&Seen::tcp(Tcp::open(80).client(request).server(response).close())), [expected]);
+        assert_eq!(
+            exchanges(&Seen::of(&Conversation::tcp(80).client(request).server(response).close())),
+            [expected]
+        );
     }
 }
 
 #[test]
 fn a_tunnel_is_identified_anew_with_what_the_client_sent_early() {
     let order = flowmill_traffic::fix::message("FIX.4.2", "35=D|");
-    let mut tcp = Tcp::open(3128);
-    tcp.client([b"CONNECT venue:9878 HTTP/1.1\r\n\r\n", &order[..]].concat());
-    let seen = Seen::tcp(tcp.server([b"HTTP/1.1 200 OK\r\n\r\n", &order[..]].concat()));
+    let script =
+        Conversation::tcp(3128).client([b"CONNECT venue:9878 HTTP/1.1\r\n\r\n", &order[..]].concat());
+    let seen = Seen::of(&script.server([b"HTTP/1.1 200 OK\r\n\r\n", &order[..]].concat()));
     assert_eq!(seen.values("http", &["/http/hostname", "/http/http_port"]), ["venue 9878"]);
     assert_eq!(seen.messages("fix").len(), 2);
     assert_eq!(seen.values("flow", &["/app_proto", "/app_proto_orig"]), ["fix http"]);
@@ -199,24 +208,25 @@ fn a_tunnel_is_identified_anew_with_what_the_client_sent_early() {
 fn an_upgrade_ends_http_only_if_it_is_accepted() {
     let upgrade = "GET /ws HTTP/1.1\r\nUpgrade: websocket\r\n\r\n";
     let accepted = "HTTP/1.1 101 Switching\r\nUpgrade: websocket\r\n\r\n";
-    let seen = Seen::tcp(Tcp::open(80).client(upgrade).server(accepted).client(get("/not")));
+    let seen = Seen::of(&Conversation::tcp(80).client(upgrade).server(accepted).client(get("/not")));
     assert_eq!(exchanges(&seen), ["GET /ws 101 0"]);
-    let seen =
-        Seen::tcp(Tcp::open(80).client(upgrade).client(get("/so")).server(ok("", "")).server(ok("", "")));
+    let seen = Seen::of(
+        &Conversation::tcp(80).client(upgrade).client(get("/so")).server(ok("", "")).server(ok("", "")),
+    );
     assert_eq!(exchanges(&seen), ["GET /ws 200 0", "GET /so 200 0"]);
 }
 
 #[test]
 fn an_endless_head_is_counted_and_the_next_request_found() {
     let head = format!("GET /long HTTP/1.1\r\n{}\r\n", "Padding: xxxxxxxxxxxxxxxx\r\n".repeat(30_000));
-    let seen = Seen::tcp(Tcp::open(80).client(head).client(get("/next")));
+    let seen = Seen::of(&Conversation::tcp(80).client(head).client(get("/next")));
     assert_eq!(exchanges(&seen), ["GET /long - 0", "GET /next - 0"]);
     assert_eq!(seen.report.counters.get("http.head_too_long"), 1);
 }
 
 #[test]
 fn bytes_from_the_wire_stay_text_in_the_log() {
-    let seen = Seen::tcp(Tcp::open(80).client(b"GET /\"\xff\x1b HTTP/1.1\r\n\r\n"));
+    let seen = Seen::of(&Conversation::tcp(80).client(b"GET /\"\xff\x1b HTTP/1.1\r\n\r\n"));
     assert_eq!(seen.values("http", &["/http/url"]), ["/\"\\xff\u{1b}"]);
 }
 

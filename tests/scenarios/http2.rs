@@ -1,9 +1,10 @@
 //! HTTP/2 without TLS.
 
+use flowmill::testing::Conversation;
 use flowmill_traffic::Sender::{self, Client, Server};
 use flowmill_traffic::Tcp;
 
-use crate::support::{Seen, counted, plain, steady, turns};
+use crate::support::{Seen, counted, scripted, steady, turns};
 
 pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
@@ -59,7 +60,7 @@ fn an_upgrade_goes_on_as_http2() {
         (Server, [settings(), frame(1, 0x05, 1, b"\x89")].concat()),
         (Client, [PREFACE, &frame(1, 0x05, 3, b"\x82\x84")].concat()),
     ]);
-    let seen = Seen::frames(plain(80, &conversation));
+    let seen = Seen::of(&scripted(80, &conversation));
     assert_eq!(exchanges(&seen), ["GET - /first 101 0", "GET - /first 204 0", "GET - / - 0"]);
     assert_eq!(seen.values("flow", &["/app_proto", "/app_proto_orig"]), ["http2 http"]);
 }
@@ -79,5 +80,8 @@ fn a_gap_in_data_is_passed_and_a_status_from_a_lost_entry_stays_unknown() {
 #[test]
 fn a_line_break_in_a_value_makes_no_header() {
     let request = frame(1, 0x05, 1, b"\x82\x84\0\x01x\x0ba\r\nhost: me");
-    assert_eq!(exchanges(&Seen::tcp(Tcp::open(80).client([PREFACE, &request].concat()))), ["GET - / - 0"]);
+    assert_eq!(
+        exchanges(&Seen::of(&Conversation::tcp(80).client([PREFACE, &request].concat()))),
+        ["GET - / - 0"]
+    );
 }

@@ -1,10 +1,11 @@
 //! What may come before a protocol's first message: PROXY headers, notices and long greetings.
 
+use flowmill::testing::Conversation;
 use flowmill_traffic::Sender::{self, Client, Server};
 use flowmill_traffic::{Tcp, datagram};
 
 use crate::identification::cases;
-use crate::support::{Seen, counted, plain, steady, turns};
+use crate::support::{Seen, counted, scripted, steady, turns};
 
 fn proxy_headers() -> [Vec<u8>; 4] {
     let binary = |len: usize| [&b"\r\n\r\n\0\r\nQUIT\n\x21\x11"[..], &counted(2, vec![0x16; len])].concat();
@@ -37,7 +38,7 @@ fn a_proxy_header_is_passed_over_however_it_is_cut_and_whoever_speaks_first() {
     for header in &proxy_headers()[..3] {
         for (event_type, talk) in [("dns", crate::dns::conversation()), ("ftp", crate::dialogues::transfer())]
         {
-            let expected = Seen::frames(plain(7001, &talk)).messages(event_type);
+            let expected = Seen::of(&scripted(7001, &talk)).messages(event_type);
             let mut behind = talk;
             behind.insert(usize::from(behind[0].0 == Server), (Client, header.clone()));
             let seen = steady(7001, &behind, event_type);
@@ -49,7 +50,7 @@ fn a_proxy_header_is_passed_over_however_it_is_cut_and_whoever_speaks_first() {
 
 #[test]
 fn what_only_starts_like_a_proxy_header_is_kept() {
-    let seen = Seen::tcp(Tcp::open(80).mss(1).client("PROPFIND /a HTTP/1.1\r\n\r\n"));
+    let seen = Seen::of(&Conversation::tcp(80).segments_of(1).client("PROPFIND /a HTTP/1.1\r\n\r\n"));
     assert_eq!(seen.values("http", &["/http/http_method"]), ["PROPFIND"]);
 }
 

@@ -5,6 +5,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use flowmill::modules::EveLog;
+use flowmill::testing::Conversation;
 use flowmill::*;
 use flowmill_traffic::wire::ACK;
 use flowmill_traffic::{Capture, Frame, Sender, Tcp};
@@ -75,7 +76,7 @@ impl Module for Recorder {
     type FlowState = Recorded;
 
     fn interest(&self) -> Interest {
-        Interest::flows().streams().datagrams().all_bodies()
+        Interest::flows().streams().datagrams().all_bodies().passively()
     }
 
     fn on_stream(&mut self, cx: &mut Context<'_, Self>, data: &Data<'_>) -> Verdict {
@@ -118,11 +119,23 @@ pub struct Seen {
 impl Seen {
     pub fn with(builder: Builder, source: PcapFile) -> Self {
         let log = Shared::default();
-        let builder =
-            builder.pipelines(1).pin(false).module(|_| Recorder::default()).module(|_| EveLog::new());
-        let mut report = builder.output(log.clone()).run(source).unwrap();
+        let report = Self::watching(builder).pipelines(1).pin(false).output(log.clone()).run(source).unwrap();
+        Self::new(report, &log.bytes())
+    }
+
+    pub fn of(conversation: &Conversation) -> Self {
+        let transcript = conversation.run(Self::watching(engine())).unwrap();
+        Self::new(transcript.report, &transcript.output)
+    }
+
+    fn watching(builder: Builder) -> Builder {
+        builder.module(|_| Recorder::default()).module(|_| EveLog::new())
+    }
+
+    fn new(mut report: Report, log: &[u8]) -> Self {
         let Recorder { streams, datagrams, bodies } = report.take_modules().remove(0);
-        let events = log.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        let events =
+            str::from_utf8(log).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         Self { streams, datagrams, bodies, events, report }
     }
 
@@ -206,9 +219,22 @@ pub fn turns(turns: &[&[u8]]) -> Vec<(Sender, Vec<u8>)> {
         .collect()
 }
 
-/// Asserts that a bad network does not change a conversation's messages, and returns the plain run.
+/// The script of a connection in which the two ends take these turns.
+pub fn scripted(port: u16, turns: &[(Sender, Vec<u8>)]) -> Conversation {
+    let take = |script: Conversation, (sender, bytes): &(Sender, Vec<u8>)| match sender {
+        Sender::Client => script.client(bytes),
+        Sender::Server => script.server(bytes),
+    };
+    turns.iter().fold(Conversation::tcp(port), take).close()
+}
+
+/// Asserts that neither a cut nor a bad network changes a conversation's messages, and returns the plain run.
 pub fn steady(port: u16, turns: &[(Sender, Vec<u8>)], event_type: &str) -> Seen {
-    let expected = Seen::frames(plain(port, turns));
+    let script = scripted(port, turns);
+    let expected = Seen::of(&script);
+    for cutting in script.cuttings().take(200) {
+        assert_eq!(Seen::of(&cutting).messages(event_type), expected.messages(event_type), "{cutting:?}");
+    }
     for seed in 0..60 {
         assert_eq!(
             Seen::frames(mangled(port, turns, seed)).messages(event_type),

@@ -1,11 +1,12 @@
 //! TLS. The expected hashes are `md5sum` and `sha256sum` of the texts that the JA3 and JA4 specifications give.
 
 use flowmill::rules::{Ids, Rules};
+use flowmill::testing::Conversation;
 use flowmill_traffic::Sender::{self, Client, Server};
 use flowmill_traffic::{Capture, Tcp};
 use hex_literal::hex;
 
-use crate::support::{Seen, counted, engine, plain, source, steady};
+use crate::support::{Seen, counted, engine, plain, scripted, source, steady};
 
 pub fn record(kind: u8, fragment: &[u8]) -> Vec<u8> {
     [&[kind, 3, 3][..], &counted(2, fragment)].concat()
@@ -74,7 +75,7 @@ fn a_handshake_across_records_and_segments() {
 #[test]
 fn ja4_has_no_underscore_without_signature_algorithms_and_zeros_without_extensions() {
     let ja4 = |extensions: &[(u16, &[u8])]| {
-        Seen::tcp(Tcp::open(443).client(record(22, &hello(1, &hex!("0002 c02f 01 00"), extensions))))
+        Seen::of(&Conversation::tcp(443).client(record(22, &hello(1, &hex!("0002 c02f 01 00"), extensions))))
             .values("tls", &["/tls/ja4"])
     };
     assert_eq!(ja4(&[(35, &[]), (16, b"\0\x03\x02\xab\xcd")]), ["t12i0102ad_f06271c2b022_e78b541c01a9"]);
@@ -86,8 +87,9 @@ fn ja4_ranks_drafts_below_tls_1_3_and_ignores_private_versions() {
     for (versions, expected) in
         [(hex!("04 7f1c 0304"), "t13"), (hex!("04 7f12 0303"), "t00"), (hex!("04 7e01 0303"), "t12")]
     {
-        let seen = Seen::tcp(
-            Tcp::open(443).client(record(22, &hello(1, &hex!("0002 c02f 01 00"), &[(43, &versions)]))),
+        let seen = Seen::of(
+            &Conversation::tcp(443)
+                .client(record(22, &hello(1, &hex!("0002 c02f 01 00"), &[(43, &versions)]))),
         );
         assert_eq!(&seen.values("tls", &["/tls/ja4"])[0][..3], expected);
     }
@@ -175,7 +177,7 @@ fn a_handshake_inside_tds_is_read_across_its_packets() {
     turns.push((Client, packets(0x12, &record(22, &client_hello("mill.example")))));
     turns.push((Server, packets(0x12, &conversation()[1].1)));
     let seen = steady(1433, &turns, "tls");
-    assert_eq!(seen.messages("tls"), Seen::frames(plain(443, &conversation())).messages("tls"));
+    assert_eq!(seen.messages("tls"), Seen::of(&scripted(443, &conversation())).messages("tls"));
     assert_eq!(seen.values("flow", &["/app_proto", "/app_proto_orig"]), ["tls tds"]);
 }
 

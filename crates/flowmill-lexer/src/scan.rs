@@ -84,6 +84,12 @@ impl<'a> Token<'a> {
         self.text
     }
 
+    /// The start condition for what follows it.
+    #[inline]
+    pub fn condition(&self) -> Condition {
+        self.state.condition
+    }
+
     /// Goes on in another start condition, whatever the rule said.
     #[inline]
     pub fn begin(&mut self, condition: Condition) {

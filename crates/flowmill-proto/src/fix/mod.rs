@@ -3,6 +3,7 @@
 mod fields;
 mod frame;
 mod message;
+mod probe;
 
 use flowmill_core::{Field, Parse, Parser, Probe, Sample, Signature, Yields};
 use memchr::memmem;
@@ -72,15 +73,11 @@ impl Parser for Fix {
     type State = FixState;
 
     fn signatures(&self) -> Vec<Signature> {
-        vec![Signature::message(BEGIN)]
+        probe::signatures()
     }
 
     fn probe(&self, sample: &Sample<'_>) -> Probe {
-        match frame::header(sample.bytes()) {
-            Ok(_) => Probe::Yes,
-            Err(Frame::Needs(_)) => Probe::NeedMore,
-            Err(_) => Probe::No,
-        }
+        probe::probe(sample)
     }
 
     #[inline]

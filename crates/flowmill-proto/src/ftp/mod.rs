@@ -4,6 +4,7 @@ pub(crate) mod data;
 mod fields;
 mod message;
 mod pairing;
+mod probe;
 
 use std::collections::VecDeque;
 use std::sync::LazyLock;
@@ -11,11 +12,12 @@ use std::sync::LazyLock;
 use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature, Yields};
 use flowmill_lexer::{Condition, LexState, Lexer, Token};
 
-use crate::common::dialogue::{REPLIES, Service, built_in, feed, greeter, reply_code};
-use crate::detect::{Judged, commands, line, only_if, settle, starts_with_any};
+use crate::common::dialogue::{REPLIES, built_in, feed, reply_code};
 pub use message::FtpExchange;
 
 static COMMANDS: LazyLock<Lexer> = LazyLock::new(|| built_in(include_str!("commands.l")));
+static IN_LONG_LINE: LazyLock<Condition> =
+    LazyLock::new(|| COMMANDS.condition("LONG_LINE").unwrap_or(Condition::INITIAL));
 
 /// The most commands without a reply. Beyond it the oldest is emitted alone.
 const MAX_WAITING: usize = 64;
@@ -24,10 +26,6 @@ const MAX_TEXT: usize = 16 << 10;
 const MAX_CODES: usize = 16;
 /// Three letters and a line ending.
 const SHORTEST_COMMAND: u64 = 5;
-/// Commands that no other protocol has in this form.
-const OWN: [&str; 9] =
-    ["AUTH TLS", "AUTH SSL", "FEAT", "SYST", "PASV", "EPSV", "TYPE I", "TYPE A", "OPTS UTF8"];
-
 /// The FTP parser.
 pub struct Ftp;
 
@@ -78,10 +76,16 @@ impl Session {
         self.waiting.push_back(exchange);
     }
 
-    fn take(&mut self, token: &Token<'_>, cx: &mut Parse<'_, Ftp>) {
+    fn take(&mut self, token: &mut Token<'_>, cx: &mut Parse<'_, Ftp>) {
         let text = token.text().trim_ascii_end();
         match (token.name(), self.continued) {
             ("COMMAND", _) => self.take_command(text, cx),
+            (Lexer::TOO_LONG, _) => {
+                cx.count_limit("ftp.line_too_long");
+                if cx.direction() == Direction::ToServer {
+                    token.begin(*IN_LONG_LINE);
+                }
+            }
             ("OTHER", _) => self.may_be_cut = false,
             ("REPLY" | "CONTINUED", None) => {
                 self.continued = Some((reply_code(text), self.start_reply(reply_code(text), cx)));
@@ -101,6 +105,8 @@ impl Session {
                 let Some(exchange) = self.waiting.get_mut(index) else { return };
                 if exchange.text.len() < MAX_TEXT {
                     exchange.text.extend(text.iter().skip(if has_code { 4 } else { 0 }).chain(b"\n"));
+                } else if is_last {
+                    cx.count_limit("ftp.reply_too_long");
                 }
                 exchange.codes.extend(is_last.then_some(code));
                 // A code below 200 promises another.
@@ -145,25 +151,6 @@ impl Session {
     }
 }
 
-fn judge(sample: &Sample<'_>) -> Judged {
-    if sample.bytes()[0].is_ascii_digit() {
-        return only_if(greeter(sample)? == Service::Ftp, Probe::FromServer);
-    }
-    line(sample.bytes())?;
-    let is_own = |text: &[u8]| {
-        OWN.iter().any(|own| text.trim_ascii_end().eq_ignore_ascii_case(own.as_bytes()))
-            || starts_with_any(text, &["OPTS UTF8 ", "PORT 1"])
-    };
-    if sample.peer().starts_with(b"220")
-        || sample.ports()[1] == 21
-        || sample.bytes().split(|&byte| byte == b'\n').any(is_own)
-    {
-        return Ok(Probe::FromClient);
-    }
-    // A login is the same in POP3, so what follows it must tell.
-    only_if(starts_with_any(sample.bytes(), &["USER "]), Probe::NeedMore)
-}
-
 #[doc(hidden)]
 impl Parser for Ftp {
     const PROTOCOL: &'static str = "ftp";
@@ -175,15 +162,11 @@ impl Parser for Ftp {
     type State = FtpState;
 
     fn signatures(&self) -> Vec<Signature> {
-        let shared = [
-            "USER ", "PORT ", "RETR ", "STOR ", "CWD ", "220", "421", "150 ", "226", "227 ", "229 ", "230",
-            "257 ", "331 ",
-        ];
-        commands(&[&OWN[..], &shared].concat())
+        probe::signatures()
     }
 
     fn probe(&self, sample: &Sample<'_>) -> Probe {
-        settle(judge(sample))
+        probe::probe(sample)
     }
 
     fn parse(&mut self, FtpState { lexers, session }: &mut FtpState, bytes: &[u8], cx: &mut Parse<'_, Self>) {

@@ -9,6 +9,7 @@ mod form;
 mod framing;
 mod head;
 mod message;
+mod probe;
 mod queue;
 mod start_line;
 mod state;
@@ -62,11 +63,11 @@ impl Parser for Http {
     type State = HttpState;
 
     fn signatures(&self) -> Vec<Signature> {
-        start_line::signatures()
+        probe::signatures()
     }
 
     fn probe(&self, sample: &Sample<'_>) -> Probe {
-        start_line::probe(sample.bytes())
+        probe::probe(sample.bytes())
     }
 
     #[inline]

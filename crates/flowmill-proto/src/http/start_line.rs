@@ -1,80 +1,24 @@
-//! Request lines and status lines (RFC 9112, 3 and 4): recognising, splitting and finding them.
+//! Request lines and status lines (RFC 9112, 3 and 4): splitting and finding them.
 
-use flowmill_core::{Direction, Probe, Signature};
-use flowmill_packet::simd::Finder;
+use flowmill_core::Direction;
 use memchr::{memchr, memmem};
 
 use crate::common::text::{Span, strip_caseless};
 
 /// Methods that are looked for inside other bytes. At a message's start any token will do.
-const METHODS: [&str; 9] =
+pub(super) const METHODS: [&str; 9] =
     ["GET", "POST", "HEAD", "PUT", "DELETE", "OPTIONS", "PATCH", "CONNECT", "PROPFIND"];
 const MAX_METHOD: usize = 32;
-/// A request line with a method in capitals passes for HTTP at this length, without its version.
-const LONG_LINE: usize = 512;
 
 /// Method, target and version; or version, status and reason.
 pub(super) type Parts = [Span; 3];
 
-pub(super) fn signatures() -> Vec<Signature> {
-    let in_stream = METHODS.iter().map(|method| format!("{method} ")).chain(["HTTP/1.".into()]);
-    let token = Signature::stream([]).byte(0, |first| first.is_ascii_alphabetic());
-    in_stream.map(Signature::message).chain([token]).collect()
-}
-
-/// Only the whole line tells HTTP from RTSP, SIP and ICAP, which share its form and some methods.
-pub(super) fn probe(bytes: &[u8]) -> Probe {
-    if b"HTTP/1.".iter().zip(bytes).all(|(a, b)| a.eq_ignore_ascii_case(b)) {
-        return match bytes.get(..12) {
-            None => Probe::NeedMore,
-            Some(start) if status_line(start).is_some() => Probe::FromServer,
-            Some(_) => Probe::No,
-        };
-    }
-    let (method, rest) = bytes.split_at(method_len(bytes));
-    match rest {
-        [] => return Probe::NeedMore,
-        [b' ', ..] => {}
-        _ => return Probe::No,
-    }
-    let is_known = || METHODS.iter().any(|known| known.as_bytes() == method);
-    match Finder::new(bytes, b'\n').next() {
-        end if end.unwrap_or(bytes.len()) >= LONG_LINE && starts_request(method, rest) => Probe::FromClient,
-        None => Probe::NeedMore,
-        Some(end) => {
-            match request_line(bytes[..end].trim_ascii_end()).map(|parts| parts.map(|part| part.of(bytes))) {
-                // Without a version it could be a command of FTP or many others.
-                Some([_, target, []]) if is_known() || target.ends_with(b"HTTP/1.1") => Probe::FromClient,
-                // What looks like an unusual method may be the tail of a body before the real one.
-                Some(_) if !is_known() && starts_further_in(bytes[..end].trim_ascii_end()) => Probe::No,
-                Some([.., [_, _, _, _, _, b'0' | b'1', ..]]) => Probe::FromClient,
-                _ => Probe::No,
-            }
-        }
-    }
-}
-
-/// Whether a line looks like a request although its end is far off. Servers allow any number of spaces.
-fn starts_request(method: &[u8], rest: &[u8]) -> bool {
-    let target = rest.trim_ascii_start();
-    method.len() >= 3
-        && method.iter().all(u8::is_ascii_uppercase)
-        && (target.is_empty() || is_http_target(target))
-}
-
-/// A method that only ends in a known one, such as `CCM_POST`, is all in capitals.
-fn starts_further_in(line: &[u8]) -> bool {
-    let is_known = |start: usize| METHODS.iter().any(|known| line[start..].starts_with(known.as_bytes()));
-    let is_text = |start: usize| line[..start].iter().any(|byte| matches!(byte, b'a'..=b'z' | b' '));
-    hunt_request(line).is_some_and(|(start, _)| is_text(start) && is_known(start))
-}
-
-fn is_http_target(target: &[u8]) -> bool {
+pub(super) fn is_http_target(target: &[u8]) -> bool {
     target.starts_with(b"/") || strip_caseless(target, b"http").is_some()
 }
 
 #[inline]
-fn method_len(line: &[u8]) -> usize {
+pub(super) fn method_len(line: &[u8]) -> usize {
     /// RFC 9110, 5.6.2.
     const IS_TOKEN: [bool; 256] = {
         let (mut table, mut byte) = ([false; 256], b'!');
@@ -95,7 +39,7 @@ fn is_version(text: &[u8]) -> bool {
 
 /// A target may hold spaces, so the version is taken from the end. HTTP/0.9 has none.
 #[inline]
-fn request_line(line: &[u8]) -> Option<Parts> {
+pub(super) fn request_line(line: &[u8]) -> Option<Parts> {
     let (method, rest) = line.split_at(method_len(line));
     let rest = rest.strip_prefix(b" ").filter(|_| !method.is_empty())?.trim_ascii_start();
     let start = line.len() - rest.len();
@@ -124,7 +68,7 @@ fn irregular_target<'a>(method: &[u8], rest: &'a [u8]) -> Option<(&'a [u8], usiz
 }
 
 #[inline]
-fn status_line(line: &[u8]) -> Option<Parts> {
+pub(super) fn status_line(line: &[u8]) -> Option<Parts> {
     let (_, rest) = line.split_first_chunk::<8>().filter(|(version, _)| is_version(*version))?;
     let rest = rest.strip_prefix(b" ")?.trim_ascii_start();
     let (_, reason) =
@@ -143,13 +87,13 @@ pub(super) fn find(line: &[u8], direction: Direction, is_lost: bool) -> Option<(
     };
     match whole {
         Some(parts) if !is_lost => Some((0, parts)),
-        _ if direction == Direction::ToServer => hunt_request(line),
+        _ if direction == Direction::ToServer => resync_request(line),
         _ => memmem::rfind_iter(line, b"HTTP/1.").find_map(|at| Some((at, status_line(&line[at..])?))),
     }
 }
 
 #[cold]
-fn hunt_request(line: &[u8]) -> Option<(usize, Parts)> {
+pub(super) fn resync_request(line: &[u8]) -> Option<(usize, Parts)> {
     let (rest, _) = line.split_last_chunk::<8>().filter(|(_, version)| is_version(*version))?;
     let rest = rest.strip_suffix(b" ")?;
     let before_target = &rest[..memchr::memrchr(b' ', rest)?];

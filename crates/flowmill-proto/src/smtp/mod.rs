@@ -2,15 +2,16 @@
 
 mod fields;
 mod message;
+mod probe;
 
 use std::sync::LazyLock;
 
 use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature, Yields};
 use flowmill_lexer::{Condition, LexState, Lexer, Token};
 
-use crate::common::dialogue::{REPLIES, Service, built_in, feed, greeter, reply_code};
+use crate::common::dialogue::{REPLIES, built_in, feed, reply_code};
 use crate::common::text::decimal;
-use crate::detect::{Judged, commands, is_text, line, only_if, require, settle, starts_with_any};
+use crate::detect::starts_with_any;
 pub use message::SmtpEnvelope;
 
 static COMMANDS: LazyLock<Lexer> = LazyLock::new(|| built_in(include_str!("commands.l")));
@@ -114,6 +115,12 @@ impl Session {
                     self.end_mail(cx);
                 }
             }
+            // No field is taken from a mail's text, so its lines may have any length.
+            Lexer::TOO_LONG
+                if cx.direction() == Direction::ToClient || token.condition() == Condition::INITIAL =>
+            {
+                cx.count_limit("smtp.line_too_long");
+            }
             "END" => {
                 self.doubted = None;
                 self.end_mail(cx);
@@ -192,14 +199,6 @@ impl SmtpState {
     }
 }
 
-fn judge(sample: &Sample<'_>) -> Judged {
-    if sample.bytes()[0].is_ascii_digit() {
-        return only_if(greeter(sample)? == Service::Smtp, Probe::FromServer);
-    }
-    let command = line(sample.bytes())?;
-    require(is_text(&command[..command.len().min(12)])).map(|()| Probe::FromClient)
-}
-
 #[doc(hidden)]
 impl Parser for Smtp {
     const PROTOCOL: &'static str = "smtp";
@@ -210,11 +209,11 @@ impl Parser for Smtp {
     type State = SmtpState;
 
     fn signatures(&self) -> Vec<Signature> {
-        commands(&["EHLO ", "HELO ", "LHLO ", "MAIL FROM:", "RCPT TO:", "220", "250", "354", "421", "554"])
+        probe::signatures()
     }
 
     fn probe(&self, sample: &Sample<'_>) -> Probe {
-        settle(judge(sample))
+        probe::probe(sample)
     }
 
     fn parse(&mut self, state: &mut SmtpState, bytes: &[u8], cx: &mut Parse<'_, Self>) {

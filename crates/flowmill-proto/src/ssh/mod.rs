@@ -2,10 +2,10 @@
 
 mod fields;
 mod message;
+mod probe;
 
 use flowmill_core::{Field, Parse, Parser, Probe, Sample, Signature, Yields};
 
-use crate::detect::{Judged, at, only_if, require, settle};
 pub use message::{SshBanner, SshBanners};
 
 const START: &[u8] = b"SSH-";
@@ -25,12 +25,6 @@ pub struct SshState {
     is_done: [bool; 2],
 }
 
-fn judge(sample: &Sample<'_>) -> Judged {
-    let mut rest = at(sample, START.len());
-    require(matches!(rest.array()?, [b'1' | b'2', b'.', b'0'..=b'9']))?;
-    only_if(matches!(rest.array()?, [b'-', _] | [b'0'..=b'9', b'-']), Probe::Yes)
-}
-
 #[doc(hidden)]
 impl Parser for Ssh {
     const PROTOCOL: &'static str = "ssh";
@@ -40,11 +34,11 @@ impl Parser for Ssh {
     type State = SshState;
 
     fn signatures(&self) -> Vec<Signature> {
-        vec![Signature::message(START)]
+        probe::signatures()
     }
 
     fn probe(&self, sample: &Sample<'_>) -> Probe {
-        settle(judge(sample))
+        probe::probe(sample)
     }
 
     fn parse(&mut self, state: &mut SshState, bytes: &[u8], cx: &mut Parse<'_, Self>) {

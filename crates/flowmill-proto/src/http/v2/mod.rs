@@ -1,5 +1,6 @@
 //! HTTP/2 without TLS (RFC 9113): its frames. Its exchanges are those of HTTP/1, without bodies.
 
+mod probe;
 mod resync;
 mod streams;
 
@@ -8,7 +9,6 @@ use loona_hpack::Decoder;
 
 use super::{Http, HttpExchange};
 use crate::common::wire::{Partial, Reader, Short, split_up_to};
-use crate::detect::{Judged, at, only_if, require, settle};
 use streams::{Block, Streams};
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -199,16 +199,6 @@ impl Http2 {
     }
 }
 
-/// A server starts with its settings, each a small number and a value.
-fn judge_server(sample: &Sample<'_>) -> Judged {
-    let len = at(sample, 0).len(3)?;
-    require(sample.is_opening() && len > 0 && len % 6 == 0)?;
-    only_if(
-        at(sample, 9).take(len)?.chunks(6).any(|setting| matches!(setting, [0, 1..=9, ..])),
-        Probe::FromServer,
-    )
-}
-
 #[doc(hidden)]
 impl Parser for Http2 {
     const PROTOCOL: &'static str = "http2";
@@ -220,11 +210,11 @@ impl Parser for Http2 {
     type State = Http2State;
 
     fn signatures(&self) -> Vec<Signature> {
-        vec![Signature::message(&PREFACE[..16]), Signature::stream([0, 0]).at(3, [SETTINGS, 0, 0, 0, 0, 0])]
+        probe::signatures()
     }
 
     fn probe(&self, sample: &Sample<'_>) -> Probe {
-        if sample.bytes()[0] == b'P' { Probe::FromClient } else { settle(judge_server(sample)) }
+        probe::probe(sample)
     }
 
     fn parse(&mut self, state: &mut Http2State, bytes: &[u8], cx: &mut Parse<'_, Self>) {
