@@ -113,11 +113,11 @@ proptest! {
 proptest! {
     #![proptest_config(seeded(60))]
 
-    /// So many expressions with prefixes run behind the literal matcher, and those that end widely on their NFAs.
+    /// So many expressions with literals near their starts run behind the literal matcher, and those that end widely on their NFAs.
     #[test]
     fn a_long_list_matches_as_the_regex_crate_does_however_the_stream_arrives(
         parts in vec((
-            prop::sample::select(&["", "", "^", "(?m:^)", r"\b", r"\B"][..]),
+            prop::sample::select(&["", "", "^", "(?m:^)", r"\b", r"\B", "[^ ]+", "[^b]{2,}", ".*A?", r"\b.{0,9}", "(?m:^).{2}"][..]),
             prop::sample::select(&["abab", "(?i:aaAb)", "(?:baab|aabaab)", "aaaabaaaab"][..]),
             prop_oneof![9 => expression(), 1 => Just("[^ ]*a.{13}b".to_owned())],
         ), 17..20),
@@ -212,4 +212,32 @@ fn patterns_that_cannot_work_are_refused_with_their_place() {
         let error = Patterns::new(["fine", pattern]).unwrap_err();
         assert!(error.pattern() == Some(1) && error.to_string().contains(reason), "{error}");
     }
+}
+
+/// It keeps the frame of each match's packet.
+struct Witness(Patterns, Vec<Vec<u8>>);
+
+impl Module for Witness {
+    type FlowState = ();
+
+    fn interest(&self) -> Interest {
+        Interest::flows().matches(&self.0)
+    }
+
+    fn on_match(&mut self, cx: &mut Context<'_, Self>, _: &Match) -> Verdict {
+        self.1.extend(cx.packet().map(|packet| packet.frame().to_vec()));
+        Verdict::Pass
+    }
+}
+
+#[test]
+fn a_match_comes_with_the_packet_that_has_completed_it() {
+    let mut tcp = Tcp::open(7);
+    tcp.client("sec").client("ret").segment(Client, 7, tcp_flags::ACK, "secret").client(" ");
+    let mut frames = [tcp.take(), vec![datagram(Client, 9, "a secret")]].concat();
+    frames[4].extend([0; 3]);
+    let witness = |_| Witness(Patterns::new(["secret"]).unwrap(), Vec::new());
+    let builder = engine().pipelines(1).match_on(BACKEND).module(witness);
+    let mut report = builder.run(source(&Capture::of(frames.clone()))).unwrap();
+    assert_eq!(report.take_modules::<Witness>()[0].1, [4, 6, 7].map(|index| frames[index].clone()));
 }

@@ -303,6 +303,7 @@ impl<T> Matcher<T> {
             self.make_room(0);
             self.open.batch.bytes.extend_from_slice(&[0; Sieve::SLACK]);
             let work = std::mem::replace(&mut self.open, self.spare.pop().unwrap_or_default());
+            // A spare batch keeps its inputs until here.
             self.open.clear();
             let work = self.submitted.push_back_mut(work);
             if !work.batch.chunks.is_empty() {
@@ -323,7 +324,8 @@ impl<T> Matcher<T> {
             self.full_at = fitting.unwrap_or(usize::MAX).min(self.full_at * 2).min(self.batch_bytes).max(1);
             self.ordered.fill(&self.found, |found| work.inputs[found.chunk as usize], work.tags.len());
             deliver(Results { work, ordered: &self.ordered });
-            work.clear();
+            // The capture may be unmapped once no batch refers to it.
+            work.batch.stretch = None;
         }
     }
 }

@@ -358,9 +358,9 @@ impl Chain {
     ) {
         let Self { modules, services, .. } = self;
         let Some(mut matching) = services.matching.take() else { return };
-        matching.collect(wait, |to, found| {
+        matching.collect(wait, |to, found, packet| {
             let flow = flows[to.slot].as_mut();
-            let at = FlowView { flow, slot: to.slot, moment: &to.moment, packet: None };
+            let at = FlowView { flow, slot: to.slot, moment: &to.moment, packet };
             let verdict = modules[usize::from(to.module)].call(Hook::Match(found), at, services);
             services.output.cut(to.moment.key);
             if to.decides && verdict != Verdict::Pass {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use flowmill_capture::Block;
 use flowmill_core::internal::{FlowFlags, Moment, Step};
-use flowmill_core::{Direction, Error, Interest, Match};
+use flowmill_core::{Direction, Error, Interest, Match, Packet};
 use flowmill_flow::Slot;
 use flowmill_match::device::{Routing, Usage};
 use flowmill_match::{Input, Matcher, Patterns, Results, Start};
@@ -14,6 +14,7 @@ use flowmill_packet::Side;
 
 use super::device::MatcherConfig;
 use super::hook::FlowCursor;
+use super::kept_packet::{KeptPacket, PacketKeeper};
 
 /// The module that gets an input's matches, and the flow and the moment that they belong to.
 #[derive(Clone, Copy)]
@@ -27,8 +28,14 @@ pub(super) struct Recipient {
     pub moment: Moment,
 }
 
-/// An input's recipient, its direction, and its offset in its stream or datagram.
-type InputTag = (Recipient, Direction, u64);
+/// What comes back with an input's matches.
+struct InputTag {
+    recipient: Recipient,
+    direction: Direction,
+    /// Where the input starts in its stream.
+    offset: u64,
+    packet: Option<KeptPacket>,
+}
 
 /// A module whose patterns are matched over streams and datagrams.
 #[derive(Clone, Copy)]
@@ -57,6 +64,9 @@ pub(crate) struct Matching {
     /// whether it still has matches to come.
     pub epoch: u8,
     pub(super) matches: u64,
+    keeper: PacketKeeper,
+    /// The frame of the packet whose matches are being delivered.
+    frame: Vec<u8>,
 }
 
 #[inline]
@@ -79,7 +89,15 @@ impl Matching {
         };
         let matcher = config.open(on_device)?.unwrap_or_else(|| Matcher::on_cpu(&sets, owners.len()));
         let decides = owners.iter().any(|owner| owner.decides);
-        Ok(Some(Self { matcher, owners, decides, epoch: 1, matches: 0 }))
+        Ok(Some(Self {
+            matcher,
+            owners,
+            decides,
+            epoch: 1,
+            matches: 0,
+            keeper: PacketKeeper::default(),
+            frame: Vec::new(),
+        }))
     }
 
     /// Goes on where an `earlier` one has left off, and returns whether that holds for the streams too.
@@ -123,7 +141,9 @@ impl Matching {
                 }
                 _ => Input { set, stream, start, bytes, is_last },
             };
-            self.matcher.push(input, (recipient(cursor, module, decides), direction, offset));
+            let packet = cursor.packet.map(|packet| self.keeper.keep(&packet, input.bytes));
+            let recipient = recipient(cursor, module, decides);
+            self.matcher.push(input, InputTag { recipient, direction, offset, packet });
             has_pushed = true;
         }
         has_pushed
@@ -139,12 +159,20 @@ impl Matching {
     }
 
     /// Submits the open batch, or with `wait` finishes all work.
-    pub(super) fn collect(&mut self, wait: bool, mut on_match: impl FnMut(&Recipient, &Match)) {
+    pub(super) fn collect(
+        &mut self,
+        wait: bool,
+        mut on_match: impl FnMut(&Recipient, &Match, Option<&Packet<'_>>),
+    ) {
         let deliver = |results: Results<'_, InputTag>| {
-            for (input, (to, direction, offset)) in results.tags().iter().enumerate() {
-                for (pattern, end) in results.hits(input) {
+            for (input, tag) in results.tags().iter().enumerate() {
+                let mut hits = results.hits(input).peekable();
+                let kept = tag.packet.as_ref().filter(|_| hits.peek().is_some());
+                let packet = kept.map(|kept| kept.restore(results.bytes(input), &mut self.frame));
+                for (pattern, end) in hits {
                     self.matches += 1;
-                    on_match(to, &Match::new(pattern as usize, *direction, offset + u64::from(end)));
+                    let found = Match::new(pattern as usize, tag.direction, tag.offset + u64::from(end));
+                    on_match(&tag.recipient, &found, packet.as_ref());
                 }
             }
         };

@@ -8,6 +8,7 @@ mod chain;
 mod device;
 mod dyn_module;
 mod hook;
+mod kept_packet;
 mod matching;
 mod prefilter;
 mod services;

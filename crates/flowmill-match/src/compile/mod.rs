@@ -12,7 +12,7 @@ use crate::strings::Sieve;
 use regex_syntax::hir::Hir;
 
 use crate::device::DeviceAutomaton;
-use crate::lazy::{self, LazySet};
+use crate::lazy::{Cue, LazySet};
 use crate::strings::{self, Strings};
 use crate::{Dfa, PatternError};
 use literal::Literal;
@@ -24,10 +24,10 @@ const MAX_TABLES: usize = 256;
 /// The most memory for a set's tables.
 const MAX_BYTES: usize = 1 << 30;
 
-/// Up to this many expressions with prefixes get their tables at once, like those without.
+/// Up to this many expressions with cues get their tables at once, like those without.
 const FEW_EXPRESSIONS: usize = 16;
-/// The most bytes of prefixes. The expressions beyond that get tables.
-const MAX_PREFIX_TEXT: usize = strings::MAX_TEXT;
+/// The most bytes of cues. The expressions beyond that get tables.
+const MAX_CUE_TEXT: usize = strings::MAX_TEXT;
 
 /// Patterns sorted by the kind of automaton that suits them.
 #[derive(Clone, Default)]
@@ -57,18 +57,17 @@ impl Compiler {
 
     pub(crate) fn finish(self) -> Result<Compiled, PatternError> {
         let mut text: usize = 0;
-        let mut fits = |prefixes: &Vec<Vec<u8>>| {
-            text += prefixes.iter().map(Vec::len).sum::<usize>();
-            text <= MAX_PREFIX_TEXT
+        let mut fits = |cue: &Cue| {
+            text += cue.literals.iter().map(Vec::len).sum::<usize>();
+            text <= MAX_CUE_TEXT
         };
-        let prefixed = self.expressions.iter().filter_map(|(id, hir)| Some((*id, lazy::prefixes(hir)?)));
-        let prefixes: HashMap<u32, Vec<Vec<u8>>> = prefixed.filter(|(_, prefixes)| fits(prefixes)).collect();
-        let is_deferred = |id: u32| prefixes.len() > FEW_EXPRESSIONS && prefixes.contains_key(&id);
+        let with_cues = self.expressions.iter().filter_map(|(id, hir)| Some((*id, Cue::of(hir)?)));
+        let cues: HashMap<u32, Cue> = with_cues.filter(|(_, cue)| fits(cue)).collect();
+        let is_deferred = |id: u32| cues.len() > FEW_EXPRESSIONS && cues.contains_key(&id);
         let (automata, too_wide) = self.automata(|id| !is_deferred(id))?;
         let deferred = self.expressions.iter().filter(|(id, _)| is_deferred(*id) || too_wide.contains(id));
-        let members: Vec<(u32, Hir, Vec<Vec<u8>>)> = deferred
-            .map(|(id, hir)| (*id, hir.clone(), prefixes.get(id).cloned().unwrap_or_default()))
-            .collect();
+        let members: Vec<(u32, Hir, Cue)> =
+            deferred.map(|(id, hir)| (*id, hir.clone(), cues.get(id).cloned().unwrap_or_default())).collect();
         let lazy = (!members.is_empty()).then(|| (Arc::new(LazySet::new(members)), self));
         Ok(Compiled { lazy, ..Compiled::of(automata) })
     }

@@ -1,40 +1,25 @@
-//! Expressions that run only where their first bytes have been seen, on automata that are built when first needed.
+//! Expressions that run only where a literal near their start has been seen, on automata that are built when first needed.
 //!
 //! Expressions multiply each other's states, so a long list of them would need many tables, each a pass over the
-//! traffic. Here one pass finds the literal prefixes of all. An expression is then active in its stream for as long as
-//! a match of it may be under way. One without a prefix is always active.
+//! traffic. Here one pass finds those literals, the cues, of all. An expression is then active in its stream for as long
+//! as a match of it may be under way. One without a cue is always active.
 
+mod cue;
 mod nfa;
 
 use std::sync::OnceLock;
 
 use regex_syntax::hir::Hir;
-use regex_syntax::hir::literal::Extractor;
 
 use crate::compile::literal::Literal;
 use crate::compile::regex::table;
-use crate::strings::{ROOT, SHORTEST, ScanScratch, Strings};
+use crate::strings::{ROOT, ScanScratch, Strings};
 use crate::{Dfa, Start, State};
+pub(crate) use cue::Cue;
 use nfa::{Nfa, NfaScratch, NfaThread};
 
-/// The most bytes of a prefix, and the most prefixes of one expression.
-const LONGEST_PREFIX: usize = 8;
-const MOST_PREFIXES: usize = 64;
 /// An expression whose table would be larger runs on its NFA.
 const TABLE_BYTES: usize = 1 << 20;
-
-/// Strings in lower case, one of which starts every match of `hir`.
-pub(crate) fn prefixes(hir: &Hir) -> Option<Vec<Vec<u8>>> {
-    // Each letter of a caseless expression doubles the strings, until they are folded.
-    let found =
-        Extractor::new().limit_literal_len(LONGEST_PREFIX).limit_total(4 << LONGEST_PREFIX).extract(hir);
-    let mut prefixes: Vec<Vec<u8>> =
-        found.literals()?.iter().map(|literal| literal.as_bytes().to_ascii_lowercase()).collect();
-    prefixes.sort_unstable();
-    prefixes.dedup();
-    let are_rare = prefixes.iter().all(|prefix| prefix.len() >= SHORTEST);
-    (are_rare && (1..=MOST_PREFIXES).contains(&prefixes.len())).then_some(prefixes)
-}
 
 enum Machine {
     /// With the states in which no match is under way.
@@ -46,13 +31,15 @@ struct Expression {
     id: u32,
     hir: Hir,
     is_always_active: bool,
+    /// The reach of its cue.
+    reach: usize,
     machine: OnceLock<Machine>,
 }
 
 impl Expression {
     fn machine(&self) -> &Machine {
         self.machine.get_or_init(|| {
-            // An expression without a prefix is here because it has no table.
+            // An expression without a cue is here because it has no table.
             match (!self.is_always_active).then(|| table(&[(self.id, &self.hir)], TABLE_BYTES)).flatten() {
                 Some(dfa) => {
                     let idle = dfa.idle_states();
@@ -73,8 +60,8 @@ enum Thread {
 /// What carries over from one chunk of a stream to the next.
 #[derive(Default)]
 pub(crate) struct LazyStream {
-    prefix_state: State,
-    /// The last bytes: as many as a prefix has, and one that tells what that follows.
+    cue_state: State,
+    /// The last bytes: as many as a cue reaches back, and one that tells what that follows.
     history: Vec<u8>,
     /// Whether the history, while it is shorter, begins after a gap.
     is_after_gap: bool,
@@ -84,7 +71,7 @@ pub(crate) struct LazyStream {
 
 #[derive(Default)]
 pub(crate) struct LazyScratch {
-    /// Each expression with an offset after one of its prefixes, or with zero if it is active already.
+    /// Each expression with an offset after one of its literals, or with zero if it is active already.
     triggers: Vec<(u32, usize)>,
     threads: Vec<(u32, Thread)>,
     lead: Vec<u8>,
@@ -94,25 +81,28 @@ pub(crate) struct LazyScratch {
 pub(crate) struct LazySet {
     expressions: Vec<Expression>,
     /// Their ids are the indices of the expressions.
-    prefixes: Option<Strings>,
+    cues: Option<Strings>,
     always_active: Vec<u32>,
+    /// The longest reach of a cue.
+    reach: usize,
 }
 
 /// The byte that stands for what a gap has hidden. It is neither a word's nor the end of a line.
 const UNKNOWN_BYTE: u8 = 0xFF;
 
 impl LazySet {
-    /// Takes each expression with its id and its prefixes, if it has any.
-    pub(crate) fn new(members: Vec<(u32, Hir, Vec<Vec<u8>>)>) -> Self {
-        let mut this = Self { expressions: Vec::new(), prefixes: None, always_active: Vec::new() };
-        let mut literals: Vec<Literal> = Vec::new();
-        for (index, (id, hir, prefixes)) in (0..).zip(members) {
-            let is_always_active = prefixes.is_empty();
+    /// Takes each expression with its id and its cue, which may have no literals.
+    pub(crate) fn new(members: Vec<(u32, Hir, Cue)>) -> Self {
+        let mut this = Self { expressions: Vec::new(), cues: None, always_active: Vec::new(), reach: 0 };
+        let mut all_literals: Vec<Literal> = Vec::new();
+        for (index, (id, hir, Cue { literals, reach })) in (0..).zip(members) {
+            let is_always_active = literals.is_empty();
             this.always_active.extend(is_always_active.then_some(index));
-            this.expressions.push(Expression { id, hir, is_always_active, machine: OnceLock::new() });
-            literals.extend(prefixes.into_iter().map(|bytes| Literal { id: index, bytes }));
+            this.reach = this.reach.max(reach);
+            this.expressions.push(Expression { id, hir, is_always_active, reach, machine: OnceLock::new() });
+            all_literals.extend(literals.into_iter().map(|bytes| Literal { id: index, bytes }));
         }
-        Self { prefixes: (!literals.is_empty()).then(|| Strings::new(&literals, true)), ..this }
+        Self { cues: (!all_literals.is_empty()).then(|| Strings::new(&all_literals, true)), ..this }
     }
 
     pub(crate) fn looks_ahead(&self) -> bool {
@@ -131,7 +121,7 @@ impl LazySet {
         let bytes = &padded[..len];
         let LazyScratch { triggers, threads, lead, nfa } = scratch;
         if start != Start::Continue {
-            stream.prefix_state = ROOT;
+            stream.cue_state = ROOT;
             stream.history.clear();
             stream.is_after_gap = start == Start::AfterGap;
             stream.threads.clear();
@@ -141,10 +131,9 @@ impl LazySet {
         }
         triggers.clear();
         triggers.extend(stream.threads.iter().map(|&(index, _)| (index, 0)));
-        if let Some(prefixes) = &self.prefixes {
+        if let Some(cues) = &self.cues {
             let found = |index: u32, end: usize| triggers.push((index, end));
-            stream.prefix_state =
-                prefixes.scan(stream.prefix_state, (padded, len, is_last), scan_scratch, found);
+            stream.cue_state = cues.scan(stream.cue_state, (padded, len, is_last), scan_scratch, found);
         }
         triggers.sort_unstable();
 
@@ -162,7 +151,7 @@ impl LazySet {
                 let thread = if end == 0 {
                     earlier.next()
                 } else {
-                    let before = stream.rewind(&bytes[..end], lead);
+                    let before = stream.rewind(&bytes[..end], expression.reach, lead);
                     let mut thread = machine.start(before);
                     machine.run(&mut thread, &lead[..lead.len() - 1], false, nfa, |_| {});
                     Some(thread)
@@ -181,17 +170,17 @@ impl LazySet {
                 }
             }
         }
-        stream.history.extend_from_slice(&bytes[len.saturating_sub(LONGEST_PREFIX + 1)..]);
-        stream.history.drain(..stream.history.len().saturating_sub(LONGEST_PREFIX + 1));
+        stream.history.extend_from_slice(&bytes[len.saturating_sub(self.reach + 1)..]);
+        stream.history.drain(..stream.history.len().saturating_sub(self.reach + 1));
     }
 }
 
 impl LazyStream {
-    /// Puts in `lead` the bytes that a prefix may have which ends with `bytes`, and returns the one before those.
-    fn rewind(&self, bytes: &[u8], lead: &mut Vec<u8>) -> Option<u8> {
+    /// Puts in `lead` the last `reach` bytes up to the end of `bytes`, and returns the one before those.
+    fn rewind(&self, bytes: &[u8], reach: usize, lead: &mut Vec<u8>) -> Option<u8> {
         lead.clone_from(&self.history);
-        lead.extend_from_slice(&bytes[bytes.len().saturating_sub(LONGEST_PREFIX + 1)..]);
-        let passed = lead.len().saturating_sub(LONGEST_PREFIX);
+        lead.extend_from_slice(&bytes[bytes.len().saturating_sub(reach + 1)..]);
+        let passed = lead.len().saturating_sub(reach);
         lead.drain(..passed).next_back().or(self.is_after_gap.then_some(UNKNOWN_BYTE))
     }
 }
