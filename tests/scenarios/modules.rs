@@ -159,3 +159,47 @@ fn a_signature_that_could_never_be_searched_for_is_refused() {
     let detector = Detector::new("own", [Signature::message("").at(2, [0])], |_| Probe::Yes);
     assert!(engine().detector(detector).into_pipeline().unwrap_err().to_string().contains("needs a prefix"));
 }
+
+/// It numbers the flows of all pipelines twice: in turns at a shared counter, and through its collector.
+#[derive(Default)]
+struct Numbering(std::sync::Arc<std::sync::atomic::AtomicU64>);
+
+struct NumberWriter(u64);
+
+impl Collector for NumberWriter {
+    fn take(&mut self, note: &Note, out: &mut Vec<u8>) -> bool {
+        out.extend(format!("{} {}\n", self.0, note.code).bytes());
+        self.0 += 1;
+        false
+    }
+}
+
+impl Module for Numbering {
+    type FlowState = ();
+
+    fn interest(&self) -> Interest {
+        Interest::flows().in_packet_order()
+    }
+
+    fn prepare(&mut self, setup: &mut Setup<'_>) {
+        self.0 = setup.shared();
+        setup.collect(|| NumberWriter(0));
+    }
+
+    fn on_flow_start(&mut self, cx: &mut Context<'_, Self>) -> Verdict {
+        cx.wait_for_turn();
+        cx.note(self.0.fetch_add(1, std::sync::atomic::Ordering::Relaxed), None, |_| {});
+        Verdict::Pass
+    }
+}
+
+#[test]
+fn turns_and_a_collector_both_follow_the_order_of_the_packets() {
+    let log = crate::support::Shared::default();
+    let builder = engine().pipelines(4).module(|_| Numbering::default()).output(log.clone());
+    let report = builder.run(source(&flowmill_traffic::workload::web(100))).unwrap();
+    assert_eq!(
+        log.text(),
+        (0..report.flows).map(|number| format!("{number} {number}\n")).collect::<String>()
+    );
+}

@@ -57,8 +57,8 @@ impl<M: Module + ?Sized> fmt::Debug for Context<'_, M> {
 }
 
 impl<'a, M: Module + ?Sized> Context<'a, M> {
-    /// The packet that has caused the call. There is none if time or the flow's end has, or for a match, which is found
-    /// after its packet. The hooks that change a packet have it as their argument alone.
+    /// The packet that has caused the call. There is none if time or the flow's end has.
+    /// The hooks that change a packet have it as their argument alone.
     #[inline]
     pub fn packet(&self) -> Option<Packet<'a>> {
         // Identification may have swapped the client and the server since the packet came.
@@ -122,15 +122,20 @@ impl<'a, M: Module + ?Sized> Context<'a, M> {
     }
 
     /// Counts that the module has reached [`Limit::Rules`](crate::Limit::Rules), and says whether that
-    /// `matters` to its verdicts.
-    #[doc(hidden)]
+    /// `matters` to its verdicts. If it does, an inline engine drops the flow by default.
     pub fn count_limit(&mut self, name: &'static str, matters: bool) {
         self.count(name);
         self.effects.past_limit = self.effects.past_limit.max(Some(matters));
     }
 
-    /// Leaves a note for the module's collector. Its detail is what `write` appends.
-    #[doc(hidden)]
+    /// Waits until all other pipelines have passed this hook's packet, so that a [shared value](crate::Setup::shared) is
+    /// used in packet order. It needs [`Interest::in_packet_order`](crate::Interest::in_packet_order), and on the wire
+    /// it returns at once.
+    pub fn wait_for_turn(&mut self) {
+        self.split().turn.wait();
+    }
+
+    /// Leaves a [`Note`] for the module's [`Collector`](crate::Collector). Its detail is what `write` appends.
     pub fn note(
         &mut self,
         code: u64,

@@ -5,7 +5,7 @@
 pub struct Counts(Vec<(&'static str, u64)>);
 
 impl Counts {
-    #[doc(hidden)]
+    /// Adds to the count under `name`.
     pub fn add(&mut self, name: &'static str, count: u64) {
         match self.0.binary_search_by_key(&name, |entry| entry.0) {
             Ok(place) => self.0[place].1 += count,

@@ -103,8 +103,7 @@ impl Interest {
         Self { tcp_metrics: true, ..self }
     }
 
-    /// The right to wait for its turn, for which the pipelines tell each other how far they are.
-    #[doc(hidden)]
+    /// The right to [wait for its turn](crate::Context::wait_for_turn), for which the pipelines tell each other how far they are.
     pub fn in_packet_order(self) -> Self {
         Self { in_packet_order: true, ..self }
     }
@@ -173,7 +172,6 @@ impl Interest {
     }
 
     /// The same for all but what `stake` asks for.
-    #[doc(hidden)]
     pub fn deciding_on(self, stake: Self) -> Self {
         Self { stake: Some(Box::new(stake)), ..self }
     }

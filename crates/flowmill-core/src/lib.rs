@@ -50,12 +50,12 @@ pub use limits::{Limit, Limits};
 pub use message::{Fields, FilePart, Message, Value};
 pub use metrics::TcpMetrics;
 pub use module::{Module, Verdict};
-pub use output::Output;
+pub use output::{Note, Output};
 pub use owned::OwnedValue;
 pub use parse::Parse;
 pub use parser::{Parser, SegmentKind, Upcoming, Yields};
 pub use report::Report;
-pub use setup::Setup;
+pub use setup::{Collector, Setup};
 
 /// The engine's side of those types.
 #[doc(hidden)]
@@ -72,8 +72,8 @@ pub mod internal {
     pub use crate::message::{MessageInfo, password_in};
     pub use crate::metrics::StreamMetrics;
     pub use crate::order::{Moment, OrderKey, Step};
-    pub use crate::output::{Note, Record, RecordKind, pack_for_dump};
+    pub use crate::output::{Record, RecordKind, pack_for_dump};
     pub use crate::parse::{Continuation, ParserHost, ParserOutcome, Part, Unread};
     pub use crate::protocol::{Protocol, ProtocolId, ProtocolSet};
-    pub use crate::setup::{Collector, ModuleCommon, Turn};
+    pub use crate::setup::{ModuleCommon, Turn};
 }

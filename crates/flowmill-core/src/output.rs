@@ -12,6 +12,7 @@ use crate::order::OrderKey;
 
 /// What a module tells its collector.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Note {
     #[doc(hidden)]
     pub module: u8,

@@ -37,8 +37,8 @@ pub trait Collector: Send {
     /// otherwise, in the note's place.
     fn take(&mut self, note: &Note, out: &mut Vec<u8>) -> bool;
 
-    /// Adds its counters.
-    fn count(&self, counters: &mut Counts);
+    /// Adds its counters to those of the report.
+    fn count(&self, _counters: &mut Counts) {}
 
     /// The alerts that it has let through.
     fn alerts(&self) -> u64 {
@@ -82,7 +82,6 @@ impl fmt::Debug for Setup<'_> {
 
 impl Setup<'_> {
     /// Gives the module a collector, unless another instance has.
-    #[doc(hidden)]
     pub fn collect<C: Collector + 'static>(&mut self, make: impl FnOnce() -> C) {
         self.common.collector.get_or_insert_with(|| Box::new(make()));
     }

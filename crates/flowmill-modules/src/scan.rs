@@ -9,8 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flowmill_core::Direction::{ToClient, ToServer};
-use flowmill_core::Setup;
-use flowmill_core::internal::{Collector, Note};
+use flowmill_core::{Collector, Note, Setup};
 use flowmill_core::{Context, Counts, Direction, Fields, Flow, Interest, Module};
 use flowmill_packet::tcp_flags::{ACK, RST, SYN};
 use flowmill_packet::{Timestamp, Transport};

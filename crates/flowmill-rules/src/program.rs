@@ -1,6 +1,6 @@
 //! The steps of a search through one buffer. Each may move the cursor, which relative ones count from.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use memchr::memmem::Finder;
 
@@ -37,15 +37,21 @@ pub(crate) struct Content {
     pub skip: Option<Operand>,
     /// `depth` or `within`, which count from the end of the skip.
     pub reach: Option<Operand>,
-    /// It is larger than the rest of a rule, and most contents are never searched for in a long text.
-    pub finder: OnceLock<Box<Finder<'static>>>,
+    /// The searcher for its bytes, unless it can start in only a few places.
+    pub finder: Option<Box<Finder<'static>>>,
 }
 
 impl Content {
-    /// The searcher for its bytes, which is built once.
-    #[inline]
-    pub(crate) fn finder(&self) -> &Finder<'static> {
-        self.finder.get_or_init(|| Finder::new(&self.bytes).into_owned().into())
+    /// Trying this many starts one by one costs less than a call of a searcher.
+    pub(crate) const FEW_STARTS: usize = 16;
+
+    /// Builds the searcher, once all modifiers are known.
+    pub(crate) fn build_finder(&mut self) {
+        let most_reach = (self.bytes.len() + Self::FEW_STARTS) as i64;
+        let is_near = matches!(self.reach, Some(Operand::Number(reach)) if reach < most_reach);
+        if !is_near && !self.is_at_end {
+            self.finder = Some(Finder::new(&self.bytes).into_owned().into());
+        }
     }
 }
 

@@ -9,10 +9,10 @@ pub use flowmill_capture::{
     Buffer, CaptureError, CaptureFault, CapturedFrame, Frame, PcapFile, PcapWriter, Progress, Reply, Source,
 };
 pub use flowmill_core::{
-    Body, Buffers, Context, Counts, Data, Detector, Direction, EndReason, Error, Field, FieldAudit, Fields,
-    FilePart, FilterError, Flow, FlowPhase, Forwarded, Gap, Hold, Interest, Keyword, Limit, Limits, Match,
-    Message, Module, Output, OwnedValue, Packet, Parse, Parser, Probe, Report, Sample, SegmentKind, Setup,
-    Signature, StepEnd, TcpMetrics, Upcoming, Value, Verdict, Yields, fields,
+    Body, Buffers, Collector, Context, Counts, Data, Detector, Direction, EndReason, Error, Field,
+    FieldAudit, Fields, FilePart, FilterError, Flow, FlowPhase, Forwarded, Gap, Hold, Interest, Keyword,
+    Limit, Limits, Match, Message, Module, Note, Output, OwnedValue, Packet, Parse, Parser, Probe, Report,
+    Sample, SegmentKind, Setup, Signature, StepEnd, TcpMetrics, Upcoming, Value, Verdict, Yields, fields,
 };
 #[doc(hidden)]
 pub use flowmill_engine::probe;

@@ -236,7 +236,7 @@ fn look_back_is_the_same_in_a_file_that_is_referred_to_and_in_one_that_is_copied
 }
 
 #[test]
-fn look_back_ends_with_an_exchange_unless_a_drop_rests_on_it() {
+fn look_back_ends_with_an_exchange_unless_a_rule_is_under_way_or_a_drop_rests_on_it() {
     let rules = written([
         r#"drop tcp: content:"/first"; content:"/second-page";"#,
         r#"http: http.uri; content:"/none";"#,
@@ -247,6 +247,8 @@ fn look_back_ends_with_an_exchange_unless_a_drop_rests_on_it() {
         .client("GET /second-page HTTP/1.1\r\n\r\n");
     let capture = Capture::of(tcp.take());
     assert_eq!(sids(&Seen::with(with(&rules), source(&capture))), [0; 0]);
+    let under_way = rules.replace(r#""/first";"#, r#""/first"; fast_pattern;"#);
+    assert_eq!(sids(&Seen::with(with(&under_way), source(&capture))), [1]);
     let ids = flowmill::rules::Ids::new(&flowmill::rules::Rules::parse(&rules).unwrap()).enforce(true);
     assert_eq!(
         sids(&Seen::with(crate::support::engine().module(move |_| ids.clone()), source(&capture))),

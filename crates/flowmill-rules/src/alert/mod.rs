@@ -8,8 +8,7 @@ mod threshold;
 
 use std::sync::Arc;
 
-use flowmill_core::internal::{Collector, Note};
-use flowmill_core::{Context, Counts, Direction, Flow, Module};
+use flowmill_core::{Collector, Context, Counts, Direction, Flow, Module, Note};
 use flowmill_modules::Recorder;
 use flowmill_packet::Timestamp;
 

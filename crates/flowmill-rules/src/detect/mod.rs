@@ -245,7 +245,7 @@ impl Module for Ids {
             && !self.drops_rest_on(|buffer| buffer == Buffer::Payload)
         {
             let mut inspection = self.detection.open(&self.index, cx);
-            Direction::BOTH.into_iter().for_each(|direction| inspection.break_stream(direction));
+            Direction::BOTH.into_iter().for_each(|direction| inspection.rest_stream(direction));
         }
         self.conclude(cx)
     }

@@ -18,8 +18,6 @@ const FREE_WORK: usize = 16 << 10;
 /// A vector search gets through this many bytes for one unit of work.
 const SEARCHED_PER_WORK: usize = 8;
 
-/// A content with up to this many possible starts is compared at each, without a searcher or a copy in lower case.
-const FEW_STARTS: usize = 16;
 /// A text of up to this many bytes is searched that way throughout.
 pub(super) const SHORT_TEXT: usize = 48;
 
@@ -250,17 +248,18 @@ impl Search<'_> {
         }
         let range = from..end + needle.len() - 1;
         let mut windows = self.bytes[range.clone()].windows(needle.len());
-        let found = match (self.derived.as_mut().filter(|_| end - from > FEW_STARTS), content.is_caseless) {
+        let finder = content.finder.as_deref().filter(|_| end - from > Content::FEW_STARTS);
+        let found = match (finder.zip(self.derived.as_mut()), content.is_caseless) {
             (None, false) => windows.position(|window| window[0] == needle[0] && window == needle),
             (None, true) => windows.position(|window| {
                 window[0].to_ascii_lowercase() == needle[0] && window.eq_ignore_ascii_case(needle)
             }),
-            (Some(_), false) => content.finder().find(&self.bytes[range]),
-            (Some(Derived { lowered, .. }), true) => {
+            (Some((finder, _)), false) => finder.find(&self.bytes[range]),
+            (Some((finder, Derived { lowered, .. })), true) => {
                 if lowered.is_empty() {
                     lowered.extend(self.text.whole.iter().map(u8::to_ascii_lowercase));
                 }
-                content.finder().find(&lowered[self.text.start..][range])
+                finder.find(&lowered[self.text.start..][range])
             }
         };
         let searched = found.unwrap_or(end - from);

@@ -281,6 +281,21 @@ impl Inspection<'_> {
         }
     }
 
+    /// Ends the look-back on a stream that may now idle, unless a rule has found its fast pattern and awaits the rest.
+    #[inline]
+    pub(super) fn rest_stream(&mut self, direction: Direction) {
+        self.retry(direction);
+        let stream = &self.halves[direction].stream;
+        let is_under_way = |waiting: &Waiting| {
+            waiting.is_open
+                && waiting.seen[1] > stream.start()
+                && !self.evaluator.index.rule(waiting.rule).is_anchored
+        };
+        if !stream.waiting.iter().any(is_under_way) {
+            self.break_stream(direction);
+        }
+    }
+
     /// Ends the look-back on a stream, so that no rule sees its bytes so far together with later ones.
     #[inline]
     pub(super) fn break_stream(&mut self, direction: Direction) {

@@ -185,6 +185,11 @@ impl<'a> Draft<'a> {
         rule.is_monotone = (rule.sections.iter().filter(|section| section.buffer.is_bulk()))
             .all(|section| section.ops.iter().all(Op::is_monotone));
         rule.scope = scope;
+        for op in rule.sections.iter_mut().flat_map(|section| &mut section.ops) {
+            if let Op::Content(content) = op {
+                content.build_finder();
+            }
+        }
         Ok(self.rule)
     }
 
