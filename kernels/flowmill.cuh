@@ -28,10 +28,10 @@ enum Verdict : u32 {
 
 enum : u32 { TO_SERVER, TO_CLIENT };
 enum : u32 { TCP = 6, UDP = 17 };
-enum : u32 { FIN = 1, SYN = 2, RST = 4, ACK = 16 };
+enum : u32 { FIN = 1, SYN = 2, RST = 4, ACK = 16, URG = 32 };
 enum : u32 { NONE = 0xFFFFFFFF, MOST_WAITING = 4, WAITING_BYTES = 2048 };
-// What becomes of a packet.
-enum Fate : u32 { PASSES, DROPPED, CHANGED, FOR_HOST };
+// What becomes of a packet. With the last two it is dropped, and has had its flow dropped in one hook or the other.
+enum Fate : u32 { PASSES, DROPPED, CHANGED, FOR_HOST, CUT_AS_PACKET, CUT_AS_STREAM };
 // What has become of a flow.
 enum Standing : u32 { INSPECTED, CUT_OFF, BYPASSED };
 
@@ -55,8 +55,16 @@ struct Packet {
     // The packet whose payload follows this one's.
     u32 successor;
     u32 fate, last_module, is_waiting;
-    // Its connection's seconds of silence before and after it.
-    u32 timeouts[2];
+    u32 spare[2];
+};
+
+// Where a TCP segment lies in its stream, for the host, which keeps the bytes that are not acknowledged.
+struct Segment {
+    u64 offset;
+    // Its connection's slot, or `NONE` if the device has not followed it, and where its payload lies in the batch.
+    u32 slot, payload, len;
+    // Whether it may overlap earlier segments. The host then compares their bytes.
+    u16 direction, may_overlap;
 };
 
 // A segment that came too early, and is kept from batch to batch.
@@ -75,6 +83,9 @@ struct Connection {
     u64 next[2];
     u32 base[2], acked[2];
     u8 flags[2], is_seen[2], is_ended[2], is_end_acked[2];
+    // For each direction, the largest window that its sender has offered, the shift of those, and its highest time to live.
+    u32 windows[2];
+    u8 scales[2], ttls[2], spare[4];
     // The VLAN ids of its packets, the outer one first. Zero stands for no tag.
     u32 vlans[2];
     u32 packets, expires, timeout, standing, key, waiting_count;
@@ -114,6 +125,7 @@ struct Batch {
     const u32 *places;
     Packet *packets;
     u32 *fates;
+    Segment *segments;
     Flow *flows;
     u32 *flow_states, *flow_packets, *order, *ranks, *bins;
     Event *events;
@@ -133,7 +145,7 @@ struct Batch {
     u32 packet_count, finding_room, pair_mask, slot_mask, exile_mask, shared_mask, state_words, now;
 };
 
-static_assert(sizeof(Packet) == 128 && sizeof(Event) == 32 && sizeof(Flow) == 240 && sizeof(Finding) == 40 && sizeof(Batch) == 232, "see layout.rs");
+static_assert(sizeof(Packet) == 128 && sizeof(Event) == 32 && sizeof(Segment) == 24 && sizeof(Flow) == 256 && sizeof(Finding) == 40 && sizeof(Batch) == 240, "see layout.rs");
 
 // What one module is given.
 struct Binding {
@@ -228,8 +240,18 @@ struct Context {
         field[0] = checksum >> 8, field[1] = checksum;
     }
 
-    __device__ static u32 sum(const u8 *bytes, u32 len, u32 total) {
-        for (u32 at = 0; at < len; at++) total += at % 2 ? bytes[at] : bytes[at] << 8;
+    // The ones' complement sum of `bytes` as big-endian words, and of `initial` (RFC 1071).
+    __device__ static u32 sum(const u8 *bytes, u32 len, u32 initial) {
+        // Memory is added up in its own words, and the byte order is put right at the end.
+        u64 total = 0;
+        u32 at = 0;
+        for (; at < len && (u64)(bytes + at) % 16 != 0; at++) total += bytes[at] << (u64)(bytes + at) % 2 * 8;
+        for (; at + 16 <= len; at += 16) {
+            const uint4 block = *(const uint4 *)(bytes + at);
+            total += (u64)block.x + block.y + block.z + block.w;
+        }
+        for (; at < len; at++) total += bytes[at] << (u64)(bytes + at) % 2 * 8;
+        total = ((u64)bytes % 2 == 0 ? total << 8 : total) + initial;
         while (total > 0xFFFF) total = (total & 0xFFFF) + (total >> 16);
         return total;
     }
@@ -268,7 +290,7 @@ template <typename M, bool IS_STREAM> __device__ void inspect(const Batch &batch
 template <typename M> __device__ void forward(const Batch &batch, const Binding &binding) {
     if (thread_index() >= batch.packet_count) return;
     Packet &packet = batch.packets[batch.order[thread_index()]];
-    if (packet.fate == DROPPED || packet.fate == FOR_HOST) return;
+    if (packet.fate != PASSES && packet.fate != CHANGED) return;
     Context cx{batch, binding, batch.flows[packet.flow], packet.flow, NONE};
     M::on_forward(cx, packet);
 }

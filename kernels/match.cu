@@ -1,4 +1,4 @@
-// Walks a plan. See crates/flowmill-match/src/device/plan.rs.
+// Walks a plan. See crates/flowmill-cuda/src/plan.rs.
 
 #include "table.cuh"
 
@@ -15,7 +15,7 @@ struct Tally {
     u64 hits, overrun;
 };
 
-// What both kernels are given. It mirrors `Arguments` in crates/flowmill-cuda/src/matching.rs.
+// What both kernels are given. It mirrors `Arguments` in crates/flowmill-cuda/src/device.rs.
 struct Walk {
     const u32 *const *tables;
     const Job *jobs;
@@ -38,13 +38,38 @@ struct Walk {
     enum : u32 { EARLIER = 1u << 31 };
 };
 
-enum : u32 { PIECE = 128 };
+// `BLOCK` is `THREADS_PER_BLOCK` in crates/flowmill-cuda/src/gpu.rs.
+enum : u32 { PIECE = 128, BLOCK = 128, HOT_WORDS = 4096 };
+// The loads of 16 bytes that hold a piece wherever it starts. The number is odd, so a warp's pieces lie in different banks.
+enum : u32 { LOADS = PIECE / 16 + 1 };
+
+// Most of a block's threads walk the table of its first. So they copy its classes and first rows, which are those
+// nearest to the start state, into shared memory.
+struct HotRows {
+    u32 words[HOT_WORDS];
+
+    // A barrier must follow.
+    __device__ void fill(const Table &table) {
+        for (u32 at = threadIdx.x, count = table.hot_words(HOT_WORDS); at < count; at += BLOCK) words[at] = __ldg(table.words + at);
+    }
+
+    // The table with this number, given that of the one which was copied.
+    __device__ Table table(const Walk &walk, u32 number, u32 copied) const {
+        Table table(walk.tables[number]);
+        if (number == copied) table.use_copy(words, table.hot_words(HOT_WORDS));
+        return table;
+    }
+};
 
 // A thread for each chain of jobs, whose first is in `heads`.
 extern "C" __global__ void walk_chains(const Walk walk, const u32 *heads, u32 count) {
+    __shared__ HotRows hot;
+    const u32 copied = walk.jobs[heads[blockIdx.x * BLOCK]].table;
+    hot.fill(Table(walk.tables[copied]));
+    __syncthreads();
     if (thread_index() >= count) return;
     u32 index = heads[thread_index()], state = walk.entry(walk.jobs[index]);
-    const Table table(walk.tables[walk.jobs[index].table]);
+    const Table table = hot.table(walk, walk.jobs[index].table, copied);
     do {
         const Job job = walk.jobs[index];
         state = table.walk(state, walk.bytes + job.offset, job.len, [&](u32 read, u32 entered) { walk.add(Hit{index, read, entered, 0}); });
@@ -53,16 +78,35 @@ extern "C" __global__ void walk_chains(const Walk walk, const u32 *heads, u32 co
     } while (index != 0);
 }
 
+// Copies the block's pieces into shared memory. Neighbouring threads load neighbouring bytes, so that a warp's loads
+// are coalesced. A barrier must follow.
+__device__ static void load_pieces(const Walk &walk, const u32 *job_of_piece, u32 count, uint4 *text) {
+    for (u32 load = threadIdx.x; load < BLOCK * LOADS; load += BLOCK) {
+        const u32 piece = blockIdx.x * BLOCK + load / LOADS;
+        if (piece >= count) return;
+        const Job &job = walk.jobs[job_of_piece[piece]];
+        const u32 offset = (job.offset + (piece - job.first_piece) * PIECE) / 16 * 16 + load % LOADS * 16;
+        if (offset < job.offset + job.len) text[load] = *(const uint4 *)(walk.bytes + offset);
+    }
+}
+
 // A thread for each piece of a job for strings. It finds the strings that start in its piece, and so it goes on
 // beyond that, even into later jobs, for as long as one of those is under way. The exits must be zeros before.
 extern "C" __global__ void walk_pieces(const Walk walk, const u32 *job_of_piece, u32 count) {
+    __shared__ HotRows hot;
+    __shared__ uint4 text[BLOCK * LOADS];
+    const u32 copied = walk.jobs[job_of_piece[blockIdx.x * BLOCK]].table;
+    hot.fill(Table(walk.tables[copied]));
+    load_pieces(walk, job_of_piece, count, text);
+    __syncthreads();
     if (thread_index() >= count) return;
     u32 index = job_of_piece[thread_index()];
     Job job = walk.jobs[index];
-    const Table table(walk.tables[job.table]);
+    const Table table = hot.table(walk, job.table, copied);
     const u32 start = (thread_index() - job.first_piece) * PIECE;
     u32 at = job.len - start < PIECE ? job.len : start + PIECE;
-    u32 state = table.walk(start == 0 ? walk.entry(job) : 0, walk.bytes + job.offset + start, at - start,
+    const u8 *own = (const u8 *)(text + threadIdx.x * LOADS) + job.offset % 16;
+    u32 state = table.walk(start == 0 ? walk.entry(job) : 0, own, at - start,
                            [&](u32 read, u32 entered) { walk.add(Hit{index, start + read, entered, 0}); });
     u32 beyond = 0;
     while (table.is_deeper(state, beyond)) {

@@ -9,6 +9,7 @@
 #include "pipeline/table.cuh"
 #include "pipeline/decode.cuh"
 #include "pipeline/connect.cuh"
+#include "pipeline/normalise.cuh"
 #include "pipeline/order.cuh"
 #include "pipeline/sort.cuh"
 #include "pipeline/commit.cuh"

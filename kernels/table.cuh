@@ -1,4 +1,4 @@
-// Walking the tables that crates/flowmill-match/src/device/table.rs lays out.
+// Walking the tables that crates/flowmill-match/src/flat.rs lays out.
 #pragma once
 
 typedef unsigned char u8;
@@ -19,11 +19,27 @@ __device__ inline u32 thread_index() { return blockIdx.x * blockDim.x + threadId
 struct Table {
     const u32 *words;
     u32 stride, dense, is_narrow;
+    // Where its start is read, which is the header, the classes and the first `near_states` of the rows.
+    const u32 *near;
+    u32 near_states;
 
-    __device__ explicit Table(const u32 *words) : words(words), stride(words[0]), dense(words[1]), is_narrow(words[2]) {}
+    // The words before the rows.
+    enum : u32 { HEADER = 72 };
+
+    __device__ explicit Table(const u32 *words)
+        : words(words), stride(words[0]), dense(words[1]), is_narrow(words[2]), near(words), near_states(0) {}
+
+    // How many of its first words are worth a place in a cache with `room` for so many.
+    __device__ u32 hot_words(u32 room) const {
+        const u32 all = HEADER + (dense * stride >> is_narrow);
+        return all < room ? all : room;
+    }
+
+    // Has it read its first `count` words from a copy.
+    __device__ void use_copy(const u32 *copy, u32 count) { near = copy, near_states = (count - HEADER) << is_narrow; }
 
     __device__ u32 step(u32 state, u32 byte) const {
-        const u32 kind = __ldg((const u8 *)(words + 8) + byte);
+        const u32 kind = ((const u8 *)(near + 8))[byte];
         while (state / 2 >= dense) {
             const u32 *node = words + __ldg(words + 3) + 2 * (state / 2 - dense);
             const u16 *labels = (const u16 *)(words + __ldg(words + 4));
@@ -34,7 +50,8 @@ struct Table {
             state = __ldg(node + 1);
         }
         const u32 index = state / 2 * stride + kind;
-        return is_narrow ? __ldg((const u16 *)(words + 72) + index) : __ldg(words + 72 + index);
+        if (index < near_states) return is_narrow ? ((const u16 *)(near + HEADER))[index] : near[HEADER + index];
+        return is_narrow ? __ldg((const u16 *)(words + HEADER) + index) : __ldg(words + HEADER + index);
     }
 
     // For a table of strings, whether more than `bytes` lead to a state. They must be at most the longest string's.

@@ -7,7 +7,8 @@
 //
 //   STAND_IN_DEVICES     the number of devices, by default 1
 //   STAND_IN_SHUFFLE     a seed for the order of each launch's threads, which otherwise run backwards
-//   STAND_IN_LANES       the host's threads that share a launch without barriers, by default 1
+//   STAND_IN_LANES       the host's threads that share a launch without barriers, by default 1. With more, each
+//                        thread of a block with barriers is always one of the host's
 //   STAND_IN_FAIL_AFTER  about how many launches a stream survives; some fail at once, and some when waited for
 //   STAND_IN_REFUSE      1 to refuse the registration of read-only memory, as some drivers do, and 2 of any memory
 //   STAND_IN_MEMORY      the MiB that a device has, by default without limit
@@ -99,6 +100,8 @@ using Kernel = Work(void **arguments);
 struct Function {
     Kernel *kernel;
     bool has_barriers;
+    // Whether `run_in_two_passes` will do.
+    bool only_fills_first;
 };
 
 template <typename... Types, size_t... Places>
@@ -115,7 +118,7 @@ template <typename... Types> Work prepare(void (*kernel)(Types...), void **argum
 #define MODULE(name) KERNEL(name##_packets), KERNEL(name##_streams), KERNEL(name##_forward)
 const std::map<std::string, Kernel *> KERNELS = {
     KERNEL(walk_chains),    KERNEL(walk_pieces), KERNEL(apply_ciphers),  KERNEL(reverse_blocks),
-    KERNEL(expire),         KERNEL(decode_packets), KERNEL(exile_strays),  KERNEL(connect_packets),
+    KERNEL(expire),         KERNEL(decode_packets), KERNEL(exile_strays), KERNEL(mark_exiled),  KERNEL(connect_packets),
     KERNEL(pair_packets),   KERNEL(order_flows), KERNEL(gather_packets), KERNEL(sort_count),    KERNEL(sort_sum),
     KERNEL(sort_place),     KERNEL(free_flows),  KERNEL(keep_segments),  KERNEL(commit_flows),  KERNEL(collect_fates),
     MODULE(firewall),       MODULE(protocols),   MODULE(signatures),     MODULE(cipher),        MODULE(quota),
@@ -275,7 +278,7 @@ int cuModuleGetFunction(Function **out, char *module, const char *name) {
     if (!KERNELS.count(name) || !entry) return NOT_FOUND;
     if (!functions.count(name)) {
         const char *barrier = strstr(entry, "bar.sync"), *next = strstr(entry + 1, ".entry ");
-        functions[name] = Function{KERNELS.at(name), barrier && (!next || barrier < next)};
+        functions[name] = Function{KERNELS.at(name), barrier && (!next || barrier < next), name == strstr(name, "walk_")};
     }
     return give(out, &functions[name]);
 }
@@ -292,6 +295,7 @@ int cuLaunchKernel(Function *function, unsigned blocks, unsigned, unsigned, unsi
         // A launch that fails has done half of its work.
         const unsigned share = fails ? 2 : 1;
         queue->has_failed = fails;
+        if (function->only_fills_first && LANES == 1) return run_in_two_passes(thread, blocks / share, threads);
         if (function->has_barriers) return run_in_blocks(thread, blocks / share, threads);
         static thread_local std::mt19937 random(SHUFFLE);
         std::vector<unsigned> order(blocks * threads);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <setjmp.h>
 
 #include <functional>
 #include <thread>
@@ -35,7 +36,14 @@ template <typename T> static T atomicCAS(T *place, T expected, T value) {
 
 // One block runs at a time, so shared memory is one variable. Every thread of a block must reach each barrier.
 static pthread_barrier_t block_barrier;
-static void __syncthreads() { pthread_barrier_wait(&block_barrier); }
+// How a thread passes a barrier. See `run_in_two_passes` for the last two.
+static thread_local enum { WAITS, STOPS, GOES_ON } at_barrier = WAITS;
+static thread_local jmp_buf before_thread;
+
+static void __syncthreads() {
+    if (at_barrier == WAITS) pthread_barrier_wait(&block_barrier);
+    if (at_barrier == STOPS) _longjmp(before_thread, 1);
+}
 
 #define __global__ __attribute__((visibility("hidden")))
 #define __device__
@@ -58,6 +66,22 @@ static void run_in_blocks(const Work &kernel, unsigned blocks, unsigned width) {
         for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) kernel(), __syncthreads();
     });
     pthread_barrier_destroy(&block_barrier);
+}
+
+__attribute__((noinline)) static void run_to_barrier(const Work &kernel) {
+    if (_setjmp(before_thread) == 0) kernel();
+}
+
+// A quick way for a kernel that only fills shared memory before its one barrier, and only reads it afterwards. All of
+// a block's threads run up to the barrier, and then each runs again from its start, through it.
+static void run_in_two_passes(const Work &kernel, unsigned blocks, unsigned width) {
+    blockDim.x = width;
+    for (blockIdx.x = blocks; blockIdx.x-- > 0;) {
+        at_barrier = STOPS;
+        for (threadIdx.x = width; threadIdx.x-- > 0;) run_to_barrier(kernel);
+        at_barrier = GOES_ON;
+        for (threadIdx.x = width; threadIdx.x-- > 0;) kernel();
+    }
 }
 
 // Runs the threads in `order` of a kernel without barriers. They are dealt out to `lanes` of the host's threads, which

@@ -50,18 +50,19 @@ extern "C" __global__ void commit_flows(const Batch batch) {
     Connection &stored = batch.connections[flow.slot];
     if (flow.is_for_host) {
         for (u32 at = 0; at < flow.count; at++) batch.packets[indices[at]].fate = FOR_HOST;
-        free_buffers(batch, connection);
-        exile(batch, batch.packets[indices[0]].hash);
-        batch.tags[flow.slot] = 0, stored.packets = stored.waiting_count = 0;
-        return;
-    }
-    if (connection.standing == CUT_OFF) {
+    } else if (connection.standing == CUT_OFF) {
         const Event &cause = batch.events[flow.cut > flow.first_event ? flow.cut : flow.first_event];
         for (u32 at = 0; at < flow.count; at++) {
             if (indices[at] >= cause.packet) batch.packets[indices[at]].fate = DROPPED;
         }
-        // Its ends hear nothing more, so it stays as it was then.
-        if (connection.ends.transport == TCP) connection.timeout = batch.packets[cause.packet].timeouts[cause.len > 0];
+        batch.packets[cause.packet].fate = cause.len > 0 ? CUT_AS_STREAM : CUT_AS_PACKET;
+    }
+    // A connection that is dropped leaves too, since the host sends its resets.
+    if (flow.is_for_host || (connection.standing == CUT_OFF && connection.ends.transport == TCP)) {
+        free_buffers(batch, connection);
+        exile(batch, batch.packets[indices[0]].hash);
+        batch.tags[flow.slot] = 0, stored.packets = stored.waiting_count = 0;
+        return;
     }
     connection.expires = batch.now + connection.timeout;
     stored = connection;

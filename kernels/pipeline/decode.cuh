@@ -1,4 +1,4 @@
-// Decoding frames, and leaving those to the host that are not plain TCP or UDP.
+// Decoding frames, and leaving those to the host that are not plain TCP or UDP with right checksums.
 #pragma once
 
 #include "table.cuh"
@@ -41,6 +41,17 @@ __device__ static bool decode(const u8 *frame, u32 len, Packet &packet) {
     return upper[12] >= 0x50 && packet.payload <= end;
 }
 
+// The host drops a packet whose checksum is wrong, and completes one that was left to a network card.
+__device__ static bool has_right_checksums(const u8 *frame, const Packet &packet) {
+    const u8 *ip = frame + packet.network, *upper = frame + packet.transport;
+    const u32 transport = packet.ends.transport, len = packet.payload + packet.payload_len - packet.transport;
+    if (!packet.ends.is_ipv6 && Context::sum(ip, 20, 0) != 0xFFFF) return false;
+    const u32 checksum = be16(upper + (transport == TCP ? 16 : 6));
+    if (transport == UDP && checksum == 0) return true;
+    const u32 pseudo_header = packet.ends.is_ipv6 ? Context::sum(ip + 8, 32, transport + len) : Context::sum(ip + 12, 8, transport + len);
+    return checksum != pseudo_header && Context::sum(upper, len, pseudo_header) == 0xFFFF;
+}
+
 // A thread for each packet, and at least one for each entry of the table of pairs.
 extern "C" __global__ void decode_packets(const Batch batch) {
     const u32 index = thread_index();
@@ -50,12 +61,9 @@ extern "C" __global__ void decode_packets(const Batch batch) {
     Packet packet = {};
     packet.frame = place[0];
     packet.slot = packet.flow = packet.successor = packet.last_module = NONE;
-    packet.fate = decode(batch.bytes + place[0], place[1], packet) ? PASSES : FOR_HOST;
+    const u8 *frame = batch.bytes + place[0];
+    packet.fate = decode(frame, place[1], packet) && has_right_checksums(frame, packet) ? PASSES : FOR_HOST;
     packet.hash = hash_of(batch, packet.ends);
     batch.packets[index] = packet, batch.fates[index] = packet.fate;
-}
-
-// A thread for each flow that the host has found in the packets that were not decoded, such as inside a tunnel.
-extern "C" __global__ void exile_strays(const Batch batch, const Ends *strays, u32 count) {
-    if (thread_index() < count) exile(batch, hash_of(batch, strays[thread_index()]));
+    batch.segments[index] = Segment{0, NONE, 0, 0, 0, 0};
 }

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "connect.cuh"
-#include "decode.cuh"
+#include "normalise.cuh"
 
-enum : u32 { MAX_WINDOW = 1u << 30, MOST_EARLY = 256 };
+// These bound the work on one flow's part of a batch.
+enum : u32 { MOST_EARLY = 256, MOST_OVERLAPS = 64 };
 
 // Puts one flow's packets in order. Each function that returns false has met something for the host.
 struct Orderer {
@@ -13,6 +14,20 @@ struct Orderer {
     Connection &connection;
     // The segments of this batch that wait, by direction.
     u32 early[2];
+    // By direction, the offset after the furthest byte so far.
+    u64 furthest[2];
+    u32 overlaps;
+
+    // Tells the host where a payload lies.
+    __device__ bool add_payload(u32 index) {
+        const Packet &packet = batch.packets[index];
+        u64 &end = furthest[packet.direction];
+        const bool may_overlap = packet.offset < end;
+        batch.segments[index] = Segment{packet.offset, flow.slot, packet.frame + packet.payload, packet.payload_len, (u16)packet.direction, may_overlap};
+        if (packet.offset + packet.payload_len > end) end = packet.offset + packet.payload_len;
+        overlaps += may_overlap;
+        return overlaps <= MOST_OVERLAPS;
+    }
 
     __device__ void add_event(u32 index, const u8 *bytes, u32 len, u64 offset) {
         batch.events[flow.first_event + flow.events++] = Event{bytes, offset, index, len, batch.packets[index].direction, connection.packets};
@@ -68,6 +83,8 @@ struct Orderer {
     __device__ bool add_segment(u32 index) {
         Packet &packet = batch.packets[index];
         const u32 own = packet.direction, peer = 1 - own, len = packet.payload_len;
+        batch.segments[index].slot = flow.slot;
+        if (!note_header(connection, packet, batch.bytes + packet.frame)) return false;
         if (packet.flags & SYN) return add_handshake(packet);
         // What follows a reset shows whether its receiver took it, which is for the host to judge.
         if (connection.packets == 1 || (connection.flags[0] | connection.flags[1]) & RST) return false;
@@ -91,6 +108,7 @@ struct Orderer {
         const long long start = (int)(packet.seq - connection.base[own] - (u32)next), end = start + len;
         if ((long long)next + start < 0 || start >= MAX_WINDOW / 2 || start <= -(long long)MAX_WINDOW / 2) return false;
         packet.offset = next + start;
+        if (len > 0 && !(is_within_window(connection, own, start, end) && add_payload(index))) return false;
         if (packet.flags & FIN && end < 0) return false;
         if (end + (packet.flags & FIN) <= connection.is_ended[own]) return len == 0 || end <= 0;
         if (connection.is_ended[own]) return false;
@@ -122,17 +140,14 @@ struct Orderer {
         if (!goes(packet.ends, connection.ends, packet.direction)) return false;
         if (packet.ends.transport == TCP && !keeps_to_vlans(packet)) return false;
         connection.packets += connection.packets != NONE;
-        packet.timeouts[0] = packet.timeouts[1] = connection.timeout;
         add_event(index, nullptr, 0, 0);
         if (packet.ends.transport == UDP) {
             if (packet.payload_len > 0) add_event(index, batch.bytes + packet.frame + packet.payload, packet.payload_len, 0);
-        } else if (connection.standing == CUT_OFF) {
-            return true;
         } else if (!add_segment(index)) {
             return false;
         }
         connection.flags[packet.direction] |= packet.flags, connection.is_seen[packet.direction] = 1;
-        packet.timeouts[1] = connection.timeout = timeout();
+        connection.timeout = timeout();
         return true;
     }
 
@@ -174,7 +189,12 @@ extern "C" __global__ void order_flows(const Batch batch) {
     }
     flow.events = flow.bytes = 0, flow.cut = connection.standing == INSPECTED ? NONE : 0;
     bool is_orderly = !is_exiled(batch, first.hash);
-    Orderer orderer{batch, flow, connection, {0, 0}};
+    Orderer orderer{batch, flow, connection, {0, 0}, {connection.next[0], connection.next[1]}, 0};
+    for (u32 at = 0; at < connection.waiting_count; at++) {
+        const Waiting &waiting = connection.waiting[at];
+        u64 &furthest = orderer.furthest[waiting.direction];
+        if (waiting.offset + waiting.len > furthest) furthest = waiting.offset + waiting.len;
+    }
     for (u32 at = 0; at < flow.count && is_orderly; at++) is_orderly = orderer.add(indices[at]);
     flow.is_for_host = !is_orderly || !orderer.check_waiting(indices);
 }

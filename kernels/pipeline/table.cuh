@@ -47,3 +47,16 @@ extern "C" __global__ void expire(const Batch batch) {
     free_buffers(batch, batch.connections[slot]);
     batch.tags[slot] = 0, batch.connections[slot].packets = 0;
 }
+
+// A thread for each flow that the host claims: it has found it in a packet that was not decoded, such as inside a
+// tunnel, or has found segments that differ where they overlap.
+extern "C" __global__ void exile_strays(const Batch batch, const Ends *strays, u32 count) {
+    if (thread_index() < count) exile(batch, hash_of(batch, strays[thread_index()]));
+}
+
+// A thread for each flow of the batch, before the modules.
+extern "C" __global__ void mark_exiled(const Batch batch) {
+    if (thread_index() >= batch.counts->flows) return;
+    Flow &flow = batch.flows[thread_index()];
+    flow.is_for_host |= is_exiled(batch, batch.packets[batch.flow_packets[flow.first_packet]].hash);
+}

@@ -70,10 +70,19 @@ pub fn test(shell: &Shell) -> Result<()> {
         (stand_in(shell, "lib64", &[])?, cmd!(shell, "c++ -print-file-name=libasan.so").read()?);
     let features = &[
         &BUNDLE[..],
-        &["-p", "flowmill-tests", "-p", "flowmill-device", "--features", "flowmill-tests/cuda"],
+        &[
+            "-p",
+            "flowmill-tests",
+            "-p",
+            "flowmill-device",
+            "-p",
+            "flowmill-cuda",
+            "--features",
+            "flowmill-tests/cuda",
+        ],
     ]
     .concat();
-    cmd!(shell, "cargo clippy {features...} -p flowmill-cuda --all-targets -- -D warnings").run()?;
+    cmd!(shell, "cargo clippy {features...} --all-targets -- -D warnings").run()?;
     cmd!(shell, "cargo doc {features...} -p flowmill --no-deps --lib")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
@@ -86,7 +95,7 @@ pub fn test(shell: &Shell) -> Result<()> {
         [2, 400].map(|launches| format!("{two} STAND_IN_SHUFFLE=2 STAND_IN_FAIL_AFTER={launches}"));
     let runner = |settings: &str| format!("target.'cfg(all())'.runner = 'env {settings}'");
     for runner in [&two, &sanitized, &early].map(|settings| runner(settings)) {
-        cmd!(shell, "cargo test --config {runner} {features...} --test scenarios --lib -- matching:: rules:: l7_patterns:: host:: pipeline::tests").run()?;
+        cmd!(shell, "cargo test --config {runner} {features...} --test scenarios --lib -- matching:: rules:: l7_patterns:: host:: pipeline::tests watch::").run()?;
     }
     cmd!(shell, "env {plain} cargo test {features...} --doc Gpu").run()?;
     cmd!(shell, "cargo build {features...} --bins").run()?;

@@ -8,8 +8,7 @@ use anyhow::{Result, ensure};
 use flowmill::modules::EveLog;
 use flowmill::rules::{Ids, Rules};
 use flowmill::{Builder, Engine, L7Patterns, MatchOn, Patterns, PcapFile, Report};
-use flowmill_cuda::CudaDevice;
-use flowmill_match::device::Routing;
+use flowmill_cuda::{CudaOffload, Routing};
 use flowmill_match::{Input, Matcher, Results, Start};
 use flowmill_traffic::workload;
 use rand::rngs::SmallRng;
@@ -62,11 +61,10 @@ pub fn random_streams(tally: &mut Tally) -> Result<()> {
         text.extend(b"aaab".repeat(if seed % 4 == 0 { 20_000 } else { 0 }));
         let routing = [Some(Routing::DEVICE), Some(Routing { least_batch: 3000, least_chunk: [40, 200] })]
             [seed as usize / 4 % 2];
-        let mut device = Matcher::on_device(
+        let mut device = Matcher::offloaded(
             &sets,
             3,
-            Box::new(CudaDevice::open(seed as usize)?),
-            routing.filter(|_| seed > 0),
+            &CudaOffload { pipeline: seed as usize, routing: routing.filter(|_| seed > 0) },
         )?;
         let expected = matches(&mut Matcher::on_cpu(&sets, 3), &text, seed);
         ensure!(
@@ -134,7 +132,8 @@ pub fn events(tally: &mut Tally) -> Result<()> {
 /// A module that panics leaves the matcher its batch, which is still registered, and fit for the next input.
 pub fn after_a_panic(tally: &mut Tally) -> Result<()> {
     let sets = [Patterns::literals(["wheel"])?];
-    let mut matcher = Matcher::on_device(&sets, 0, Box::new(CudaDevice::open(0)?), Some(Routing::DEVICE))?;
+    let mut matcher =
+        Matcher::offloaded(&sets, 0, &CudaOffload { pipeline: 0, routing: Some(Routing::DEVICE) })?;
     matcher.push_alone(0..1, [b"a wheel", &[]], 1);
     let settle = AssertUnwindSafe(|| matcher.settle(|_| resume_unwind(Box::new(()))));
     ensure!(catch_unwind(settle).is_err(), "nothing was delivered");

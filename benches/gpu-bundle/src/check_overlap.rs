@@ -1,8 +1,9 @@
 //! The CPU runs rules while the device searches the packets that follow.
 
 use anyhow::{Result, ensure};
+use flowmill::experimental::DevicePipeline;
 use flowmill::rules::{Ids, Rules};
-use flowmill::{Context, Data, Engine, Interest, MatchOn, Module, PcapFile, Verdict};
+use flowmill::{Context, Data, Engine, Frame, Interest, MatchOn, Module, PcapFile, Timestamp, Verdict};
 
 use crate::{Tally, inputs};
 
@@ -75,5 +76,51 @@ pub fn on_1_and_16_pipelines(tally: &mut Tally) -> Result<()> {
         tally.work += report.counters.get("device.bytes");
         tally.failures.extend(report.warnings);
     }
+    Ok(())
+}
+
+/// A batch of frames is inspected in parts, each while the device searches the next.
+pub fn on_the_wire(tally: &mut Tally) -> Result<()> {
+    let literals = inputs::literals(100);
+    let rules = Rules::parse(&inputs::rules(&literals))?;
+    let capture = inputs::downloads(&inputs::text(&literals, 1 << 20), 1460);
+    let unfinished = unfinished_launches();
+    let run = |match_on: MatchOn| {
+        let ids = Ids::new(&rules);
+        let witness = move |_| Witness { unfinished, pieces: 0, overlapped: 0 };
+        let engine = Engine::builder().match_on(match_on).module(move |_| ids.clone()).module(witness);
+        let mut pipeline = engine.into_pipeline()?;
+        let frames =
+            capture.packets.iter().map(|packet| Frame::new(packet.frame.clone(), Timestamp::from_secs(1)));
+        pipeline.forward_batch(&mut frames.collect());
+        anyhow::Ok(pipeline.finish()?)
+    };
+    let alerts = run(MatchOn::Cpu)?.alerts;
+    let mut report = run(MatchOn::Cuda)?;
+    ensure!(alerts > 0 && report.alerts == alerts, "there are {} alerts, not {alerts}", report.alerts);
+    let Witness { pieces, overlapped, .. } = report.take_modules().remove(0);
+    ensure!(
+        3 * overlapped > pieces || unfinished.is_none() || !report.warnings.is_empty(),
+        "the CPU waits for the device"
+    );
+    tally.work += report.counters.get("device.bytes");
+    tally.failures.extend(report.warnings);
+    Ok(())
+}
+
+/// The device pipeline hands out the results of one batch while later ones are in flight.
+pub fn in_device_pipeline(tally: &mut Tally) -> Result<()> {
+    let text = inputs::text(&inputs::literals(100), if tally.is_hurried { 1 << 20 } else { 16 << 20 });
+    let source = PcapFile::from_bytes(inputs::downloads(&text, 1460).pcap())?;
+    let unfinished = unfinished_launches();
+    let mut most_unfinished: u32 = 0;
+    let pipeline = DevicePipeline::builder().flows(4096).build()?;
+    let totals = pipeline
+        .run(source, |_| most_unfinished = most_unfinished.max(unfinished.map_or(0, |count| count())))?;
+    ensure!(
+        most_unfinished > 0 || unfinished.is_none() || tally.is_hurried || !totals.warnings.is_empty(),
+        "the host waits for each batch"
+    );
+    tally.add(totals);
     Ok(())
 }

@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
 use flowmill::experimental::{DeviceBuilder, DeviceModule, DevicePipeline, Totals, Verdicts};
-use flowmill::modules::{Cipher, Firewall, FirewallRules};
+use flowmill::modules::{Cipher, FirewallRules};
 use flowmill::{
-    Builder, Context, Interest, L7Patterns, Match, Module, Outcome, Patterns, PcapFile, Timestamp, Verdict,
+    Context, Interest, L7Patterns, Match, Module, Outcome, Patterns, PcapFile, Timestamp, Verdict,
 };
-use flowmill_traffic::{Frame, Sender, workload};
+use flowmill_traffic::wire::ACK;
+use flowmill_traffic::{Frame, Sender, Tcp, workload};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -30,6 +31,7 @@ fn run(
         all.outcomes.extend(verdicts.outcomes);
         all.findings.extend(verdicts.findings);
         all.released.extend(verdicts.released);
+        all.replies.extend(verdicts.replies);
     }
     let (findings, totals) = pipeline.finish()?;
     all.findings.extend(findings);
@@ -88,6 +90,7 @@ pub fn against_twins(tally: &mut Tally) -> Result<()> {
         same("finding", seed, &own.findings, &expected.findings)?;
         same("frame", seed, &frames, &expected_frames)?;
         same("fragment", seed, &own.released, &expected.released)?;
+        same("reset", seed, &own.replies, &expected.replies)?;
         handovers += totals.handovers;
         tally.add(totals);
     }
@@ -147,14 +150,8 @@ pub fn against_engine(tally: &mut Tally) -> Result<()> {
             1 => timed(workload::noise(300).packets).collect(),
             _ => traffic(seed, 300, seed % 2 == 1),
         };
-        let (firewall, own) = (Firewall::new(&rules), patterns.clone());
-        let builder = Builder::without_parsers()
-            .inline(true)
-            .verify_checksums(false)
-            .normalise_tcp(false)
-            .l7_patterns(&l7)
-            .module(move |_| firewall.clone());
-        let mut pipeline = builder
+        let own = patterns.clone();
+        let mut pipeline = inputs::inline_engine(&rules, &l7)
             .module(move |_| Findings(own.clone(), Vec::new()))
             .module(|_| Cipher::new(&KEY))
             .into_pipeline()?;
@@ -209,5 +206,23 @@ pub fn in_place(tally: &mut Tally) -> Result<()> {
     );
     ensure!(2 * totals.in_place > totals.packets || !totals.warnings.is_empty(), "the capture was copied");
     tally.add(totals);
+    Ok(())
+}
+
+/// A retransmission keeps its flow on the device if it is equal to its first copy, and otherwise leaves as that.
+pub fn with_retransmissions(tally: &mut Tally) -> Result<()> {
+    let signatures = DeviceModule::signatures(&Patterns::literals(["attack"])?, Verdict::DropFlow)?;
+    let builder = DevicePipeline::builder().flows(16).module(signatures);
+    let frames = |again: &str| -> Vec<Frame> {
+        Tcp::open(80).client("an ").client("apples").segment(Sender::Client, 2, ACK, again).take()
+    };
+    for (again, batch) in [(" apples", 1), (" apples", 9), (" attack", 1), (" attack", 9)] {
+        let timed = frames(again).into_iter().map(|frame| (Timestamp::from_secs(1), frame)).collect();
+        let (_, sent, totals) = run(builder.clone().build()?, timed, batch)?;
+        same("frame", 0, &sent, &frames(" apples"))?;
+        let has_stayed = totals.on_device == totals.packets;
+        ensure!(has_stayed == (again == " apples") || !totals.warnings.is_empty(), "`{again}` was misjudged");
+        tally.add(totals);
+    }
     Ok(())
 }

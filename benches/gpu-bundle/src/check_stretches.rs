@@ -7,8 +7,7 @@ use anyhow::{Result, ensure};
 use flowmill::modules::EveLog;
 use flowmill::rules::{Ids, Rules};
 use flowmill::{Dispatch, Engine, MatchOn, Patterns, PcapFile};
-use flowmill_cuda::{CudaDevice, Gpu, Pinned, failed};
-use flowmill_match::device::Routing;
+use flowmill_cuda::{CudaOffload, Gpu, Pinned, Routing, failed};
 use flowmill_match::{Input, Matcher, Results, Start};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -73,7 +72,11 @@ pub fn random_streams(tally: &mut Tally) -> Result<()> {
             .into_iter()
             .enumerate()
         {
-            matchers.push(Matcher::on_device(&sets, 2, Box::new(CudaDevice::open(index)?), Some(routing))?);
+            matchers.push(Matcher::offloaded(
+                &sets,
+                2,
+                &CudaOffload { pipeline: index, routing: Some(routing) },
+            )?);
         }
         let found = matches(&mut matchers, &text, gap);
         for (matcher, own) in matchers.iter().zip(&found).skip(1) {

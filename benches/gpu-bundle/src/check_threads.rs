@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use flowmill::Patterns;
-use flowmill_cuda::{CudaDevice, failed};
-use flowmill_match::device::{Routing, Usage};
+use flowmill_cuda::{CudaOffload, Routing, failed};
+use flowmill_match::Usage;
 use flowmill_match::{Input, Matcher, Results, Start};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -58,7 +58,7 @@ fn scan(mut matcher: Matcher<usize>, text: &[u8], shape: Shape) -> (Found, Usage
 fn compare(patterns: Patterns, text: &[u8], shape: Shape, tally: &mut Tally) -> Result<Usage> {
     let sets = [patterns];
     let (expected, _) = scan(Matcher::on_cpu(&sets, 1), text, shape);
-    let device = Matcher::on_device(&sets, 1, Box::new(CudaDevice::open(0)?), Some(Routing::DEVICE))?;
+    let device = Matcher::offloaded(&sets, 1, &CudaOffload { pipeline: 0, routing: Some(Routing::DEVICE) })?;
     let (found, usage) = scan(device, text, shape);
     ensure!(!expected.is_empty() && found == expected, "the matches differ");
     tally.work += usage.bytes;

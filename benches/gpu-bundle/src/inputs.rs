@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use flowmill::modules::{Firewall, FirewallRules};
+use flowmill::{Builder, L7Patterns};
 use flowmill_traffic::{Capture, Sender, interleave, workload};
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
@@ -71,4 +73,10 @@ pub fn long_downloads(text: &[u8], mss: usize, segments: usize) -> Capture {
         tcp.mss(mss).server(body).ack(Sender::Client).close().take()
     };
     Capture::of(interleave((0..).zip(text.chunks(segments * mss)).map(flow), 16_384))
+}
+
+/// An ordinary inline engine that does what the device's first two modules do.
+pub fn inline_engine(rules: &FirewallRules, l7: &L7Patterns) -> Builder {
+    let firewall = Firewall::new(rules);
+    Builder::without_parsers().inline(true).l7_patterns(l7).module(move |_| firewall.clone())
 }

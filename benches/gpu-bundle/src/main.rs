@@ -55,7 +55,7 @@ struct Tally {
 /// Runs every check, whatever the earlier ones have found.
 fn check(mode: &str) -> Result<()> {
     type Check = fn(&mut Tally) -> Result<()>;
-    let checks: [(&str, Check); 15] = [
+    let checks: [(&str, Check); 18] = [
         ("shared memory and a barrier", check_threads::at_a_barrier),
         ("matcher, random streams", check_matching::random_streams),
         ("engine, events of rules and patterns", check_matching::events),
@@ -65,9 +65,12 @@ fn check(mode: &str) -> Result<()> {
         ("matcher, a text in place", check_stretches::random_streams),
         ("engine, a capture in place", check_stretches::events),
         ("engine, rules while the device works ahead", check_overlap::on_1_and_16_pipelines),
+        ("engine, rules on the wire while the device works ahead", check_overlap::on_the_wire),
         ("device pipeline, rough traffic against the twins", check_pipeline::against_twins),
         ("device pipeline, against the ordinary modules", check_pipeline::against_engine),
         ("device pipeline, a capture in place", check_pipeline::in_place),
+        ("device pipeline, retransmissions", check_pipeline::with_retransmissions),
+        ("device pipeline, twins while the device works ahead", check_overlap::in_device_pipeline),
         ("device pipeline, too many findings", check_pipeline::with_too_many_findings),
         ("device pipeline, random firewall rules", check_firewall::random_rules),
         ("ciphers, against test vectors and RustCrypto", check_ciphers::all),

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use flowmill::Patterns;
 use flowmill_cuda::cust::stream::{Stream, StreamFlags};
-use flowmill_cuda::{CudaDevice, Gpu, Mirror, failed};
+use flowmill_cuda::{CudaDevice, CudaOffload, Gpu, Job, Mirror, Plan, Routing, failed};
 use flowmill_match::Matcher;
-use flowmill_match::device::{Device, Job, Plan, Routing};
 
 use crate::driver::Registers;
 use crate::figures::{Gaps, best_seconds};
@@ -33,7 +32,7 @@ fn ceiling(bytes: usize) -> Result<f64> {
 /// For a batch that lies packed: the seconds of the kernel, of a round trip, and of each of many with two in flight.
 fn times(patterns: &Patterns, batch: &[u8], chunk: usize, count: usize) -> Result<[f64; 3]> {
     let (mut device, mut plan) = (CudaDevice::open(0)?, Plan::default());
-    device.load(&patterns.device_automata()[0].table)?;
+    device.load(&patterns.flat_automata()[0].table)?;
     for start in (0..batch.len()).step_by(chunk) {
         plan.push_cut(
             Job { offset: start as u32, len: chunk.min(batch.len() - start) as u32, ..Job::default() },
@@ -102,7 +101,7 @@ pub fn all(bytes: usize, gaps: &mut Gaps) -> Result<()> {
     }
     println!("\nThe same through one thread's matcher\nchunk    CPU  device, packed  in place");
     let device = || -> Result<Matcher<()>> {
-        Ok(Matcher::on_device(&sets, 0, Box::new(CudaDevice::open(0)?), Some(Routing::DEVICE))?)
+        Ok(Matcher::offloaded(&sets, 0, &CudaOffload { pipeline: 0, routing: Some(Routing::DEVICE) })?)
     };
     let lent = || -> Result<Matcher<()>> {
         ensure!(Registers::probe()?.heap, "the driver does not register memory");

@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use flowmill::experimental::{DeviceModule, DevicePipeline};
-use flowmill::modules::{Cipher, Firewall, FirewallRules};
+use flowmill::modules::{Cipher, FirewallRules};
 use flowmill::rules::{Ids, Rules};
-use flowmill::{Builder, Engine, L7Patterns, MatchOn, Patterns, PcapFile, Timestamp, Verdict};
+use flowmill::{Engine, L7Patterns, MatchOn, Patterns, PcapFile, Timestamp, Verdict};
 use flowmill_traffic::{Capture, Frame};
 
 use crate::figures::{Gaps, best_seconds};
@@ -47,13 +47,7 @@ fn pipeline_rates(patterns: &Patterns, capture: &Capture) -> Result<Vec<Result<f
         feed(&mut frames)?;
         Ok(frames.len() as f64 / start.elapsed().as_secs_f64() / 1e6)
     };
-    let firewall = Firewall::new(&rules);
-    let builder = Builder::without_parsers()
-        .inline(true)
-        .verify_checksums(false)
-        .normalise_tcp(false)
-        .l7_patterns(&l7)
-        .module(move |_| firewall.clone());
+    let builder = inputs::inline_engine(&rules, &l7);
     let mut ordinary =
         builder.on_match(patterns, |_, _| {}).module(move |_| Cipher::new(&key)).into_pipeline()?;
     let mut rates = vec![rate(&mut |frames| {

@@ -3,6 +3,8 @@
 use std::net::SocketAddr;
 
 use flowmill::Timestamp;
+use flowmill::tcp_flags::URG;
+use flowmill_packet::{Decoded, Decoder, LinkType, Transport, checksum};
 use flowmill_traffic::Sender::{Client, Server};
 use flowmill_traffic::wire::{self, ACK, FIN, RST, SYN};
 use flowmill_traffic::{Frame, Tcp, endpoint};
@@ -55,6 +57,7 @@ fn connection(rng: &mut SmallRng, is_wild: bool) -> Vec<Frame> {
             1 if is_wild => {
                 tcp.segment(sender, offset, pick(rng, &[ACK, ACK | FIN, SYN, SYN | ACK, RST]), "")
             }
+            2 if is_wild => tcp.segment(sender, offset - 8, pick(rng, &[ACK, ACK, ACK | URG]), payload(rng)),
             2..8 => tcp.ack(sender),
             _ => {
                 sent[sender as usize] += bytes.len() as i64;
@@ -82,11 +85,34 @@ fn datagrams(rng: &mut SmallRng) -> Vec<Frame> {
     (0..rng.random_range(1..14)).map(|_| datagram(rng)).collect()
 }
 
-/// Loses, repeats, swaps, tags, wraps, cuts and fragments some of a flow's frames.
+/// Gives a segment over IPv6 another window, and perhaps a lower time to live or a scale for windows.
+fn vary_header(rng: &mut SmallRng, frame: &mut Frame) {
+    let decode = |frame: &Frame| match Decoder::default().decode(LinkType::ETHERNET, frame) {
+        Decoded::Packet(headers) if headers.key.transport() == Transport::TCP && headers.key.is_ipv6() => {
+            Some(headers)
+        }
+        _ => None,
+    };
+    let Some(headers) = decode(frame) else { return };
+    let (ip, tcp) = (headers.network as usize, headers.transport as usize);
+    frame[ip + 7] = pick(rng, &[64, 64, 63]);
+    frame[tcp + 14..tcp + 16].copy_from_slice(&pick(rng, &[0u16, 9, 20, 300]).to_be_bytes());
+    if headers.flags & SYN != 0 && frame.len() == tcp + 20 {
+        frame.extend([1, 3, 3, pick(rng, &[0, 2, 9, 15])]);
+        frame[ip + 5] += 4;
+        frame[tcp + 12] += 0x10;
+    }
+    if let Some(headers) = decode(frame) {
+        checksum::complete(frame, &headers);
+    }
+}
+
+/// Loses, repeats, swaps, damages, tags, wraps, cuts and fragments some of a flow's frames.
 fn roughen(rng: &mut SmallRng, flow: Vec<Frame>) -> Vec<Frame> {
     let (mut frames, rarity): (Vec<Frame>, u32) = (Vec::new(), pick(rng, &[40, 150, 10_000]));
     let tunnel = ["10.9.9.1:5000", "10.9.9.2:4789"].map(endpoint);
-    for frame in flow {
+    for mut frame in flow {
+        vary_header(rng, &mut frame);
         match rng.random_range(0..rarity) {
             0 | 1 => {}
             2 | 3 => frames.extend(frames.choose(rng).cloned().into_iter().chain([frame])),
@@ -99,6 +125,11 @@ fn roughen(rng: &mut SmallRng, flow: Vec<Frame>) -> Vec<Frame> {
             ))),
             12 => frames.push(frame[..rng.random_range(0..frame.len())].to_vec()),
             13 => frames.extend(wire::fragments(&frame, rng.random(), 8 + frame.len() / 32 * 8)),
+            14 => {
+                let mut damaged = frame.clone();
+                damaged[rng.random_range(14..frame.len())] ^= 0x10;
+                frames.extend([damaged, frame]);
+            }
             _ => frames.push(frame),
         }
     }

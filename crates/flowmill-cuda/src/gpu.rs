@@ -9,13 +9,18 @@ use cust::error::{CudaError, CudaResult};
 use cust::function::Function;
 use cust::prelude::*;
 use flowmill_match::BackendError;
-use flowmill_match::device::Table;
+use flowmill_match::for_backends::Table;
 
 const THREADS_PER_BLOCK: u32 = 128;
 
 /// `CudaError`'s `Display` asks the driver for the text, and panics if the driver is a stub.
 pub fn failed(error: CudaError) -> BackendError {
     BackendError(format!("CUDA failed with {error:?}"))
+}
+
+/// A value as an argument of [`Gpu::launch`].
+pub fn argument<T>(value: &T) -> *mut c_void {
+    std::ptr::from_ref(value).cast_mut().cast()
 }
 
 /// A table in a device's memory. It keeps the host's alive, whose address it is known by.

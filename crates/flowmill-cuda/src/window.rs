@@ -6,6 +6,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
+use cust::error::CudaResult;
+use cust::memory::AsyncCopyDestination;
+use cust::prelude::*;
 use flowmill_match::{Capture, Stretch};
 
 use crate::{Gpu, Pinned};
@@ -23,7 +26,7 @@ struct Registered {
 static WINDOWS: Mutex<BTreeMap<(usize, usize), Registered>> = Mutex::new(BTreeMap::new());
 
 /// Keeps a window registered. Dropping it may make another device current.
-pub(crate) struct Hold((usize, usize));
+struct Hold((usize, usize));
 
 impl Hold {
     /// There is none if the driver refuses.
@@ -41,10 +44,7 @@ impl Hold {
     }
 
     /// The parts of a stretch, one for each window that it reaches into.
-    pub(crate) fn parts<'a>(
-        gpu: &'static Gpu,
-        stretch: &'a Stretch,
-    ) -> impl Iterator<Item = (&'a [u8], Option<Self>)> {
+    fn parts<'a>(gpu: &'static Gpu, stretch: &'a Stretch) -> impl Iterator<Item = (&'a [u8], Option<Self>)> {
         let (Stretch { capture, range }, bytes) = (stretch, (*stretch.capture).as_ref());
         let skew = bytes.as_ptr().addr() % WINDOW;
         ((skew + range.start) / WINDOW..(skew + range.end).div_ceil(WINDOW)).map(move |index| {
@@ -62,5 +62,42 @@ impl Drop for Hold {
             Some(Registered { holders: holders @ 2.., .. }) => *holders -= 1,
             _ => drop(windows.remove(&self.0)),
         }
+    }
+}
+
+/// The windows that one copy reads from. Dropping them may make another device current.
+#[derive(Default)]
+pub struct Registrations(Vec<Hold>);
+
+impl Registrations {
+    /// Lets go of the last copy's windows, and starts copying `stretch` to `buffer` from the offset `at` on.
+    /// Returns whether the driver has registered all of it. Otherwise it has copied slowly.
+    ///
+    /// # Safety
+    /// The last copy must be done. `stream` must do this one before `self` or `buffer` is dropped.
+    pub unsafe fn copy(
+        &mut self,
+        gpu: &'static Gpu,
+        stretch: Option<&Stretch>,
+        (buffer, mut at): (&DeviceBuffer<u8>, usize),
+        stream: &Stream,
+    ) -> CudaResult<bool> {
+        let outdated = self.0.len();
+        let mut is_registered = true;
+        for (part, hold) in stretch.into_iter().flat_map(|stretch| Hold::parts(gpu, stretch)) {
+            let mut place = buffer.index(at..at + part.len());
+            at += part.len();
+            if let Some(hold) = hold {
+                self.0.push(hold);
+                // SAFETY: the hold keeps the memory, and the caller keeps that.
+                unsafe { place.async_copy_from(part, stream)? };
+            } else {
+                is_registered = false;
+                place.copy_from(part)?;
+            }
+        }
+        // This comes last, so that a window that is still needed is not registered anew.
+        self.0.drain(..outdated);
+        gpu.enter().map(|()| is_registered)
     }
 }

@@ -1,10 +1,10 @@
 //! The CPU's side: an inline pipeline of the modules' twins.
 
-use flowmill_core::{Context, Error, Interest, Module, Packet, Verdict};
+use flowmill_core::{Context, Error, Interest, Limit, Module, Packet, Verdict};
 use flowmill_engine::{Builder, Pipeline};
 use flowmill_packet::{Timestamp, Transport};
 
-use crate::layout::Ends;
+use crate::layout::{Ends, fate};
 use crate::ledger::Entry;
 use crate::module::StandIn;
 use crate::twin::{Exchange, Hosted, Import};
@@ -40,9 +40,7 @@ pub(crate) struct Host {
 
 fn chain(modules: &[DeviceModule], exchange: &Exchange) -> Builder {
     let (first, mut first_word) = (exchange.clone(), 0);
-    // The device does neither, and a flow's results must not depend on where it is inspected.
-    let builder = Builder::without_parsers().inline(true).verify_checksums(false).normalise_tcp(false);
-    let mut builder = builder.module(move |_| first.clone());
+    let mut builder = Builder::without_parsers().inline(true).module(move |_| first.clone());
     for (index, module) in modules.iter().enumerate() {
         builder = match module.stand_in.clone() {
             StandIn::Firewall(firewall) => builder.module(move |_| firewall.clone()),
@@ -59,9 +57,9 @@ fn chain(modules: &[DeviceModule], exchange: &Exchange) -> Builder {
 }
 
 fn import(pipeline: &mut Pipeline, exchange: &Exchange, now: Timestamp, entry: Entry) {
-    let (frames, verdict) = replay::script(&entry.connection, &entry.waiting);
+    let (frames, verdict) = replay::script(&entry);
     let (count, more_packets) = (frames.len(), i64::from(entry.connection.packets) - frames.len() as i64);
-    exchange.lock().import = Some(Import { words: entry.words, more_packets, verdict: Verdict::Pass });
+    exchange.lock().import = Some(Import { words: entry.words, more_packets, ..Import::default() });
     for (number, mut frame) in (1..).zip(frames) {
         exchange
             .lock()
@@ -98,6 +96,8 @@ impl Host {
         exchange.lock().shared_room = shared_room;
         let pipeline = chain(&modules, &exchange).into_pipeline()?;
         let scout = Builder::without_parsers()
+            .inline(true)
+            .fail_open(Limit::Flows, true)
             .limits(|limits| limits.flows = 1)
             .module(|_| Scout::default())
             .into_pipeline()?;
@@ -109,9 +109,9 @@ impl Host {
     }
 
     /// The flow of a frame, if that could be on the device. Each fragment must come here once, in order.
-    pub(crate) fn scout(&mut self, frame: &[u8]) -> Option<Ends> {
+    pub(crate) fn scout(&mut self, frame: &[u8], second: u64) -> Option<Ends> {
         frame.clone_into(&mut self.frame);
-        self.scout.feed(self.now, &mut self.frame);
+        self.scout.feed(Timestamp::from_secs(second), &mut self.frame);
         self.scout.module::<Scout>()?.0.take()
     }
 
@@ -130,7 +130,24 @@ impl Host {
         exchange.packet = None;
         verdicts.findings.append(&mut exchange.findings);
         verdicts.outcomes.push(outcome);
+        verdicts.replies.extend(self.pipeline.replies().iter().map(|reply| (number, reply.clone())));
         &self.frame
+    }
+
+    /// Follows the packet `number` of a connection that the device has dropped, for the resets that it draws. The packet
+    /// gets the `fate` that it had there, and no twin sees it.
+    pub(crate) fn follow(&mut self, number: u64, frame: &[u8], fate: u32, verdicts: &mut Verdicts) {
+        let import = match fate {
+            fate::DROPPED => Import { verdict: Verdict::DropPacket, ..Import::default() },
+            fate::CUT_AS_PACKET => Import { verdict: Verdict::DropFlow, ..Import::default() },
+            fate::CUT_AS_STREAM => Import { stream_verdict: Verdict::DropFlow, ..Import::default() },
+            _ => Import::default(),
+        };
+        frame.clone_into(&mut self.frame);
+        self.exchange.lock().import = Some(import);
+        self.pipeline.feed(self.now, &mut self.frame);
+        self.exchange.lock().import = None;
+        verdicts.replies.extend(self.pipeline.replies().iter().map(|reply| (number, reply.clone())));
     }
 
     /// Enters the second `now`, in which the device's connections `expired` end.
@@ -180,7 +197,7 @@ mod tests {
             ..Default::default()
         };
         let (mut host, mut verdicts) = (Host::new(vec![module], 0).unwrap(), Verdicts::default());
-        host.take_over(Entry { connection, words: vec![0; 2], waiting: Vec::new() });
+        host.take_over(Entry { connection, words: vec![0; 2], kept: Default::default() });
         host.inspect(0, &Tcp::midstream(80).client("a wheel").take()[0], &mut verdicts);
         assert_eq!(verdicts.findings.iter().map(|found| found.end).collect::<Vec<_>>(), [(3 << 32) + 7]);
     }

@@ -1,6 +1,7 @@
 //! The structures of `kernels/flowmill.cuh` that the host reads or writes. They are documented there.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::ops::Range;
 
 use flowmill_packet::Transport;
 
@@ -14,19 +15,17 @@ pub(crate) const PACKET_WORDS: usize = 16;
 pub(crate) const EVENT_WORDS: usize = 4;
 
 pub(crate) mod fate {
+    pub const PASSES: u32 = 0;
     pub const DROPPED: u32 = 1;
     pub const CHANGED: u32 = 2;
     pub const FOR_HOST: u32 = 3;
+    pub const CUT_AS_PACKET: u32 = 4;
+    pub const CUT_AS_STREAM: u32 = 5;
 }
 
 pub(crate) mod standing {
     pub const CUT_OFF: u32 = 1;
     pub const BYPASSED: u32 = 2;
-}
-
-pub(crate) mod timeout {
-    pub const LINGER: u32 = 6;
-    pub const TRANSIENT: u32 = 61;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,7 +73,7 @@ impl Ends {
         self
     }
 
-    /// As `hash_of` in `kernels/pipeline.cu`, but for the highest bit.
+    /// As `hash_of` in `kernels/pipeline/table.cuh`, but for the highest bit.
     pub(crate) fn hash(&self, seed: u64) -> u64 {
         let [first, second] = [0, 1].map(|end: usize| {
             let address = u128::from_le_bytes(self.addresses[end]);
@@ -107,6 +106,10 @@ pub(crate) struct Connection {
     pub is_seen: [u8; 2],
     pub is_ended: [u8; 2],
     pub is_end_acked: [u8; 2],
+    pub windows: [u32; 2],
+    pub scales: [u8; 2],
+    pub ttls: [u8; 2],
+    pub spare: [u8; 4],
     pub vlans: [u32; 2],
     pub packets: u32,
     pub expires: u32,
@@ -115,6 +118,30 @@ pub(crate) struct Connection {
     pub key: u32,
     pub waiting_count: u32,
     pub waiting: [Waiting; MOST_WAITING],
+}
+
+impl Connection {
+    pub(crate) fn is_tcp(&self) -> bool {
+        self.ends.transport == Transport::TCP.number()
+    }
+
+    /// The offsets of the bytes that have been put in order and not acknowledged.
+    pub(crate) fn unacked(&self, direction: usize) -> Range<u64> {
+        let next = self.next[direction];
+        let count = self.base[direction].wrapping_add(next as u32).wrapping_sub(self.acked[direction]) as i32;
+        next.saturating_sub(count.max(0) as u64)..next
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct Segment {
+    pub offset: u64,
+    pub slot: u32,
+    pub payload: u32,
+    pub len: u32,
+    pub direction: u16,
+    pub may_overlap: u16,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -155,7 +182,7 @@ pub(crate) struct Counts {
 #[repr(C)]
 pub(crate) struct Batch {
     /// The addresses of what is for this batch, and of what lasts.
-    pub own: [u64; 15],
+    pub own: [u64; 16],
     pub lasting: [u64; 9],
     pub seed: u64,
     pub packet_count: u32,
@@ -180,4 +207,4 @@ pub(crate) struct Binding {
 }
 
 // The header asserts the same sizes.
-const _: () = assert!(size_of::<Flow>() == 240 && size_of::<Finding>() == 40 && size_of::<Batch>() == 232);
+const _: () = assert!(size_of::<Flow>() == 256 && size_of::<Finding>() == 40 && size_of::<Batch>() == 240);

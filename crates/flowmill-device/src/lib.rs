@@ -7,8 +7,10 @@
 
 mod builder;
 mod builtin;
+mod findings;
 mod gather;
 mod host;
+mod kept;
 mod layout;
 mod ledger;
 mod module;

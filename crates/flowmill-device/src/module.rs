@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use flowmill_core::Error;
-use flowmill_match::device::{DeviceAutomaton, Table};
+use flowmill_match::for_backends::{FlatAutomaton, Table};
 use flowmill_match::{Patterns, Start};
 use flowmill_modules::{Cipher, Firewall};
 
@@ -35,7 +35,7 @@ pub struct DeviceModule {
     pub(crate) data: Arc<[u32]>,
     pub(crate) tables: Vec<Arc<Table>>,
     /// The automata of its patterns, whose tables those then are.
-    pub(crate) laid: Vec<Arc<DeviceAutomaton>>,
+    pub(crate) laid: Vec<Arc<FlatAutomaton>>,
     /// The words of its own state. Those of its automata follow.
     pub(crate) own_words: usize,
     pub(crate) stand_in: StandIn,
@@ -80,7 +80,7 @@ impl DeviceModule {
         let too_large = || {
             Error::Config("the device pipeline's patterns must fit tables, which wide repeats do not".into())
         };
-        let laid = patterns.in_tables().ok_or_else(too_large)?.device_automata().to_vec();
+        let laid = patterns.in_tables().ok_or_else(too_large)?.flat_automata().to_vec();
         Ok(Self { tables: laid.iter().map(|laid| laid.table.clone()).collect(), laid, ..self })
     }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 
+use flowmill_capture::Reply;
 use flowmill_core::Direction;
 use flowmill_engine::Outcome;
 use flowmill_packet::Transport;
@@ -40,6 +41,8 @@ pub struct Verdicts {
     pub findings: Vec<Finding>,
     /// The held fragments that are now to be sent on.
     pub released: Vec<Vec<u8>>,
+    /// The resets that are to be sent, each with the number of the packet that has drawn it.
+    pub replies: Vec<(u64, Reply)>,
 }
 
 /// What a device pipeline has done.

@@ -80,13 +80,15 @@ impl TwinContext<'_> {
 }
 
 /// A flow that is being replayed.
+#[derive(Default)]
 pub(crate) struct Import {
-    /// The states of all modules.
+    /// The states of all modules. There are none for a flow that the device has dropped.
     pub words: Vec<u32>,
     /// Its packets on the device, less those of the replay.
     pub more_packets: i64,
-    /// What the present packet is to get.
+    /// What the present packet is to get, and what the first bytes are that it sets free.
     pub verdict: Verdict,
+    pub stream_verdict: Verdict,
 }
 
 /// What the host and the modules of its pipelines tell each other.
@@ -118,6 +120,10 @@ impl Module for Exchange {
 
     fn on_packet(&mut self, _: &mut Context<'_, Self>, _: &Packet<'_>) -> Verdict {
         self.lock().import.as_ref().map_or(Verdict::Pass, |import| import.verdict)
+    }
+
+    fn on_stream(&mut self, _: &mut Context<'_, Self>, _: &Data<'_>) -> Verdict {
+        self.lock().import.as_ref().map_or(Verdict::Pass, |import| import.stream_verdict)
     }
 }
 
@@ -175,11 +181,11 @@ impl Module for Hosted {
 
     fn on_flow_start(&mut self, cx: &mut Context<'_, Self>) -> Verdict {
         *cx.state = match &self.exchange.lock().import {
-            Some(import) => Words {
+            Some(import) if !import.words.is_empty() => Words {
                 words: import.words[self.first_word..][..self.module.words()].to_vec(),
                 more_packets: import.more_packets,
             },
-            None => Words { words: vec![0; self.module.words()], more_packets: 0 },
+            _ => Words { words: vec![0; self.module.words()], more_packets: 0 },
         };
         Verdict::Pass
     }

@@ -1,8 +1,8 @@
 //! What a batch is, and what a backend must do to match one.
 
-use crate::device::Usage;
-use crate::lazy::LazyStream;
-use crate::{Dfa, State, Stretch};
+use crate::cpu::CpuBackend;
+use crate::strings::Sieve;
+use crate::{Dfa, State, Stretch, Usage};
 
 /// What a chunk's walk begins with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub enum Start {
 
 /// Bytes of one stream for one automaton.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Chunk {
+pub struct Chunk {
     /// The index of the automaton among those that the backend was made with.
     pub automaton: u32,
     /// A small number under which the backend keeps what carries over from chunk to chunk.
@@ -38,7 +38,7 @@ pub(crate) struct Chunk {
 
 /// Chunks, and their bytes back to back on the backend's boundaries or in a capture.
 #[derive(Default)]
-pub(crate) struct Batch {
+pub struct Batch {
     /// In the order of their arrival.
     pub chunks: Vec<Chunk>,
     /// What the chunks refer to, and then some padding for vector loads.
@@ -50,12 +50,15 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
+    /// The bytes that follow the last chunk.
+    pub const PADDING: usize = Sieve::SLACK;
+
     /// A bit of an offset.
     pub(crate) const IN_PLACE: u32 = 1 << 31;
 
     /// The bytes that a device would be sent.
     #[inline]
-    pub(crate) fn len(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.bytes.len() + self.stretch.as_ref().map_or(0, |stretch| stretch.range.len())
     }
 
@@ -72,7 +75,7 @@ impl Batch {
 
     /// Where a chunk starts on a device, which has the stretch after the packed bytes.
     #[inline]
-    pub(crate) fn device_offset(&self, chunk: &Chunk) -> u32 {
+    pub fn device_offset(&self, chunk: &Chunk) -> u32 {
         chunk
             .offset
             .checked_sub(Self::IN_PLACE)
@@ -88,7 +91,7 @@ impl Batch {
 
 /// One pattern that ends in one chunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Found {
+pub struct Found {
     /// The index of the chunk in its batch.
     pub chunk: u32,
     /// The offset after the match, from the start of the chunk.
@@ -110,7 +113,7 @@ impl Found {
 }
 
 /// A place where batches are matched. All backends find the same matches.
-pub(crate) trait Backend: Send {
+pub trait Backend: Send {
     /// The bytes that a batch should have before it is worth submitting.
     fn batch_bytes(&self) -> usize;
 
@@ -127,19 +130,19 @@ pub(crate) trait Backend: Send {
         false
     }
 
-    /// Starts on a batch, whose bytes stay where they are until they are [released](Self::release).
-    fn submit(&mut self, _batch: &Batch) {}
+    /// Starts on a batch.
+    ///
+    /// # Safety
+    /// Each chunk must lie within the batch and name one of the backend's automata, and its stream's state must be
+    /// one of that automaton's. The batch must stay as it is until it is collected, and its bytes where they are until
+    /// they are [released](Self::release) after that, or the backend is dropped.
+    unsafe fn submit(&mut self, _batch: &Batch) {}
 
     /// Waits for the oldest submitted batch, which is `batch`, and appends its matches in any order.
     fn collect(&mut self, batch: &Batch, found: &mut Vec<Found>);
 
-    /// What each stream carries over, as of the last batch that was collected.
-    fn states(&mut self) -> &mut Vec<State>;
-
-    /// The same for expressions without tables, if it runs any.
-    fn lazy_streams(&mut self) -> Option<&mut Vec<LazyStream>> {
-        None
-    }
+    /// The CPU's part, which has what each stream carries over, as of the last batch that was collected.
+    fn cpu(&mut self) -> &mut CpuBackend;
 
     /// Learns that the bytes of a batch that has been collected are about to move.
     fn release(&mut self, _bytes: &[u8]) {}

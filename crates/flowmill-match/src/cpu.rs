@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use crate::compile::Automaton;
+use crate::flat::FlatAutomaton;
 use crate::lazy::{LazyScratch, LazySet, LazyStream};
 use crate::strings::{ROOT, ScanScratch, Strings};
 use crate::{Backend, Batch, Dfa, Found, Start, State};
@@ -17,12 +18,13 @@ pub(crate) enum Pass {
 }
 
 /// Matches batches on the calling thread.
-pub(crate) struct CpuBackend {
+pub struct CpuBackend {
     passes: Vec<Pass>,
     scratch: Box<ScanScratch>,
     lazy_scratch: LazyScratch,
     /// For a lazy pass, a stream's state is its place among these, from 1.
     lazy_streams: Vec<LazyStream>,
+    /// What each stream carries over from its last chunk.
     pub states: Vec<State>,
     /// For each automaton, the chunks that start a chain, and the automata that have any.
     heads: Vec<Vec<u32>>,
@@ -30,8 +32,15 @@ pub(crate) struct CpuBackend {
 }
 
 impl CpuBackend {
-    pub(crate) fn new(automata: Vec<Automaton>) -> Self {
-        Self::of_passes(automata.into_iter().map(Pass::Eager).collect())
+    /// A backend with a pass for each of `automata`.
+    pub fn new(automata: &[Arc<FlatAutomaton>]) -> Self {
+        Self::of_passes(automata.iter().map(|flat| Pass::Eager(flat.automaton.clone())).collect())
+    }
+
+    /// Goes on with the streams of an `earlier` one.
+    pub(crate) fn take_streams_of(&mut self, earlier: &mut Self) {
+        self.states = std::mem::take(&mut earlier.states);
+        self.lazy_streams = std::mem::take(&mut earlier.lazy_streams);
     }
 
     pub(crate) fn of_passes(passes: Vec<Pass>) -> Self {
@@ -69,12 +78,8 @@ fn scan(
 }
 
 impl Backend for CpuBackend {
-    fn states(&mut self) -> &mut Vec<State> {
-        &mut self.states
-    }
-
-    fn lazy_streams(&mut self) -> Option<&mut Vec<LazyStream>> {
-        Some(&mut self.lazy_streams)
+    fn cpu(&mut self) -> &mut CpuBackend {
+        self
     }
 
     /// Small enough that the copied bytes are still in the second-level cache.
@@ -97,7 +102,7 @@ impl Backend for CpuBackend {
 
 impl CpuBackend {
     /// Matches the chains of chunks that start with `heads`.
-    pub(crate) fn run(&mut self, batch: &Batch, heads: impl Iterator<Item = u32>, found: &mut Vec<Found>) {
+    pub fn run(&mut self, batch: &Batch, heads: impl Iterator<Item = u32>, found: &mut Vec<Found>) {
         self.states.resize(self.states.len().max(batch.streams), 0);
         for index in heads {
             let automaton = batch.chunks[index as usize].automaton;

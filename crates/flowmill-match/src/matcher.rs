@@ -6,10 +6,9 @@ use std::ops::Range;
 use crate::strings::Sieve;
 
 use crate::cpu::{CpuBackend, Pass};
-use crate::device::{Device, Hybrid, Routing, Usage};
 use crate::ordered::{Hits, Ordered};
 use crate::stretch::Lent;
-use crate::{Backend, BackendError, Batch, Capture, Chunk, Found, Patterns, Start};
+use crate::{Backend, BackendError, Batch, Capture, Chunk, Found, Offload, Patterns, Start, Usage};
 
 /// A batch is also full at this many chunks, however short they are.
 const BYTES_PER_CHUNK: usize = 32;
@@ -115,30 +114,24 @@ impl<T> Matcher<T> {
         Self::new(sets, streamed, Box::new(CpuBackend::of_passes(passes.collect())))
     }
 
-    /// The same with the help of a device. Without a `routing`, it first measures what is faster there.
+    /// The same with the help of a device.
     ///
-    /// A device needs all tables at the start. So the CPU keeps patterns that fit none, and without a `routing` also
-    /// those whose tables it builds on demand.
-    pub fn on_device(
+    /// A device needs all tables at the start. So the CPU keeps patterns that fit none, and unless the device is forced,
+    /// also those whose tables it builds on demand.
+    pub fn offloaded(
         sets: &[Patterns],
         streamed: usize,
-        device: Box<dyn Device>,
-        routing: Option<Routing>,
+        offload: &dyn Offload,
     ) -> Result<Self, BackendError> {
-        let in_tables =
-            |set: &Patterns| (routing.is_some() || set.compiled.lazy().is_none()).then(|| set.in_tables())?;
+        let in_tables = |set: &Patterns| {
+            (offload.is_forced() || set.compiled.lazy().is_none()).then(|| set.in_tables())?
+        };
         let Some(built) = sets.iter().map(in_tables).collect::<Option<Vec<Patterns>>>() else {
             return Ok(Self::on_cpu(sets, streamed));
         };
-        let hybrid = Hybrid::new(
-            built.iter().flat_map(Patterns::device_automata).cloned().collect(),
-            device,
-            routing,
-        )?;
-        Ok(if hybrid.is_worthwhile() {
-            Self::new(&built, streamed, Box::new(hybrid))
-        } else {
-            Self::on_cpu(sets, streamed)
+        Ok(match offload.backend(built.iter().flat_map(Patterns::flat_automata).cloned().collect())? {
+            Some(backend) => Self::new(&built, streamed, backend),
+            None => Self::on_cpu(sets, streamed),
         })
     }
 
@@ -175,10 +168,7 @@ impl<T> Matcher<T> {
         let address = |set: &Patterns| std::sync::Arc::as_ptr(&set.compiled);
         let is_same = self.streamed.iter().map(address).eq(earlier.streamed.iter().map(address));
         if is_same {
-            *self.backend.states() = std::mem::take(earlier.backend.states());
-            if let Some((own, earlier)) = self.backend.lazy_streams().zip(earlier.backend.lazy_streams()) {
-                *own = std::mem::take(earlier);
-            }
+            self.backend.cpu().take_streams_of(earlier.backend.cpu());
         }
         is_same
     }
@@ -284,7 +274,7 @@ impl<T> Matcher<T> {
     #[inline]
     pub fn is_full(&self) -> bool {
         let Work { batch, tags, .. } = &self.open;
-        batch.len().max(batch.chunks.len().max(tags.len()) * BYTES_PER_CHUNK) >= self.full_at
+        batch.size().max(batch.chunks.len().max(tags.len()) * BYTES_PER_CHUNK) >= self.full_at
     }
 
     /// Submits the open batch, and delivers as many earlier ones as it takes to make room for the next.
@@ -307,7 +297,12 @@ impl<T> Matcher<T> {
             self.open.clear();
             let work = self.submitted.push_back_mut(work);
             if !work.batch.chunks.is_empty() {
-                self.backend.submit(&work.batch);
+                // SAFETY: `push` has made the chunks, and a stream's state is only ever one that its automaton has left.
+                // The batch stays in `submitted` until it is collected, and `make_room` releases it before it moves.
+                #[allow(unsafe_code)]
+                unsafe {
+                    self.backend.submit(&work.batch)
+                };
             }
         }
         while self.submitted.len() > in_flight
@@ -320,7 +315,7 @@ impl<T> Matcher<T> {
                 self.backend.collect(&work.batch, &mut self.found);
             }
             let most_matches = self.batch_bytes / BYTES_PER_MATCH;
-            let fitting = work.batch.len().saturating_mul(most_matches).checked_div(self.found.len());
+            let fitting = work.batch.size().saturating_mul(most_matches).checked_div(self.found.len());
             self.full_at = fitting.unwrap_or(usize::MAX).min(self.full_at * 2).min(self.batch_bytes).max(1);
             self.ordered.fill(&self.found, |found| work.inputs[found.chunk as usize], work.tags.len());
             deliver(Results { work, ordered: &self.ordered });

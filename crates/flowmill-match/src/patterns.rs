@@ -62,8 +62,8 @@ impl Patterns {
 
     /// The automata as a device takes them. The patterns must be [in tables](Self::in_tables).
     #[doc(hidden)]
-    pub fn device_automata(&self) -> &[Arc<crate::device::DeviceAutomaton>] {
-        self.compiled.device_automata()
+    pub fn flat_automata(&self) -> &[Arc<crate::flat::FlatAutomaton>] {
+        self.compiled.flat_automata()
     }
 
     /// Whether the end of a stream, or the byte after a match, can decide it.

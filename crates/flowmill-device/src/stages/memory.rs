@@ -5,10 +5,10 @@ use std::sync::Arc;
 use flowmill_cuda::cust::error::CudaResult;
 use flowmill_cuda::cust::memory::{DeviceBuffer, DeviceCopy};
 use flowmill_cuda::cust::module::Module;
-use flowmill_cuda::{Gpu, Mirror, Pinned, Resident};
+use flowmill_cuda::{Gpu, Mirror, Resident};
 
 use crate::layout::{
-    BINS, Binding, Connection, Counts, EVENT_WORDS, Ends, Finding, Flow, MOST_WAITING, PACKET_WORDS,
+    BINS, Binding, Connection, Counts, EVENT_WORDS, Ends, Finding, Flow, MOST_WAITING, PACKET_WORDS, Segment,
     WAITING_BYTES,
 };
 use crate::module::Hook;
@@ -22,6 +22,8 @@ unsafe impl DeviceCopy for Flow {}
 unsafe impl DeviceCopy for Finding {}
 // SAFETY: the same.
 unsafe impl DeviceCopy for Counts {}
+// SAFETY: the same.
+unsafe impl DeviceCopy for Segment {}
 
 /// Memory that only kernels read.
 pub(super) struct Private(DeviceBuffer<u32>);
@@ -76,6 +78,7 @@ pub(super) struct Scratch {
     pub room: usize,
     pub places: Mirror<[u32; 2]>,
     pub fates: Mirror<u32>,
+    pub segments: Mirror<Segment>,
     pub flows: Mirror<Flow>,
     pub flow_states: Mirror<u32>,
     pub strays: Mirror<Ends>,
@@ -94,21 +97,20 @@ impl Scratch {
             Private::zeros::<u64>(2 * room)?,
             Private::zeros::<u32>(2 * room)?,
         ];
-        let (places, fates, flows, strays) =
-            (Mirror::new(room)?, Mirror::new(room)?, Mirror::new(room)?, Mirror::new(room)?);
         Ok(Self {
             room,
-            places,
-            fates,
-            flows,
+            places: Mirror::new(room)?,
+            fates: Mirror::new(room)?,
+            segments: Mirror::new(room)?,
+            flows: Mirror::new(room)?,
             flow_states: Mirror::new(room * state_words + 1)?,
-            strays,
+            strays: Mirror::new(room)?,
             private,
         })
     }
 
     /// In the order of `Batch`, given those that are kept elsewhere.
-    pub(super) fn addresses(&self, bytes: u64, findings: u64, counts: u64) -> [u64; 15] {
+    pub(super) fn addresses(&self, bytes: u64, findings: u64, counts: u64) -> [u64; 16] {
         let [packets, flow_packets, order, ranks, bins, events, pair_keys, pair_packets] =
             self.private.each_ref().map(Private::address);
         let (places, fates, flows, flow_states) =
@@ -118,6 +120,7 @@ impl Scratch {
             places,
             packets,
             fates,
+            self.segments.address(),
             flows,
             flow_states,
             flow_packets,
@@ -165,37 +168,5 @@ impl Loaded {
             match_word: own.own_words as u32,
         };
         Ok(Self { module, kernels, binding, _memory: (data, addresses, tables) })
-    }
-}
-
-/// Bytes that never move, and that the driver knows if there is a device.
-#[derive(Default)]
-pub(crate) struct PinnedBytes {
-    _registration: Option<Pinned>,
-    bytes: Vec<u8>,
-}
-
-impl PinnedBytes {
-    pub(crate) fn new(gpu: Option<&'static Gpu>, capacity: usize) -> Self {
-        let bytes = Vec::with_capacity(capacity);
-        // SAFETY: the bytes never outgrow their capacity, and are dropped later. Each copy is waited for.
-        let register = |gpu: &'static Gpu| unsafe { Pinned::new(gpu, bytes.as_ptr(), capacity) };
-        Self { _registration: gpu.and_then(register), bytes }
-    }
-
-    pub(crate) fn clear(&mut self) {
-        self.bytes.clear();
-    }
-
-    /// Returns where they start, unless there is no room.
-    pub(crate) fn push(&mut self, bytes: &[u8]) -> Option<usize> {
-        let start = self.bytes.len();
-        (bytes.len() <= self.bytes.capacity() - start)
-            .then(|| self.bytes.extend_from_slice(bytes))
-            .map(|()| start)
-    }
-
-    pub(crate) fn as_slice(&self) -> &[u8] {
-        &self.bytes
     }
 }

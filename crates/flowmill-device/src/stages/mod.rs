@@ -1,32 +1,37 @@
-//! The copies and launches of one batch. The files in `kernels/pipeline` say what each kernel does.
+//! The copies and launches of the batches. The files in `kernels/pipeline` say what each kernel does.
+//!
+//! A batch is loaded, ordered, inspected and collected. Loading needs nothing of earlier batches, so it overlaps them.
+//! The other steps use the table of connections, and begin when the batch before has been collected.
 
+mod flight;
 mod memory;
+mod piece;
 
-use std::ffi::c_void;
+use std::sync::Arc;
 
 use flowmill_cuda::cust::error::CudaResult;
-use flowmill_cuda::cust::memory::AsyncCopyDestination;
-use flowmill_cuda::cust::prelude::*;
-use flowmill_cuda::{Gpu, Mirror, Pinned};
+use flowmill_cuda::{Gpu, argument};
 
 use crate::DeviceBuilder;
-use crate::layout::{BINS, Batch, Counts, Ends, Finding, Flow};
+use crate::layout::{BINS, Batch, Counts, Ends, Finding, Flow, Segment};
 use crate::module::Hook;
-use crate::pipeline::Piece;
-pub(crate) use memory::PinnedBytes;
-use memory::{Lasting, Loaded, Scratch};
+use flight::Flight;
+use memory::{Lasting, Loaded};
+pub(crate) use piece::{Piece, PieceMemory, PinnedBytes};
 
+/// One batch is loaded while the next older one is inspected, and the host reads the results of the oldest.
+const FLIGHTS: usize = 3;
 /// The room for findings grows up to this. A flow whose findings do not fit goes to the host.
 const MOST_FINDINGS: usize = 1 << 22;
 
-/// What the device has made of a batch.
+/// What the device has made of a batch. Until that is collected, there are only the fates from decoding and the segments.
 pub(crate) struct Returned<'a> {
     pub fates: &'a [u32],
+    pub segments: &'a [Segment],
     pub flows: &'a [Flow],
     pub findings: &'a [Finding],
     /// The frames, if a module may have changed them.
     pub bytes: &'a [u8],
-    pub shared: &'a [u64],
     words: &'a [u32],
     width: usize,
 }
@@ -38,34 +43,27 @@ impl Returned<'_> {
     }
 }
 
-/// Each method that starts a copy waits for it before it returns, even with an error.
+/// Batches are known by their numbers, which count up from 0.
 pub(crate) struct Stages {
     gpu: &'static Gpu,
-    kernels: &'static Module,
-    stream: Stream,
+    flights: Vec<Flight>,
     modules: Vec<Loaded>,
     lasting: Lasting,
-    scratch: Scratch,
-    bytes: Mirror<u8>,
-    byte_count: usize,
-    findings: Mirror<Finding>,
-    counts: Mirror<Counts>,
-    batch: Batch,
-}
-
-fn pointer<T>(value: &T) -> *mut c_void {
-    std::ptr::from_ref(value).cast_mut().cast()
+    /// The counts after the last batch that was collected, and the second of the last that was ordered.
+    counts: Counts,
+    now: u32,
 }
 
 impl Stages {
     pub(crate) fn new(builder: &DeviceBuilder, seed: u64) -> CudaResult<Self> {
-        let (gpu, mut modules, mut first_word) = (Gpu::of(builder.device)?, Vec::new(), 0);
+        let gpu = Gpu::of(builder.device)?;
+        let mut modules: Vec<Loaded> = Vec::new();
+        let mut first_word: usize = 0;
         for (index, module) in builder.modules.iter().enumerate() {
             modules.push(Loaded::new(gpu, module, index, first_word)?);
             first_word += module.words();
         }
-        let (lasting, mut counts) = (Lasting::new(builder)?, Mirror::<Counts>::new(1)?);
-        counts.host[0].free_buffers = builder.segments as u32;
+        let lasting = Lasting::new(builder)?;
         let batch = Batch {
             lasting: lasting.addresses(),
             seed,
@@ -75,174 +73,146 @@ impl Stages {
             state_words: first_word as u32,
             ..Batch::default()
         };
-        let (kernels, stream) =
-            (gpu.module(flowmill_kernels::PIPELINE)?, Stream::new(StreamFlags::DEFAULT, None)?);
-        let (scratch, bytes, findings) = (Scratch::new(1, first_word)?, Mirror::new(1)?, Mirror::new(1)?);
-        Ok(Self {
-            gpu,
-            kernels,
-            stream,
-            modules,
-            lasting,
-            scratch,
-            bytes,
-            byte_count: 0,
-            findings,
-            counts,
-            batch,
-        })
+        let kernels = gpu.module(flowmill_kernels::PIPELINE)?;
+        let flights =
+            (0..FLIGHTS).map(|_| Flight::new(kernels, batch)).collect::<CudaResult<Vec<Flight>>>()?;
+        let counts = Counts { free_buffers: builder.segments as u32, ..Counts::default() };
+        Ok(Self { gpu, flights, modules, lasting, counts, now: 0 })
     }
 
     pub(crate) fn gpu(&self) -> &'static Gpu {
         self.gpu
     }
 
-    /// Starts a kernel of the pipeline's, with the batch and then `more`.
-    fn launch(&self, name: &str, threads: usize, more: &[*mut c_void]) -> CudaResult<()> {
-        // SAFETY: the callers give each kernel its arguments, and `prepare` has made room for the batch.
-        unsafe {
-            Gpu::launch(
-                &self.stream,
-                &self.kernels.get_function(name)?,
-                threads,
-                &[&[pointer(&self.batch)], more].concat(),
-            )
-        }
-    }
-
-    fn waiting(&mut self, work: impl FnOnce(&mut Self) -> CudaResult<()>) -> CudaResult<()> {
-        work(self).and(self.stream.synchronize())
-    }
-
-    fn prepare(&mut self, piece: Piece<'_>) -> CudaResult<()> {
-        let (count, earlier) = (piece.records.len(), self.counts.host[0]);
-        if count > self.scratch.room {
-            self.scratch = Scratch::new(count.next_power_of_two(), self.batch.state_words as usize)?;
-        }
-        // A walk reads up to the next boundary of 16 bytes.
-        self.bytes.reserve(piece.bytes.len() + 16)?;
-        self.findings.reserve(
-            (2 * earlier.findings as usize).max(piece.bytes.len() / 64).clamp(1 << 10, MOST_FINDINGS),
-        )?;
-        for (place, record) in self.scratch.places.host.iter_mut().zip(piece.records) {
-            *place = [record.offset as u32, record.len];
-        }
-        (self.counts.host[0], self.byte_count) =
-            (Counts { free_buffers: earlier.free_buffers, ..Counts::default() }, piece.bytes.len());
-        self.batch.own =
-            self.scratch.addresses(self.bytes.address(), self.findings.address(), self.counts.address());
-        (self.batch.packet_count, self.batch.pair_mask) =
-            (count as u32, 2 * count.next_power_of_two() as u32 - 1);
-        self.batch.finding_room = self.findings.host.len() as u32;
-        Ok(())
-    }
-
-    /// Decodes a batch in the second `now`, and returns the packets' fates so far.
-    pub(crate) fn decode(&mut self, piece: Piece<'_>, now: u32) -> CudaResult<&[u32]> {
+    /// Starts copying and decoding a batch.
+    pub(crate) fn load(&mut self, number: usize, piece: &Arc<Piece>) -> CudaResult<()> {
+        let expected = (2 * self.counts.findings as usize).max(piece.bytes().len() / 64);
         self.gpu.enter()?;
-        self.prepare(piece)?;
-        let (count, is_new_second) =
-            (piece.records.len(), std::mem::replace(&mut self.batch.now, now) != now);
-        // SAFETY: the bytes outlive this call, and the copy is waited for.
-        let _registration = (!piece.is_pinned)
-            .then(|| unsafe { Pinned::new(self.gpu, piece.bytes.as_ptr(), piece.bytes.len()) });
-        self.waiting(|this| {
-            // SAFETY: the copies are waited for.
-            unsafe {
-                if !piece.bytes.is_empty() {
-                    this.bytes
-                        .device
-                        .index(..piece.bytes.len())
-                        .async_copy_from(piece.bytes, &this.stream)?;
-                }
-                this.scratch.places.upload(count, &this.stream)?;
-                this.counts.upload(1, &this.stream)?;
-            }
-            if is_new_second {
-                this.launch("expire", this.batch.slot_mask as usize + 1, &[])?;
-            }
-            this.launch("decode_packets", this.batch.pair_mask as usize + 1, &[])?;
-            // SAFETY: the same.
-            unsafe { this.scratch.fates.download(count, &this.stream) }
-        })?;
-        Ok(&self.scratch.fates.host[..count])
+        self.flights[number % FLIGHTS].load(self.gpu, piece, expected.clamp(1 << 10, MOST_FINDINGS))
     }
 
-    fn sort(&self, of_packets: bool) -> CudaResult<()> {
-        let (count, of_packets) = (self.batch.packet_count as usize, u32::from(of_packets));
-        let launches = [("sort_count", count), ("sort_sum", BINS), ("sort_place", count.max(BINS))];
-        launches
-            .into_iter()
-            .try_for_each(|(name, threads)| self.launch(name, threads, &[pointer(&of_packets)]))
-    }
-
-    /// Launches the modules that have a hook, and returns whether there were any.
-    fn call(&self, hook: Hook) -> CudaResult<bool> {
-        let mut is_called = false;
-        for loaded in &self.modules {
-            let Some((_, name)) = loaded.kernels.iter().find(|kernel| kernel.0 == hook) else { continue };
-            // The module before may have given flows other keys.
-            self.sort(hook == Hook::Forward)?;
-            let (kernel, arguments) =
-                (loaded.module.get_function(name)?, [pointer(&self.batch), pointer(&loaded.binding)]);
-            // SAFETY: `FLOWMILL_MODULE` gives a kernel these arguments.
-            unsafe { Gpu::launch(&self.stream, &kernel, self.batch.packet_count as usize, &arguments)? };
-            is_called = true;
+    /// Puts a batch's packets in order in the second `now`, and waits for that.
+    pub(crate) fn order(&mut self, number: usize, now: u32) -> CudaResult<()> {
+        self.gpu.enter()?;
+        let flight = &mut self.flights[number % FLIGHTS];
+        let count = flight.packets();
+        flight.batch.now = now;
+        flight.counts.host[0] = Counts { free_buffers: self.counts.free_buffers, ..Counts::default() };
+        // SAFETY: the batch has been loaded, so the flight is busy until it has waited. The kernels take only the batch.
+        unsafe {
+            flight.counts.upload(1, &flight.stream)?;
+            if std::mem::replace(&mut self.now, now) != now {
+                flight.launch("expire", flight.batch.slot_mask as usize + 1, &[])?;
+            }
+            for name in ["connect_packets", "pair_packets", "gather_packets", "order_flows"] {
+                flight.launch(name, count, &[])?;
+            }
+            flight.scratch.fates.download(count, &flight.stream)?;
+            flight.scratch.segments.download(count, &flight.stream)?;
         }
-        Ok(is_called)
+        flight.wait()
     }
 
-    /// Takes the decoded batch through all other stages. The flows `strays` are the host's from now on.
-    pub(crate) fn inspect(&mut self, strays: &[Ends]) -> CudaResult<Returned<'_>> {
-        let (count, width) = (self.batch.packet_count as usize, self.batch.state_words as usize);
-        self.scratch.strays.host[..strays.len()].copy_from_slice(strays);
-        self.waiting(|this| {
-            // SAFETY: the copy is waited for.
-            unsafe { this.scratch.strays.upload(strays.len(), &this.stream)? };
-            this.launch(
+    /// Starts on all later stages of an ordered batch. The flows `strays` are the host's from now on.
+    pub(crate) fn inspect(&mut self, number: usize, strays: &[Ends]) -> CudaResult<()> {
+        let flight = &mut self.flights[number % FLIGHTS];
+        let count = flight.packets();
+        let stray_count = strays.len() as u32;
+        let stray_address = flight.scratch.strays.address();
+        flight.scratch.strays.host[..strays.len()].copy_from_slice(strays);
+        flight.is_busy = true;
+        // SAFETY: the flight is busy until it has waited, and only `collect` reads the shared table. These are the
+        // kernels' arguments, and their order.
+        unsafe {
+            flight.scratch.strays.upload(strays.len(), &flight.stream)?;
+            flight.launch(
                 "exile_strays",
                 strays.len(),
-                &[pointer(&this.scratch.strays.address()), pointer(&(strays.len() as u32))],
+                &[argument(&stray_address), argument(&stray_count)],
             )?;
-            let launch_all = |names: &[&str]| names.iter().try_for_each(|name| this.launch(name, count, &[]));
-            launch_all(&["connect_packets", "pair_packets", "gather_packets", "order_flows"])?;
-            this.call(Hook::Packets)?;
-            this.call(Hook::Streams)?;
-            launch_all(&["free_flows", "keep_segments", "commit_flows"])?;
-            let may_be_changed = this.call(Hook::Forward)?;
-            launch_all(&["collect_fates"])?;
-            // SAFETY: the copies are waited for.
-            unsafe {
-                this.bytes.download(if may_be_changed { this.byte_count } else { 0 }, &this.stream)?;
-                this.scratch.fates.download(count, &this.stream)?;
-                this.lasting.shared.download(this.lasting.shared.host.len(), &this.stream)?;
-                this.counts.download(1, &this.stream)
+            flight.launch("mark_exiled", count, &[])?;
+            call(flight, &self.modules, Hook::Packets)?;
+            call(flight, &self.modules, Hook::Streams)?;
+            for name in ["free_flows", "keep_segments", "commit_flows"] {
+                flight.launch(name, count, &[])?;
             }
-        })?;
-        let (flows, findings) = (
-            self.counts.host[0].flows as usize,
-            self.counts.host[0].findings.min(self.batch.finding_room) as usize,
-        );
-        // SAFETY: the copies are waited for.
-        self.waiting(|this| unsafe {
-            this.scratch.flows.download(flows, &this.stream)?;
-            this.scratch.flow_states.download(flows * width, &this.stream)?;
-            this.findings.download(findings, &this.stream)
-        })?;
-        Ok(Returned {
-            fates: &self.scratch.fates.host[..count],
-            flows: &self.scratch.flows.host[..flows],
-            findings: &self.findings.host[..findings],
-            bytes: &self.bytes.host,
-            shared: &self.lasting.shared.host,
-            words: &self.scratch.flow_states.host,
-            width,
-        })
+            let may_be_changed = call(flight, &self.modules, Hook::Forward)?;
+            flight.launch("collect_fates", count, &[])?;
+            flight.bytes.download(if may_be_changed { flight.byte_count } else { 0 }, &flight.stream)?;
+            flight.scratch.fates.download(count, &flight.stream)?;
+            self.lasting.shared.download(self.lasting.shared.host.len(), &flight.stream)?;
+            flight.counts.download(1, &flight.stream)
+        }
     }
+
+    /// Waits for the results of the batch that is being inspected, and returns the shared table as that has left it.
+    pub(crate) fn collect(&mut self, number: usize) -> CudaResult<&[u64]> {
+        self.gpu.enter()?;
+        let flight = &mut self.flights[number % FLIGHTS];
+        flight.wait()?;
+        self.counts = flight.counts.host[0];
+        let flows = self.counts.flows as usize;
+        flight.is_busy = true;
+        // SAFETY: the flight is busy until it has waited.
+        unsafe {
+            flight.scratch.flows.download(flows, &flight.stream)?;
+            flight.scratch.flow_states.download(flows * flight.batch.state_words as usize, &flight.stream)?;
+            flight
+                .findings
+                .download(self.counts.findings.min(flight.batch.finding_room) as usize, &flight.stream)?;
+        }
+        flight.wait().map(|()| &self.lasting.shared.host[..])
+    }
+
+    /// The results of a batch that has been ordered or collected.
+    pub(crate) fn returned(&self, number: usize) -> Returned<'_> {
+        let flight = &self.flights[number % FLIGHTS];
+        assert!(!flight.is_busy, "the device is still at work on the batch");
+        let Counts { flows, findings, .. } = flight.counts.host[0];
+        Returned {
+            fates: &flight.scratch.fates.host[..flight.packets()],
+            segments: &flight.scratch.segments.host[..flight.packets()],
+            flows: &flight.scratch.flows.host[..flows as usize],
+            findings: &flight.findings.host[..findings.min(flight.batch.finding_room) as usize],
+            bytes: &flight.bytes.host,
+            words: &flight.scratch.flow_states.host,
+            width: flight.batch.state_words as usize,
+        }
+    }
+}
+
+/// Launches the modules that have a hook, and returns whether there were any.
+///
+/// # Safety
+/// The flight's batch must have been ordered.
+unsafe fn call(flight: &Flight, modules: &[Loaded], hook: Hook) -> CudaResult<bool> {
+    let count = flight.packets();
+    let of_packets = u32::from(hook == Hook::Forward);
+    let mut is_called = false;
+    for loaded in modules {
+        let Some((_, name)) = loaded.kernels.iter().find(|kernel| kernel.0 == hook) else { continue };
+        // SAFETY: these are the arguments of the sorting kernels, and those that `FLOWMILL_MODULE` gives a module's.
+        unsafe {
+            // The module before may have given flows other keys.
+            for (name, threads) in
+                [("sort_count", count), ("sort_sum", BINS), ("sort_place", count.max(BINS))]
+            {
+                flight.launch(name, threads, &[argument(&of_packets)])?;
+            }
+            let arguments = [argument(&flight.batch), argument(&loaded.binding)];
+            Gpu::launch(&flight.stream, &loaded.module.get_function(name)?, count, &arguments)?;
+        }
+        is_called = true;
+    }
+    Ok(is_called)
 }
 
 impl Drop for Stages {
     fn drop(&mut self) {
+        for flight in &mut self.flights {
+            let _ = self.gpu.enter();
+            flight.end();
+        }
         let _ = self.gpu.enter();
     }
 }

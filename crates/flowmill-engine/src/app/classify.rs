@@ -3,8 +3,7 @@
 use flowmill_core::internal::Label;
 use flowmill_core::{Error, Flow};
 use flowmill_flow::Slot;
-use flowmill_match::L7Patterns;
-use flowmill_match::device::L7Prefilter;
+use flowmill_match::{L7Patterns, L7Prefilter};
 
 use crate::modules::MatcherConfig;
 
@@ -18,7 +17,7 @@ pub(crate) struct Classifier {
     states: Vec<u16>,
     /// The state of a new flow.
     fresh: Vec<u16>,
-    pub prefilter: Option<L7Prefilter>,
+    pub prefilter: Option<Box<dyn L7Prefilter>>,
 }
 
 impl Classifier {
@@ -27,8 +26,7 @@ impl Classifier {
         labels: Vec<Label>,
         config: MatcherConfig,
     ) -> Result<Self, Error> {
-        let prefilter =
-            config.open(|device, measures| Ok(L7Prefilter::new(&patterns, device, measures)))?.flatten();
+        let prefilter = config.open(|offload| offload.l7_prefilter(&patterns))?.flatten();
         let mut fresh = vec![0; patterns.state_len()];
         patterns.start(&mut fresh);
         Ok(Self { patterns, labels, states: Vec::new(), fresh, prefilter })
@@ -52,9 +50,9 @@ impl Classifier {
             }
             _ => Some(&self.fresh[..]),
         };
-        prefilter.prepare(
-            coming.filter_map(|(known, bytes)| Some((state(known)?, bytes))).collect::<Vec<_>>().into_iter(),
-        );
+        let payloads: Vec<(&[u16], &[u8])> =
+            coming.filter_map(|(known, bytes)| Some((state(known)?, bytes))).collect();
+        prefilter.prepare(&payloads);
     }
 
     /// Forgets what the device has worked out for a batch that is over.
@@ -67,7 +65,8 @@ impl Classifier {
     /// Takes a flow's next payload, before the flow is marked as having some.
     #[inline]
     pub(crate) fn add(&mut self, flow: &mut Flow, slot: Slot, bytes: &[u8]) {
-        if flow.packets[0] + flow.packets[1] <= PACKETS && flow.pattern == Label::NONE {
+        if flow.packets[0] + flow.packets[1] <= PACKETS && flow.pattern == Label::NONE && flow.is_inspected()
+        {
             let len = self.patterns.state_len();
             let slot = slot as usize;
             self.states.resize(self.states.len().max((slot + 1) * len), 0);

@@ -23,7 +23,10 @@ use super::stretch::Stretch;
 const MOST_UNDER_WAY: usize = 64;
 /// A stretch takes no further records once it has this many bytes.
 const STRETCH_BYTES: usize = 1 << 20;
-/// Nor does it wait longer than this for those of a pipe or a decompressor.
+/// With a device, a stretch is a batch for it. That takes this many bytes to fill, or records of 256 bytes.
+const DEVICE_STRETCH_BYTES: usize = 4 << 20;
+const DEVICE_STRETCH_RECORDS: usize = DEVICE_STRETCH_BYTES / 256;
+/// No stretch waits longer than this for those of a pipe or a decompressor.
 const STRETCH_PATIENCE: Duration = Duration::from_millis(5);
 /// How often a pipeline without packets looks whether the run was stopped.
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
@@ -69,6 +72,8 @@ pub(crate) struct SharedReader {
     steers_early: bool,
     /// Whether a read never waits for a pipe or a decompressor.
     is_mapped: bool,
+    /// Whether a device searches each stretch.
+    pub feeds_device: bool,
     source: Mutex<Source>,
     queue: Mutex<Queue>,
     changed: Condvar,
@@ -91,6 +96,7 @@ impl SharedReader {
             steering,
             steers_early: pipelines > 1 && balancer.is_none(),
             is_mapped: file.is_mapped(),
+            feeds_device: false,
             source: Mutex::new(Source {
                 file: Some(file),
                 clock: PacketClock::default(),
@@ -128,6 +134,21 @@ impl SharedReader {
     /// Up to about half of the work is reading, and a few finished stretches let the pipelines drift apart.
     fn most_under_way(&self) -> usize {
         (self.pipelines * 3 / 4 + 4).min(MOST_UNDER_WAY)
+    }
+
+    /// About how many records a scan finds.
+    fn scan_records(&self) -> usize {
+        if self.feeds_device { DEVICE_STRETCH_RECORDS } else { BATCH * self.pipelines }
+    }
+
+    /// The records and the bytes at either of which a stretch takes no more.
+    fn full_stretch(&self) -> (usize, usize) {
+        match self.pipelines {
+            _ if self.feeds_device => (DEVICE_STRETCH_RECORDS, DEVICE_STRETCH_BYTES * 7 / 8),
+            // A sole pipeline takes one batch at a time, which fits its cache.
+            1 => (16, STRETCH_BYTES),
+            pipelines => (BATCH * pipelines / 2, STRETCH_BYTES),
+        }
     }
 
     fn early_steering(&self) -> Option<&Steering> {
@@ -264,7 +285,7 @@ impl ReaderHandle<'_> {
         let readiness = file.readiness();
         if readiness != Readiness::Scanned
             && shared.pipelines > 1
-            && let Some(scan) = file.claim(BATCH * shared.pipelines, room)
+            && let Some(scan) = file.claim(shared.scan_records(), room)
         {
             drop(source);
             scan.run();
@@ -308,8 +329,7 @@ impl ReaderHandle<'_> {
     /// Reads records into `stretch`, and returns whether the source has ended.
     fn fill(&mut self, source: &mut Source, stretch: &mut Stretch, readiness: Readiness) -> bool {
         let Source { file: Some(file), clock, records, .. } = source else { return true };
-        // A sole pipeline takes one batch at a time, which fits its cache.
-        let enough = if self.shared.pipelines == 1 { 16 } else { BATCH * self.shared.pipelines / 2 };
+        let (full_records, full_bytes) = self.shared.full_stretch();
         let deadline = (!self.shared.is_mapped).then(|| Instant::now() + STRETCH_PATIENCE);
         let mut bytes: usize = 0;
         loop {
@@ -322,7 +342,8 @@ impl ReaderHandle<'_> {
                     return true;
                 }
             }
-            let is_full = stretch.len() >= enough || bytes >= STRETCH_BYTES || !stretch.has_room_for_block();
+            let is_full =
+                stretch.len() >= full_records || bytes >= full_bytes || !stretch.has_room_for_block();
             if is_full
                 || deadline.is_some_and(|deadline| Instant::now() > deadline)
                 || file.readiness() != readiness

@@ -10,7 +10,7 @@ use flowmill_core::{
     Error, FieldAudit, Flow, Forwarded, Interest, Module, Report, StepEnd, Upcoming, Verdict, Yields,
 };
 use flowmill_flow::Slot;
-use flowmill_match::device::Usage;
+use flowmill_match::Usage;
 use flowmill_packet::{Editor, Timestamp};
 
 use super::device::MatcherConfig;

@@ -1,8 +1,7 @@
 //! A pipeline's access to a device.
 
 use flowmill_core::Error;
-use flowmill_match::BackendError;
-use flowmill_match::device::Device;
+use flowmill_match::{BackendError, Offload};
 
 use crate::options::MatchOn;
 
@@ -10,32 +9,32 @@ use crate::options::MatchOn;
 #[derive(Clone, Copy, Default)]
 pub(crate) struct MatcherConfig {
     pub match_on: MatchOn,
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "it chooses among the devices"))]
     pub pipeline: usize,
 }
 
 impl MatcherConfig {
-    /// What `make` builds on the pipeline's device, if there is to be one. It is told whether to measure first.
+    /// What `make` builds on the pipeline's device, if there is to be one.
     pub(crate) fn open<T>(
         self,
-        make: impl FnOnce(Box<dyn Device>, bool) -> Result<T, BackendError>,
+        make: impl FnOnce(&dyn Offload) -> Result<T, BackendError>,
     ) -> Result<Option<T>, Error> {
+        let made = || make(&*self.offload()?);
         match self.match_on {
             MatchOn::Cpu => Ok(None),
-            MatchOn::Cuda => open(self.pipeline)
-                .and_then(|device| make(device, false))
-                .map(Some)
-                .map_err(|error| Error::Matcher(error.0)),
-            MatchOn::Auto => Ok(open(self.pipeline).and_then(|device| make(device, true)).ok()),
+            MatchOn::Cuda => made().map(Some).map_err(|error| Error::Matcher(error.0)),
+            MatchOn::Auto => Ok(made().ok()),
         }
     }
-}
 
-#[cfg(feature = "cuda")]
-fn open(pipeline: usize) -> Result<Box<dyn Device>, BackendError> {
-    Ok(Box::new(flowmill_cuda::CudaDevice::open(pipeline)?))
-}
+    #[cfg(feature = "cuda")]
+    fn offload(self) -> Result<Box<dyn Offload>, BackendError> {
+        let routing = (self.match_on == MatchOn::Cuda).then_some(flowmill_cuda::Routing::DEVICE);
+        Ok(Box::new(flowmill_cuda::CudaOffload { pipeline: self.pipeline, routing }))
+    }
 
-#[cfg(not(feature = "cuda"))]
-fn open(_: usize) -> Result<Box<dyn Device>, BackendError> {
-    Err(BackendError("this build cannot match on CUDA; build with `--features cuda`".into()))
+    #[cfg(not(feature = "cuda"))]
+    fn offload(self) -> Result<Box<dyn Offload>, BackendError> {
+        Err(BackendError("this build cannot match on CUDA; build with `--features cuda`".into()))
+    }
 }

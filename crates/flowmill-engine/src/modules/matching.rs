@@ -8,8 +8,7 @@ use flowmill_capture::Block;
 use flowmill_core::internal::{FlowFlags, Moment, Step};
 use flowmill_core::{Direction, Error, Interest, Match, Packet};
 use flowmill_flow::Slot;
-use flowmill_match::device::{Routing, Usage};
-use flowmill_match::{Input, Matcher, Patterns, Results, Start};
+use flowmill_match::{Input, Matcher, Patterns, Results, Start, Usage};
 use flowmill_packet::Side;
 
 use super::device::MatcherConfig;
@@ -84,10 +83,8 @@ impl Matching {
         if owners.is_empty() {
             return Ok(None);
         }
-        let on_device = |device, measures: bool| {
-            Matcher::on_device(&sets, owners.len(), device, (!measures).then_some(Routing::DEVICE))
-        };
-        let matcher = config.open(on_device)?.unwrap_or_else(|| Matcher::on_cpu(&sets, owners.len()));
+        let offloaded = config.open(|offload| Matcher::offloaded(&sets, owners.len(), offload))?;
+        let matcher = offloaded.unwrap_or_else(|| Matcher::on_cpu(&sets, owners.len()));
         let decides = owners.iter().any(|owner| owner.decides);
         Ok(Some(Self {
             matcher,

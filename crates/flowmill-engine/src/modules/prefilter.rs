@@ -2,8 +2,7 @@
 
 use flowmill_core::Error;
 use flowmill_core::internal::Prefiltered;
-use flowmill_match::device::{Routing, Usage};
-use flowmill_match::{Matcher, Patterns, Results};
+use flowmill_match::{Matcher, Patterns, Results, Usage};
 
 use super::device::MatcherConfig;
 use crate::ingress::{DecodedPacket, Frames, Stretch};
@@ -44,21 +43,21 @@ impl Prefilters {
         self.all.is_empty()
     }
 
-    /// Searches a batch from the wire, and waits for the results. Those of a capture's batch are there already.
+    /// Whether the device gets its work with each batch. A capture's is searched a stretch ahead.
     #[inline]
-    pub(crate) fn search(
+    pub(crate) fn searches_batches(&self) -> bool {
+        !self.all.is_empty() && self.started_before == 0
+    }
+
+    /// Starts on some packets from the wire, and adds the results for those before them. Without any it only does the latter.
+    pub(crate) fn search_next(
         &mut self,
-        batch: &[DecodedPacket],
+        packets: &[DecodedPacket],
         frames: &(impl Frames + ?Sized),
         out: &mut Prefiltered,
     ) {
-        if self.all.is_empty() || self.started_before > 0 {
-            return;
-        }
-        out.forget_before(u64::MAX);
         for prefilter in &mut self.all {
-            prefilter.start(payloads(batch, frames), out);
-            prefilter.finish(out);
+            prefilter.start(payloads(packets, frames), out);
         }
         out.payloads.sort_unstable_by_key(|payload| payload.0);
     }
@@ -95,9 +94,7 @@ impl DevicePrefilter {
     /// There is none without a device.
     pub(super) fn new(module: u8, patterns: &Patterns, config: MatcherConfig) -> Result<Option<Self>, Error> {
         let sets = std::slice::from_ref(patterns);
-        let matcher = config.open(|device, measures| {
-            Matcher::on_device(sets, 0, device, (!measures).then_some(Routing::DEVICE))
-        })?;
+        let matcher = config.open(|offload| Matcher::offloaded(sets, 0, offload))?;
         Ok(matcher.map(|matcher| Self { module, matcher }))
     }
 

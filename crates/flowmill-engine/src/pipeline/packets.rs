@@ -71,9 +71,31 @@ impl Worker {
         self.translations.arrived = arrived;
     }
 
-    #[inline(never)]
+    #[inline]
     fn process_translated(&mut self, batch: &[DecodedPacket], frames: &mut (impl Frames + ?Sized)) {
-        self.chain.prefilters.search(batch, frames, &mut self.chain.services.effects.prefiltered);
+        if self.chain.prefilters.searches_batches() {
+            self.process_behind_device(batch, frames);
+        } else {
+            self.process_searched(batch, frames);
+        }
+    }
+
+    /// Processes a batch from the wire in parts, each while a device searches the next.
+    #[inline(never)]
+    fn process_behind_device(&mut self, batch: &[DecodedPacket], frames: &mut (impl Frames + ?Sized)) {
+        const MOST_PARTS: usize = 4;
+        const SHORTEST_PART: usize = 64;
+        self.chain.services.effects.prefiltered.forget_before(u64::MAX);
+        let mut searched: &[DecodedPacket] = &[];
+        for next in batch.chunks(batch.len().div_ceil(MOST_PARTS).max(SHORTEST_PART)).chain([&[][..]]) {
+            self.chain.prefilters.search_next(next, frames, &mut self.chain.services.effects.prefiltered);
+            self.process_searched(searched, frames);
+            searched = next;
+        }
+    }
+
+    #[inline(never)]
+    fn process_searched(&mut self, batch: &[DecodedPacket], frames: &mut (impl Frames + ?Sized)) {
         let has_looked_ahead = self.look_ahead_on_device(batch, frames);
         if let [lone] = batch {
             self.process_one(lone, self.table.guess(lone.hash), frames);

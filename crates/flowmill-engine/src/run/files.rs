@@ -11,6 +11,7 @@ use super::threads::{Feeder, Finished, run_pipelines};
 use crate::builder::Builder;
 use crate::control::Control;
 use crate::ingress::{Next, ReaderHandle};
+use crate::options::MatchOn;
 use crate::output::Merger;
 use crate::pipeline::Worker;
 
@@ -21,7 +22,8 @@ pub(super) fn run(builder: &mut Builder, file: PcapFile, control: &Arc<Control>)
     builder.policy.is_inline = false;
     builder.check()?;
     let count = builder.pipelines.unwrap_or_else(|| default_pipelines(&file));
-    let reader = builder.shared_reader(file, count);
+    let mut reader = builder.shared_reader(file, count);
+    reader.feeds_device = builder.match_on == MatchOn::Cuda;
     let feeder = |pipeline| FileFeeder { reader: reader.handle(builder.decoder()), pipeline, reached: 1 };
     let feeders: Vec<FileFeeder<'_>> = (0..count).map(feeder).collect();
     Ok(run_pipelines(builder, feeders, Merger::for_files(count, control), control))

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use crate::strings::Sieve;
 use regex_syntax::hir::Hir;
 
-use crate::device::DeviceAutomaton;
+use crate::flat::FlatAutomaton;
 use crate::lazy::{Cue, LazySet};
 use crate::strings::{self, Strings};
 use crate::{Dfa, PatternError};
@@ -122,7 +122,7 @@ pub(crate) struct Compiled {
     /// The expressions that have no table among those, and all patterns, from which a device's are compiled.
     lazy: Option<(Arc<LazySet>, Compiler)>,
     in_tables: OnceLock<Option<Arc<Self>>>,
-    laid: OnceLock<Vec<Arc<DeviceAutomaton>>>,
+    laid: OnceLock<Vec<Arc<FlatAutomaton>>>,
 }
 
 impl Compiled {
@@ -150,9 +150,9 @@ impl Compiled {
     }
 
     /// The automata as a device takes them, which are made on demand.
-    pub(crate) fn device_automata(&self) -> &[Arc<DeviceAutomaton>] {
+    pub(crate) fn flat_automata(&self) -> &[Arc<FlatAutomaton>] {
         self.laid.get_or_init(|| {
-            self.automata.iter().map(|automaton| Arc::new(DeviceAutomaton::new(automaton))).collect()
+            self.automata.iter().map(|automaton| Arc::new(FlatAutomaton::new(automaton))).collect()
         })
     }
 

@@ -9,7 +9,7 @@ use regex_automata::Anchored;
 use regex_syntax::hir::Hir;
 
 use crate::compile::plain::Plain;
-use crate::device::Table;
+use crate::flat::Table;
 
 pub(super) const NO_MATCH: u16 = u16::MAX;
 /// How many tables of the other half each one tries to join, which keeps the work near linear.

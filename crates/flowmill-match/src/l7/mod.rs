@@ -1,7 +1,6 @@
 //! The pattern files of the L7-filter project.
 
 mod combine;
-mod prefilter;
 mod syntax;
 
 use std::fmt;
@@ -9,11 +8,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use crate::PatternError;
-use crate::device::Table;
+use crate::flat::Table;
 use crate::source::{doubt, lines, read_text};
 pub(crate) use combine::Machine;
 use combine::NO_MATCH;
-pub use prefilter::L7Prefilter;
 
 /// The bytes of a flow that patterns see, not counting NULs.
 const WINDOW: u16 = 2048;
@@ -84,6 +82,14 @@ impl L7Patterns {
             .tables
             .get_or_init(|| self.machines.iter().map(|machine| machine.lay(true).into()).collect());
         tables.iter().zip(self.machines.iter().map(|machine| &machine.first[..]))
+    }
+
+    /// The index of the first pattern that matches in a flow's `state`.
+    #[doc(hidden)]
+    pub fn first_match(&self, state: &[u16]) -> Option<usize> {
+        let firsts =
+            self.machines.iter().zip(&state[1..]).map(|(machine, &state)| machine.first[usize::from(state)]);
+        firsts.min().filter(|&first| first != NO_MATCH).map(usize::from)
     }
 
     /// Sets the state for a new flow.

@@ -7,17 +7,38 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::plan::PIECE;
-use super::watch::Watch;
-use super::{Device, DeviceAutomaton, Job, Plan, Routing, Usage, Walked};
-use crate::compile::Automaton;
-use crate::cpu::CpuBackend;
-use crate::{Backend, BackendError, Batch, Chunk, Found, Start};
+use flowmill_match::for_backends::{Backend, Batch, Chunk, CpuBackend, FlatAutomaton, Found};
+use flowmill_match::{BackendError, Start, Usage};
+
+use crate::device::{CudaDevice, Walked};
+use crate::plan::{Job, PIECE, Plan};
+use crate::watch::Watch;
 
 /// Enough threads to fill a large device, and a copy long enough to reach the bus's speed.
 const BATCH_BYTES: usize = 4 << 20;
 /// One thread walks a stream for expressions, and its batch waits for it. So a longer one is left to the CPU.
-pub(super) const LONGEST_CHAIN: u32 = 8 << 10;
+pub(crate) const LONGEST_CHAIN: u32 = 8 << 10;
+
+/// Which work goes to a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Routing {
+    /// A smaller batch stays on the CPU.
+    pub least_batch: usize,
+    /// So does a stream with fewer bytes in its batch: for strings, and for expressions.
+    pub least_chunk: [u32; 2],
+}
+
+impl Routing {
+    /// All of it.
+    pub const DEVICE: Self = Self { least_batch: 0, least_chunk: [0; 2] };
+    /// None.
+    pub const CPU: Self = Self { least_batch: usize::MAX, least_chunk: [u32::MAX; 2] };
+}
+
+/// An automaton's place in [`Routing::least_chunk`].
+pub(crate) fn kind_of(automaton: &FlatAutomaton) -> usize {
+    (!automaton.is_of_literals()).into()
+}
 
 /// A batch that has been submitted.
 #[derive(Default)]
@@ -42,11 +63,11 @@ enum Unfinished {
 
 pub(crate) struct Hybrid {
     /// Absent once it has failed.
-    device: Option<Box<dyn Device>>,
-    pub(super) laid: Vec<Arc<DeviceAutomaton>>,
+    device: Option<CudaDevice>,
+    pub(crate) laid: Vec<Arc<FlatAutomaton>>,
     cpu: CpuBackend,
-    pub(super) routing: Routing,
-    pub(super) prefers_packing: bool,
+    pub(crate) routing: Routing,
+    pub(crate) prefers_packing: bool,
     /// It is there for as long as the routing is that of a race.
     watch: Option<Watch>,
     flights: VecDeque<Flight>,
@@ -59,36 +80,30 @@ pub(crate) struct Hybrid {
 }
 
 impl Hybrid {
-    /// Without a `routing`, it measures.
-    pub(crate) fn new(
-        laid: Vec<Arc<DeviceAutomaton>>,
-        mut device: Box<dyn Device>,
-        routing: Option<Routing>,
-    ) -> Result<Self, BackendError> {
+    /// At first, all work goes to the device.
+    pub(crate) fn new(laid: Vec<Arc<FlatAutomaton>>, mut device: CudaDevice) -> Result<Self, BackendError> {
         laid.iter().try_for_each(|laid| device.load(&laid.table))?;
-        let cpu = CpuBackend::new(laid.iter().map(|laid| laid.automaton.clone()).collect());
-        let (flights, spare, latest, own_heads, usage) = Default::default();
-        let mut hybrid = Self {
+        Ok(Self {
             device: Some(device),
+            cpu: CpuBackend::new(&laid),
             laid,
-            cpu,
-            routing: routing.unwrap_or(Routing::DEVICE),
+            routing: Routing::DEVICE,
             prefers_packing: false,
             watch: None,
-            flights,
-            spare,
+            flights: VecDeque::new(),
+            spare: Vec::new(),
             serial: 0,
-            latest,
-            own_heads,
-            usage,
-        };
-        if routing.is_none() {
-            let (routing, watch) = hybrid.calibrate();
-            hybrid.routing = routing;
-            hybrid.watch = Some(watch);
-        }
-        hybrid.usage = Usage { failure: hybrid.usage.failure.take(), ..Usage::default() };
-        Ok(hybrid)
+            latest: Vec::new(),
+            own_heads: Vec::new(),
+            usage: Usage::default(),
+        })
+    }
+
+    /// Takes on the result of a race, and forgets the work of that.
+    pub(crate) fn start_watched(&mut self, routing: Routing, watch: Watch) {
+        self.routing = routing;
+        self.watch = Some(watch);
+        self.usage = Usage { failure: self.usage.failure.take(), ..Usage::default() };
     }
 
     /// Whether the device will ever get work.
@@ -122,10 +137,10 @@ impl Hybrid {
             std::iter::successors(Some(head), |chunk| chunk.next.map(|next| &batch.chunks[next as usize]));
         let len: u32 = chain.map(|chunk| chunk.len).sum();
         let laid = &self.laid[head.automaton as usize];
-        let is_too_long = matches!(laid.automaton, Automaton::Table(_)) && len > LONGEST_CHAIN;
+        let is_too_long = !laid.is_of_literals() && len > LONGEST_CHAIN;
         let suits_device = self.device.is_some()
-            && batch.len() >= self.routing.least_batch
-            && len >= self.routing.least_chunk[laid.kind()];
+            && batch.size() >= self.routing.least_batch
+            && len >= self.routing.least_chunk[kind_of(laid)];
         match self.unfinished(head.stream) {
             None if suits_device && !is_too_long => self.plan(batch, index, None, flight),
             None => self.own_heads.push(index),
@@ -152,13 +167,14 @@ impl Hybrid {
                 _ => laid.entry(start, self.cpu.states[stream as usize]),
             };
             let job = Job { offset: batch.device_offset(chunk), len, table, entry, ..Job::default() };
-            match laid.automaton {
-                Automaton::Strings(_) => flight.plan.push_cut(job, goes_on),
-                Automaton::Table(_) => flight.plan.push(job, goes_on),
+            if laid.is_of_literals() {
+                flight.plan.push_cut(job, goes_on);
+            } else {
+                flight.plan.push(job, goes_on);
             }
             flight.chunks.push(index);
             if let Some(watch) = &mut self.watch {
-                watch.add_work(laid.kind(), len);
+                watch.add_work(kind_of(laid), len);
             }
         }
         self.latest[stream as usize] = (self.serial, Unfinished::Job(flight.plan.jobs.len() as u32 - 1));
@@ -188,9 +204,9 @@ impl Hybrid {
         for (&index, &exit) in flight.chunks.iter().zip(exits) {
             let chunk = &batch.chunks[index as usize];
             let laid = &self.laid[chunk.automaton as usize];
-            if let (Automaton::Table(dfa), true) = (&laid.automaton, chunk.is_last) {
-                Found::on_ending(dfa, laid.own(exit), index, chunk.len, found);
-            } else if !chunk.is_last && chunk.next.is_none() {
+            if chunk.is_last {
+                laid.ended(exit, index, chunk.len, found);
+            } else if chunk.next.is_none() {
                 self.cpu.states[chunk.stream as usize] = laid.own(exit);
             }
         }
@@ -204,8 +220,8 @@ impl Hybrid {
 }
 
 impl Backend for Hybrid {
-    fn states(&mut self) -> &mut Vec<crate::State> {
-        &mut self.cpu.states
+    fn cpu(&mut self) -> &mut CpuBackend {
+        &mut self.cpu
     }
 
     fn batch_bytes(&self) -> usize {
@@ -224,7 +240,7 @@ impl Backend for Hybrid {
         !self.prefers_packing && self.device.as_ref().is_some_and(|device| device.registers_stretches())
     }
 
-    fn submit(&mut self, batch: &Batch) {
+    unsafe fn submit(&mut self, batch: &Batch) {
         let (mut flight, streams) =
             (self.spare.pop().unwrap_or_default(), self.latest.len().max(batch.streams));
         let start = Instant::now();
@@ -236,15 +252,14 @@ impl Backend for Hybrid {
         }
         if let Some(device) = self.device.as_mut().filter(|_| !flight.heads.is_empty()) {
             flight.plan.finish();
-            // SAFETY: the jobs are those of the batch's chunks, with states of their tables. Batches come only from the
-            // matcher and the calibration, which keep each until it is collected and release it before it moves.
+            // SAFETY: the jobs are those of the batch's chunks, with states of their tables. The caller keeps the batch.
             let submitted = unsafe {
                 device.submit(&flight.plan, &batch.bytes, batch.bytes.capacity(), batch.stretch.as_ref())
             };
             if let Err(error) = submitted {
                 self.fail(error);
             } else if device.registers_stretches() {
-                self.usage.bytes_in_place += (batch.len() - batch.bytes.len()) as u64;
+                self.usage.bytes_in_place += (batch.size() - batch.bytes.len()) as u64;
             }
             self.charge(start);
         }

@@ -1,4 +1,4 @@
-//! Automata in the form that `kernels/table.cuh` walks.
+//! Automata as flat tables without pointers, which any backend can walk.
 //!
 //! A state is twice its node's number, and one more if a pattern ends there. The first nodes have a row with
 //! a state for each class of bytes. In a small table all do. In a large one of strings, the deeper nodes have
@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::compile::Automaton;
 use crate::strings::{ROOT, Trie};
-use crate::{Start, State};
+use crate::{Found, Start, State};
 
 /// The words before the rows: the stride, the nodes with rows, whether states take 16 bits, where the other
 /// nodes, the labels and the levels start, two spare ones, and the classes.
@@ -53,13 +53,14 @@ impl Table {
         &self.words
     }
 
-    pub(crate) fn has_state(&self, state: u32) -> bool {
+    /// Whether `state` is one of its own.
+    pub fn has_state(&self, state: u32) -> bool {
         (state as usize / 2) < self.nodes
     }
 }
 
 /// An automaton's table, and what its states mean.
-pub struct DeviceAutomaton {
+pub struct FlatAutomaton {
     /// The table.
     pub table: Arc<Table>,
     pub(crate) automaton: Automaton,
@@ -68,7 +69,7 @@ pub struct DeviceAutomaton {
     states: Vec<u32>,
 }
 
-impl DeviceAutomaton {
+impl FlatAutomaton {
     pub(crate) fn new(automaton: &Automaton) -> Self {
         let dfa = match automaton {
             Automaton::Strings(strings) => return Self::of_trie(automaton.clone(), &strings.trie),
@@ -135,6 +136,18 @@ impl DeviceAutomaton {
         Self { table: Table { words, nodes }.into(), automaton, own, states }
     }
 
+    /// Whether it finds only literals. Then a walk from its first state at any place finds those that start there or later.
+    pub fn is_of_literals(&self) -> bool {
+        matches!(self.automaton, Automaton::Strings(_))
+    }
+
+    /// Appends what it means that a stream ended in `state` with a `chunk` of `len` bytes.
+    pub fn ended(&self, state: u32, chunk: u32, len: u32, found: &mut Vec<Found>) {
+        if let Automaton::Table(dfa) = &self.automaton {
+            Found::on_ending(dfa, self.own(state), chunk, len, found);
+        }
+    }
+
     /// The table's state for a walk that begins so, where the CPU's is `carried`.
     pub fn entry(&self, start: Start, carried: u32) -> u32 {
         match (&self.automaton, start) {
@@ -147,7 +160,7 @@ impl DeviceAutomaton {
     }
 
     /// The CPU's state for one of the table's.
-    pub(crate) fn own(&self, state: u32) -> State {
+    pub fn own(&self, state: u32) -> State {
         match &self.automaton {
             Automaton::Strings(_) => self.own[state as usize / 2],
             Automaton::Table(dfa) => state / 2 * dfa.stride,
@@ -162,7 +175,7 @@ impl DeviceAutomaton {
 
     /// The same for a thread that is so many bytes `beyond` its piece. Strings that began in those are another's.
     #[inline]
-    pub(crate) fn entered_beyond(&self, state: u32, beyond: u32, mut report: impl FnMut(u32, u32)) {
+    pub fn entered_beyond(&self, state: u32, beyond: u32, mut report: impl FnMut(u32, u32)) {
         match &self.automaton {
             Automaton::Strings(strings) => {
                 strings.trie.ended(self.own(state), beyond, |pattern| report(pattern, 0))
@@ -215,7 +228,7 @@ mod tests {
             let oracle = aho_corasick::AhoCorasick::new(&strings).unwrap();
             let mut expected: Vec<(usize, u32)> = oracle.find_overlapping_iter(&text).map(|found| (found.end(), found.pattern().as_u32())).collect();
             let (patterns, mut found, mut state) = (Patterns::literals(&strings).unwrap(), Vec::new(), 0);
-            let [laid] = patterns.device_automata() else { panic!("one pass") };
+            let [laid] = patterns.flat_automata() else { panic!("one pass") };
             for (end, &byte) in (1..).zip(&text) {
                 state = laid.table.step(state, byte);
                 if state % 2 == 1 {

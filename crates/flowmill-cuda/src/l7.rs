@@ -5,11 +5,14 @@
 
 use std::collections::HashMap;
 
-use super::{L7Patterns, NO_MATCH};
-use crate::device::{Device, Usage, Walker, best_time, prose};
+use flowmill_match::{L7Patterns, L7Prefilter, Usage};
+
+use crate::CudaDevice;
+use crate::calibrate::{best_time, prose};
+use crate::walker::Walker;
 
 /// What is known ahead of [`L7Patterns::advance`].
-pub struct L7Prefilter {
+pub(crate) struct DeviceL7Prefilter {
     patterns: L7Patterns,
     walker: Walker,
     /// Fewer payloads than this stay on the CPU.
@@ -20,9 +23,9 @@ pub struct L7Prefilter {
     after: Vec<u16>,
 }
 
-impl L7Prefilter {
+impl DeviceL7Prefilter {
     /// With `measures`, there is none if the CPU is always faster.
-    pub fn new(patterns: &L7Patterns, device: Box<dyn Device>, measures: bool) -> Option<Self> {
+    pub(crate) fn new(patterns: &L7Patterns, device: CudaDevice, measures: bool) -> Option<Self> {
         let (numbers, before, after) = Default::default();
         let mut this = Self {
             patterns: patterns.clone(),
@@ -37,7 +40,8 @@ impl L7Prefilter {
             patterns.start(&mut fresh);
             let device_wins = |&count: &usize| {
                 let payloads = || text.chunks(256).take(count);
-                best_time(|| this.prepare(payloads().map(|bytes| (&fresh[..], bytes))))
+                let coming: Vec<(&[u16], &[u8])> = payloads().map(|bytes| (&fresh[..], bytes)).collect();
+                best_time(|| this.prepare(&coming))
                     < best_time(|| {
                         payloads().for_each(|bytes| {
                             _ = std::hint::black_box(patterns.advance(&mut fresh.clone(), bytes))
@@ -50,14 +54,15 @@ impl L7Prefilter {
         }
         Some(this)
     }
+}
 
-    /// Walks payloads, each from a state. They must stay as they are until they are [forgotten](Self::forget).
-    pub fn prepare<'a>(&mut self, payloads: impl ExactSizeIterator<Item = (&'a [u16], &'a [u8])>) {
+impl L7Prefilter for DeviceL7Prefilter {
+    fn prepare(&mut self, payloads: &[(&[u16], &[u8])]) {
         self.forget();
         if payloads.len() < self.least {
             return;
         }
-        for (state, bytes) in payloads {
+        for &(state, bytes) in payloads {
             let counted = bytes.iter().enumerate().filter(|(_, byte)| **byte != 0).take(state[0].into());
             let (count, len) = counted.fold((0, 0), |(count, _), (at, _)| (count + 1, at + 1));
             let Some(text) = self.walker.add_text(&bytes[..len]) else { break };
@@ -77,15 +82,13 @@ impl L7Prefilter {
         states.zip(exits).for_each(|(state, exit)| *state = (exit / 2) as u16);
     }
 
-    /// Forgets the payloads.
-    pub fn forget(&mut self) {
+    fn forget(&mut self) {
         self.numbers.clear();
         self.before.clear();
         self.after.clear();
     }
 
-    /// The same as [`L7Patterns::advance`].
-    pub fn advance(&self, state: &mut [u16], bytes: &[u8]) -> Option<usize> {
+    fn advance(&self, state: &mut [u16], bytes: &[u8]) -> Option<usize> {
         let known = self
             .numbers
             .get(&(bytes.as_ptr().addr(), bytes.len()))
@@ -95,17 +98,10 @@ impl L7Prefilter {
         };
         let room = state[0];
         state.copy_from_slice(&self.after[range]);
-        let first = self
-            .patterns
-            .tables()
-            .zip(&state[1..])
-            .map(|((_, first), &state)| first[usize::from(state)])
-            .min();
-        first.filter(|&first| first != NO_MATCH && state[0] < room).map(usize::from)
+        self.patterns.first_match(state).filter(|_| state[0] < room)
     }
 
-    /// What has become of the work so far.
-    pub fn usage(&self) -> Usage {
+    fn usage(&self) -> Usage {
         self.walker.usage()
     }
 }

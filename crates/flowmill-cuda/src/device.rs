@@ -1,23 +1,35 @@
 //! Plans on a CUDA device. Each of two flights has a stream, so that one's copies overlap the other's kernel.
 
 use std::collections::HashMap;
-use std::ffi::c_void;
 use std::sync::Arc;
 
 use cust::error::CudaResult;
 use cust::memory::AsyncCopyDestination;
 use cust::prelude::*;
 use cust::stream::StreamWaitEventFlags;
-use flowmill_match::device::{Device, Hit, Job, Plan, Table, Walked};
+use flowmill_match::for_backends::Table;
 use flowmill_match::{BackendError, Stretch};
 
 use crate::gpu::Resident;
-use crate::window::Hold;
-use crate::{Gpu, Mirror, Pinned, failed};
+use crate::{Gpu, Job, Mirror, Pinned, Plan, Registrations, argument, failed};
 
 /// The room for hits follows their number, since all of it is copied back.
 const LEAST_HITS: usize = 1 << 10;
 const MOST_HITS: usize = 4 << 20;
+
+/// A job's index, the bytes of it that had been read, the matching state that was then entered, and how far its
+/// thread was beyond its own piece.
+pub type Hit = [u32; 4];
+
+/// The result of a plan.
+pub struct Walked<'a> {
+    /// Absent if there were more than the device had room for.
+    pub hits: Option<&'a [Hit]>,
+    /// For each job, its last state. Of a chain that is cut into pieces, only the last job has one.
+    pub exits: &'a [u32],
+    /// The furthest that a thread has gone beyond its piece, if that is further than a piece is long.
+    pub overrun: u32,
+}
 
 /// What both kernels are given, as addresses on the device. It mirrors `Walk` in `kernels/match.cu`.
 #[repr(C)]
@@ -32,10 +44,6 @@ struct Arguments {
     hit_room: u64,
 }
 
-fn pointer<T>(value: &T) -> *mut c_void {
-    std::ptr::from_ref(value).cast_mut().cast()
-}
-
 struct Flight {
     stream: Stream,
     jobs: Mirror<[u32; 6]>,
@@ -47,7 +55,7 @@ struct Flight {
     /// The number of hits, and the longest overrun.
     tally: Mirror<[u64; 2]>,
     /// Of the plan that it has.
-    windows: Vec<Hold>,
+    windows: Registrations,
     job_count: usize,
     chains: u32,
     pieces: u32,
@@ -64,7 +72,7 @@ impl Flight {
             exits: Mirror::new(1)?,
             hits: Mirror::new(1)?,
             tally: Mirror::new(1)?,
-            windows: Vec::new(),
+            windows: Registrations::default(),
             job_count: 0,
             chains: 0,
             pieces: 0,
@@ -73,7 +81,7 @@ impl Flight {
     }
 }
 
-/// One pipeline's use of a CUDA device.
+/// One pipeline's use of a CUDA device. After an error it is not used again.
 pub struct CudaDevice {
     gpu: &'static Gpu,
     module: &'static Module,
@@ -122,7 +130,7 @@ impl CudaDevice {
     }
 
     /// # Safety
-    /// As for [`Device::submit`].
+    /// As for [`submit`](Self::submit).
     unsafe fn upload_bytes(
         &mut self,
         bytes: &[u8],
@@ -135,7 +143,7 @@ impl CudaDevice {
             // SAFETY: only what is copied there decides a result.
             flight.bytes = unsafe { DeviceBuffer::uninitialized(capacity.max(len + len / 8) + 16)? };
         }
-        // SAFETY: the caller keeps the bytes as `Device::submit` asks, and `drop` waits for the copy.
+        // SAFETY: the caller keeps the bytes as `submit` asks, and `drop` waits for the copy.
         unsafe {
             self.pinned
                 .entry(bytes.as_ptr().addr())
@@ -144,22 +152,10 @@ impl CudaDevice {
                 flight.bytes.index(..bytes.len()).async_copy_from(bytes, &flight.stream)?;
             }
         }
-        let (outdated, mut at) = (flight.windows.len(), bytes.len());
-        for (part, hold) in stretch.into_iter().flat_map(|stretch| Hold::parts(self.gpu, stretch)) {
-            let mut place = flight.bytes.index(at..at + part.len());
-            at += part.len();
-            if let Some(hold) = hold {
-                flight.windows.push(hold);
-                // SAFETY: the flight keeps the hold, and that the memory, until its stream has been waited for.
-                unsafe { place.async_copy_from(part, &flight.stream)? };
-            } else {
-                self.registers_stretches = false;
-                place.copy_from(part)?;
-            }
-        }
-        // Only now, so that a window that is still needed is not registered anew.
-        flight.windows.drain(..outdated);
-        self.gpu.enter()
+        // SAFETY: the flight keeps the registrations until its stream has been waited for, and then gets the next.
+        self.registers_stretches &=
+            unsafe { flight.windows.copy(self.gpu, stretch, (&flight.bytes, bytes.len()), &flight.stream)? };
+        Ok(())
     }
 
     fn upload(&mut self, plan: &Plan) -> CudaResult<()> {
@@ -218,7 +214,7 @@ impl CudaDevice {
         {
             let kernel = self.module.get_function(name)?;
             let order = flight.order.address() + u64::from(first) * size_of::<u32>() as u64;
-            let arguments = [pointer(&arguments), pointer(&order), pointer(&count)];
+            let arguments = [argument(&arguments), argument(&order), argument(&count)];
             // SAFETY: these are the kernel's arguments, and a plan has only jobs within its bytes and tables.
             unsafe { Gpu::launch(&flight.stream, &kernel, count as usize, &arguments)? };
         }
@@ -254,15 +250,22 @@ impl CudaDevice {
             .and_then(|()| flight.stream.synchronize())
             .map_err(failed)
     }
-}
 
-impl Device for CudaDevice {
-    fn load(&mut self, table: &Arc<Table>) -> Result<(), BackendError> {
+    /// Makes a table available under the next number, from 0.
+    pub fn load(&mut self, table: &Arc<Table>) -> Result<(), BackendError> {
         self.tables.push(self.gpu.enter().and_then(|()| self.gpu.table(table)).map_err(failed)?);
         Ok(())
     }
 
-    unsafe fn submit(
+    /// Starts on a plan, while at most one other is outstanding. To the plan, `stretch` follows `bytes`.
+    ///
+    /// # Safety
+    /// - `bytes` must start an allocation of `capacity` bytes. They must stay as they are until the plan is collected,
+    ///   and allocated until they are released after that, or the device is dropped.
+    /// - Each job must lie within the bytes and the stretch, and name a loaded table. Its entry must be a state of
+    ///   that table, or a job of the plan before on the same table. A job that is cut must have a table of strings.
+    /// - No table may have been loaded while another plan was outstanding.
+    pub unsafe fn submit(
         &mut self,
         plan: &Plan,
         bytes: &[u8],
@@ -275,11 +278,13 @@ impl Device for CudaDevice {
         sent.and_then(|()| self.start(plan)).map_err(failed)
     }
 
-    fn registers_stretches(&self) -> bool {
+    /// Whether the driver has registered every stretch so far. It copies one that it has not, slowly.
+    pub fn registers_stretches(&self) -> bool {
         self.registers_stretches
     }
 
-    fn collect(&mut self) -> Result<Walked<'_>, BackendError> {
+    /// Waits for the oldest outstanding plan.
+    pub fn collect(&mut self) -> Result<Walked<'_>, BackendError> {
         let flight = &self.flights[self.collected % 2];
         self.gpu.enter().and_then(|()| flight.stream.synchronize()).map_err(failed)?;
         self.collected += 1;
@@ -292,7 +297,8 @@ impl Device for CudaDevice {
         })
     }
 
-    fn release(&mut self, bytes: &[u8]) {
+    /// Lets go of the memory that starts where `bytes` do.
+    pub fn release(&mut self, bytes: &[u8]) {
         self.pinned.remove(&bytes.as_ptr().addr());
     }
 }
@@ -301,7 +307,7 @@ impl Drop for CudaDevice {
     fn drop(&mut self) {
         let _ = self.gpu.enter();
         self.flights.iter().for_each(|flight| _ = flight.stream.synchronize());
-        self.flights.iter_mut().for_each(|flight| flight.windows.clear());
+        self.flights.iter_mut().for_each(|flight| flight.windows = Registrations::default());
         let _ = self.gpu.enter();
     }
 }

@@ -3,39 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::hybrid::LONGEST_CHAIN;
-use super::watch::Watch;
-use super::{DeviceAutomaton, Hybrid};
-use crate::compile::Automaton;
-use crate::strings::Sieve;
-use crate::{Backend, Batch, Capture, Chunk, Start, Stretch};
+use flowmill_match::for_backends::{Backend, Batch, Chunk};
+use flowmill_match::{Capture, Start, Stretch};
+
+use crate::hybrid::{Hybrid, LONGEST_CHAIN, Routing, kind_of};
+use crate::watch::Watch;
 
 const RUNS: usize = 3;
 const CHUNKS: [u32; 4] = [32, 128, 512, 1456];
 const BATCHES: [usize; 4] = [8 << 10, 32 << 10, 128 << 10, 1 << 20];
-
-/// Which work goes to a device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Routing {
-    /// A smaller batch stays on the CPU.
-    pub least_batch: usize,
-    /// So does a stream with fewer bytes in its batch: for strings, and for expressions.
-    pub least_chunk: [u32; 2],
-}
-
-impl Routing {
-    /// All of it.
-    pub const DEVICE: Self = Self { least_batch: 0, least_chunk: [0; 2] };
-    /// None.
-    pub const CPU: Self = Self { least_batch: usize::MAX, least_chunk: [u32::MAX; 2] };
-}
-
-impl DeviceAutomaton {
-    /// Its place in [`Routing::least_chunk`].
-    pub(super) fn kind(&self) -> usize {
-        matches!(self.automaton, Automaton::Table(_)).into()
-    }
-}
 
 /// Bytes like those of text, since ciphertext would flatter a prefilter.
 pub(crate) fn prose(len: usize) -> Vec<u8> {
@@ -84,13 +60,15 @@ impl Heat {
             }
         };
         batch.chunks = (0..count).map(chunk).collect();
-        text[..self.bytes + Sieve::SLACK].clone_into(&mut batch.bytes);
+        text[..self.bytes + Batch::PADDING].clone_into(&mut batch.bytes);
     }
 }
 
 impl Hybrid {
     fn round_trip(&mut self, batch: &Batch) {
-        self.submit(batch);
+        // SAFETY: a heat's chunks lie in its bytes, and each chain starts afresh. The batch is collected at once, never
+        // outgrows its capacity, and is released at the end of the calibration.
+        unsafe { self.submit(batch) };
         self.collect(batch, &mut Vec::new());
     }
 
@@ -112,7 +90,7 @@ impl Hybrid {
             text.clone_into(&mut batch.bytes);
             self.round_trip(batch);
         });
-        batch.bytes.truncate(16 + Sieve::SLACK);
+        batch.bytes.truncate(16 + Batch::PADDING);
         // Each run has a capture of its own, since the driver would know one that it has had.
         let mut captures: Vec<Capture> = (0..RUNS).map(|_| Arc::new(text.to_vec()) as Capture).collect();
         let registering = best_time(|| {
@@ -122,15 +100,15 @@ impl Hybrid {
         packing < registering
     }
 
-    /// Races the device against the CPU, with the largest automaton of each kind.
-    pub(super) fn calibrate(&mut self) -> (Routing, Watch) {
-        let text = prose(BATCHES[3] + Sieve::SLACK);
+    /// Races the device against the CPU, with the largest automaton of each kind, and sets the routing.
+    pub(crate) fn calibrate(&mut self) {
+        let text = prose(BATCHES[3] + Batch::PADDING);
         let mut batch = Batch { bytes: Vec::with_capacity(text.len()), streams: 1, ..Batch::default() };
         let mut routing = Routing::CPU;
         let mut watch = Watch::default();
         // A stream's strings are spread over threads, and its expressions reach the device only up to a length.
         for (kind, longest_chain) in [u32::MAX, LONGEST_CHAIN / CHUNKS[3]].into_iter().enumerate() {
-            let of_kind = (0..).zip(&self.laid).filter(|(_, laid)| laid.kind() == kind);
+            let of_kind = (0..).zip(&self.laid).filter(|(_, laid)| kind_of(laid) == kind);
             let Some((automaton, _)) = of_kind.max_by_key(|(_, laid)| laid.table.words().len()) else {
                 continue;
             };
@@ -153,6 +131,6 @@ impl Hybrid {
         }
         self.prefers_packing = !self.laid.is_empty() && self.is_packing_faster(&mut batch, &text);
         self.release(&batch.bytes);
-        (routing, watch)
+        self.start_watched(routing, watch);
     }
 }

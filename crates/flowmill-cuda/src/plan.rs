@@ -7,7 +7,7 @@
 const STEP: u32 = 32;
 const GROUPS: usize = 64;
 /// The bytes of a piece, as in `kernels/match.cu`.
-pub(super) const PIECE: u32 = 128;
+pub(crate) const PIECE: u32 = 128;
 
 /// Bytes for one table. It mirrors `Job` in `kernels/match.cu`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -81,7 +81,7 @@ impl Plan {
     }
 
     /// The bytes of the longest chain that one thread walks.
-    pub(super) fn longest_chain(&self) -> u32 {
+    pub(crate) fn longest_chain(&self) -> u32 {
         self.chains.iter().map(|chain| chain.1).max().unwrap_or(0)
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 const PERIOD_SECONDS: f64 = 0.1;
 
 #[derive(Default)]
-pub(super) struct Watch {
+pub(crate) struct Watch {
     /// For strings and for expressions, from the race.
     pub cpu_seconds_per_byte: [f64; 2],
     /// In the present period, the time that the CPU would have taken, and what it has taken to feed the device and
@@ -16,12 +16,12 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    pub(super) fn add_work(&mut self, kind: usize, bytes: u32) {
+    pub(crate) fn add_work(&mut self, kind: usize, bytes: u32) {
         self.saved += self.cpu_seconds_per_byte[kind] * f64::from(bytes);
     }
 
     /// Adds time that was spent on the device's account. Returns whether that has cost more than it has saved.
-    pub(super) fn add_time(&mut self, time: Duration) -> bool {
+    pub(crate) fn add_time(&mut self, time: Duration) -> bool {
         self.spent += time.as_secs_f64();
         self.saved.max(self.spent) >= PERIOD_SECONDS
             && std::mem::take(&mut self.spent) > std::mem::take(&mut self.saved)

@@ -6,12 +6,15 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Device, Job, Plan, Table, Usage};
+use flowmill_match::Usage;
+use flowmill_match::for_backends::Table;
+
+use crate::{CudaDevice, Job, Plan};
 
 /// Gathers walks, and has a device do them together.
-pub struct Walker {
+pub(crate) struct Walker {
     /// Absent once it has failed. It goes before the bytes that it may have pinned.
-    device: Option<Box<dyn Device>>,
+    device: Option<CudaDevice>,
     /// By their addresses, the tables that it has and their numbers.
     tables: HashMap<usize, (Arc<Table>, u32)>,
     plan: Plan,
@@ -25,7 +28,7 @@ impl Walker {
     const CAPACITY: usize = 4 << 20;
 
     /// A walker on `device`.
-    pub fn new(device: Box<dyn Device>) -> Self {
+    pub(crate) fn new(device: CudaDevice) -> Self {
         let (tables, plan, exits, usage) = Default::default();
         Self {
             device: Some(device),
@@ -38,7 +41,7 @@ impl Walker {
     }
 
     /// Copies a text for the next run, unless there is no room or no device.
-    pub fn add_text(&mut self, text: &[u8]) -> Option<Range<u32>> {
+    pub(crate) fn add_text(&mut self, text: &[u8]) -> Option<Range<u32>> {
         let start = self.bytes.len();
         if self.device.is_none() || start + text.len() > Self::CAPACITY {
             return None;
@@ -49,7 +52,7 @@ impl Walker {
     }
 
     /// Adds a walk of a text from `entry`. It panics unless the text has been added and the table has that state.
-    pub fn add_walk(&mut self, table: &Arc<Table>, entry: u32, text: Range<u32>) {
+    pub(crate) fn add_walk(&mut self, table: &Arc<Table>, entry: u32, text: Range<u32>) {
         assert!(text.start <= text.end && text.end as usize <= self.bytes.len() && table.has_state(entry));
         let next = self.tables.len() as u32;
         let &mut (_, number) =
@@ -66,7 +69,7 @@ impl Walker {
     }
 
     /// The last state of each walk that was added, or none at all if the device has failed.
-    pub fn run(&mut self) -> &[u32] {
+    pub(crate) fn run(&mut self) -> &[u32] {
         self.exits.clear();
         if let Some(device) = self.device.as_mut().filter(|_| !self.plan.jobs.is_empty()) {
             self.plan.finish();
@@ -87,7 +90,7 @@ impl Walker {
     }
 
     /// What has become of the work so far.
-    pub fn usage(&self) -> Usage {
+    pub(crate) fn usage(&self) -> Usage {
         self.usage.clone()
     }
 
