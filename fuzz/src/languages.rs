@@ -26,6 +26,44 @@ pub fn rules(text: &str) -> u64 {
     Rules::parse(text).map_or(0, |rules| run(logging().module(move |_| Ids::new(&rules)), text))
 }
 
+/// The input is one of the files that adjust rules or that they look things up in, which `kind` chooses.
+pub fn tuning(kind: u8, input: &[u8]) -> u64 {
+    const FILES: [&str; 12] = [
+        "threshold.config",
+        "disable.conf",
+        "enable.conf",
+        "drop.conf",
+        "modify.conf",
+        "suricata.yaml",
+        "categories.txt",
+        "reputation.list",
+        "strings.lst",
+        "addresses.lst",
+        "objects.json",
+        "objects.ndjson",
+    ];
+    const RULES: &str = r#"
+alert http $HOME_NET any -> any $HTTP_PORTS (http.host; content:"example"; flowbits:set,seen; metadata:kind web; sid:1;)
+#alert tcp any any -> any any (flowbits:isset,seen; sid:2;)
+alert ip any any -> any any (iprep:any,bad,>,0; sid:3;)
+alert http any any -> any any (http.host; dataset:isset,strings,type string,load strings.lst; sid:4;)
+alert tcp any any -> any any (ip.src; datarep:addresses,>,1,type ip,load addresses.lst; sid:5;)
+alert http any any -> any any (http.host; dataset:isset,array,type string,load objects.json,format json,value_key a.b,context_key c; sid:6;)
+alert http any any -> any any (http.host; dataset:isset,lines,type string,load objects.ndjson,format ndjson,value_key a,remove_key; sid:7;)
+"#;
+    let name = FILES[usize::from(kind) % FILES.len()];
+    // Settings may name any file of this machine, so those with a path are left out.
+    if name == "suricata.yaml" && input.iter().any(|byte| matches!(byte, b'/' | b'\\')) {
+        return 0;
+    }
+    let folder = tempfile::tempdir().expect("a folder");
+    for (name, bytes) in [("own.rules", RULES.as_bytes()), ("categories.txt", b"1,bad,\n"), (name, input)] {
+        std::fs::write(folder.path().join(name), bytes).expect("a file");
+    }
+    let rules = Rules::loader().path(folder.path()).load();
+    rules.map_or(0, |rules| run(logging().module(move |_| Ids::new(&rules)), ""))
+}
+
 /// The lines are both regular expressions and L7-filter patterns.
 pub fn patterns(text: &str) -> u64 {
     let (lines, small) =

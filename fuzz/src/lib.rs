@@ -42,6 +42,8 @@ pub fn run(target: &str, input: &[u8]) -> u64 {
         ("identify", [high, low, rest @ ..]) => conversation::run(u16::from_be_bytes([*high, *low]), rest)[1],
         ("identify", _) => 0,
         ("rules", _) => languages::rules(&text()),
+        ("tuning", [kind, rest @ ..]) => languages::tuning(*kind, rest),
+        ("tuning", _) => 0,
         ("patterns", _) => languages::patterns(&text()),
         ("lexer", _) => languages::lexer(&text()),
         ("filter", _) => languages::filter(&text()),

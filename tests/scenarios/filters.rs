@@ -66,11 +66,16 @@ impl Rule {
     }
 }
 
+/// The `ip` or `port` of an event's server or client. A DNS response goes from the server.
+fn end<'a>(event: &'a Value, is_server: bool, part: &str) -> &'a Value {
+    &event[format!("{}_{part}", if is_server == (event["dns"]["qr"] == true) { "src" } else { "dest" })]
+}
+
 fn rule() -> impl Strategy<Value = Rule> {
     let atoms = vec![
-        Rule::Atom("port 443", |event, _| event["dest_port"] == 443),
-        Rule::Atom("server port 1-100", |event, _| event["dest_port"].as_u64() <= Some(100)),
-        Rule::Atom("src net 10.0.0.0/31", |event, _| event["src_ip"] == "10.0.0.1"),
+        Rule::Atom("port 443", |event, _| end(event, true, "port") == 443),
+        Rule::Atom("server port 1-100", |event, _| end(event, true, "port").as_u64() <= Some(100)),
+        Rule::Atom("src net 10.0.0.0/31", |event, _| end(event, false, "ip") == "10.0.0.1"),
         Rule::Atom("udp", |event, _| event["proto"] == "UDP"),
         Rule::Atom("tls", |_, protocols| protocols.contains(&"tls")),
         Rule::Atom("http", |_, protocols| protocols.contains(&"http")),

@@ -36,6 +36,7 @@ fn events(output: &Shared) -> Vec<serde_json::Value> {
     let mut events: Vec<serde_json::Value> =
         output.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     events.iter_mut().for_each(|event| event["flow_id"] = 0.into());
+    events.iter_mut().for_each(|event| event["pcap_cnt"] = 0.into());
     events
 }
 

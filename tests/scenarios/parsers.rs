@@ -237,9 +237,18 @@ impl Module for Auditor {
 fn rare_fields() -> Vec<Frame> {
     let record =
         |kind: u8, data: &[u8]| [vec![0xC0, 12, 0, kind, 0, 1, 0, 0, 0, 1], counted(2, data)].concat();
-    let section = [record(1, &[1; 4]), record(6, &[0; 22]), record(33, &[0; 7])].concat();
+    let section = [
+        record(1, &[1; 4]),
+        record(6, &[0; 22]),
+        record(33, &[0; 7]),
+        record(2, &[0]),
+        record(10, &[0]),
+        record(12, &[0]),
+        record(44, &[1; 9]),
+    ]
+    .concat();
     let dns =
-        [&[0, 1, 0x87, 0xC0, 0, 1, 0, 3, 0, 3, 0, 3], &dns::query("a.example", 1)[12..], &section.repeat(3)]
+        [&[0, 1, 0x87, 0xC0, 0, 1, 0, 7, 0, 7, 0, 7], &dns::query("a.example", 1)[12..], &section.repeat(3)]
             .concat();
     let mut http = Tcp::open(8080);
     let common = "Connection: close\r\nContent-Type: a/b\r\nContent-Length: 9\r\n\r\ncut";

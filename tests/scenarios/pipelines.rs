@@ -174,7 +174,10 @@ fn host_bits_and_deciding_thresholds_are_read_in_packet_order() {
         (report.alerts, log.text())
     };
     let expected = run(1, Dispatch::SelfService);
-    assert_eq!((expected.0, expected.1.matches("\"src_port\":40002").count()), (1600, 1000));
+    assert_eq!(
+        (expected.0, expected.1.lines().filter(|line| line.contains("\"src_port\":40002")).count()),
+        (1600, 1000)
+    );
     for (count, dispatch) in
         [(2, Dispatch::SelfService), (16, Dispatch::SelfService), (3, Dispatch::Shortest)]
     {

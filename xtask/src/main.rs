@@ -3,6 +3,7 @@
 
 mod api;
 mod chart;
+mod compare;
 mod cuda;
 mod fuzz;
 mod net;
@@ -27,6 +28,7 @@ const USAGE: &str = "usage: cargo xtask VERB
   gpu-bundle   build one program that checks and measures a real GPU
   net-test     test live capture, inline verdicts and Kafka in network namespaces, as root; more words go to the tests
   fuzz         run each target of fuzz/ for 300 s; more words are the seconds, targets, and folders of more seeds
+  compare      compare events with Suricata's, field by field; more words are a folder of captures and a file of rules
   soak         abuse the engine under a memory cap; more words choose scenarios
   sample       write examples/captures/sample.pcap
   record       record tests/captures with Debian's clients and servers; see xtask/record.sh
@@ -49,6 +51,7 @@ fn main() -> Result<()> {
         Some("gpu-bundle") => cuda::bundle(&shell),
         Some("cuda-test") => cuda::test(&shell),
         Some("fuzz") => fuzz::run(&shell, &std::env::args().skip(2).collect::<Vec<String>>()),
+        Some("compare") => compare::run(&shell, &std::env::args().skip(2).collect::<Vec<String>>()),
         Some("soak") => {
             Ok(cmd!(shell, "cargo test --workspace --test soak --").args(std::env::args().skip(2)).run()?)
         }

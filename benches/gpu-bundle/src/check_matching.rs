@@ -51,7 +51,7 @@ fn matches(matcher: &mut Matcher<usize>, text: &[u8], seed: u64) -> Vec<(usize, 
 pub fn random_streams(tally: &mut Tally) -> Result<()> {
     let (literals, mut overflows) = (inputs::literals(4000), 0);
     let large = Patterns::literals(&literals)?;
-    for seed in 0..24 {
+    for seed in 0..if tally.is_hurried { 6 } else { 24 } {
         let rng = &mut SmallRng::seed_from_u64(seed);
         let small = Patterns::literals((0..20).map(|index| inputs::drawn(rng, b"aab", 4 + index)))?;
         let sets = [large.clone(), small, Patterns::new(["^a+b", r"b\b", "a.{3}ab$", "(?i)B(ab)*a{4}"])?];
@@ -103,7 +103,7 @@ pub fn events(tally: &mut Tally) -> Result<()> {
     let literals = inputs::literals(600);
     let (rules, l7) = (Rules::parse(&inputs::rules(&literals))?, L7Patterns::new(inputs::L7)?);
     let patterns = Patterns::new([r"(?i)host: \w+7\b", r"\d{6}[a-z]", "^HTTP/1.1 200"])?;
-    let text = inputs::text(&literals, 3 << 20);
+    let text = inputs::text(&literals, if tally.is_hurried { 1 << 20 } else { 3 << 20 });
     for (index, capture) in
         [inputs::downloads(&text, 1460), inputs::downloads(&text[..1 << 19], 50), workload::noise(600)]
             .iter()

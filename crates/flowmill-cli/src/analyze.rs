@@ -13,7 +13,8 @@ use crate::sensor::{self, Sensor, Stance};
 use crate::{progress, signals};
 
 pub fn run(options: &Analyze) -> Result<()> {
-    let (mut sensor, mut builder) = Sensor::load(&options.common, Stance::Files, options.shard)?;
+    let stance = if options.simulate_ips { Stance::Simulating } else { Stance::Files };
+    let (mut sensor, mut builder) = Sensor::load(&options.common, stance, options.shard)?;
     let source = PcapFile::open_all(&options.captures)?;
     let captures = || options.captures.iter().map(AsRef::as_ref);
     let page =

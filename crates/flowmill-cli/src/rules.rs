@@ -15,6 +15,9 @@ const MOST_LISTED: usize = 5;
 
 fn loader(paths: &[PathBuf], options: &RuleOptions) -> RuleLoader {
     let loader = paths.iter().fold(Rules::loader(), RuleLoader::path).dfa_states(options.dfa_states as usize);
+    let loader = options.threshold_file.iter().fold(loader, RuleLoader::threshold_file);
+    let loader = options.suricata_config.iter().fold(loader, RuleLoader::suricata_config);
+    let loader = options.data_dir.iter().fold(loader, RuleLoader::data_folder);
     options.variables.iter().fold(loader, |loader, (name, value)| loader.var(name, value))
 }
 

@@ -19,9 +19,13 @@ use crate::{BadFilter, is_closed_pipe, outputs, rules, tell, warn};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stance {
     Files,
+    /// It reads files, and verdicts have the effects that they would have inline.
+    Simulating,
     Profiling,
     Watching,
-    Inline { is_dry_run: bool },
+    Inline {
+        is_dry_run: bool,
+    },
 }
 
 impl Stance {
@@ -84,7 +88,11 @@ impl<'a> Sensor<'a> {
             results.firewall.as_ref().map(FirewallRules::from_file).transpose()?.as_ref().map(Firewall::new);
         let rules =
             (!results.rules.is_empty()).then(|| rules::load(&results.rules, &options.rules)).transpose()?;
-        sensor.ids = rules.map(|rules| (Ids::new(&rules).events(results.logs("alert")), rules));
+        sensor.ids = rules.map(|rules| {
+            let ids = Ids::new(&rules).events_if(|event_type| results.logs(event_type));
+            let ids = ids.payloads(results.log_payloads).frames(results.log_packets);
+            (if stance == Stance::Simulating { ids.enforce(true) } else { ids }, rules)
+        });
         Ok((sensor, builder))
     }
 
@@ -94,7 +102,7 @@ impl<'a> Sensor<'a> {
         let period = results.flow_updates.unwrap_or(if self.stance.is_live() { 60 } else { 0 });
         let builder = (self.options.engine.builder())
             .flow_updates(Duration::from_secs(if results.logs("flow_update") { period.into() } else { 0 }))
-            .dry_run(self.stance != Stance::Inline { is_dry_run: false });
+            .dry_run(!matches!(self.stance, Stance::Simulating | Stance::Inline { is_dry_run: false }));
         let mut builder = self.l7_patterns.iter().fold(builder, Builder::l7_patterns);
         if let Some(filter) = &results.filter {
             builder = checked(builder.filter(filter), filter)?;
@@ -108,8 +116,11 @@ impl<'a> Sensor<'a> {
 
     /// The files that the options say to read.
     pub fn files(&self) -> impl Iterator<Item = &'a Path> + use<'a> {
-        let Common { results, config, .. } = self.options;
-        let named = [&results.patterns, &results.firewall, config].into_iter().flatten();
+        let Common { results, config, rules, .. } = self.options;
+        let named =
+            [&results.patterns, &results.firewall, config, &rules.threshold_file, &rules.suricata_config]
+                .into_iter()
+                .flatten();
         named.chain(&results.l7_patterns).chain(&results.rules).map(AsRef::as_ref)
     }
 

@@ -29,7 +29,7 @@ pub fn lines(totals: &Totals, elapsed: Duration, with_matches: bool) -> Vec<Stri
     let [loaded, skipped] = rules.unwrap_or_default().map(HumanCount);
     let rows = [
         ("packets", Some(report.packets), format!("{} over {}", DecimalBytes(report.bytes), duration(span))),
-        ("kernel drops", (stance != Stance::Files).then_some(report.kernel_drops), String::new()),
+        ("kernel drops", stance.is_live().then_some(report.kernel_drops), String::new()),
         ("forwarded", is_inline.then_some(report.forwarded), String::new()),
         (
             if totals.really_drops() { "dropped" } else { "would drop" },

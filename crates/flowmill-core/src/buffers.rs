@@ -54,6 +54,8 @@ pub struct BufferStore {
     pub text: Vec<u8>,
     /// Each one's id, and where its text is.
     pub entries: Vec<(u32, Range<usize>)>,
+    /// Whether they are those of a later head, which lacks the fields of the first.
+    pub is_apart: bool,
     /// The key of each open group or list, and whether it is a list.
     open: Vec<(u64, bool)>,
 }
@@ -72,6 +74,7 @@ impl BufferStore {
     pub fn clear(&mut self) {
         self.text.clear();
         self.entries.clear();
+        self.is_apart = false;
         self.open.clear();
     }
 }
@@ -95,6 +98,17 @@ impl Buffers<'_> {
     #[inline]
     pub fn wants_event_fields(&self) -> bool {
         self.wanted.has_event_fields
+    }
+
+    /// Whether a rule wants this field.
+    #[inline]
+    pub fn wants(&self, field: &Field) -> bool {
+        self.offered.is_some() || self.wanted.id(field.key).is_some()
+    }
+
+    /// Says that this head has only the fields that come [apart](Field::apart), so that no rule takes the others for absent.
+    pub fn set_apart(&mut self) {
+        self.store.is_apart = true;
     }
 
     /// Gives a field the text that `write` appends, if a rule wants it.

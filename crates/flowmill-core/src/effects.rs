@@ -10,8 +10,18 @@ use crate::error::Error;
 use crate::flow::{Direction, Flow};
 use crate::flow_flags::FlowFlags;
 use crate::hold::Mailbox;
+use crate::label::Label;
 use crate::metrics::StreamMetrics;
 use crate::order::OrderKey;
+
+/// What rules have made of a flow.
+#[derive(Default)]
+pub struct Findings {
+    /// The sids of the rules that have matched and are not silent, in order.
+    pub signatures: Vec<u32>,
+    /// Whether a `pass` rule has let the rest of it go.
+    pub is_passed: bool,
+}
 
 /// The state behind the methods of a [`Context`](crate::Context).
 #[derive(Default)]
@@ -28,6 +38,14 @@ pub struct HookEffects {
     pub past_limit: Option<bool>,
     /// For each open related flow, by its serial, the flow that announced it.
     pub parents: HashMap<u64, Flow>,
+    /// By serial, for the open flows that rules have matched.
+    pub findings: HashMap<u64, Findings>,
+    /// By slot, the VLAN ids of each flow's first packet, up to the last slot that has had any. Unused places are `None`.
+    pub vlans: Vec<[Option<u16>; 3]>,
+    /// Whether packets are numbered as in their capture.
+    pub reads_capture: bool,
+    /// Where packets on the wire come from, if that has a name.
+    pub interface: Label,
     /// It waits until all other pipelines have passed a key. One pipeline, or a live run, has none.
     pub wait_for_turn: Option<Box<dyn Fn(OrderKey) + Send>>,
     /// The captures that modules may refer to.
@@ -51,6 +69,23 @@ pub struct HookEffects {
 }
 
 impl HookEffects {
+    /// What rules have made of `flow`, if any has matched.
+    #[inline]
+    pub fn findings_of(&self, flow: &Flow) -> Option<&Findings> {
+        if self.findings.is_empty() { None } else { self.findings.get(&flow.serial) }
+    }
+
+    /// Forgets a flow that has ended.
+    #[inline]
+    pub fn forget(&mut self, flow: &Flow) {
+        if !self.parents.is_empty() {
+            self.parents.remove(&flow.serial);
+        }
+        if !self.findings.is_empty() {
+            self.findings.remove(&flow.serial);
+        }
+    }
+
     pub(crate) fn reject(&mut self, flow: &Flow, direction: Direction) {
         let flags = self.take_rejection(flow) | FlowFlags::rejected(flow.side(direction));
         self.rejection = Some((flow.serial, flags));

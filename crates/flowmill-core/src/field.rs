@@ -34,6 +34,8 @@ pub struct Field {
     #[doc(hidden)]
     pub is_domain_name: bool,
     #[doc(hidden)]
+    pub is_date: bool,
+    #[doc(hidden)]
     pub apart: Option<Direction>,
     #[doc(hidden)]
     pub within: Option<&'static str>,
@@ -59,6 +61,8 @@ pub enum Keyword {
     Modifier(&'static str),
     /// It takes a content, as in `uricontent:"/a";`.
     Content(&'static str),
+    /// The same for a content whose letter case does not count, such as a hash in hexadecimal.
+    CaselessContent(&'static str),
     /// It compares the length, as in `urilen:>9,raw;`, where the second text is the word after the comma.
     /// Without such a word, the field that was declared first is meant.
     Length(&'static str, &'static str),
@@ -94,6 +98,7 @@ impl Field {
             is_repeated: false,
             is_common: false,
             is_domain_name: false,
+            is_date: false,
             apart: None,
             within: None,
         }
@@ -142,6 +147,11 @@ impl Field {
         Self { names, ..self }
     }
 
+    /// Says that its number is a time in UTC such as 20151022235959, which rules write as `2015-10-22T23:59:59`.
+    pub const fn date(self) -> Self {
+        Self { is_date: true, ..self }
+    }
+
     /// Says that only a client sends it.
     pub const fn to_server(self) -> Self {
         Self { directions: [true, false], ..self }
@@ -158,6 +168,7 @@ impl Field {
     }
 
     /// Says that in `direction` it comes in a later head than the other fields. No rule can then combine them.
+    /// That head [says so too](crate::Buffers::set_apart).
     pub const fn apart(self, direction: Direction) -> Self {
         Self { apart: Some(direction), ..self }
     }

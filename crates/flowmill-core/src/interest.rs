@@ -33,6 +33,8 @@ pub struct Interest {
     #[doc(hidden)]
     pub all_messages: bool,
     #[doc(hidden)]
+    pub anomalies: bool,
+    #[doc(hidden)]
     pub all_bodies: bool,
     #[doc(hidden)]
     pub messages: Vec<TypeId>,
@@ -117,6 +119,11 @@ impl Interest {
     /// The messages of every parser.
     pub fn all_messages(self) -> Self {
         Self { all_messages: true, ..self.protocols() }
+    }
+
+    /// The anomalies that any parser finds. See [`Module::on_anomaly`](crate::Module::on_anomaly).
+    pub fn anomalies(self) -> Self {
+        Self { anomalies: true, ..self.protocols() }
     }
 
     /// The bodies of messages of type `M`.

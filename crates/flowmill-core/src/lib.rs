@@ -8,6 +8,7 @@ mod actions;
 mod audit;
 mod buffers;
 mod capture_ref;
+mod community_id;
 mod context;
 mod counts;
 mod detector;
@@ -36,6 +37,7 @@ mod setup;
 
 pub use audit::FieldAudit;
 pub use buffers::Buffers;
+pub use community_id::CommunityId;
 pub use context::Context;
 pub use counts::Counts;
 pub use detector::{Detector, Probe, Sample, Signature};
@@ -64,7 +66,7 @@ pub mod internal {
     pub use crate::buffers::{BufferStore, WantedFields};
     pub use crate::capture_ref::{CaptureRef, Captures};
     pub use crate::detector::{ByteSet, Place, Sequel};
-    pub use crate::effects::{HookEffects, Prefiltered};
+    pub use crate::effects::{Findings, HookEffects, Prefiltered};
     pub use crate::field::FieldKind;
     pub use crate::flow_flags::{DropCause, FlowFlags};
     pub use crate::hold::{Decision, Mailbox};

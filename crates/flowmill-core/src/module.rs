@@ -117,6 +117,11 @@ pub trait Module: Send + 'static {
         Verdict::Pass
     }
 
+    /// A parser has counted one of its [anomalies](crate::Parser::ANOMALIES), such as `dns.malformed`.
+    fn on_anomaly(&mut self, cx: &mut Context<'_, Self>, name: &'static str) -> Verdict {
+        Verdict::Pass
+    }
+
     /// One of the module's patterns has matched.
     fn on_match(&mut self, cx: &mut Context<'_, Self>, found: &Match) -> Verdict {
         Verdict::Pass

@@ -63,7 +63,7 @@ pub trait ParserHost: Send {
     /// No bytes mean the end of the body.
     fn emit_body(&mut self, message: &dyn Message, part: Part, bytes: &[u8], is_partial: bool);
     fn new_transaction(&mut self) -> u32;
-    fn count(&mut self, name: &'static str, is_limit: bool);
+    fn count(&mut self, name: &'static str, direction: Direction, is_limit: bool);
     fn pass_on(&mut self, direction: Direction, bytes: &[u8]);
     /// No bytes mean a gap.
     fn carry(&mut self, direction: Direction, bytes: &[u8]);
@@ -217,13 +217,13 @@ impl<P: Parser + ?Sized> Parse<'_, P> {
 
     /// Counts something unusual, under a name such as `http.bad_chunk`.
     pub fn count(&mut self, name: &'static str) {
-        self.host.count(name, false);
+        self.host.count(name, self.direction(), false);
     }
 
     /// Counts that something is too large to parse in full. That is [`Limit::Parsers`](crate::Limit::Parsers), at which an
     /// inline engine drops the flow if a verdict may rest on this parser.
     pub fn count_limit(&mut self, name: &'static str) {
-        self.host.count(name, true);
+        self.host.count(name, self.direction(), true);
     }
 
     /// The memory budget assumes that a state grows by at most twice the bytes of a call. This adds `bytes` to that

@@ -25,6 +25,10 @@ pub trait Parser: Send + 'static {
     /// [`Message::fields`] gives, which [`fields!`](crate::fields) ensures and a [`FieldAudit`](crate::FieldAudit) checks.
     const FIELDS: &'static [Field] = &[];
 
+    /// Which of [its counters](Parse::count) show a fault of the traffic. Each makes an `anomaly` event, and rules name it
+    /// in `app-layer-event`, by its own name or by one of the others that stand with it.
+    const ANOMALIES: &'static [(&'static str, &'static [&'static str])] = &[];
+
     /// What it emits. A module that subscribes to anything else keeps the engine from starting.
     const YIELDS: Yields = Yields::Unstated;
 

@@ -21,6 +21,7 @@ pub struct Protocol {
     /// The type of its messages. A protocol that is only recognised has none.
     pub message: Option<TypeId>,
     pub fields: &'static [Field],
+    pub anomalies: &'static [(&'static str, &'static [&'static str])],
     pub yields: Yields,
     pub segment_kind: fn(&Flow, &[u8]) -> SegmentKind,
     /// What a flow may go on to after it.
@@ -41,6 +42,7 @@ impl Protocol {
             rule_names,
             message: None,
             fields: &[],
+            anomalies: &[],
             yields: Yields::Unstated,
             segment_kind: |_, _| SegmentKind::Clear,
             sequel,
@@ -64,6 +66,7 @@ impl Protocol {
             event_name: P::EVENT,
             message: Some(TypeId::of::<P::Message>()),
             fields: P::FIELDS,
+            anomalies: P::ANOMALIES,
             yields: P::YIELDS,
             segment_kind: P::segment_kind,
             expects_flows: P::EXPECTS_FLOWS,

@@ -44,6 +44,11 @@ pub trait Collector: Send {
     fn alerts(&self) -> u64 {
         0
     }
+
+    /// The last call, after all notes. An error ends the run as [`Error::Module`](crate::Error::Module).
+    fn finish(&mut self) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        Ok(())
+    }
 }
 
 /// What all instances of one module have in common during a run.

@@ -50,7 +50,8 @@ impl Builder {
             ChainEntry::Dump(filter) => Some(filter),
             ChainEntry::Module(_) => None,
         });
-        Ok(self.filters.iter().chain(dumps).try_for_each(|text| Filter::default().add(text, &vocabulary))?)
+        self.filters.iter().try_for_each(|text| Filter::default().add(text, &vocabulary))?;
+        FlowDump::new(dumps, &vocabulary, 0).map(drop)
     }
 
     fn vocabulary(&self) -> Result<Vocabulary, Error> {
@@ -157,6 +158,8 @@ impl Builder {
             redirects: self.redirects.clone(),
             update_period: self.update_period,
             has_dump: self.sinks.has_dump(),
+            reads_capture: self.reads_capture,
+            interface: self.interface.as_deref().map_or(Ok(Label::NONE), Label::new)?,
         })
     }
 
@@ -195,6 +198,8 @@ pub(crate) struct WorkerParts {
     redirects: Arc<Redirects>,
     update_period: u64,
     has_dump: bool,
+    reads_capture: bool,
+    interface: Label,
 }
 
 impl WorkerParts {
@@ -202,6 +207,8 @@ impl WorkerParts {
         let Vocabulary { protocols, patterns } = self.vocabulary;
         let mut services = Services { policy: self.policy, ..Services::default() };
         services.effects.is_dry_run = self.policy.is_dry_run;
+        services.effects.reads_capture = self.reads_capture;
+        services.effects.interface = self.interface;
         services.effects.wait_for_turn = outlet.turn_waiter();
         let chain = Chain::new(self.modules, &protocols, self.matcher, services)?;
         let classifier =

@@ -42,6 +42,8 @@ pub struct Builder {
     pub(crate) pin: bool,
     pub(crate) stop: Arc<AtomicBool>,
     pub(crate) sinks: Sinks,
+    pub(crate) reads_capture: bool,
+    pub(crate) interface: Option<String>,
     pub(crate) link: LinkType,
     pub(crate) seed: HashSeed,
     pub(crate) policy: Policy,
@@ -83,6 +85,8 @@ impl Builder {
             pin: true,
             stop: Arc::default(),
             sinks: Sinks::default(),
+            reads_capture: false,
+            interface: None,
             link: LinkType::ETHERNET,
             seed: HashSeed::random(),
             policy: Policy::default(),
@@ -289,6 +293,12 @@ impl Builder {
     /// the sensor that has seen it announced. The default is no, which spreads the load more evenly.
     pub fn shard_by_hosts(self, by_hosts: bool) -> Self {
         Self { shards_by_hosts: by_hosts, ..self }
+    }
+
+    /// Names the interface that packets come from, for the `in_iface` of events.
+    pub fn interface_name(mut self, name: &str) -> Self {
+        self.interface = Some(name.into());
+        self
     }
 
     /// Tells [a pipeline of your own](Self::into_pipeline) that frames reach their receivers only through it.

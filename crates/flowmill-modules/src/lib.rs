@@ -5,7 +5,6 @@
 
 #[cfg(feature = "cipher")]
 mod cipher;
-mod community_id;
 mod error;
 mod eve;
 mod firewall;
@@ -19,10 +18,10 @@ mod scan;
 
 #[cfg(feature = "cipher")]
 pub use cipher::Cipher;
-pub use community_id::CommunityId;
 pub use error::SetupError;
 pub use eve::EveLog;
 pub use firewall::{Firewall, FirewallRules};
+pub use flowmill_core::CommunityId;
 #[cfg(feature = "kafka")]
 pub use kafka::Kafka;
 pub use latest::Latest;
@@ -30,4 +29,4 @@ pub use rewriter::Rewriter;
 pub use save::{BodySaver, StreamSaver};
 pub use scan::{Scan, ScanDetector, ScanKind};
 #[doc(hidden)]
-pub use {eve::Json, eve::Recorder, recent::Recent};
+pub use {eve::Json, eve::Origin, eve::Recorder, eve::flow_counters, recent::Recent};

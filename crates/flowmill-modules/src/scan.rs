@@ -14,7 +14,7 @@ use flowmill_core::{Context, Counts, Direction, Fields, Flow, Interest, Module};
 use flowmill_packet::tcp_flags::{ACK, RST, SYN};
 use flowmill_packet::{Timestamp, Transport};
 
-use crate::{Recent, Recorder};
+use crate::{Origin, Recent, Recorder};
 
 /// The most sources that are watched at a time, counting each once for every host and every port it tried.
 const MOST_WATCHED: usize = 1 << 17;
@@ -193,7 +193,7 @@ struct Watcher {
 
 impl Watcher {
     fn log(&mut self, scan: &Scan, flow: (&Flow, Direction), out: &mut Vec<u8>) {
-        let mut json = self.recorder.start(flow, scan.span.1, "scan", out);
+        let mut json = self.recorder.start(flow, (scan.span.1, Origin::default()), "scan", out);
         json.open_group("scan");
         json.bytes("type", if scan.kind == ScanKind::Ports { b"port_scan" } else { b"host_sweep" });
         json.number("count", scan.count as u64);

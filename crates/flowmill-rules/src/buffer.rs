@@ -7,6 +7,8 @@ pub(crate) type BufferId = u32;
 pub(crate) enum Buffer {
     Payload,
     Header(Header),
+    /// The address of the source, as 0, or of the destination.
+    Address(u8),
     /// A field of a message.
     Field(BufferId),
     Body(BufferId),
@@ -27,8 +29,10 @@ pub(crate) enum Header {
 
 impl Buffer {
     /// The parts of a packet, with their sticky keywords.
-    pub(crate) const OF_PACKETS: [(&str, Self); 7] = [
+    pub(crate) const OF_PACKETS: [(&str, Self); 9] = [
         ("pkt_data", Self::Payload),
+        ("ip.src", Self::Address(0)),
+        ("ip.dst", Self::Address(1)),
         ("ipv4.hdr", Self::Header(Header::Ipv4)),
         ("ipv6.hdr", Self::Header(Header::Ipv6)),
         ("tcp.hdr", Self::Header(Header::Tcp)),
@@ -42,7 +46,7 @@ impl Buffer {
     pub(crate) fn id(self) -> Option<BufferId> {
         match self {
             Self::Field(id) | Self::Body(id) | Self::Files(id) => Some(id),
-            Self::Payload | Self::Header(_) => None,
+            Self::Payload | Self::Header(_) | Self::Address(_) => None,
         }
     }
 

@@ -14,7 +14,7 @@ pub(crate) enum Usage {
     /// It applies to the content before it.
     Modifier,
     /// Its value is a content.
-    Content,
+    Content { is_caseless: bool },
     /// Its value is compared with a number.
     Number,
     /// It wants a flag set.
@@ -57,9 +57,11 @@ pub(crate) struct Catalog {
 
 fn name_of(keyword: Keyword) -> Option<&'static str> {
     match keyword {
-        Keyword::Name(name) | Keyword::Modifier(name) | Keyword::Content(name) | Keyword::Length(name, _) => {
-            Some(name)
-        }
+        Keyword::Name(name)
+        | Keyword::Modifier(name)
+        | Keyword::Content(name)
+        | Keyword::CaselessContent(name)
+        | Keyword::Length(name, _) => Some(name),
         _ => None,
     }
 }
@@ -122,7 +124,10 @@ impl Catalog {
             match keyword {
                 Keyword::Name(name) => _ = self.keywords.insert(name.into(), (buffer, usage_of(field))),
                 Keyword::Modifier(name) => _ = self.keywords.insert(name.into(), (buffer, Usage::Modifier)),
-                Keyword::Content(name) => _ = self.keywords.insert(name.into(), (buffer, Usage::Content)),
+                Keyword::Content(name) | Keyword::CaselessContent(name) => {
+                    let is_caseless = matches!(keyword, Keyword::CaselessContent(_));
+                    self.keywords.insert(name.into(), (buffer, Usage::Content { is_caseless }));
+                }
                 Keyword::Length(name, form) => self.lengths.push((name, form, buffer)),
                 Keyword::PcreFlag(flag) => _ = self.pcre_flags.insert(flag, buffer),
                 _ => {}
@@ -169,6 +174,15 @@ impl Catalog {
         let named =
             self.protocols.iter().filter(move |known| known.name == name || known.rule_names.contains(&name));
         named.map(|known| known.label)
+    }
+
+    /// The protocols and the counter that a rule means by a name such as `dns.malformed`.
+    pub(crate) fn anomaly(&self, name: &str) -> Option<(Vec<Label>, &'static str)> {
+        let is_it = |&&(counter, others): &&(&str, &[&str])| counter == name || others.contains(&name);
+        let counter = self.protocols.iter().flat_map(|protocol| protocol.anomalies).find(is_it)?.0;
+        let counting =
+            self.protocols.iter().filter(|protocol| protocol.anomalies.iter().any(|own| own.0 == counter));
+        Some((counting.map(|protocol| protocol.label).collect(), counter))
     }
 
     pub(crate) fn has_bodies(&self, label: Label) -> bool {

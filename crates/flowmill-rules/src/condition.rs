@@ -1,13 +1,15 @@
-//! What a rule may ask of a packet and its flow, besides their bytes, and what it may remember.
+//! What a rule may ask of a packet and its flow, besides their bytes.
 
-use std::time::Duration;
+use std::cmp::Ordering;
+use std::sync::Arc;
 
 use flowmill_core::internal::Label;
 use flowmill_core::{Direction, Flow, Packet};
-use flowmill_packet::Transport;
 use flowmill_packet::tcp_flags::ACK;
+use flowmill_packet::{LinkHeaders, Transport};
 
 use crate::buffer::Header;
+use crate::feeds::Reputations;
 
 /// The numbers in a range, or all others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,16 +17,18 @@ pub(crate) struct Compare {
     pub least: u64,
     pub most: u64,
     pub is_negated: bool,
+    /// The bits of a number that count.
+    pub mask: u64,
 }
 
 impl Compare {
     pub(crate) fn equal(number: u64) -> Self {
-        Self { least: number, most: number, is_negated: false }
+        Self { least: number, most: number, is_negated: false, mask: u64::MAX }
     }
 
     #[inline]
     pub(crate) fn holds(&self, number: u64) -> bool {
-        (self.least..=self.most).contains(&number) != self.is_negated
+        (self.least..=self.most).contains(&(number & self.mask)) != self.is_negated
     }
 }
 
@@ -40,7 +44,12 @@ impl Relation {
 
     #[inline]
     pub(crate) fn holds(self, left: u64, right: u64) -> bool {
-        self.0 >> (left.cmp(&right) as i8 + 1) & 1 != 0
+        self.allows(left.cmp(&right))
+    }
+
+    #[inline]
+    pub(crate) fn allows(self, order: Ordering) -> bool {
+        self.0 >> (order as i8 + 1) & 1 != 0
     }
 }
 
@@ -55,6 +64,8 @@ pub(crate) enum Field {
     Ack,
     Window,
     Mss,
+    WindowScale,
+    VlanLayers,
     IcmpType,
     IcmpCode,
     IcmpId,
@@ -84,15 +95,65 @@ impl Flags {
     }
 }
 
+/// Which of a flow's protocols is meant, where it has gone on from one to another.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stage {
+    Original,
+    Final,
+    Either,
+}
+
+/// Which of a packet's VLAN tags must have an id.
+#[derive(Clone, Copy)]
+pub(crate) enum VlanLayer {
+    Any,
+    All,
+    /// It counts from the outermost as 0, or from the innermost as -1.
+    At(isize),
+}
+
+/// What a flow has had so far.
+#[derive(Clone, Copy)]
+pub(crate) enum FlowMeasure {
+    Seconds,
+    Packets,
+    Bytes,
+}
+
+/// The test of `iprep`.
+pub(crate) struct Reputation {
+    pub table: Arc<Reputations>,
+    pub category: u8,
+    /// Whether the source and the destination count, and whether all that do must pass.
+    pub ends: [bool; 2],
+    pub needs_all: bool,
+    /// The scores that pass. Without any, only a host that has none does.
+    pub scores: Option<Compare>,
+}
+
+impl Reputation {
+    fn holds(&self, addresses: [u128; 2]) -> bool {
+        let passes = |end: usize| match (self.table.score(self.category, addresses[end]), self.scores) {
+            (Some(score), Some(scores)) => scores.holds(score.into()),
+            (score, scores) => score.is_none() && scores.is_none(),
+        };
+        let mut ends = (0..2).filter(|&end| self.ends[end]);
+        if self.needs_all { ends.all(passes) } else { ends.any(passes) }
+    }
+}
+
 /// A test that needs no memory of earlier packets, beyond what the engine keeps of a flow.
-#[derive(Clone, Debug)]
 pub(crate) enum Condition {
     Established(bool),
     Ipv6(bool),
     SameIp,
     Transport(Compare),
     /// Whether the flow's protocol is one of these. None stands for `failed`.
-    Protocol(Vec<Label>, bool),
+    Protocol(Vec<Label>, bool, Stage),
+    /// It must hold for one of these directions.
+    Flow(FlowMeasure, [bool; 2], Compare),
+    Reputation(Box<Reputation>),
+    VlanId(VlanLayer, Compare),
     Field(Field, Compare),
     TcpFlags(Flags),
     /// Whether the packet, or one of the fragments that it was made of, has these bits.
@@ -105,6 +166,7 @@ pub(crate) enum Condition {
 /// What rules see of a packet besides its payload.
 #[derive(Clone, Copy)]
 pub(crate) struct PacketHeaders<'a> {
+    pub link: LinkHeaders<'a>,
     pub ip: &'a [u8],
     pub upper: &'a [u8],
     pub transport: Transport,
@@ -134,6 +196,7 @@ impl<'a> PacketHeaders<'a> {
     #[inline]
     pub(crate) fn of(packet: &Packet<'a>, flow: &Flow) -> Self {
         Self {
+            link: packet.link(),
             ip: packet.ip_header(),
             upper: packet.transport_header(),
             transport: flow.transport(),
@@ -171,6 +234,10 @@ impl<'a> PacketHeaders<'a> {
             Field::Mss => {
                 return options(tcp?).find(|option| option.0 == 2).map(|option| big_endian(option.1));
             }
+            Field::WindowScale => {
+                return options(tcp?).find(|option| option.0 == 3).map(|option| big_endian(option.1));
+            }
+            Field::VlanLayers => return Some(self.link.vlans().count() as u64),
             Field::Ttl if ipv4.is_none() => (Some(self.ip), 7..8),
             Field::Ttl => (ipv4, 8..9),
             Field::Id => (ipv4, 4..6),
@@ -206,6 +273,7 @@ impl Condition {
         matches!(
             self,
             Self::Field(..)
+                | Self::VlanId(..)
                 | Self::TcpFlags(_)
                 | Self::FragmentBits(_)
                 | Self::Fragmented(_)
@@ -223,7 +291,12 @@ impl Condition {
     }
 
     #[inline]
-    pub(crate) fn holds(&self, flow: &Flow, packet: Option<&PacketHeaders<'_>>) -> bool {
+    pub(crate) fn holds(
+        &self,
+        flow: &Flow,
+        addresses: &[u128; 2],
+        packet: Option<&PacketHeaders<'_>>,
+    ) -> bool {
         let header = |header: Header| packet.and_then(|packet| packet.header(header)).unwrap_or_default();
         let was_fragmented = || packet.is_some_and(|packet| packet.was_fragmented);
         match self {
@@ -231,10 +304,36 @@ impl Condition {
             Self::Ipv6(wanted) => flow.client().is_ipv6() == *wanted,
             Self::SameIp => flow.client().ip() == flow.server().ip(),
             Self::Transport(compare) => compare.holds(flow.transport().number().into()),
-            Self::Protocol(labels, wanted) => match flow.label() {
-                Label::NONE => labels.is_empty() && *wanted && flow.has_payload(),
-                label => labels.contains(&label) == *wanted,
-            },
+            Self::Protocol(labels, wanted, stage) => {
+                let original = flow.original_protocol.or(flow.label());
+                let first = if *stage == Stage::Final { flow.label() } else { original };
+                let last = if *stage == Stage::Original { original } else { flow.label() };
+                match (first, last) {
+                    (Label::NONE, Label::NONE) => labels.is_empty() && *wanted && flow.has_payload(),
+                    _ => (labels.contains(&first) || labels.contains(&last)) == *wanted,
+                }
+            }
+            Self::Flow(measure, directions, compare) => {
+                let of = |direction: Direction| match measure {
+                    FlowMeasure::Seconds => flow.last_seen().as_secs() - flow.first_seen().as_secs(),
+                    FlowMeasure::Packets => flow.packets(direction),
+                    FlowMeasure::Bytes => flow.bytes(direction),
+                };
+                Direction::BOTH
+                    .into_iter()
+                    .any(|direction| directions[direction] && compare.holds(of(direction)))
+            }
+            Self::Reputation(reputation) => reputation.holds(*addresses),
+            Self::VlanId(layer, compare) => {
+                let ids: Vec<u16> = packet.iter().flat_map(|packet| packet.link.vlans()).collect();
+                let fits = |id: &u16| compare.holds((*id).into());
+                match *layer {
+                    VlanLayer::Any => ids.iter().any(fits),
+                    VlanLayer::All => !ids.is_empty() && ids.iter().all(fits),
+                    VlanLayer::At(index @ 0..) => ids.get(index as usize).is_some_and(fits),
+                    VlanLayer::At(back) => ids.iter().nth_back(back.unsigned_abs() - 1).is_some_and(fits),
+                }
+            }
             Self::Field(field, compare) => {
                 packet.and_then(|packet| packet.field(*field)).is_some_and(|value| compare.holds(value))
             }
@@ -248,81 +347,4 @@ impl Condition {
             }
         }
     }
-}
-
-/// The number that stands for the name of a bit or an integer.
-pub(crate) type Name = u64;
-
-/// A set of names of flow bits that may seem to hold others too.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct BitSummary(u64);
-
-impl BitSummary {
-    pub(crate) const ALL: Self = Self(u64::MAX);
-
-    #[inline]
-    pub(crate) fn of(names: impl IntoIterator<Item = Name>) -> Self {
-        Self(names.into_iter().fold(0, |summary, name| summary | 1 << (name % 64)))
-    }
-
-    #[inline]
-    pub(crate) fn with(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-
-    #[inline]
-    pub(crate) fn meets(self, other: Self) -> bool {
-        self.0 & other.0 != 0
-    }
-
-    #[inline]
-    pub(crate) fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-}
-
-/// Whom a bit belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Holder {
-    Flow,
-    Source,
-    Destination,
-    Pair,
-}
-
-/// The right side of a `flowint`.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Amount {
-    Number(u32),
-    Integer(Name),
-}
-
-/// A test of what the module remembers.
-#[derive(Clone, Debug)]
-pub(crate) enum Bit {
-    /// Whether any of these is set, or with `false`, whether any is not.
-    Is(Holder, Vec<Name>, bool),
-    Integer(Name, Relation, Amount),
-    /// The bytes sent in a direction, counting the SYN.
-    StreamSize {
-        directions: [bool; 2],
-        needs_both: bool,
-        compare: Compare,
-    },
-}
-
-impl Bit {
-    /// Whether it tests a bit of a host or a pair of them, which all pipelines share.
-    pub(crate) fn is_shared(&self) -> bool {
-        matches!(self, Self::Is(holder, ..) if *holder != Holder::Flow)
-    }
-}
-
-/// What a match changes.
-#[derive(Clone, Debug)]
-pub(crate) enum Effect {
-    /// Sets a bit to a value, or else toggles it. A host's bit lasts for the given time.
-    Bit(Holder, Name, Option<bool>, Duration),
-    /// `=`, `+` or `-`.
-    Integer(Name, char, Amount),
 }

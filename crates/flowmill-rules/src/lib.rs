@@ -3,7 +3,7 @@
 //! `load` reads files, and `syntax` turns a line into a `rule`, with the keywords that the `catalog` makes of the
 //! parsers' declared fields. `compile` sorts the rules by what they look at, and picks a fast pattern for each.
 //! The module in `detect` searches payload and messages for those patterns as they come, and runs each candidate's
-//! `program`. `alert` turns matches into events.
+//! `program`. `alert` turns matches into events. `tuning` reads the files that adjust rules, and `feeds` the lists that they look things up in.
 //!
 //! A part of the `flowmill` crate, which re-exports what is stable.
 #![forbid(unsafe_code)]
@@ -14,13 +14,16 @@ mod catalog;
 mod compile;
 mod condition;
 mod detect;
+mod feeds;
 mod load;
+mod memory;
 mod program;
 mod ranges;
 mod regex;
 mod rule;
 mod syntax;
 mod transform;
+mod tuning;
 
 pub use alert::Alert;
 pub use detect::Ids;

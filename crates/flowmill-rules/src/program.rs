@@ -5,6 +5,7 @@ use std::sync::Arc;
 use memchr::memmem::Finder;
 
 use crate::condition::{Compare, Relation};
+use crate::feeds::Lookup;
 use crate::regex::Regex;
 
 /// The most variables in a rule.
@@ -89,12 +90,31 @@ pub(crate) enum Origin {
 
 pub(crate) type Arithmetic = fn(u64, u64) -> Option<u64>;
 
+/// Where a variable that an expression has captured goes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum CaptureKind {
+    /// It stays with the flow.
+    Flow,
+    /// The alerts of its packet show it.
+    Packet,
+    /// Only its own rule's alert does.
+    Alert,
+}
+
+pub(crate) struct Capture {
+    /// The group that fills it, from 0.
+    pub group: usize,
+    pub kind: CaptureKind,
+    pub name: Arc<str>,
+}
+
 pub(crate) enum Op {
     Content(Content),
     Regex {
         regex: Arc<Regex>,
         is_negated: bool,
         is_relative: bool,
+        captures: Box<[Capture]>,
     },
     DataAt {
         offset: Operand,
@@ -105,6 +125,19 @@ pub(crate) enum Op {
     Size(Compare),
     /// The whole buffer as a number.
     Number(Compare),
+    /// That number is none of the `unwanted`, and one of the `wanted` if there are any.
+    Named {
+        wanted: Vec<u64>,
+        unwanted: Vec<u64>,
+    },
+    /// The Shannon entropy of up to `len` bytes, in millionths of a bit.
+    Entropy {
+        offset: usize,
+        len: usize,
+        compare: Compare,
+    },
+    /// The whole buffer as a key of a dataset.
+    Lookup(Arc<Lookup>),
     Test {
         read: Read,
         test: Test,
@@ -141,7 +174,9 @@ impl Op {
             Self::Test { read, .. } | Self::Jump { read, .. } | Self::Extract { read, .. } => {
                 read.is_relative
             }
-            Self::Size(_) | Self::Number(_) => false,
+            Self::Size(_) | Self::Number(_) | Self::Named { .. } | Self::Entropy { .. } | Self::Lookup(_) => {
+                false
+            }
         }
     }
 
@@ -174,6 +209,7 @@ impl Op {
             Self::Regex { regex, is_negated, .. } => !is_negated && !regex.looks_ahead,
             Self::DataAt { is_negated, .. } => !is_negated,
             Self::Size(_) | Self::Number(_) | Self::Jump { origin: Origin::End, .. } => false,
+            Self::Named { .. } | Self::Entropy { .. } | Self::Lookup(_) => false,
             Self::Test { .. } | Self::Jump { .. } | Self::Extract { .. } => true,
             Self::Base64 { ops, .. } => ops.iter().all(Self::is_monotone),
         }

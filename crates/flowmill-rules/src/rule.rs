@@ -8,7 +8,9 @@ use flowmill_core::Direction;
 use flowmill_core::internal::Label;
 
 use crate::buffer::Buffer;
-use crate::condition::{Bit, BitSummary, Condition, Effect, Holder};
+use crate::condition::Condition;
+use crate::feeds::Lookup;
+use crate::memory::{Bit, BitSummary, Effect, Holder};
 use crate::program::Op;
 use crate::ranges::{Ranges, number_of};
 use crate::transform::Transforms;
@@ -38,6 +40,8 @@ pub(crate) enum Scope {
     Message,
     /// A message together with its body.
     Body,
+    /// Something unusual that a parser has counted.
+    Anomaly,
 }
 
 /// Addresses and ports, the source's first.
@@ -79,18 +83,46 @@ impl Ends {
     }
 }
 
+/// What it means to a section that a message lacks its buffer.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Absence {
+    Fails,
+    /// The section matches then, and otherwise if its steps do.
+    Enough,
+    /// It matches only then.
+    Needed,
+}
+
 /// What must be found in one buffer.
 pub(crate) struct Section {
     pub buffer: Buffer,
     pub transforms: Transforms,
     pub ops: Vec<Op>,
+    pub absence: Absence,
     /// Whether [a drop may hang on](crate::compile::stake) its rule.
     pub decides: bool,
 }
 
 impl Section {
     pub(crate) fn new(buffer: Buffer, transforms: Transforms) -> Self {
-        Self { buffer, transforms, ops: Vec::new(), decides: false }
+        Self { buffer, transforms, ops: Vec::new(), absence: Absence::Fails, decides: false }
+    }
+
+    /// Whether it asks for nothing.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.ops.is_empty() && self.absence != Absence::Needed
+    }
+
+    /// Its lookups in datasets that rules change.
+    pub(crate) fn changing_lookups(&self) -> impl Iterator<Item = &Lookup> {
+        let steps = self.ops.iter().flat_map(|op| match op {
+            Op::Base64 { ops, .. } => &ops[..],
+            op => std::slice::from_ref(op),
+        });
+        steps.filter_map(|op| match op {
+            Op::Lookup(lookup) if lookup.dataset.is_changing() => Some(&**lookup),
+            _ => None,
+        })
     }
 }
 
@@ -115,6 +147,8 @@ pub(crate) enum Rate {
     Once,
     /// `detection_filter`.
     Beyond,
+    /// `type backoff`: the match at the count, and those at that times each power of this.
+    Backoff(u32),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -123,6 +157,53 @@ pub(crate) struct Threshold {
     pub track: Track,
     pub count: u32,
     pub time: Duration,
+}
+
+/// Another action for a rule that matches too often.
+#[derive(Clone, Copy)]
+pub(crate) struct RateFilter {
+    pub track: Track,
+    /// The matches within `time` that keep the rule's own action.
+    pub count: u32,
+    pub time: Duration,
+    /// How long the other action then lasts.
+    pub timeout: Duration,
+    pub action: Action,
+    pub rejects: [bool; 2],
+}
+
+/// The hosts about which a rule raises no alert. Its action still holds.
+pub(crate) struct Suppression {
+    /// Whether they count as the source, and as the destination.
+    pub ends: [bool; 2],
+    pub addresses: Arc<Ranges>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum TagMeasure {
+    Packets,
+    Bytes,
+    Seconds,
+}
+
+/// The packets after a match that are logged.
+#[derive(Clone, Copy)]
+pub(crate) struct Tag {
+    /// Those of the source, as 0, or of the destination. Otherwise they are those of the flow.
+    pub host: Option<usize>,
+    pub count: u32,
+    pub measure: TagMeasure,
+}
+
+/// What few rules have.
+#[derive(Default)]
+pub(crate) struct Extras {
+    pub suppressions: Vec<Arc<Suppression>>,
+    pub rate_filter: Option<RateFilter>,
+    pub tags: Vec<Tag>,
+    pub bypasses: bool,
+    /// The counter of the anomaly that it is about.
+    pub anomaly: Option<&'static str>,
 }
 
 /// What an alert says of its rule.
@@ -163,6 +244,9 @@ pub struct Rule {
     pub(crate) is_anchored: bool,
     /// Whether further bytes cannot undo a match.
     pub(crate) is_monotone: bool,
+    /// Whether it is the part of a rule with `=>` that looks at the request, and only leaves a note for the other.
+    pub(crate) is_request_half: bool,
+    pub(crate) extras: Option<Box<Extras>>,
     pub(crate) about: Box<Description>,
 }
 
@@ -220,9 +304,48 @@ impl Rule {
         self.sections.iter().any(|section| is_meant(section.buffer))
     }
 
+    pub(crate) fn extras_mut(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    #[inline]
+    pub(crate) fn rate_filter(&self) -> Option<&RateFilter> {
+        self.extras.as_ref()?.rate_filter.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn tags(&self) -> &[Tag] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.tags)
+    }
+
+    /// Whether a match on this route raises no alert.
+    #[inline]
+    pub(crate) fn is_silent_on(&self, route: &Route) -> bool {
+        let suppresses = |suppression: &Arc<Suppression>| {
+            (0..2).any(|end| suppression.ends[end] && suppression.addresses.contains(route.addresses[end]))
+        };
+        self.is_silent
+            || self.extras.as_ref().is_some_and(|extras| extras.suppressions.iter().any(suppresses))
+    }
+
+    /// Whether a match may have this action, by the rule itself or by its rate filter.
+    #[inline]
+    pub(crate) fn may(&self, action: Action) -> bool {
+        self.action == action || self.rate_filter().is_some_and(|filter| filter.action == action)
+    }
+
+    /// Whether a match may decide on its packet.
+    #[inline]
+    pub(crate) fn may_act(&self) -> bool {
+        self.may(Action::Drop) || self.may(Action::Pass)
+    }
+
     /// Whether a threshold decides on the action too, and not only on the alert.
     pub(crate) fn has_gated_action(&self) -> bool {
-        self.action != Action::Alert && self.threshold.is_some_and(|threshold| threshold.rate != Rate::First)
+        self.action != Action::Alert
+            && self
+                .threshold
+                .is_some_and(|threshold| !matches!(threshold.rate, Rate::First | Rate::Backoff(_)))
     }
 
     /// The flow bits of which it needs at least one. There are none if it can match in a flow that has no bit set.
@@ -249,12 +372,17 @@ impl Rule {
 
     /// Whether it may use the tables that all pipelines share.
     pub(crate) fn uses_shared_tables(&self) -> bool {
-        self.has_gated_action() || self.sets_host_bits() || self.bits.iter().any(Bit::is_shared)
+        self.has_gated_action()
+            || self.sets_host_bits()
+            || self.bits.iter().any(Bit::is_shared)
+            || self.rate_filter().is_some()
+            || self.tags().iter().any(|tag| tag.host.is_some())
+            || self.sections.iter().any(|section| section.changing_lookups().next().is_some())
     }
 
     /// Rules are tried in this order, so that those that set bits come before those that test them.
     pub(crate) fn rank(&self) -> impl Ord + use<> {
-        (self.action, self.effects.is_empty(), !self.bits.is_empty(), self.severity())
+        (!self.is_request_half, self.action, self.effects.is_empty(), !self.bits.is_empty(), self.severity())
     }
 }
 

@@ -1,15 +1,20 @@
 //! What may be done to a buffer before it is searched.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
+use std::io::Read;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use flate2::read::{GzDecoder, ZlibDecoder};
 use md5::{Digest, Md5};
 use memchr::memchr;
 use sha1::Sha1;
 use sha2::Sha256;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+use crate::regex::Regex;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Transform {
     DotPrefix,
     StripWhitespace,
@@ -25,6 +30,48 @@ pub(crate) enum Transform {
     Sha256,
     /// The key is not empty.
     Xor(Vec<u8>),
+    /// The part of a name that can be registered, such as `bbc.co.uk`, and the public suffix of that.
+    Domain,
+    PublicSuffix,
+    /// Both give at most so many bytes.
+    Gunzip(u64),
+    Inflate(u64),
+    FromBase64 {
+        offset: usize,
+        len: usize,
+        mode: Base64Mode,
+    },
+    /// The first group of an expression.
+    Extract(Extractor),
+}
+
+/// What is done about bytes that are not of base64's alphabet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Base64Mode {
+    UpToOther,
+    SkipOthers,
+    Strict,
+}
+
+/// An expression, which is known by its source.
+#[derive(Clone)]
+pub(crate) struct Extractor {
+    pub source: String,
+    pub regex: Arc<Regex>,
+}
+
+impl PartialEq for Extractor {
+    fn eq(&self, other: &Self) -> bool {
+        self.source == other.source
+    }
+}
+
+impl Eq for Extractor {}
+
+impl Hash for Extractor {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.source.hash(state);
+    }
 }
 
 /// As C's `isspace`.
@@ -41,7 +88,7 @@ pub(crate) fn hex(digits: &[u8]) -> Option<u32> {
 }
 
 impl Transform {
-    /// Appends what becomes of `text`.
+    /// Appends what becomes of `text`. One that a transform does not fit stays as it is, as in Suricata.
     fn apply(&self, mut text: &[u8], out: &mut Vec<u8>) {
         let lines = text.split_inclusive(|&byte| byte == b'\n');
         match self {
@@ -74,12 +121,27 @@ impl Transform {
             Self::Sha1 => out.extend_from_slice(&Sha1::digest(text)),
             Self::Sha256 => out.extend_from_slice(&Sha256::digest(text)),
             Self::Xor(key) => out.extend(text.iter().zip(key.iter().cycle()).map(|(byte, key)| byte ^ key)),
+            Self::Domain => out.extend_from_slice(psl::domain(text).map_or(text, |domain| domain.as_bytes())),
+            Self::PublicSuffix => {
+                out.extend_from_slice(psl::suffix(text).map_or(text, |suffix| suffix.as_bytes()))
+            }
+            // What has come out before any damage is kept.
+            Self::Gunzip(most) => _ = GzDecoder::new(text).take(*most).read_to_end(out),
+            Self::Inflate(most) => _ = ZlibDecoder::new(text).take(*most).read_to_end(out),
+            Self::FromBase64 { offset, len, mode } => {
+                let encoded = text.get(*offset..).unwrap_or_default();
+                let decoded = mode.decode(&encoded[..encoded.len().min(*len)]);
+                out.extend_from_slice(if decoded.is_empty() { text } else { &decoded });
+            }
+            Self::Extract(Extractor { regex, .. }) => {
+                out.extend_from_slice(regex.groups(text, 0).into_iter().next().flatten().unwrap_or(text))
+            }
         }
     }
 }
 
 /// Transforms in the order in which they are applied.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Transforms {
     steps: Vec<Transform>,
     /// A hash of the steps, by which their results are cached. It is zero for none.
@@ -115,6 +177,20 @@ impl Transforms {
     }
 }
 
+fn is_base64(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/')
+}
+
+impl Base64Mode {
+    fn decode(self, text: &[u8]) -> Vec<u8> {
+        match self {
+            Self::UpToOther => base64_prefix(&text[..text.iter().take_while(|byte| is_base64(byte)).count()]),
+            Self::SkipOthers => base64_prefix(&text.iter().copied().filter(is_base64).collect::<Vec<u8>>()),
+            Self::Strict => base64::prelude::BASE64_STANDARD.decode(text).unwrap_or_default(),
+        }
+    }
+}
+
 /// Decodes the base64 at the start of `text`. Line breaks are passed over, and any other byte ends it.
 pub(crate) fn base64_prefix(text: &[u8]) -> Vec<u8> {
     const LENIENT: GeneralPurpose = GeneralPurpose::new(
@@ -124,8 +200,7 @@ pub(crate) fn base64_prefix(text: &[u8]) -> Vec<u8> {
             .with_decode_padding_mode(DecodePaddingMode::Indifferent),
     );
     let unbroken = text.iter().copied().filter(|byte| !matches!(byte, b'\r' | b'\n'));
-    let mut digits: Vec<u8> =
-        unbroken.take_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/')).collect();
+    let mut digits: Vec<u8> = unbroken.take_while(is_base64).collect();
     // A last digit on its own makes no byte.
     digits.truncate(digits.len() - usize::from(digits.len() % 4 == 1));
     LENIENT.decode(digits).unwrap_or_default()

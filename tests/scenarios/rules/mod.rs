@@ -1,17 +1,22 @@
 //! Rules. With the `cuda` feature their fast patterns are matched on that backend.
 
 mod buffers;
+mod evidence;
+mod feeds;
 mod headers;
+mod keywords;
 mod loading;
 mod payload;
 mod state;
 mod streams;
+mod tuning;
 
 use std::collections::BTreeSet;
 
 use flowmill::rules::{Ids, Rules};
 use flowmill::{Builder, PcapFile};
-use flowmill_traffic::{Capture, Frame};
+use flowmill_traffic::{Capture, Frame, Tcp, endpoint, wire};
+use tempfile::TempDir;
 
 use crate::matching::BACKEND;
 use crate::support::{Seen, engine, source};
@@ -56,4 +61,47 @@ pub fn check_source(source: PcapFile, cases: &str) {
 #[track_caller]
 pub fn check(frames: Vec<Frame>, cases: &str) {
     check_source(source(&Capture::of(frames)), cases);
+}
+
+/// A folder with these files, each a name and its text.
+pub fn folder(files: &[(&str, &str)]) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+    folder
+}
+
+/// The ways in which people save the same lines.
+pub fn as_saved(text: &str) -> [String; 4] {
+    [
+        text.into(),
+        text.replace('\n', "\r\n"),
+        format!("\u{FEFF}{text}"),
+        format!("# A note\n\n{}\n\n", text.replace('\n', "  \n\n# Another\n")),
+    ]
+}
+
+/// A datagram from 10.0.0.`host`.
+pub fn sent_by(host: u8, text: &str) -> Frame {
+    wire::ethernet(&wire::udp(
+        endpoint(&format!("10.0.0.{host}:4000")),
+        endpoint("10.0.0.99:7"),
+        text.as_bytes(),
+    ))
+}
+
+/// An HTTP exchange with these headers.
+pub fn fetch(uri: &str, headers: &str) -> Vec<Frame> {
+    Tcp::open(80)
+        .client(format!("GET {uri} HTTP/1.1\r\n{headers}\r\n"))
+        .server("HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nabcd")
+        .close()
+        .take()
+}
+
+pub fn run(ids: Ids, frames: Vec<Frame>) -> Seen {
+    Seen::with(engine().module(move |_| ids.clone()), source(&Capture::of(frames)))
+}
+
+pub fn run_folder(folder: &TempDir, frames: Vec<Frame>) -> Seen {
+    run(Ids::new(&Rules::loader().path(folder.path()).strict(true).load().unwrap()), frames)
 }

@@ -68,6 +68,15 @@ pub struct RuleOptions {
     /// Set a variable of the rules, such as HOME_NET=192.0.2.0/24; the option may be repeated
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = pair::<String, String>)]
     pub variables: Vec<(String, String)>,
+    /// Read thresholds and suppressions from this file; a threshold.config in a folder of rules is read anyway
+    #[arg(long, value_name = "FILE")]
+    pub threshold_file: Option<PathBuf>,
+    /// Take the variables, datasets and reputation files from a suricata.yaml; --var outweighs it
+    #[arg(long, value_name = "FILE")]
+    pub suricata_config: Option<PathBuf>,
+    /// The folder of the files that datasets name, outside which no rule can read or write [default: the rule's own]
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
     /// Fail if any rule has to be skipped
     #[arg(long)]
     pub strict: bool,
@@ -121,6 +130,9 @@ pub struct Analyze {
     /// Write one HTML page about the traffic, which needs no network
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
+    /// Let rules and the firewall drop as they would inline, and log their verdicts
+    #[arg(long)]
+    pub simulate_ips: bool,
     #[command(flatten)]
     pub common: Common,
 }
@@ -165,6 +177,12 @@ pub struct Results {
     /// Put passwords in events, such as those of FTP and FIX; rules and filters see them either way
     #[arg(long)]
     pub log_passwords: bool,
+    /// Put the payload of its packet in each alert, with any password that is in it
+    #[arg(long)]
+    pub log_payloads: bool,
+    /// Put the whole packet in each alert and packet event, with any password that is in it
+    #[arg(long)]
+    pub log_packets: bool,
     /// Write the final counters as one JSON object; - is standard output
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
@@ -192,7 +210,7 @@ pub struct Results {
     /// Write the flows that --dump-flows chooses to a pcap file, or to pcapng if the name ends in .pcapng
     #[arg(long, value_name = "FILE")]
     pub dump: Option<PathBuf>,
-    /// The flows for --dump, such as "bittorrent or host 192.0.2.7" [default: all]
+    /// The flows for --dump, such as "bittorrent or host 192.0.2.7", or "alert" [default: all]
     #[arg(long, value_name = "FILTER", requires = "dump")]
     pub dump_flows: Option<String>,
     /// Write a flow_update event this often for each long flow; 0 is never [default: 60 on the wire, else 0]
@@ -223,9 +241,10 @@ impl Results {
 }
 
 fn event_types() -> impl TypedValueParser<Value = String> {
-    let types: Vec<&str> = ["flow", "flow_update", "match", "alert", "scan", "stats"]
-        .into_iter()
-        .chain(Engine::builder().event_types())
-        .collect();
+    let types: Vec<&str> =
+        ["flow", "flow_update", "match", "alert", "drop", "packet", "anomaly", "scan", "stats"]
+            .into_iter()
+            .chain(Engine::builder().event_types())
+            .collect();
     PossibleValuesParser::new(types).map(|name| name.to_ascii_lowercase())
 }

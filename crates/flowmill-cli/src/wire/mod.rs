@@ -35,6 +35,7 @@ pub fn live(options: &Live) -> Result<()> {
         bail!(BadUsage("--symmetric needs the xdp driver".into()));
     }
     let (start, builder) = Start::new(&options.common, Stance::Watching, options.shard, operation)?;
+    let builder = builder.interface_name(interface);
     match driver {
         Driver::AfPacket => {
             let source = match options.common.engine.pipelines {

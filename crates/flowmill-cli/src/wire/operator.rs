@@ -124,6 +124,14 @@ impl<'a, 'options> Operator<'a, 'options> {
             let (mut stats, now) =
                 (totals.json(), jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6f+0000"));
             stats["uptime"] = self.started.elapsed().as_secs().into();
+            // These are the names under which Suricata's dashboards look for the totals.
+            let Report { packets, bytes, kernel_drops, flows, open_flows, alerts, ref skipped, .. } =
+                totals.report;
+            stats["capture"] =
+                json!({ "kernel_packets": packets + kernel_drops, "kernel_drops": kernel_drops });
+            stats["decoder"] = json!({ "pkts": packets, "bytes": bytes, "invalid": skipped.total() });
+            stats["flow"] = json!({ "total": flows, "active": open_flows });
+            stats["detect"] = json!({ "alert": alerts });
             let event = json!({ "timestamp": now.to_string(), "event_type": "stats", "stats": stats });
             // If the log has failed, the engine finds that out too.
             let _ = self.gauge.log.write_all(format!("{event}\n").as_bytes());

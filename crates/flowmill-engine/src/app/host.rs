@@ -109,10 +109,15 @@ impl ParserHost for Host<'_, '_> {
         id
     }
 
-    fn count(&mut self, name: &'static str, is_limit: bool) {
+    fn count(&mut self, name: &'static str, direction: Direction, is_limit: bool) {
         self.chain.services.effects.counters.add(name, 1);
+        let protocol = usize::from(self.protocol);
+        if self.requests.protocols[protocol].anomalies.iter().any(|anomaly| anomaly.0 == name) {
+            let hook = Hook::Anomaly(name, self.on_the_wire(direction));
+            self.chain.call(self.chain.subscribers[protocol].anomalies, hook, self.at);
+        }
         if is_limit {
-            let matters = self.chain.subscribers[usize::from(self.protocol)].decide;
+            let matters = self.chain.subscribers[protocol].decide;
             self.chain.services.reach_limit(Limit::Parsers, matters, self.at.flow);
         }
     }
@@ -137,7 +142,7 @@ impl ParserHost for Host<'_, '_> {
         if let Err(name) =
             protocol.and_then(|protocol| self.requests.expectations.add(self.at.flow, protocol, opening))
         {
-            self.count(name, false);
+            self.count(name, direction, false);
         }
     }
 }

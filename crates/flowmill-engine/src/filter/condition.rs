@@ -4,7 +4,7 @@ use std::any::TypeId;
 use std::ops::RangeInclusive;
 
 use flowmill_core::internal::Label;
-use flowmill_core::{Direction, Fields, Flow, Interest, Message, Value};
+use flowmill_core::{CommunityId, Direction, Fields, Flow, Interest, Message, Value};
 use flowmill_packet::Transport;
 use ipnet::IpNet;
 use regex::bytes::Regex;
@@ -22,6 +22,10 @@ pub(super) enum Condition {
     Port(Option<Direction>, RangeInclusive<u16>),
     Net(Option<Direction>, IpNet),
     Protocol(Label),
+    FlowId(u64),
+    CommunityId(String),
+    /// A match of the rule with this sid, or of any.
+    Alert(Option<u32>),
     /// The index of a field test.
     Field(usize),
 }
@@ -62,6 +66,11 @@ pub(crate) struct Filter {
     pub(super) tests: Vec<FieldTest>,
     /// Whether addresses, ports and the transport are not enough to decide.
     pub(super) needs_payload: bool,
+    /// Whether it may ask for alerts, which only the dump's can, and whether it does.
+    pub(super) allows_alerts: bool,
+    pub(super) has_alerts: bool,
+    /// The sids that have matched the present flow.
+    pub(super) signatures: Vec<u32>,
     /// Each test's result on the present message.
     results: Vec<bool>,
     /// The groups and lists that are open in that message, and whether each is a list.
@@ -140,6 +149,13 @@ impl Filter {
                 of_end(*end, &|end| flow.transport().has_ports() && ports.contains(&flow.sender(end).port()))
             }
             Condition::Net(end, net) => of_end(*end, &|end| net.contains(&flow.sender(end).ip())),
+            Condition::FlowId(id) => Some(flow.id() == *id),
+            Condition::CommunityId(id) => Some(CommunityId::of(flow).as_bytes() == id.as_bytes()),
+            Condition::Alert(sid) => {
+                let has_matched =
+                    sid.map_or(!self.signatures.is_empty(), |sid| self.signatures.contains(&sid));
+                (has_matched || outlook.is_none()).then_some(has_matched)
+            }
             Condition::Protocol(label) if flow.original_protocol == *label => Some(true),
             Condition::Protocol(label) => (outlook != Some(Outlook::Open)).then(|| flow.label() == *label),
             Condition::Field(index) => match outlook {

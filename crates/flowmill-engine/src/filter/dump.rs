@@ -46,6 +46,7 @@ impl FlowDump {
         room: usize,
     ) -> Result<Self, Error> {
         let mut filter = Filter::default();
+        filter.allows_alerts = true;
         filters.try_for_each(|text| filter.add(text, vocabulary))?;
         Ok(Self { messages: filter.messages(vocabulary), filter, flows: Vec::new(), room })
     }
@@ -57,7 +58,14 @@ impl FlowDump {
         let passes = match hook {
             Hook::FlowStart if !filter.may_hold(flow, Outlook::Open) => return Some(false),
             Hook::FlowStart => filter.must_hold(flow, Outlook::Open),
-            Hook::Stream(_) | Hook::Datagram(_) if filter.needs_payload => {
+            // An alert shows with the flow's next packet. That there is none shows only at its end.
+            Hook::Packet(_) if filter.has_alerts => filter.must_hold(flow, Outlook::Open),
+            Hook::Stream(_) | Hook::Datagram(_) | Hook::Message(..)
+                if filter.has_alerts && filter.signatures.is_empty() =>
+            {
+                false
+            }
+            Hook::Stream(_) | Hook::Datagram(_) if filter.needs_payload || filter.has_alerts => {
                 flow.protocol().is_some() && filter.tests.is_empty() && filter.holds(flow, None)
             }
             Hook::Stream(_) | Hook::Datagram(_) => return Some(filter.holds(flow, None)),
@@ -104,6 +112,12 @@ impl DynModule for FlowDump {
                 candidate.cost += cost;
                 self.room -= cost;
             }
+        }
+        if self.filter.has_alerts {
+            self.filter.signatures.clear();
+            self.filter
+                .signatures
+                .extend(services.effects.findings_of(flow).iter().flat_map(|found| &found.signatures));
         }
         let Some(is_chosen) = self.decide(hook, flow, slot) else { return Verdict::Pass };
         let decided = Candidate { is_decided: true, ..Candidate::default() };

@@ -1,6 +1,7 @@
 //! Reading a filter, and checking its names against the engine's protocols.
 
 use std::net::IpAddr;
+use std::str::FromStr;
 
 use flowmill_core::internal::FieldKind;
 use flowmill_core::{Direction, Field, FilterError};
@@ -97,6 +98,15 @@ impl<'a> Reader<'a> {
             "icmp" => Condition::Any([Transport::ICMP, Transport::ICMPV6].map(Condition::Transport).into()),
             "ipv6" => Condition::Ipv6,
             "ipv4" => Condition::Not(Condition::Ipv6.into()),
+            "flow_id" => Condition::FlowId(self.operand("a flow's id")?),
+            "community_id" => Condition::CommunityId(self.operand("a community id in quotes")?),
+            "alert" | "sid" if !self.filter.allows_alerts => {
+                return Err(token.fault("only the filter of a dump can choose by alerts"));
+            }
+            "alert" | "sid" => {
+                self.filter.has_alerts = true;
+                Condition::Alert(if word == "sid" { Some(self.operand("a rule's sid")?) } else { None })
+            }
             "port" | "host" | "net" => self.endpoint(None, token)?,
             "client" | "src" | "server" | "dst" => {
                 let end =
@@ -108,6 +118,14 @@ impl<'a> Reader<'a> {
             _ if token.kind == Kind::Word && !token.is(&["and", "or"]) => self.named(token, &word)?,
             _ => return Err(token.instead_of("a condition")),
         })
+    }
+
+    /// What follows a word, perhaps after an equals sign.
+    fn operand<T: FromStr>(&mut self, expected: &str) -> Read<T> {
+        self.take(&["=", "=="]);
+        let token = self.next();
+        let value = token.text.parse().ok().filter(|_| matches!(token.kind, Kind::Word | Kind::Quoted));
+        value.ok_or_else(|| token.instead_of(expected))
     }
 
     fn endpoint(&mut self, end: Option<Direction>, what: Token<'_>) -> Read<Condition> {

@@ -46,6 +46,7 @@ pub(crate) struct Subscribers {
     pub messages: Audience,
     pub heads: Audience,
     pub bodies: Audience,
+    pub anomalies: Audience,
     /// Whether a verdict may rest on those results, or on the protocol that the parser hands a flow over to.
     pub decide: bool,
     pub transactions: u64,
@@ -54,7 +55,10 @@ pub(crate) struct Subscribers {
 
 impl Subscribers {
     pub(crate) fn is_empty(&self) -> bool {
-        self.messages.is_empty() && self.heads.is_empty() && self.bodies.is_empty()
+        self.messages.is_empty()
+            && self.heads.is_empty()
+            && self.bodies.is_empty()
+            && self.anomalies.is_empty()
     }
 }
 
@@ -138,6 +142,7 @@ impl Chain {
                 messages: audience(&|interest| is_among(interest.all_messages, &interest.messages)),
                 bodies: audience(&|interest| is_among(interest.all_bodies, &interest.bodies)),
                 heads: audience(&|interest| is_among(false, &interest.heads)),
+                anomalies: audience(&|interest| interest.anomalies && !protocol.anomalies.is_empty()),
                 decide: message.is_some_and(|message| stakes().any(|stake| stake.reads(message)))
                     || (sequel == Sequel::Parsed || carries) && self.protocols_decide,
                 transactions: self.subscribers.get(index).map_or(0, |earlier| earlier.transactions),
@@ -251,8 +256,8 @@ impl Chain {
         cursor: &FlowCursor<'_>,
         outlook: Outlook,
     ) -> bool {
-        let Subscribers { messages, heads, bodies, .. } = &self.subscribers[usize::from(protocol)];
-        let mut places = messages.range().chain(heads.range()).chain(bodies.range());
+        let Subscribers { messages, heads, bodies, anomalies, .. } = &self.subscribers[usize::from(protocol)];
+        let mut places = messages.range().chain(heads.range()).chain(bodies.range()).chain(anomalies.range());
         places.any(|place| self.listener(place).may_want(cursor.flow, cursor.slot, outlook))
     }
 

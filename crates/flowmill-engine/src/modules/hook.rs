@@ -17,6 +17,7 @@ pub(crate) enum Hook<'a> {
     Head(&'a MessageInfo, &'a dyn Message),
     Body(&'a MessageInfo, &'a Body<'a>),
     Message(&'a MessageInfo, &'a dyn Message),
+    Anomaly(&'static str, Direction),
     Match(&'a Match),
     StepEnd(StepEnd),
     Timer,

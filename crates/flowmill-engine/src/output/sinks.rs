@@ -139,10 +139,15 @@ impl Sinks {
         report
     }
 
-    /// Flushes everything, and returns the first failure of a writer.
+    /// Flushes everything, and returns the first failure of a writer or a collector.
     pub(crate) fn finish(&mut self) -> Result<(), Error> {
         self.use_output(Write::flush);
         self.use_dump(Dump::finish);
+        for collector in self.modules.iter_mut().flat_map(|module| &mut module.collector) {
+            if let Err(error) = collector.finish() {
+                self.failure.get_or_insert(Error::Module(error));
+            }
+        }
         self.failure.take().map_or(Ok(()), Err)
     }
 }

@@ -221,9 +221,7 @@ impl Worker {
         let flow = &self.table[slot].flow;
         self.chain.tell_all(Hook::FlowEnd, FlowView { flow, slot, moment: &moment, packet: None });
         self.chain.services.output.cut(moment.key);
-        if !self.chain.services.effects.parents.is_empty() {
-            self.chain.services.effects.parents.remove(&flow.serial);
-        }
+        self.chain.services.effects.forget(flow);
         self.layer.count(flow);
         self.streams.forget(slot);
         self.forget_actions(slot);

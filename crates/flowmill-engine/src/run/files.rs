@@ -20,6 +20,7 @@ const MOST_DEFAULT_PIPELINES: usize = 16;
 
 pub(super) fn run(builder: &mut Builder, file: PcapFile, control: &Arc<Control>) -> Result<Finished, Error> {
     builder.policy.is_inline = false;
+    builder.reads_capture = true;
     builder.check()?;
     let count = builder.pipelines.unwrap_or_else(|| default_pipelines(&file));
     let mut reader = builder.shared_reader(file, count);

@@ -85,7 +85,7 @@ impl<'a> Json<'a> {
 
     /// Names are the program's own, and need no escaping.
     #[inline(always)]
-    fn name(&mut self, name: &str) {
+    pub(super) fn name(&mut self, name: &str) {
         if self.lists & 1 == 0 {
             self.out.push(b'"');
             self.raw(name.as_bytes());
@@ -107,11 +107,30 @@ impl<'a> Json<'a> {
         (self.lists, self.depth) = (self.lists >> 1, self.depth - 1);
     }
 
-    /// Starts a list whose name is not the program's own.
-    pub fn open_named_list(&mut self, name: &[u8]) {
+    /// Starts a member whose name is not the program's own.
+    fn foreign_name(&mut self, name: &[u8]) {
         self.string(name);
         self.out.pop();
-        self.raw(b":[");
+        self.out.push(b':');
+    }
+
+    /// A text whose name is not the program's own.
+    pub fn named_bytes(&mut self, name: &[u8], text: &[u8]) {
+        self.foreign_name(name);
+        self.string(text);
+    }
+
+    /// The same for a value that is JSON already.
+    pub fn named_json(&mut self, name: &[u8], value: &[u8]) {
+        self.foreign_name(name);
+        self.raw(value);
+        self.out.push(b',');
+    }
+
+    /// Starts a list whose name is not the program's own.
+    pub fn open_named_list(&mut self, name: &[u8]) {
+        self.foreign_name(name);
+        self.out.push(b'[');
         (self.lists, self.depth) = (self.lists << 1 | 1, self.depth + 1);
     }
 

@@ -2,17 +2,67 @@
 
 use std::net::IpAddr;
 
-use flowmill_core::{Direction, Fields, Flow};
+use flowmill_core::internal::Label;
+use flowmill_core::{CommunityId, Context, Direction, Fields, Flow, Module};
 use flowmill_packet::{Timestamp, icmp_counterpart};
 
 use super::json::Json;
 use super::time::Clock;
-use crate::CommunityId;
+
+/// Where an event's packet was seen.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Origin {
+    /// The packet's number in its capture.
+    number: Option<u64>,
+    interface: Label,
+    vlans: [Option<u16>; 3],
+}
+
+impl Origin {
+    /// Keeps the VLAN ids of a flow that starts. A module that writes events calls it for each.
+    #[inline]
+    pub fn note_start(cx: &mut Context<'_, impl Module>) {
+        let mut ids = cx.packet().into_iter().flat_map(|packet| packet.link().vlans());
+        let vlans: [Option<u16>; 3] = std::array::from_fn(|_| ids.next());
+        let slot = cx.slot as usize;
+        if vlans[0].is_some() && cx.effects.vlans.len() <= slot {
+            cx.effects.vlans.resize(slot + 1, [None; 3]);
+        }
+        if let Some(kept) = cx.effects.vlans.get_mut(slot) {
+            *kept = vlans;
+        }
+    }
+
+    /// That of a hook's packet and flow.
+    #[inline]
+    pub fn of(cx: &Context<'_, impl Module>) -> Self {
+        Self {
+            number: (cx.effects.reads_capture && cx.packet.is_some()).then(|| cx.key.number()),
+            interface: cx.effects.interface,
+            vlans: cx.effects.vlans.get(cx.slot as usize).copied().unwrap_or_default(),
+        }
+    }
+
+    #[inline]
+    fn write(self, json: &mut Json<'_>) {
+        if let Some(number) = self.number {
+            json.number("pcap_cnt", number);
+        }
+        if let Some(name) = self.interface.name() {
+            json.bytes("in_iface", name.as_bytes());
+        }
+        if self.vlans[0].is_some() {
+            json.open_list("vlan");
+            self.vlans.into_iter().flatten().for_each(|id| json.number("id", id.into()));
+            json.close();
+        }
+    }
+}
 
 /// Starts events.
 #[derive(Clone, Debug, Default)]
 pub struct Recorder {
-    pub(super) clock: Clock,
+    clock: Clock,
     /// Whether its events have the passwords that messages hold.
     pub shows_passwords: bool,
 }
@@ -22,7 +72,7 @@ impl Recorder {
     pub fn start<'a>(
         &mut self,
         (flow, direction): (&Flow, Direction),
-        time: Timestamp,
+        (time, origin): (Timestamp, Origin),
         event_type: &'static str,
         out: &'a mut Vec<u8>,
     ) -> Json<'a> {
@@ -54,7 +104,11 @@ impl Recorder {
             Some(name) => json.raw(name.as_bytes()),
             None => json.raw_number(transport.number().into()),
         }
-        json.raw(b"\",\"community_id\":\"");
+        json.raw(if source.is_ipv6() {
+            b"\",\"ip_v\":6,\"community_id\":\""
+        } else {
+            b"\",\"ip_v\":4,\"community_id\":\""
+        });
         json.raw(CommunityId::of(flow).as_bytes());
         json.raw(b"\",");
         if transport.is_icmp() {
@@ -63,7 +117,23 @@ impl Recorder {
             json.number("icmp_type", source.port().into());
             json.number("icmp_code", if has_answer { 0 } else { target.port().into() });
         }
+        origin.write(&mut json);
         json
+    }
+
+    /// A time as events have it.
+    pub fn time(&mut self, time: Timestamp) -> [u8; 31] {
+        self.clock.format(time)
+    }
+}
+
+impl Json<'_> {
+    /// A field with an IP address.
+    pub fn address(&mut self, name: &'static str, ip: IpAddr) {
+        self.name(name);
+        self.raw(b"\"");
+        address(self, ip);
+        self.raw(b"\",");
     }
 }
 

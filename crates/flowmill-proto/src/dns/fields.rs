@@ -1,6 +1,7 @@
 //! A message's fields, named as in version 3 of Suricata's DNS records.
 
 use std::fmt::Write;
+use std::net::IpAddr;
 
 use arrayvec::ArrayString;
 use flowmill_core::Keyword::Name;
@@ -9,16 +10,48 @@ use flowmill_core::{Buffers, Direction, Field, Fields, Message};
 use super::message::kind::OPT;
 use super::{DnsData, DnsMessage, DnsRecord};
 
+/// The names of response codes, and of the types from 0 and from 249, in the IANA registry.
+#[rustfmt::skip]
+const RCODES: [&str; 24] = [
+    "NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED", "YXDOMAIN", "YXRRSET", "NXRRSET", "NOTAUTH",
+    "NOTZONE", "DSOTYPENI", "12", "13", "14", "15", "BADVERS", "BADKEY", "BADTIME", "BADMODE", "BADNAME", "BADALG",
+    "BADTRUNC", "BADCOOKIE",
+];
+#[rustfmt::skip]
+const LOW_TYPES: [&str; 66] = [
+    "", "A", "NS", "MD", "MF", "CNAME", "SOA", "MB", "MG", "MR", "NULL", "WKS", "PTR", "HINFO", "MINFO", "MX",
+    "TXT", "RP", "AFSDB", "X25", "ISDN", "RT", "NSAP", "NSAPPTR", "SIG", "KEY", "PX", "GPOS", "AAAA", "LOC",
+    "NXT", "EID", "NIMLOC", "SRV", "ATMA", "NAPTR", "KX", "CERT", "A6", "DNAME", "SINK", "OPT", "APL", "DS",
+    "SSHFP", "IPSECKEY", "RRSIG", "NSEC", "DNSKEY", "DHCID", "NSEC3", "NSEC3PARAM", "TLSA", "SMIMEA", "", "HIP",
+    "", "", "", "CDS", "CDNSKEY", "OPENPGPKEY", "CSYNC", "ZONEMD", "SVCB", "HTTPS",
+];
+const HIGH_TYPES: [&str; 9] = ["TKEY", "TSIG", "IXFR", "AXFR", "MAILB", "MAILA", "ANY", "URI", "CAA"];
+const FIRST_HIGH_TYPE: usize = 249;
+
+/// The names of `low` and `high`, each with its number. Those of `high` start at [`FIRST_HIGH_TYPE`].
+const fn numbered<const N: usize>(low: &[&'static str], high: &[&'static str]) -> [(&'static str, u64); N] {
+    let mut all = [("", 0); N];
+    let mut index: usize = 0;
+    while index < N {
+        all[index] = match index.checked_sub(low.len()) {
+            None => (low[index], index as u64),
+            Some(index) => (high[index], (FIRST_HIGH_TYPE + index) as u64),
+        };
+        index += 1;
+    }
+    all
+}
+
+/// The types whose data `grouped` lists.
+const GROUPED: [(&str, u16); 8] =
+    [("A", 1), ("NS", 2), ("CNAME", 5), ("NULL", NULL), ("PTR", 12), ("MX", 15), ("TXT", 16), ("AAAA", 28)];
+const NULL: u16 = 10;
+const SSHFP: u16 = 44;
+
 /// Calls `with` on a response code's name in the IANA registry, or else on its number.
 #[inline]
 pub(super) fn with_rcode_name<T>(rcode: u16, with: impl FnOnce(&str) -> T) -> T {
-    #[rustfmt::skip]
-    const NAMES: [&str; 24] = [
-        "NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED", "YXDOMAIN", "YXRRSET", "NXRRSET", "NOTAUTH",
-        "NOTZONE", "DSOTYPENI", "12", "13", "14", "15", "BADVERS", "BADKEY", "BADTIME", "BADMODE", "BADNAME", "BADALG",
-        "BADTRUNC", "BADCOOKIE",
-    ];
-    match NAMES.get(usize::from(rcode)) {
+    match RCODES.get(usize::from(rcode)) {
         Some(name) => with(name),
         None => with(itoa::Buffer::new().format(rcode)),
     }
@@ -43,13 +76,28 @@ const ANSWER_NAME: Field = Field::text("answer.name")
     .keywords(&[Name("dns.answers.rrname"), Name("dns.answer.name")])
     .repeated();
 const OPCODE: Field = Field::number("opcode_number").for_rules().keywords(&[Name("dns.opcode")]);
-const RCODE: Field = Field::number("rcode_number").for_rules().keywords(&[Name("dns.rcode")]).to_client();
-const QUESTION_TYPE: Field = Field::number("rrtype").for_rules().keywords(&[Name("dns.rrtype")]).repeated();
+const RCODE: Field = Field::number("rcode_number")
+    .for_rules()
+    .keywords(&[Name("dns.rcode")])
+    .names(&numbered::<24>(&RCODES, &[]));
+const QUESTION_TYPE: Field = Field::number("rrtype")
+    .for_rules()
+    .keywords(&[Name("dns.rrtype")])
+    .names(&numbered::<75>(&LOW_TYPES, &HIGH_TYPES))
+    .repeated();
+/// Every name in a response, wherever it stands.
+const ANY_NAME: Field = Field::text("response.rrname").for_rules().to_client().repeated();
+
+const fn grouped(path: &'static str) -> Field {
+    Field::text(path).keywords(&[])
+}
 
 macro_rules! declared {
     ($($section:literal),*) => {
         &[
-            QUERY, QUESTION_NAME, ANSWER_NAME, OPCODE, RCODE, QUESTION_TYPE,
+            QUERY, QUESTION_NAME, ANSWER_NAME, OPCODE, RCODE, QUESTION_TYPE, ANY_NAME,
+            grouped("grouped.A"), grouped("grouped.NS"), grouped("grouped.CNAME"), grouped("grouped.NULL"),
+            grouped("grouped.PTR"), grouped("grouped.MX"), grouped("grouped.TXT"), grouped("grouped.AAAA"),
             Field::number("version"), Field::text("type"), Field::number("id"), Field::text("flags"),
             Field::flag("qr"), Field::flag("aa"), Field::flag("tc"), Field::flag("rd"), Field::flag("ra"), Field::flag("z"),
             Field::number("opcode"), Field::text("rcode"), Field::text("queries.rrname"), Field::text("queries.rrtype"),
@@ -61,7 +109,8 @@ macro_rules! declared {
                 Field::number(concat!($section, ".srv.priority")), Field::number(concat!($section, ".srv.weight")),
                 Field::number(concat!($section, ".soa.serial")), Field::number(concat!($section, ".soa.refresh")),
                 Field::number(concat!($section, ".soa.retry")), Field::number(concat!($section, ".soa.expire")),
-                Field::number(concat!($section, ".soa.minimum")),
+                Field::number(concat!($section, ".soa.minimum")), Field::text(concat!($section, ".sshfp.fingerprint")),
+                Field::number(concat!($section, ".sshfp.algo")), Field::number(concat!($section, ".sshfp.type")),
             )*
         ]
     };
@@ -71,29 +120,30 @@ pub(super) const DECLARED: &[Field] = declared!("answers", "authorities", "addit
 /// Calls `with` on a type's name in the IANA registry, or else on its number.
 #[inline]
 pub(super) fn with_type_name<T>(kind: u16, with: impl FnOnce(&str) -> T) -> T {
-    #[rustfmt::skip]
-    const LOW: [&str; 66] = [
-        "", "A", "NS", "MD", "MF", "CNAME", "SOA", "MB", "MG", "MR", "NULL", "WKS", "PTR", "HINFO", "MINFO", "MX",
-        "TXT", "RP", "AFSDB", "X25", "ISDN", "RT", "NSAP", "NSAPPTR", "SIG", "KEY", "PX", "GPOS", "AAAA", "LOC",
-        "NXT", "EID", "NIMLOC", "SRV", "ATMA", "NAPTR", "KX", "CERT", "A6", "DNAME", "SINK", "OPT", "APL", "DS",
-        "SSHFP", "IPSECKEY", "RRSIG", "NSEC", "DNSKEY", "DHCID", "NSEC3", "NSEC3PARAM", "TLSA", "SMIMEA", "", "HIP",
-        "", "", "", "CDS", "CDNSKEY", "OPENPGPKEY", "CSYNC", "ZONEMD", "SVCB", "HTTPS",
-    ];
-    const HIGH: [&str; 9] = ["TKEY", "TSIG", "IXFR", "AXFR", "MAILB", "MAILA", "ANY", "URI", "CAA"];
     let index = usize::from(kind);
-    match LOW.get(index).or(HIGH.get(index.wrapping_sub(249))).filter(|name| !name.is_empty()) {
+    match LOW_TYPES
+        .get(index)
+        .or(HIGH_TYPES.get(index.wrapping_sub(FIRST_HIGH_TYPE)))
+        .filter(|name| !name.is_empty())
+    {
         Some(name) => with(name),
         None if kind == 99 => with("SPF"),
         None => with(itoa::Buffer::new().format(kind)),
     }
 }
 
-fn record(record: DnsRecord<'_>, out: &mut dyn Fields) {
-    out.open_group("record");
-    out.bytes("rrname", record.name);
-    with_type_name(record.kind, |name| out.bytes("rrtype", name.as_bytes()));
-    out.number("ttl", record.ttl.into());
+/// Writes a record's data if it is one text.
+#[inline]
+fn text_of_data(record: DnsRecord<'_>, out: &mut dyn Fields) {
     match record.data {
+        DnsData::Address(IpAddr::V4(address)) => {
+            let mut text = ArrayString::<16>::new();
+            for octet in address.octets() {
+                text.push_str(itoa::Buffer::new().format(octet));
+                text.push('.');
+            }
+            out.bytes("rdata", &text.as_bytes()[..text.len() - 1]);
+        }
         DnsData::Address(address) => {
             let mut text = ArrayString::<48>::new();
             let _ = write!(text, "{address}");
@@ -102,6 +152,49 @@ fn record(record: DnsRecord<'_>, out: &mut dyn Fields) {
         DnsData::Name(text) | DnsData::Text(text) | DnsData::Mail { exchange: text, .. } => {
             out.bytes("rdata", text)
         }
+        DnsData::Other(bytes) if record.kind == NULL => out.bytes("rdata", bytes),
+        _ => {}
+    }
+}
+
+/// The names that a record has: its own, and those in its data.
+fn names_in(record: DnsRecord<'_>) -> impl Iterator<Item = &[u8]> {
+    let in_data: [Option<&[u8]>; 2] = match record.data {
+        DnsData::Name(name)
+        | DnsData::Mail { exchange: name, .. }
+        | DnsData::Service { target: name, .. } => [Some(name), None],
+        DnsData::Authority { mname, rname, .. } => [Some(mname), Some(rname)],
+        _ => [None; 2],
+    };
+    std::iter::once(record.name).chain(in_data.into_iter().flatten())
+}
+
+impl DnsMessage {
+    /// Lists the data of the answers by their types.
+    fn grouped_fields(&self, out: &mut dyn Fields) {
+        let kinds = self.answers().fold(0u32, |kinds, answer| kinds | 1u32.unbounded_shl(answer.kind.into()));
+        let mut present = GROUPED.into_iter().filter(|(_, kind)| kinds >> kind & 1 != 0).peekable();
+        if present.peek().is_some() {
+            out.open_group("grouped");
+            for (name, kind) in present {
+                out.open_list(name);
+                self.answers()
+                    .filter(|answer| answer.kind == kind)
+                    .for_each(|answer| text_of_data(answer, out));
+                out.close();
+            }
+            out.close();
+        }
+    }
+}
+
+fn record(record: DnsRecord<'_>, out: &mut dyn Fields) {
+    out.open_group("record");
+    out.bytes("rrname", record.name);
+    with_type_name(record.kind, |name| out.bytes("rrtype", name.as_bytes()));
+    out.number("ttl", record.ttl.into());
+    text_of_data(record, out);
+    match record.data {
         DnsData::Service { priority, weight, port, target } => {
             out.open_group("srv");
             [("priority", priority), ("weight", weight), ("port", port)]
@@ -124,7 +217,15 @@ fn record(record: DnsRecord<'_>, out: &mut dyn Fields) {
             numbers.into_iter().for_each(|(name, value)| out.number(name, value.into()));
             out.close();
         }
-        DnsData::Other(_) => {}
+        DnsData::Other([algorithm, kind, fingerprint @ ..]) if record.kind == SSHFP => {
+            let digits: Vec<String> = fingerprint.iter().map(|byte| format!("{byte:02x}")).collect();
+            out.open_group("sshfp");
+            out.bytes("fingerprint", digits.join(":").as_bytes());
+            out.number("algo", (*algorithm).into());
+            out.number("type", (*kind).into());
+            out.close();
+        }
+        _ => {}
     }
     out.close();
 }
@@ -145,6 +246,16 @@ impl Message for DnsMessage {
             out.put_number(&QUESTION_TYPE, question.kind.into());
         }
         self.answers().for_each(|answer| out.put(&ANSWER_NAME, answer.name));
+        if self.is_response() && out.wants(&ANY_NAME) {
+            let in_records = (1..=3)
+                .flat_map(|index| self.section(index))
+                .filter(|record| record.kind != OPT)
+                .flat_map(names_in);
+            self.questions()
+                .map(|question| question.name)
+                .chain(in_records)
+                .for_each(|name| out.put(&ANY_NAME, name));
+        }
         if out.wants_event_fields() {
             self.fields(out);
         }
@@ -176,5 +287,6 @@ impl Message for DnsMessage {
                 out.close();
             }
         }
+        self.grouped_fields(out);
     }
 }

@@ -88,6 +88,8 @@ fn framed_len(bytes: &[u8]) -> usize {
 impl<const FLAVOUR: usize> Parser for Dns<FLAVOUR> {
     const PROTOCOL: &'static str = FLAVOURS[FLAVOUR].0;
     const FIELDS: &'static [Field] = fields::DECLARED;
+    const ANOMALIES: &'static [(&'static str, &'static [&'static str])] =
+        &[("dns.malformed", &["dns.malformed_data"])];
     const YIELDS: Yields = Yields::Heads;
     type Message = DnsMessage;
     type State = DnsState;

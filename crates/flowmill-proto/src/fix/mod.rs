@@ -68,6 +68,8 @@ fn next_start(bytes: &[u8]) -> &[u8] {
 impl Parser for Fix {
     const PROTOCOL: &'static str = "fix";
     const FIELDS: &'static [Field] = fields::DECLARED;
+    const ANOMALIES: &'static [(&'static str, &'static [&'static str])] =
+        &[("fix.bad_checksum", &[]), ("fix.garbled", &[]), ("fix.too_long", &[])];
     const YIELDS: Yields = Yields::Messages;
     type Message = FixMessage;
     type State = FixState;

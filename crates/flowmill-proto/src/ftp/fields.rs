@@ -1,17 +1,35 @@
 //! What events, filters and rules see of an FTP command and its replies.
 
-use flowmill_core::{Field, Fields, Message};
+use flowmill_core::Keyword::Name;
+use flowmill_core::{Buffers, Direction, Field, Fields, Message};
 use memchr::memmem;
 
-use super::FtpExchange;
+use super::{FtpExchange, data};
+
+// For rules, these two are in the command or the reply that names the port.
+const PORT: Field = Field::number("announced_port").for_rules().keywords(&[Name("ftp.dynamic_port")]);
+const MODE: Field = Field::number("mode_number")
+    .for_rules()
+    .keywords(&[Name("ftp.mode")])
+    .names(&[("active", 0), ("passive", 1)]);
+/// A command is tried before any reply, so no rule can ask that there be none.
+const REPLIED: Field = Field::number("replied")
+    .for_rules()
+    .keywords(&[Name("ftp.reply_received")])
+    .names(&[("yes", 1), ("on", 1), ("true", 1)])
+    .to_client();
 
 pub(super) const DECLARED: &[Field] = &[
     Field::text("command").to_server().common(),
     Field::text("command_data").to_server(),
     Field::text("completion_code").to_client().repeated().common(),
     Field::text("reply").to_client().repeated(),
+    PORT,
+    MODE,
+    REPLIED,
     // A command and its replies both show these, so a rule would match twice.
     Field::number("dynamic_port").keywords(&[]),
+    Field::text("mode").keywords(&[]),
     Field::text("reply_received").keywords(&[]),
 ];
 
@@ -44,8 +62,24 @@ impl Message for FtpExchange {
         }
         if let Some(port) = self.data_port() {
             out.number("dynamic_port", port.into());
+            out.bytes("mode", if self.replied_port().is_some() { b"passive" } else { b"active" });
         }
         out.bytes("reply_received", if self.codes.is_empty() { b"no" } else { b"yes" });
+    }
+
+    fn buffers(&self, direction: Direction, out: &mut Buffers<'_>) {
+        let port = match direction {
+            Direction::ToServer => {
+                self.argument().and_then(|argument| data::port_of_command(self.command(), argument))
+            }
+            Direction::ToClient => self.replied_port(),
+        };
+        if let Some(port) = port {
+            out.put_number(&PORT, port.into());
+            out.put_number(&MODE, direction as u64);
+        }
+        out.put_number(&REPLIED, (!self.codes.is_empty()).into());
+        self.fields(out);
     }
 
     fn transaction(&self) -> Option<u32> {

@@ -52,8 +52,11 @@ impl FtpExchange {
 
     /// The port of the data connection that a `PORT`, `EPRT`, `PASV` or `EPSV` sets up (RFC 2428).
     pub fn data_port(&self) -> Option<u16> {
-        let replied = self.codes.last().and_then(|&code| data::port_of_reply(code, self.replies().last()?));
-        replied.or_else(|| data::port_of_command(self.command(), self.argument()?))
+        self.replied_port().or_else(|| data::port_of_command(self.command(), self.argument()?))
+    }
+
+    pub(super) fn replied_port(&self) -> Option<u16> {
+        data::port_of_reply(*self.codes.last()?, self.replies().last()?)
     }
 }
 

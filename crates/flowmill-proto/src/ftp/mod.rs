@@ -155,6 +155,10 @@ impl Session {
 impl Parser for Ftp {
     const PROTOCOL: &'static str = "ftp";
     const FIELDS: &'static [Field] = fields::DECLARED;
+    const ANOMALIES: &'static [(&'static str, &'static [&'static str])] = &[
+        ("ftp.line_too_long", &["ftp.request_command_too_long"]),
+        ("ftp.reply_too_long", &["ftp.response_command_too_long"]),
+    ];
     const YIELDS: Yields = Yields::Heads;
     const HANDS_OVER: bool = true;
     const EXPECTS_FLOWS: bool = true;

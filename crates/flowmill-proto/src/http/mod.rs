@@ -57,6 +57,22 @@ impl Parser for Http {
     const PROTOCOL: &'static str = "http";
     const RULE_NAMES: &'static [&'static str] = &["http1"];
     const FIELDS: &'static [Field] = fields::DECLARED;
+    const ANOMALIES: &'static [(&'static str, &'static [&'static str])] = &[
+        ("http.bad_chunk", &["http.invalid_request_chunk_len", "http.invalid_response_chunk_len"]),
+        ("http.bad_encoding", &["http.gzip_decompression_failed"]),
+        (
+            "http.conflicting_lengths",
+            &[
+                "http.duplicate_content_length_field_in_request",
+                "http.duplicate_content_length_field_in_response",
+            ],
+        ),
+        ("http.decoded_too_large", &["http.compression_bomb"]),
+        ("http.head_too_long", &["http.request_field_too_long", "http.response_field_too_long"]),
+        ("http.malformed", &[]),
+        ("http.too_many_codings", &["http.too_many_encoding_layers"]),
+        ("http.too_many_requests", &[]),
+    ];
     const YIELDS: Yields = Yields::HeadsAndBodies;
     const HANDS_OVER: bool = true;
     type Message = HttpExchange;

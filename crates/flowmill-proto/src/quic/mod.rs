@@ -203,6 +203,10 @@ impl QuicState {
 impl Parser for Quic {
     const PROTOCOL: &'static str = "quic";
     const FIELDS: &'static [Field] = fields::DECLARED;
+    const ANOMALIES: &'static [(&'static str, &'static [&'static str])] = &[
+        ("quic.bad_frames", &["quic.error_on_data"]),
+        ("quic.hello_too_long", &["quic.crypto_frag_too_long"]),
+    ];
     const YIELDS: Yields = Yields::Heads;
     type Message = QuicHello;
     type State = QuicState;

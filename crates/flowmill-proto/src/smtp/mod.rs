@@ -203,6 +203,10 @@ impl SmtpState {
 impl Parser for Smtp {
     const PROTOCOL: &'static str = "smtp";
     const FIELDS: &'static [Field] = fields::DECLARED;
+    const ANOMALIES: &'static [(&'static str, &'static [&'static str])] = &[
+        ("smtp.line_too_long", &["smtp.max_command_line_len_exceeded", "smtp.max_reply_line_len_exceeded"]),
+        ("smtp.too_many_recipients", &[]),
+    ];
     const YIELDS: Yields = Yields::Heads;
     const HANDS_OVER: bool = true;
     type Message = SmtpEnvelope;

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use flowmill_core::Direction;
+use md5::{Digest, Md5};
 
 use super::START;
 
@@ -11,6 +12,8 @@ use super::START;
 pub struct SshBanners {
     /// Each without its line ending, or while it is being read, the line so far.
     pub(super) lines: [Vec<u8>; 2],
+    /// The text of each end's HASSH, or nothing.
+    pub(super) offers: [Vec<u8>; 2],
 }
 
 /// One end's identification string.
@@ -30,6 +33,12 @@ impl SshBanners {
         let mut parts = self.lines[direction].strip_prefix(START)?.splitn(2, |&byte| byte == b'-');
         let (protocol, mut rest) = (parts.next()?, parts.next()?.splitn(2, |&byte| byte == b' '));
         Some(SshBanner { protocol, software: rest.next()?, comment: rest.next().unwrap_or_default() })
+    }
+
+    /// The HASSH fingerprint of the algorithms that the sender in `direction` has offered, if they were seen.
+    pub fn hassh(&self, direction: Direction) -> Option<String> {
+        let offer = &self.offers[direction];
+        (!offer.is_empty()).then(|| const_hex::encode(Md5::digest(offer)))
     }
 
     /// The client's, if it was seen.

@@ -32,6 +32,14 @@ fn date(time: ASN1Time) -> String {
     format!("{:04}-{month:02}-{:02}T{hour:02}:{minute:02}:{second:02}", time.year(), time.day())
 }
 
+/// Such as 20151022235959.
+pub(super) fn date_as_number(time: ASN1Time) -> u64 {
+    date(time)
+        .bytes()
+        .filter(u8::is_ascii_digit)
+        .fold(0, |number, digit| number * 10 + u64::from(digit - b'0'))
+}
+
 pub(super) fn fields(der: &[u8], out: &mut dyn Fields) {
     if let Some(certificate) = parse(der) {
         out.bytes("subject", certificate.subject().to_string().as_bytes());

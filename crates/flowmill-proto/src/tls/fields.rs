@@ -1,6 +1,6 @@
 //! What events, filters and rules see of a handshake.
 
-use flowmill_core::Keyword::{self, Content, Name};
+use flowmill_core::Keyword::{self, CaselessContent, Content, Name};
 use flowmill_core::{Buffers, Direction, Field, Fields, Message};
 
 use super::fingerprint::{Ja3, ja4};
@@ -14,12 +14,44 @@ const fn of_certificate(path: &'static str) -> Field {
 
 const ALPN: &[Keyword] = &[Name("tls.alpn")];
 const CERTIFICATE: Field = of_certificate("certs").for_rules().repeated();
-const VERSION: Field = Field::number("version_number").for_rules().keywords(&[Name("tls.version")]).names(&[
-    ("1.0", 0x0301),
-    ("1.1", 0x0302),
-    ("1.2", 0x0303),
-    ("1.3", 0x0304),
-]);
+const VERSION: Field = Field::number("version_number")
+    .for_rules()
+    .keywords(&[Name("tls.version"), Name("ssl_version")])
+    .names(&[
+        ("sslv2", 0x0002),
+        ("sslv3", 0x0300),
+        ("tls1.0", 0x0301),
+        ("tls1.1", 0x0302),
+        ("tls1.2", 0x0303),
+        ("tls1.3", 0x0304),
+        ("1.0", 0x0301),
+        ("1.1", 0x0302),
+        ("1.2", 0x0303),
+        ("1.3", 0x0304),
+    ]);
+const STATE: Field = Field::number("state")
+    .for_rules()
+    .keywords(&[Name("ssl_state")])
+    .names(&[("client_hello", 0), ("server_hello", 1)]);
+// A hello's random bytes, and the two parts of them that TLS 1.2 has.
+const RANDOM: Field = Field::text("random").for_rules();
+const RANDOM_TIME: Field = Field::text("random_time").for_rules();
+const RANDOM_BYTES: Field = Field::text("random_bytes").for_rules();
+const CHAIN_LEN: Field = Field::number("cert_chain_len").for_rules().apart(Direction::ToServer);
+const NOT_BEFORE: Field = Field::number("valid_from")
+    .for_rules()
+    .keywords(&[Name("tls_cert_notbefore")])
+    .date()
+    .apart(Direction::ToServer);
+const NOT_AFTER: Field = Field::number("valid_until")
+    .for_rules()
+    .keywords(&[Name("tls_cert_notafter")])
+    .date()
+    .apart(Direction::ToServer);
+const EXPIRED: Field =
+    Field::flag("expired").for_rules().keywords(&[Name("tls_cert_expired")]).apart(Direction::ToServer);
+const VALID: Field =
+    Field::flag("valid").for_rules().keywords(&[Name("tls_cert_valid")]).apart(Direction::ToServer);
 // QUIC has these too.
 pub(crate) const JA3_HASH: Field =
     Field::text("ja3.hash").keywords(&[Name("ja3.hash"), Name("ja3_hash")]).to_server();
@@ -48,7 +80,7 @@ pub(super) const DECLARED: &[Field] = &[
     of_certificate("fingerprint").keywords(&[
         Name("tls.cert_fingerprint"),
         Name("tls_cert_fingerprint"),
-        Content("tls.fingerprint"),
+        CaselessContent("tls.fingerprint"),
     ]),
     Field::text("client.subject").keywords(&[]),
     Field::text("client.issuerdn").keywords(&[]),
@@ -66,6 +98,15 @@ pub(super) const DECLARED: &[Field] = &[
     Field::text("server_alpns").keywords(ALPN).to_client().repeated(),
     CERTIFICATE,
     VERSION,
+    STATE,
+    RANDOM,
+    RANDOM_TIME,
+    RANDOM_BYTES,
+    CHAIN_LEN,
+    NOT_BEFORE,
+    NOT_AFTER,
+    EXPIRED,
+    VALID,
 ];
 
 fn protocols(name: &'static str, hello: &Hello<'_>, out: &mut dyn Fields) {
@@ -108,7 +149,14 @@ impl Message for TlsHandshake {
             if out.wants_event_fields() {
                 self.client_certificate_fields(out);
             }
-            return self.client_certificates().for_each(|der| out.put(&CERTIFICATE, der));
+            out.set_apart();
+            return self.chain_buffers(direction, out);
+        }
+        if let Some(random) = [&self.client_hello, &self.server_hello][direction].get(2..34) {
+            out.put_number(&STATE, direction as u64);
+            out.put(&RANDOM, random);
+            out.put(&RANDOM_TIME, &random[..4]);
+            out.put(&RANDOM_BYTES, &random[4..]);
         }
         if let Some(version) = [self.client_version(), self.version()][direction] {
             out.put_number(&VERSION, version.into());
@@ -117,12 +165,30 @@ impl Message for TlsHandshake {
             self.fields_of(direction, out);
         }
         if direction == Direction::ToClient {
-            self.certificates().for_each(|der| out.put(&CERTIFICATE, der));
+            self.chain_buffers(direction, out);
         }
     }
 }
 
 impl TlsHandshake {
+    /// What only rules see of the certificates that go in `direction`.
+    fn chain_buffers(&self, direction: Direction, out: &mut Buffers<'_>) {
+        let Some(own) = self.chain(direction).next() else { return };
+        self.chain(direction).for_each(|der| out.put(&CERTIFICATE, der));
+        out.put_number(&CHAIN_LEN, self.chain(direction).count() as u64);
+        if [NOT_BEFORE, NOT_AFTER, EXPIRED, VALID].iter().any(|field| out.wants(field))
+            && let Some(parsed) = certificate::parse(own)
+        {
+            let validity = parsed.validity();
+            let is_valid = (validity.not_before.timestamp()..=validity.not_after.timestamp())
+                .contains(&(self.seconds as i64));
+            out.put_number(&NOT_BEFORE, certificate::date_as_number(validity.not_before));
+            out.put_number(&NOT_AFTER, certificate::date_as_number(validity.not_after));
+            out.put_number(&VALID, is_valid.into());
+            out.put_number(&EXPIRED, (!is_valid).into());
+        }
+    }
+
     /// The fields of the client's own certificate.
     fn client_certificate_fields(&self, out: &mut dyn Fields) {
         if let Some(der) = self.client_certificates().next() {

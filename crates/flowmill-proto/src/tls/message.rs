@@ -22,6 +22,8 @@ pub struct TlsHandshake {
     pub(super) was_abbreviated: bool,
     /// Whether the client's hello had the format of SSL 2, which has no fingerprint.
     pub(super) has_ssl2_hello: bool,
+    /// When rules are shown it, in seconds since 1970.
+    pub(super) seconds: u64,
 }
 
 impl TlsHandshake {
@@ -79,7 +81,7 @@ impl TlsHandshake {
         self.chain(Direction::ToServer)
     }
 
-    fn chain(&self, direction: Direction) -> impl Iterator<Item = &[u8]> {
+    pub(super) fn chain(&self, direction: Direction) -> impl Iterator<Item = &[u8]> {
         let mut chain = Reader(&self.chains[direction]).at(3);
         std::iter::from_fn(move || chain.counted(3).ok())
     }

@@ -66,6 +66,7 @@ impl TlsState {
         let has_chain = direction == ToClient && !self.handshake.chains[ToClient].is_empty();
         if (!hello.is_empty() || has_chain) && !std::mem::replace(&mut self.has_emitted_head[direction], true)
         {
+            self.handshake.seconds = cx.flow().last_seen().as_secs();
             cx.emit_head_of(&self.handshake, direction, || false);
         }
     }
@@ -75,6 +76,7 @@ impl TlsState {
         if !std::mem::replace(&mut self.halves[direction].is_over, true) {
             self.emit_head(direction, cx);
             if direction == ToServer && self.handshake.client_certificates().next().is_some() {
+                self.handshake.seconds = cx.flow().last_seen().as_secs();
                 cx.emit_head_of(&self.handshake, direction, || false);
             }
         }
@@ -177,6 +179,7 @@ impl Parser for Tls {
     const PROTOCOL: &'static str = "tls";
     const RULE_NAMES: &'static [&'static str] = &["ssl"];
     const FIELDS: &'static [Field] = fields::DECLARED;
+    const ANOMALIES: &'static [(&'static str, &'static [&'static str])] = &[("tls.message_too_long", &[])];
     const YIELDS: Yields = Yields::Heads;
     type Message = TlsHandshake;
     type State = TlsState;

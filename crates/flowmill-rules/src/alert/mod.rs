@@ -4,18 +4,21 @@
 //! output stage as a note.
 
 mod event;
+mod packet;
 mod threshold;
+mod writer;
 
 use std::sync::Arc;
 
-use flowmill_core::{Collector, Context, Counts, Direction, Flow, Module, Note};
-use flowmill_modules::Recorder;
+use flowmill_core::{Collector, Counts, Direction, Flow, Note};
 use flowmill_packet::Timestamp;
 
 use crate::compile::{Index, RuleId};
+use crate::detect::Shared;
 use crate::rule::{Route, Rule, Threshold};
-pub(crate) use event::write_evidence;
+pub(crate) use event::{Details, Outcome, write_context, write_evidence, write_memory};
 pub(crate) use threshold::Thresholds;
+pub(crate) use writer::{AlertWriter, Events};
 
 /// A rule that has matched, and has got past its threshold.
 #[derive(Clone, Copy, Debug)]
@@ -76,57 +79,18 @@ impl Code {
     }
 }
 
-/// A pipeline's part.
-#[derive(Default)]
-pub(crate) struct AlertWriter {
-    pub writes_events: bool,
-    has_callback: bool,
-    recorder: Recorder,
-}
-
-impl AlertWriter {
-    pub(crate) fn new(writes_events: bool, has_callback: bool) -> Self {
-        Self { writes_events, has_callback, recorder: Recorder::default() }
-    }
-
-    /// Raises the alert for a match, with the `evidence` of its message.
-    pub(crate) fn raise(
-        &mut self,
-        code: Code,
-        index: &Arc<Index>,
-        evidence: &[u8],
-        cx: &mut Context<'_, impl Module>,
-    ) {
-        let alert = code.alert(index.rule(code.rule), cx.flow, cx.time, cx.is_dry_run());
-        let mut format = |out: &mut Vec<u8>| {
-            if self.writes_events {
-                event::write(
-                    &alert,
-                    evidence,
-                    self.recorder.start((alert.flow, alert.direction), alert.time, "alert", out),
-                );
-            }
-        };
-        if self.has_callback || code.threshold(alert.rule).is_some() {
-            cx.note(code.into(), Some(index.clone()), format);
-        } else {
-            format(cx.output.buffer());
-            cx.effects.alerts += 1;
-        }
-    }
-}
-
 /// The output stage's part.
 pub(crate) struct Reporter {
     is_dry_run: bool,
     callback: Option<Callback>,
     thresholds: Thresholds,
     alerts: u64,
+    shared: Arc<Shared>,
 }
 
 impl Reporter {
-    pub(crate) fn new(is_dry_run: bool, callback: Option<Callback>) -> Self {
-        Self { is_dry_run, callback, thresholds: Thresholds::default(), alerts: 0 }
+    pub(crate) fn new(is_dry_run: bool, callback: Option<Callback>, shared: Arc<Shared>) -> Self {
+        Self { is_dry_run, callback, thresholds: Thresholds::default(), alerts: 0, shared }
     }
 }
 
@@ -155,5 +119,9 @@ impl Collector for Reporter {
 
     fn alerts(&self) -> u64 {
         self.alerts
+    }
+
+    fn finish(&mut self) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        self.shared.save_datasets()
     }
 }

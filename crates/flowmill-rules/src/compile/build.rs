@@ -16,9 +16,10 @@ use super::stake::Stake;
 use super::{Entry, EntryId, Group, GroupId, Index, PayloadGroups, ProtocolNeeds, RuleId, Unpatterned};
 use crate::buffer::Buffer;
 use crate::catalog::Catalog;
-use crate::condition::{Bit, BitSummary, Condition};
+use crate::condition::Condition;
+use crate::memory::{Bit, BitSummary};
 use crate::ranges::{PortTable, Ranges};
-use crate::rule::{Rule, Scope};
+use crate::rule::{Absence, Rule, Scope};
 use crate::transform::{Transform, Transforms};
 
 /// Up to this many ports are few enough to look a rule up by.
@@ -124,7 +125,10 @@ impl Index {
                 || rule.bits.iter().any(|bit| matches!(bit, Bit::StreamSize { .. }))
         });
         let index = builder.index;
-        Ok(Self { rules, flow_rules, reads_streams, stake, ..index })
+        let of_anomaly = |(id, rule): (RuleId, &Rule)| Some((rule.extras.as_ref()?.anomaly?, id));
+        let anomalies = (0..).zip(&rules).filter_map(of_anomaly).collect();
+        let has_host_tags = rules.iter().flat_map(Rule::tags).any(|tag| tag.host.is_some());
+        Ok(Self { rules, anomalies, has_host_tags, flow_rules, reads_streams, stake, ..index })
     }
 }
 
@@ -288,6 +292,10 @@ impl<'a> Builder<'a> {
         Ok(groups)
     }
 
+    #[allow(
+        clippy::mutable_key_type,
+        reason = "an expression is hashed by its source, and not by its caches"
+    )]
     fn messages(&mut self, direction: Direction) -> Result<(), PatternError> {
         let no_transforms = Transforms::default();
         let mut fields: HashMap<(Buffer, &Transforms), Vec<RuleId>> = HashMap::default();
@@ -300,19 +308,21 @@ impl<'a> Builder<'a> {
                 || rule.sections.iter().map(|section| section.buffer).filter(|buffer| buffer.id().is_some());
             // Without a fast pattern, a rule is tried whenever its body, or else its least common buffer, is there.
             let unpatterned = || {
-                buffers().min_by_key(|&buffer| {
-                    (!buffer.is_body(), self.catalog.is(buffer, |field| field.is_common))
-                })
+                let needed = rule.sections.iter().filter(|section| section.absence == Absence::Fails);
+                needed.map(|section| section.buffer).filter(|buffer| buffer.id().is_some()).min_by_key(
+                    |&buffer| (!buffer.is_body(), self.catalog.is(buffer, |field| field.is_common)),
+                )
             };
             let patterned =
                 self.patterns[id as usize].as_ref().map(|pattern| (pattern.buffer, &pattern.transforms));
-            let Some((buffer, transforms)) = patterned.or_else(|| Some((unpatterned()?, &no_transforms)))
-            else {
-                continue;
-            };
-            for used in buffers().chain([buffer]).filter_map(Buffer::id) {
+            let trigger = patterned.or_else(|| Some((unpatterned()?, &no_transforms)));
+            for used in buffers().chain(trigger.map(|trigger| trigger.0)).filter_map(Buffer::id) {
                 self.is_wanted[direction][used as usize] = true;
             }
+            let Some((buffer, transforms)) = trigger else {
+                self.index.for_any_message[direction].push(id);
+                continue;
+            };
             if rule.scope == Scope::Body {
                 of_body.get_or_insert_default().extend(buffer.is_body().then_some(id));
             }

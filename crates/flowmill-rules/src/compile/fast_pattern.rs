@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use crate::buffer::Buffer;
 use crate::catalog::Catalog;
 use crate::program::{Content, Op, Operand};
-use crate::rule::{Rule, Scope, Section};
+use crate::rule::{Absence, Rule, Scope, Section};
 
 /// The most bytes of a content that are looked for. So much of a stream, less one, is scanned twice.
 pub(crate) const LONGEST: usize = 24;
@@ -33,7 +33,9 @@ pub(super) fn strength(bytes: &[u8]) -> usize {
 fn is_scanned(rule: &Rule, section: &Section) -> bool {
     match rule.scope {
         Scope::Message | Scope::Body => {
-            section.buffer.id().is_some() && (!section.buffer.is_body() || section.transforms.is_empty())
+            section.buffer.id().is_some()
+                && section.absence == Absence::Fails
+                && (!section.buffer.is_body() || section.transforms.is_empty())
         }
         _ => section.buffer == Buffer::Payload,
     }
@@ -143,7 +145,7 @@ mod tests {
     #[test]
     fn zeros_give_way_to_a_named_pattern_with_one_place() {
         let text = r#"alert tcp any any -> any any (content:"|05 00 00|"; startswith; fast_pattern; content:"|00 00 00 00 00 00|"; sid:1;)"#;
-        let rule = Syntax::new(Catalog::default(), 0).rule(text).ok().unwrap();
+        let rule = Syntax::new(Catalog::default(), 0).rules(text).ok().unwrap().remove(0);
         assert_eq!(choose(&rule, &Catalog::default()).unwrap().content.bytes, [5, 0, 0]);
     }
 }

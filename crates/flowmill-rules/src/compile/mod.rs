@@ -10,7 +10,7 @@ mod rule_list;
 pub(crate) mod stake;
 
 use std::any::TypeId;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use flowmill_core::internal::{Label, WantedFields};
 use flowmill_core::{Direction, Flow, SegmentKind};
@@ -19,7 +19,8 @@ use flowmill_packet::Transport;
 use foldhash::HashMap;
 
 use crate::buffer::BufferId;
-use crate::condition::BitSummary;
+use crate::feeds::Dataset;
+use crate::memory::{BitSummary, Name};
 use crate::ranges::PortTable;
 use crate::rule::{Route, Rule};
 use crate::transform::Transforms;
@@ -165,6 +166,15 @@ pub(crate) struct Index {
     payload: [[PayloadGroups; 2]; 3],
     /// By direction and by buffer.
     fields: [Vec<Vec<View>>; 2],
+    /// By direction, the rules that may match a message which has none of their buffers.
+    pub for_any_message: [Vec<RuleId>; 2],
+    /// The rules about anomalies, each with its counter.
+    pub anomalies: Vec<(&'static str, RuleId)>,
+    pub has_host_tags: bool,
+    /// The names of flow bits, and as `true` of integers, for alerts to show.
+    pub names: HashMap<Name, (Box<str>, bool)>,
+    /// The datasets that are written at the end of a run.
+    pub saved: Vec<Arc<Dataset>>,
     /// By direction, and only where rules read the body.
     pub bodies: [Option<GroupId>; 2],
     /// The rules that are tried once for each direction of a flow: at its start, and once it has a protocol.

@@ -8,7 +8,8 @@ use foldhash::HashMap;
 
 use crate::buffer::Buffer;
 use crate::catalog::Catalog;
-use crate::condition::{Amount, Bit, Condition, Effect, Name};
+use crate::condition::Condition;
+use crate::memory::{Amount, Bit, Effect, Name};
 use crate::rule::{Action, Rule};
 
 #[derive(Default)]
@@ -29,12 +30,14 @@ impl Stake {
         let mut setters: HashMap<Name, Vec<usize>> = HashMap::default();
         for (id, rule) in rules.iter().enumerate() {
             for effect in &rule.effects {
-                let (Effect::Bit(_, name, ..) | Effect::Integer(name, ..)) = effect;
+                let (Effect::Bit(_, name, ..) | Effect::Integer(name, ..) | Effect::Request(name)) = effect;
                 setters.entry(*name).or_default().push(id);
             }
+            for name in datasets_of(rule) {
+                setters.entry(name).or_default().push(id);
+            }
         }
-        let mut deciding: Vec<usize> =
-            (0..rules.len()).filter(|&id| rules[id].action == Action::Drop).collect();
+        let mut deciding: Vec<usize> = (0..rules.len()).filter(|&id| rules[id].may(Action::Drop)).collect();
         let mut stake = Self { has_drops: !deciding.is_empty(), ..Self::default() };
         while let Some(id) = deciding.pop() {
             let rule = &mut rules[id];
@@ -46,7 +49,7 @@ impl Stake {
                     stake.buffers.push(section.buffer);
                 }
             }
-            for name in rule.bits.iter().flat_map(names_tested) {
+            for name in rule.bits.iter().flat_map(names_tested).chain(datasets_of(rule)) {
                 deciding.extend(setters.remove(&name).unwrap_or_default());
             }
         }
@@ -64,11 +67,16 @@ impl Stake {
     }
 }
 
-fn names_tested(bit: &Bit) -> Vec<Name> {
+/// The datasets that it uses and that rules change.
+fn datasets_of(rule: &Rule) -> impl Iterator<Item = Name> {
+    rule.sections.iter().flat_map(|section| section.changing_lookups()).map(|lookup| lookup.dataset.name)
+}
+
+pub(crate) fn names_tested(bit: &Bit) -> Vec<Name> {
     match *bit {
         Bit::Is(_, ref names, _) => names.clone(),
         Bit::Integer(name, _, Amount::Integer(other)) => vec![name, other],
-        Bit::Integer(name, ..) => vec![name],
-        Bit::StreamSize { .. } => Vec::new(),
+        Bit::Integer(name, ..) | Bit::Request(name) => vec![name],
+        Bit::StreamSize { .. } | Bit::Variable { .. } => Vec::new(),
     }
 }

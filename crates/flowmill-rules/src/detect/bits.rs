@@ -1,46 +1,18 @@
 //! What rules remember: bits and integers of a flow, and bits of hosts.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use flowmill_core::internal::Turn;
-use flowmill_modules::Recent;
 use flowmill_packet::Timestamp;
 
-use crate::alert::Thresholds;
-use crate::condition::{Amount, Bit, BitSummary, Effect, Holder, Name};
+use super::shared::Shared;
+use crate::memory::{Amount, Bit, BitSummary, Effect, Holder, Name};
 use crate::rule::Route;
 
-const MOST_HOST_BITS: usize = 1 << 20;
+/// A rule with `=>` remembers so many transactions of a flow, which is more than a parser keeps open.
+const OPEN_TRANSACTIONS: u32 = 1024;
 
-/// The one table that pipelines share, since a verdict cannot wait for the output stage.
-pub(super) struct Tables {
-    /// Whether each bit is set.
-    host_bits: Recent<(Name, [u128; 2]), bool>,
-    /// Of the rules whose action depends on their threshold.
-    pub thresholds: Thresholds,
-}
-
-pub(super) struct Shared(Mutex<Tables>);
-
-impl Default for Shared {
-    fn default() -> Self {
-        Self(Mutex::new(Tables { host_bits: Recent::new(MOST_HOST_BITS), thresholds: Thresholds::default() }))
-    }
-}
-
-impl Shared {
-    /// The tables as they are after all earlier packets of a capture, and before all later ones.
-    pub(super) fn lock(&self, turn: Turn<'_>) -> MutexGuard<'_, Tables> {
-        turn.wait();
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Tables {
-    /// The entries that were given up for want of room since the last call.
-    pub(super) fn take_lost(&mut self) -> u64 {
-        std::mem::take(&mut self.host_bits.lost) + self.thresholds.take_lost()
-    }
+/// The name under which a rule's note on a transaction is kept.
+fn request_name(rule: Name, transaction: u32) -> Name {
+    rule.wrapping_add((transaction % OPEN_TRANSACTIONS).into())
 }
 
 /// Where and when a rule is tried.
@@ -48,6 +20,8 @@ impl Tables {
 pub(super) struct BitScope<'a> {
     pub route: &'a Route,
     pub time: Timestamp,
+    /// That of the message, if one is at hand.
+    pub transaction: Option<u32>,
     pub shared: &'a Shared,
     pub turn: Turn<'a>,
 }
@@ -66,7 +40,7 @@ impl BitScope<'_> {
 #[derive(Default)]
 pub(super) struct FlowBits {
     /// The bits that are set and the integers that have a value, in order.
-    values: Vec<(Name, u32)>,
+    pub values: Vec<(Name, u32)>,
     /// The bytes of each stream so far.
     pub sent: [u64; 2],
     /// Whether a `pass` rule has let the rest of the flow go.
@@ -115,6 +89,11 @@ impl FlowBits {
                 .get(*name)
                 .zip(self.amount(*amount))
                 .is_some_and(|(left, right)| relation.holds(left.into(), right.into())),
+            Bit::Request(name) => {
+                at.transaction.is_none_or(|id| self.get(request_name(*name, id)) == Some(id))
+            }
+            // The evaluator has the variables.
+            Bit::Variable { .. } => true,
             Bit::StreamSize { directions, needs_both, compare } => {
                 let mut results = self
                     .sent
@@ -136,6 +115,11 @@ impl FlowBits {
                 }
                 *at.shared.lock(at.turn).host_bits.entry(at.key(holder, name), at.time) =
                     (at.time.after(lifetime), value);
+            }
+            Effect::Request(name) => {
+                if let Some(id) = at.transaction {
+                    self.set(request_name(name, id), Some(id));
+                }
             }
             Effect::Integer(name, sign, amount) => {
                 let (old, amount) = (self.get(name).unwrap_or(0), self.amount(amount).unwrap_or(0));

@@ -13,7 +13,7 @@ use super::texts::{Text, TextId};
 use super::window::Window;
 use crate::buffer::Buffer;
 use crate::compile::{GroupId, GroupList, Occasion, RuleId};
-use crate::rule::{Action, Route};
+use crate::rule::Route;
 
 /// A body is tried when this much has gathered, and then so much is kept. Suricata's are the same.
 const WINDOW: usize = 40 << 10;
@@ -185,7 +185,7 @@ impl Inspection<'_> {
         for (id, wait) in &mut body.waiting {
             let rule = index.rule(*id);
             let input = MatchInput { message, ..MatchInput::new(direction, &route) };
-            let is_due = stage != Stage::Early || rule.action != Action::Alert && rule.is_monotone;
+            let is_due = stage != Stage::Early || rule.may_act() && rule.is_monotone;
             if *wait == Wait::Matched
                 || !is_due
                 || self.evaluator.admits(rule, &input) != Admission::Yes

@@ -1,22 +1,27 @@
-//! Trying one rule in full, and what follows from the matches of a step.
+//! Trying one rule in full, and carrying out its match.
 
+use std::net::IpAddr;
 use std::ops::Range;
 use std::sync::Arc;
 
 use flowmill_core::internal::{BufferStore, Label, MessageInfo, Turn};
-use flowmill_core::{Context, Direction, Flow, Message, Verdict};
-use flowmill_packet::{Timestamp, Transport};
+use flowmill_core::{Direction, Flow, Message};
+use flowmill_packet::Timestamp;
+use memchr::memmem;
 
-use super::Ids;
-use super::bits::{BitScope, FlowBits, Shared};
-use super::search::{SHORT_TEXT, Searcher};
-use super::texts::{Text, TextCache, TextId};
-use crate::alert::{AlertWriter, Code, write_evidence};
-use crate::buffer::Buffer;
+use super::bits::{BitScope, FlowBits};
+use super::findings::{Finding, Variable, assign};
+use super::shared::Full;
+use super::step::{Fired, Scratch, acts_on_flow};
+use super::texts::{Text, TextId};
+use crate::alert::{Code, write_context, write_evidence};
+use crate::buffer::{Buffer, BufferId};
 use crate::compile::{Index, RuleId};
 use crate::condition::PacketHeaders;
-use crate::regex::Exhausted;
-use crate::rule::{Action, Route, Rule, Scope, Section};
+use crate::feeds::{Lookup, Operation};
+use crate::memory::Bit;
+use crate::program::CaptureKind;
+use crate::rule::{Absence, Action, Route, Rule, Section};
 
 /// What a rule is tried on.
 #[derive(Clone, Copy)]
@@ -48,105 +53,6 @@ pub(super) enum Admission {
     NotYet,
 }
 
-struct Fired {
-    code: Code,
-    /// Where the evidence of its message is.
-    evidence: Range<usize>,
-}
-
-/// What an evaluator needs from step to step.
-#[derive(Default)]
-pub(super) struct Scratch {
-    pub is_enforcing: bool,
-    shared: Arc<Shared>,
-    writer: AlertWriter,
-    searcher: Searcher,
-    pub texts: TextCache,
-    /// The matches of the present step, and the limits that it has reached, each with whether a drop hung on it.
-    fired: Vec<Fired>,
-    evidence: Vec<u8>,
-    /// Where that of the present message is, once a rule has matched it.
-    present_evidence: Option<Range<usize>>,
-    limits: Vec<(&'static str, bool)>,
-}
-
-impl Scratch {
-    pub(super) fn new(is_enforcing: bool, shared: Arc<Shared>, writer: AlertWriter) -> Self {
-        Self { is_enforcing, shared, writer, ..Self::default() }
-    }
-
-    /// Forgets what it has made of earlier bytes and messages, before rules are tried on others.
-    #[inline]
-    pub(super) fn begin_input(&mut self) {
-        self.texts.clear();
-        self.present_evidence = None;
-    }
-
-    /// Ends a step: a `pass` outweighs all else in it.
-    #[inline]
-    pub(super) fn conclude(&mut self, index: &Arc<Index>, cx: &mut Context<'_, Ids>) -> Verdict {
-        if self.fired.is_empty() && self.limits.is_empty() {
-            return Verdict::Pass;
-        }
-        self.report(index, cx)
-    }
-
-    #[inline(never)]
-    fn report(&mut self, index: &Arc<Index>, cx: &mut Context<'_, Ids>) -> Verdict {
-        for (name, matters) in self.limits.drain(..) {
-            cx.count_limit(name, matters);
-        }
-        let rules = || self.fired.iter().map(|fired| index.rule(fired.code.rule));
-        let is_passed = rules().any(|rule| rule.action == Action::Pass);
-        let drops = || rules().filter(|rule| rule.action == Action::Drop && self.is_enforcing && !is_passed);
-        let verdict = match drops().map(|rule| acts_on_flow(rule, cx.flow)).max() {
-            None => Verdict::Pass,
-            Some(false) => Verdict::DropPacket,
-            Some(true) => Verdict::DropFlow,
-        };
-        for Fired { code, .. } in self.fired.iter().filter(|_| verdict != Verdict::Pass) {
-            let senders = [code.direction, code.direction.reverse()];
-            for (sender, is_told) in senders.into_iter().zip(index.rule(code.rule).rejects) {
-                if is_told {
-                    cx.reject(sender);
-                }
-            }
-        }
-        for Fired { code, evidence } in
-            self.fired.drain(..).filter(|fired| !is_passed && !index.rule(fired.code.rule).is_silent)
-        {
-            let is_blocked = self.is_enforcing && index.rule(code.rule).action == Action::Drop;
-            self.writer.raise(Code { is_blocked, ..code }, index, &self.evidence[evidence], cx);
-        }
-        self.evidence.clear();
-        verdict
-    }
-
-    fn search(&mut self, section: &Section, text: Text<'_>) -> bool {
-        let result = if section.transforms.is_empty() && text.bytes().len() <= SHORT_TEXT {
-            self.searcher.matches(&section.ops, text, None)
-        } else {
-            let (text, derived) = self.texts.get(text, &section.transforms);
-            self.searcher.matches(&section.ops, text, Some(derived))
-        };
-        result.unwrap_or_else(|exhausted| {
-            let name =
-                if exhausted == Exhausted::Search { "rules.search_limit" } else { "rules.backtrack_limit" };
-            self.limits.push((name, self.is_enforcing && section.decides));
-            false
-        })
-    }
-}
-
-/// Whether an action holds for the rest of the flow, and not for just one packet.
-fn acts_on_flow(rule: &Rule, flow: &Flow) -> bool {
-    match rule.scope {
-        Scope::Packet => !rule.protocols.is_empty(),
-        Scope::Stream => !rule.protocols.is_empty() || flow.transport() == Transport::TCP,
-        _ => true,
-    }
-}
-
 pub(super) struct Evaluator<'a> {
     pub index: &'a Index,
     pub flow: &'a Flow,
@@ -169,7 +75,10 @@ impl Evaluator<'_> {
         if self.bits.is_passed
             || !is_carried
             || !rule.ends.allow(input.route)
-            || !rule.conditions.iter().all(|condition| condition.holds(flow, input.packet))
+            || !rule
+                .conditions
+                .iter()
+                .all(|condition| condition.holds(flow, &input.route.addresses, input.packet))
         {
             return Admission::No;
         }
@@ -180,21 +89,41 @@ impl Evaluator<'_> {
         }
     }
 
-    /// Whether the flow's own bits are as a rule wants them.
+    #[inline]
+    fn scope<'b>(&'b self, input: &MatchInput<'b>) -> BitScope<'b> {
+        let transaction = input.message.map(|(_, info)| info.transaction);
+        BitScope {
+            route: input.route,
+            time: self.time,
+            transaction,
+            shared: &self.scratch.shared,
+            turn: self.turn,
+        }
+    }
+
+    /// Whether the flow's own bits and variables are as a rule wants them.
     #[inline]
     pub(super) fn remembers(&self, rule: &Rule, input: &MatchInput<'_>) -> bool {
-        let at =
-            BitScope { route: input.route, time: self.time, shared: &self.scratch.shared, turn: self.turn };
-        rule.bits.iter().all(|bit| bit.is_shared() || self.bits.holds(bit, at))
+        rule.bits.iter().all(|bit| match bit {
+            Bit::Variable { is_of_flow, name, content } => {
+                let variables = &self.scratch.variables;
+                let all =
+                    if *is_of_flow { variables.of_flow(self.flow.serial) } else { &variables.of_packet };
+                all.iter().any(|(own, text)| own == name && memmem::find(text, content).is_some())
+            }
+            bit => bit.is_shared() || self.bits.holds(bit, self.scope(input)),
+        })
     }
 
     /// Whether each of a rule's buffers is there and has what it looks for.
     pub(super) fn finds(&mut self, rule: &Rule, input: &MatchInput<'_>) -> bool {
+        self.scratch.searcher.findings.clear();
         rule.sections.iter().all(|section| self.finds_in(section, input))
     }
 
     /// The same for those that it has before the payload and the body, which take work to put together.
     pub(super) fn may_find(&mut self, rule: &Rule, input: &MatchInput<'_>) -> bool {
+        self.scratch.searcher.findings.clear();
         rule.sections
             .iter()
             .take_while(|section| !section.buffer.is_bulk())
@@ -212,17 +141,43 @@ impl Evaluator<'_> {
                     self.scratch.search(section, Text::new(TextId::Header(header), bytes))
                 })
             }
-            Buffer::Field(wanted) => input.buffers.is_some_and(|BufferStore { text, entries, .. }| {
-                entries.iter().enumerate().any(|(place, (id, range))| {
-                    *id == wanted
-                        && self
-                            .scratch
-                            .search(section, Text::new(TextId::Buffer(place), &text[range.clone()]))
-                })
-            }),
+            Buffer::Address(end) => {
+                let address = if end == 0 { input.direction } else { input.direction.reverse() };
+                match self.flow.sender(address).ip() {
+                    IpAddr::V4(ip) => {
+                        self.scratch.search(section, Text::new(TextId::Address(end), &ip.octets()))
+                    }
+                    IpAddr::V6(ip) => {
+                        self.scratch.search(section, Text::new(TextId::Address(end), &ip.octets()))
+                    }
+                }
+            }
+            Buffer::Field(wanted) => {
+                input.buffers.is_some_and(|buffers| self.finds_in_field(section, wanted, buffers))
+            }
             Buffer::Body(_) => self.scratch.search(section, input.body),
             Buffer::Files(_) => self.finds_in_files(section, input),
         }
+    }
+
+    #[inline]
+    fn finds_in_field(&mut self, section: &Section, wanted: BufferId, buffers: &BufferStore) -> bool {
+        let mut is_present = false;
+        let mut is_found = false;
+        for (place, (_, range)) in buffers.entries.iter().enumerate().filter(|entry| entry.1.0 == wanted) {
+            is_present = true;
+            let text = Text::new(TextId::Buffer(place), &buffers.text[range.clone()]);
+            is_found |= section.absence != Absence::Needed && self.scratch.search(section, text);
+            // Each of a repeated field's texts is a key for a dataset that rules change.
+            if is_found && section.changing_lookups().next().is_none() {
+                break;
+            }
+        }
+        is_found
+            || section.absence != Absence::Fails
+                && !is_present
+                && !buffers.is_apart
+                && !buffers.text.is_empty()
     }
 
     fn finds_in_files(&mut self, section: &Section, input: &MatchInput<'_>) -> bool {
@@ -240,43 +195,140 @@ impl Evaluator<'_> {
         })
     }
 
-    /// Carries out a match, and returns whether it is one. The bits of hosts are tested only here, after all else,
-    /// because a pipeline must wait for the others before it can read them.
+    /// Carries out a match, and returns whether it is one. What pipelines share is tested only here, after all else,
+    /// because a pipeline must wait for the others before it can read that.
     pub(super) fn fire(&mut self, id: RuleId, input: &MatchInput<'_>) -> bool {
-        let (rule, scratch) = (self.index.rule(id), &mut *self.scratch);
-        let at = BitScope { route: input.route, time: self.time, shared: &scratch.shared, turn: self.turn };
-        if !rule.bits.iter().all(|bit| !bit.is_shared() || self.bits.holds(bit, at)) {
+        let rule = self.index.rule(id);
+        let holds = |bit: &Bit| match bit {
+            Bit::Request(_) => input.message.is_some(),
+            bit => !bit.is_shared() || self.bits.holds(bit, self.scope(input)),
+        };
+        if !rule.bits.iter().all(holds)
+            || !self.scratch.searcher.findings.is_empty() && !self.look_up_keys(rule)
+        {
             return false;
         }
+        let transaction = input.message.map(|(_, info)| info.transaction);
+        let at = BitScope {
+            route: input.route,
+            time: self.time,
+            transaction,
+            shared: &self.scratch.shared,
+            turn: self.turn,
+        };
         rule.effects.iter().for_each(|effect| self.bits.apply(effect, at));
-        let gate = rule
-            .threshold
-            .as_ref()
-            .filter(|_| rule.has_gated_action() && (scratch.is_enforcing || rule.action == Action::Pass));
-        if gate.is_some() || rule.sets_host_bits() {
-            let mut tables = scratch.shared.lock(self.turn);
-            let is_admitted = gate.is_none_or(|threshold| {
-                tables.thresholds.admit((rule, threshold), self.flow, input.route, self.time)
-            });
-            scratch.limits.extend((0..tables.take_lost()).map(|_| ("rules.table_full", false)));
-            if !is_admitted {
-                return true;
+        let context = self.keep_findings();
+        let mut fired = Fired {
+            code: Code { rule: id, direction: input.direction, is_counted: false, is_blocked: false },
+            action: rule.action,
+            rejects: rule.rejects,
+            is_silent: rule.is_silent_on(input.route),
+            evidence: 0..0,
+            context,
+        };
+        if !self.apply_rates(rule, input.route, &mut fired) {
+            // No step's end follows for this match, so what it has captured for the packet goes now.
+            if self.scratch.fired.is_empty() {
+                self.scratch.variables.of_packet.clear();
+                self.scratch.evidence.clear();
+                self.scratch.present_evidence = None;
             }
+            return true;
         }
-        self.bits.is_passed |= rule.action == Action::Pass && acts_on_flow(rule, self.flow);
-        let shown = input.message.filter(|_| !rule.is_silent && scratch.writer.writes_events);
-        let evidence = shown.map_or(0..0, |(message, info)| {
+        self.bits.is_passed |= fired.action == Action::Pass && acts_on_flow(rule, self.flow);
+        let scratch = &mut *self.scratch;
+        if let Some((message, info)) =
+            input.message.filter(|_| !fired.is_silent && scratch.writer.events.alerts)
+        {
             let write = || {
                 let start = scratch.evidence.len();
                 write_evidence(message, info, &mut scratch.evidence);
                 start..scratch.evidence.len()
             };
-            scratch.present_evidence.get_or_insert_with(write).clone()
-        });
-        let code =
-            Code { rule: id, direction: input.direction, is_counted: gate.is_some(), is_blocked: false };
-        scratch.fired.push(Fired { code, evidence });
+            fired.evidence = scratch.present_evidence.get_or_insert_with(write).clone();
+        }
+        scratch.fired.push(fired);
         true
+    }
+
+    /// Counts a match where its action depends on that, and returns whether it has got past its threshold.
+    fn apply_rates(&mut self, rule: &Rule, route: &Route, fired: &mut Fired) -> bool {
+        let scratch = &mut *self.scratch;
+        let acts = scratch.is_enforcing || rule.action == Action::Pass;
+        let gate = rule.threshold.as_ref().filter(|_| rule.has_gated_action() && acts);
+        if gate.is_none() && rule.rate_filter().is_none() && !rule.sets_host_bits() {
+            return true;
+        }
+        let mut tables = scratch.shared.lock(self.turn);
+        if let Some(filter) = rule.rate_filter()
+            && tables.thresholds.is_too_fast((rule, filter), self.flow, route, self.time)
+        {
+            fired.is_silent |= filter.action == Action::Pass;
+            fired.action = filter.action;
+            fired.rejects = filter.rejects;
+        }
+        fired.code.is_counted = gate.is_some();
+        let is_admitted = gate
+            .is_none_or(|threshold| tables.thresholds.admit((rule, threshold), self.flow, route, self.time));
+        scratch.limits.extend((0..tables.take_lost()).map(|_| ("rules.table_full", false)));
+        is_admitted
+    }
+
+    /// Carries out a rule's lookups in datasets that rules change, and returns whether each holds for one of its keys.
+    /// Those that only test go first, so that nothing is changed unless they hold.
+    #[cold]
+    fn look_up_keys(&mut self, rule: &Rule) -> bool {
+        let Scratch { shared, searcher, limits, is_enforcing, .. } = &mut *self.scratch;
+        let mut lookups: Vec<&Lookup> = rule.sections.iter().flat_map(Section::changing_lookups).collect();
+        lookups.sort_by_key(|lookup| matches!(lookup.operation, Operation::Set(_)));
+        lookups.into_iter().all(|lookup| {
+            let mut tables = shared.lock(self.turn);
+            let mut results: Vec<bool> = Vec::new();
+            for finding in &searcher.findings {
+                if let Finding::Key(own, key) = finding
+                    && std::ptr::eq(Arc::as_ptr(own), lookup)
+                {
+                    results.push(tables.look_up(lookup, key).unwrap_or_else(|Full| {
+                        limits.push((
+                            "rules.dataset_full",
+                            *is_enforcing && rule.sections.iter().any(|section| section.decides),
+                        ));
+                        false
+                    }));
+                }
+            }
+            // There is no key where the buffer is absent, and the rule allows that.
+            results.is_empty() || results.contains(&true)
+        })
+    }
+
+    /// Keeps the variables that a match has captured, and returns where the context of its alert is.
+    #[inline]
+    fn keep_findings(&mut self) -> Range<usize> {
+        let Scratch { searcher, variables, limits, evidence, .. } = &mut *self.scratch;
+        if searcher.findings.is_empty() {
+            return 0..0;
+        }
+        let mut texts: Vec<Variable> = Vec::new();
+        let mut objects: Vec<Variable> = Vec::new();
+        for finding in searcher.findings.drain(..) {
+            match finding {
+                Finding::Captured(CaptureKind::Flow, variable) => {
+                    if !variables.assign_to_flow(self.flow.serial, variable) {
+                        limits.push(("rules.variables_full", false));
+                    }
+                }
+                Finding::Captured(CaptureKind::Packet, variable) => {
+                    assign(&mut variables.of_packet, variable)
+                }
+                Finding::Captured(CaptureKind::Alert, variable) => assign(&mut texts, variable),
+                Finding::Context(variable) => assign(&mut objects, variable),
+                Finding::Key(..) => {}
+            }
+        }
+        let start = evidence.len();
+        write_context(&texts, &objects, evidence);
+        start..evidence.len()
     }
 
     /// Does all of that, and returns whether the rule matched.

@@ -1,7 +1,7 @@
-//! Trying rules on a message, or on one direction's head of it.
+//! Trying rules on a message, on one direction's head of it, or on an anomaly that its parser has found.
 
 use flowmill_core::internal::MessageInfo;
-use flowmill_core::{Message, Packet};
+use flowmill_core::{Direction, Message, Packet};
 use flowmill_match::Literals;
 
 use super::body::Wait;
@@ -55,11 +55,23 @@ impl Inspection<'_> {
         windows.blocks.recount(0, body.memory());
     }
 
+    /// Tries the rules that are about an anomaly.
+    pub(super) fn anomaly(&mut self, name: &str, direction: Direction) {
+        let index = self.evaluator.index;
+        let route = Route::of(self.evaluator.flow, direction);
+        for &(_, id) in index.anomalies.iter().filter(|anomaly| anomaly.0 == name) {
+            if index.rule(id).directions[direction] {
+                self.evaluator.try_rule(id, &MatchInput::new(direction, &route));
+            }
+        }
+    }
+
     /// Finds the candidates for the buffers that have been loaded.
     fn gather_in_buffers(&mut self, info: &MessageInfo, route: &Route) {
         let index = self.evaluator.index;
         let Workspace { candidates, buffers, scan_scratch, .. } = &mut *self.work;
         candidates.clear();
+        candidates.rules.extend(&index.for_any_message[info.role]);
         for (place, (id, range)) in buffers.entries.iter().enumerate() {
             for (transforms, group) in index.views(*id, info.role) {
                 let group = index.group(*group);

@@ -2,18 +2,22 @@
 //!
 //! Each hook works at once on the bytes that it is lent. `scan` finds the fast patterns in them, and so the candidates.
 //! `packet`, `stream`, `message` and `body` decide what each candidate sees, with a `window` on earlier bytes, and the
-//! `evaluator` tries it. The matches of a step become alerts and a verdict at its end.
+//! `evaluator` tries it. The matches of a `step` become alerts and a verdict at its end.
 
 mod bits;
 mod blocks;
 mod body;
 mod evaluator;
+mod findings;
 mod message;
 mod packet;
 mod scan;
 mod search;
+mod shared;
 mod state;
+mod step;
 mod stream;
+mod tags;
 mod texts;
 mod window;
 
@@ -23,13 +27,15 @@ use std::sync::Arc;
 use flowmill_core::{
     Body, Context, Data, Direction, Gap, Interest, Message, Module, Setup, StepEnd, Upcoming, Verdict,
 };
-use flowmill_modules::Latest;
+use flowmill_modules::{Latest, Origin};
 use flowmill_packet::simd::prefetch;
 
-use crate::alert::{Alert, AlertWriter, Callback, Reporter};
+use crate::alert::{Alert, AlertWriter, Callback, Events, Reporter};
 use crate::buffer::Buffer;
 use crate::compile::Index;
 use crate::{Rule, RuleSet};
+pub(crate) use findings::Variable;
+pub(crate) use shared::Shared;
 use state::{Detection, FlowState, StepProgress};
 
 /// The most bytes of bodies that are scanned for one packet, which only decompression can reach.
@@ -44,7 +50,7 @@ pub struct Ids {
     index: Latest<Index>,
     /// Until it is set, the engine's mode decides.
     is_enforcing: Option<bool>,
-    writes_events: bool,
+    events: Events,
     callback: Option<Callback>,
     has_device: bool,
     detection: Detection,
@@ -60,7 +66,7 @@ impl Ids {
         Self {
             index,
             is_enforcing: None,
-            writes_events: true,
+            events: Events::default(),
             callback: None,
             has_device: false,
             detection: Detection::default(),
@@ -72,9 +78,30 @@ impl Ids {
         Self { is_enforcing: Some(is_enforcing), ..self }
     }
 
-    /// Whether alerts are written to the run's output, if it has one. The default is yes.
-    pub fn events(self, writes_events: bool) -> Self {
-        Self { writes_events, ..self }
+    /// Whether its events are written to the run's output, if it has one. The default is yes.
+    pub fn events(self, are_written: bool) -> Self {
+        self.events_if(|_| are_written)
+    }
+
+    /// The same for each of their types: `alert`, `drop` for a packet that a rule has dropped, and `packet` for one
+    /// that a rule has tagged.
+    pub fn events_if(mut self, is_written: impl Fn(&str) -> bool) -> Self {
+        self.events.alerts = is_written("alert");
+        self.events.drops = is_written("drop");
+        self.events.packets = is_written("packet");
+        self
+    }
+
+    /// Whether an alert has its packet's payload. The default is no, since that may hold passwords.
+    pub fn payloads(mut self, are_logged: bool) -> Self {
+        self.events.has_payloads = are_logged;
+        self
+    }
+
+    /// Whether alerts and `packet` events have the whole frame. The default is no, for the same reason.
+    pub fn frames(mut self, are_logged: bool) -> Self {
+        self.events.has_frames = are_logged;
+        self
     }
 
     /// Replaces the rules of this module and all of its clones, in running pipelines from the next second on.
@@ -112,7 +139,7 @@ impl Clone for Ids {
     fn clone(&self) -> Self {
         Self {
             is_enforcing: self.is_enforcing,
-            writes_events: self.writes_events,
+            events: self.events,
             callback: self.callback.clone(),
             ..Self::on(self.index.clone())
         }
@@ -135,6 +162,7 @@ impl Module for Ids {
         interest.messages.extend(&subscriptions.messages);
         interest.heads.extend(&subscriptions.heads);
         interest.bodies.extend(&subscriptions.bodies);
+        interest.anomalies = !self.index.anomalies.is_empty();
         if *reads_streams {
             interest = interest.streams();
         }
@@ -157,8 +185,9 @@ impl Module for Ids {
 
     fn prepare(&mut self, setup: &mut Setup<'_>) {
         let is_dry_run = setup.is_dry_run;
-        setup.collect(|| Reporter::new(is_dry_run, self.callback.clone()));
-        let writer = AlertWriter::new(self.writes_events, self.callback.is_some());
+        let shared = setup.shared::<Shared>();
+        setup.collect(|| Reporter::new(is_dry_run, self.callback.clone(), shared));
+        let writer = AlertWriter::new(self.events, self.callback.is_some());
         let is_enforcing = *self.is_enforcing.get_or_insert(setup.is_inline);
         self.has_device = setup.has_device;
         self.detection = Detection::new(&self.index, is_enforcing, writer, setup);
@@ -179,6 +208,20 @@ impl Module for Ids {
         if upcoming.len > 0 {
             prefetch(&state.halves[upcoming.direction]);
         }
+    }
+
+    fn on_flow_start(&mut self, cx: &mut Context<'_, Self>) -> Verdict {
+        if self.events.alerts || self.events.drops || self.events.packets {
+            Origin::note_start(cx);
+        }
+        Verdict::Pass
+    }
+
+    fn on_anomaly(&mut self, cx: &mut Context<'_, Self>, name: &'static str) -> Verdict {
+        if let Some(direction) = cx.direction() {
+            self.detection.open(&self.index, cx).anomaly(name, direction);
+        }
+        Verdict::Pass
     }
 
     fn on_stream(&mut self, cx: &mut Context<'_, Self>, data: &Data<'_>) -> Verdict {
@@ -257,5 +300,6 @@ impl Module for Ids {
             inspection.break_stream(direction);
         }
         self.conclude(cx);
+        self.detection.scratch.end_flow(cx.flow);
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use flowmill_match::{Literals, ScanScratch};
 
 use crate::compile::{EntryId, Group, GroupList, Index, LONGEST, Occasion, RuleId};
-use crate::condition::BitSummary;
+use crate::memory::BitSummary;
 use crate::rule::Route;
 
 /// The last bytes of a stream or body, at the end of the array.

@@ -5,10 +5,13 @@
 //! they backtrack. What cannot be remembered draws on a budget that is linear in the buffer.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use super::findings::{Finding, LONGEST_VARIABLE};
 use super::texts::{Derived, Text, TextId};
 use crate::condition::big_endian;
-use crate::program::{Content, Op, Operand, Origin, Read, Test, VARIABLES};
+use crate::feeds::Lookup;
+use crate::program::{Capture, Content, Op, Operand, Origin, Read, Test, VARIABLES};
 use crate::regex::{Exhausted, Regex};
 use crate::transform::{base64_prefix, is_space};
 
@@ -48,6 +51,8 @@ pub(super) struct Searcher {
     failed_ranges: Vec<Range<usize>>,
     /// The steps whose expressions the text has been screened for.
     screened: Vec<usize>,
+    /// What the searches of the present rule have found, where they have matched.
+    pub findings: Vec<Finding>,
 }
 
 impl Searcher {
@@ -67,10 +72,15 @@ impl Searcher {
         self.screened.clear();
         self.failed_ranges.clear();
         self.failed_ranges.resize(ops.len(), 0..0);
+        let earlier_findings = self.findings.len();
         let bytes = text.bytes();
         let budget = FREE_WORK + WORK_PER_BYTE * bytes.len() * ops.len();
         let mut search = Search { searcher: self, ops, text, bytes, derived, budget, has_variables: false };
-        match search.run(0, search.start()) {
+        let result = search.run(0, search.start());
+        if result.is_err() {
+            self.findings.truncate(earlier_findings);
+        }
+        match result {
             Ok(()) => Ok(true),
             Err(Miss::Limit(exhausted)) => Err(exhausted),
             Err(_) => Ok(false),
@@ -108,6 +118,15 @@ fn digits(text: &[u8], radix: u32) -> Option<(u64, usize)> {
     let len = text[at..].iter().take_while(|&&byte| char::from(byte).is_digit(radix)).count();
     let number = u64::from_str_radix(str::from_utf8(&text[at..at + len]).ok()?, radix).ok()?;
     Some((if is_negative { number.wrapping_neg() } else { number }, at + len))
+}
+
+/// The Shannon entropy of a byte, in millionths of a bit.
+fn entropy(bytes: &[u8]) -> u64 {
+    let mut counts = [0u32; 256];
+    bytes.iter().for_each(|&byte| counts[usize::from(byte)] += 1);
+    let shares =
+        counts.into_iter().filter(|&count| count > 0).map(|count| f64::from(count) / bytes.len() as f64);
+    (shares.map(|share| -share * share.log2()).sum::<f64>() * 1e6).round() as u64
 }
 
 impl Search<'_> {
@@ -148,8 +167,8 @@ impl Search<'_> {
         let base = if op.is_relative() { cursor } else { self.start() };
         let result = match op {
             Op::Content(content) if !content.is_negated => self.content(index, content, base),
-            Op::Regex { regex, is_negated: false, is_relative } => {
-                self.regex(index, regex, base, *is_relative)
+            Op::Regex { regex, is_negated: false, is_relative, captures } => {
+                self.regex(index, (regex, captures), base, *is_relative)
             }
             Op::Jump { read, origin, further } => self.jump(index, read, base, (*origin, *further)),
             Op::Extract { read, then, variable } => self.read(read, base).and_then(|(number, end)| {
@@ -191,6 +210,17 @@ impl Search<'_> {
                 is_settled && compare.holds(skipped + bytes.len() as u64)
             }
             Op::Number(compare) => compare.holds(big_endian(bytes)),
+            Op::Named { wanted, unwanted } => {
+                let number = big_endian(bytes);
+                !unwanted.contains(&number) && (wanted.is_empty() || wanted.contains(&number))
+            }
+            &Op::Entropy { offset, len, compare } => {
+                let start = offset.saturating_sub(skipped as usize).min(bytes.len());
+                let end = offset.saturating_add(len).saturating_sub(skipped as usize).min(bytes.len());
+                self.spend(64 + end - start)?;
+                start < end && compare.holds(entropy(&bytes[start..end]))
+            }
+            Op::Lookup(lookup) => self.look_up(lookup),
             Op::Test { read, test, is_negated, value } => self.read(read, base).is_ok_and(|(number, _)| {
                 *is_negated
                     != match test {
@@ -207,12 +237,11 @@ impl Search<'_> {
                 let decoded = base64_prefix(&encoded[..encoded.len().min(*len)]);
                 self.spend(32 + decoded.len())?;
                 let mut inner = Searcher { variables: self.searcher.variables, ..Searcher::default() };
-                !decoded.is_empty()
-                    && inner.matches(
-                        ops,
-                        Text::new(TextId::Payload, &decoded),
-                        Some(&mut Derived::default()),
-                    )?
+                let text = Text::new(TextId::Payload, &decoded);
+                let is_found =
+                    !decoded.is_empty() && inner.matches(ops, text, Some(&mut Derived::default()))?;
+                self.searcher.findings.append(&mut inner.findings);
+                is_found
             }
             Op::Jump { .. } | Op::Extract { .. } => true,
         })
@@ -286,7 +315,13 @@ impl Search<'_> {
         (start, usize::from(base < 0))
     }
 
-    fn regex(&mut self, index: usize, regex: &Regex, base: i64, is_relative: bool) -> Result<(), Miss> {
+    fn regex(
+        &mut self,
+        index: usize,
+        (regex, captures): (&Regex, &[Capture]),
+        base: i64,
+        is_relative: bool,
+    ) -> Result<(), Miss> {
         let (start, mut from) = self.subject(base, is_relative);
         let (subject, is_last) = (&self.bytes[start..], index + 1 == self.ops.len());
         require(!self.searcher.failed_ranges[index].contains(&start))?;
@@ -299,6 +334,10 @@ impl Search<'_> {
         while let Some(end) = regex.end(subject, from, is_last, &mut self.budget)? {
             match self.run(index + 1, (start + end) as i64) {
                 Err(Miss::Here) => from = regex.start(subject, from..end, &mut self.budget)? + 1,
+                Ok(()) if !captures.is_empty() => {
+                    self.capture(&regex.groups(subject, from), captures);
+                    return Ok(());
+                }
                 result => return result,
             }
         }
@@ -306,6 +345,32 @@ impl Search<'_> {
             self.searcher.failed_ranges[index] = start..usize::MAX;
         }
         Err(Miss::Here)
+    }
+
+    #[cold]
+    fn capture(&mut self, groups: &[Option<&[u8]>], captures: &[Capture]) {
+        for Capture { group, kind, name } in captures {
+            if let Some(Some(text)) = groups.get(*group) {
+                let variable = (name.clone(), text[..text.len().min(LONGEST_VARIABLE)].to_vec());
+                self.searcher.findings.push(Finding::Captured(*kind, variable));
+            }
+        }
+    }
+
+    /// A lookup in a dataset that rules change is put off, and holds for now.
+    fn look_up(&mut self, lookup: &Arc<Lookup>) -> bool {
+        let dataset = &lookup.dataset;
+        let is_whole = self.text.skipped == 0 && !self.text.is_open;
+        let Some(key) = dataset.key_type.key_of(self.bytes).filter(|_| is_whole) else { return false };
+        if dataset.is_changing() {
+            self.searcher.findings.push(Finding::Key(lookup.clone(), key.into()));
+            return true;
+        }
+        let value = lookup.keys(&key).find_map(|key| dataset.loaded.get(key));
+        if let Some((name, json)) = lookup.context_key.as_ref().zip(value) {
+            self.searcher.findings.push(Finding::Context((name.clone(), json.into())));
+        }
+        lookup.holds(value)
     }
 
     /// A number, and the place after it.

@@ -8,8 +8,10 @@ use foldhash::HashMap;
 use super::Ids;
 use super::bits::FlowBits;
 use super::body::BodyProgress;
-use super::evaluator::{Evaluator, Scratch};
+use super::evaluator::Evaluator;
 use super::scan::{Candidates, Scanner};
+use super::shared::Shared;
+use super::step::Scratch;
 use super::stream::StreamProgress;
 use super::window::WindowPool;
 use crate::alert::AlertWriter;
@@ -28,7 +30,7 @@ pub struct FlowState {
 #[derive(Default)]
 #[repr(align(64))]
 pub(super) struct Common {
-    bits: FlowBits,
+    pub bits: FlowBits,
     marks: Marks,
 }
 
@@ -103,12 +105,15 @@ impl Detection {
             windows: WindowPool::new(setup.limits.look_back_bytes),
             ..Workspace::default()
         };
-        Self { scratch: Scratch::new(is_enforcing, setup.shared(), writer), workspace }
+        let shared = setup.shared::<Shared>();
+        shared.adopt(index);
+        Self { scratch: Scratch::new(is_enforcing, shared, writer), workspace }
     }
 
     /// Goes on with other rules. Those that are in both sets, unchanged, keep waiting where they were.
     pub(super) fn switch(&mut self, old: &Index, new: &Index, flows: &mut [FlowState]) {
-        let identity = |rule: &Rule| (rule.gid(), rule.sid(), rule.rev(), rule.scope as u8);
+        let identity =
+            |rule: &Rule| (rule.gid(), rule.sid(), rule.rev(), rule.scope as u8, rule.is_request_half);
         let ids: HashMap<_, RuleId> = new.rules.iter().map(identity).zip(0..).collect();
         let renumber = |id: RuleId| ids.get(&identity(old.rule(id))).copied();
         for flow in flows {
@@ -119,6 +124,7 @@ impl Detection {
             }
         }
         self.workspace.candidates = Candidates::new(new);
+        self.scratch.shared.adopt(new);
     }
 
     #[inline(always)]

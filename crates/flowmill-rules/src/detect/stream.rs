@@ -12,8 +12,9 @@ use super::state::{Half, Inspection, Workspace};
 use super::texts::{Text, TextId};
 use super::window::{Window, WindowPool};
 use crate::compile::{Occasion, RuleId};
-use crate::condition::{BitSummary, PacketHeaders};
-use crate::rule::{Action, Route, Rule, Scope};
+use crate::condition::PacketHeaders;
+use crate::memory::BitSummary;
+use crate::rule::{Route, Rule, Scope};
 
 /// How far into an unidentified stream the patterns of all protocols are looked for.
 const UNDECIDED_BYTES: u64 = 1024;
@@ -225,7 +226,7 @@ impl Inspection<'_> {
                 candidates.rules.extend(open);
                 stream.untried = 0;
             } else if self.evaluator.is_enforcing() {
-                candidates.rules.extend(open.filter(|&id| index.rule(id).action != Action::Alert));
+                candidates.rules.extend(open.filter(|&id| index.rule(id).may_act()));
             }
         }
         candidates.sort();

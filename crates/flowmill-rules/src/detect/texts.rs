@@ -17,6 +17,7 @@ pub(super) enum TextId {
     /// Payload behind the bytes that rules look back on.
     Stream,
     Header(Header),
+    Address(u8),
     /// The buffer of a message at this place among them.
     Buffer(usize),
     Body,

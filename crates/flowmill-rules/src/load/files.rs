@@ -1,24 +1,37 @@
 //! Rule files, as people save them.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use crate::tuning::{FileKind, looks_like_tuning};
+
 const MAX_FILE: u64 = 512 << 20;
 
-/// The files that `path` stands for: itself, or a folder's classes and rules.
-pub(super) fn list(path: &Path) -> io::Result<Vec<PathBuf>> {
+/// The files that `path` stands for: itself, or those of a folder whose names say what they are.
+/// A file there that seems meant as tuning and is not used gets a warning.
+pub(super) fn list(path: &Path, warnings: &mut BTreeSet<String>) -> io::Result<Vec<(PathBuf, FileKind)>> {
     if !path.is_dir() {
-        return Ok(vec![path.into()]);
+        return Ok(vec![(path.into(), FileKind::of(path).unwrap_or(FileKind::Statements))]);
     }
-    let mut files: Vec<PathBuf> =
+    let mut paths: Vec<PathBuf> =
         path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
-    files.retain(|file| {
-        let name = file.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-        (name.ends_with(".rules") || name == "classification.config") && !name.starts_with('.')
-    });
-    files.sort();
+    paths.sort();
+    let mut files: Vec<(PathBuf, FileKind)> = Vec::new();
+    for file in paths {
+        match FileKind::of(&file) {
+            Some(kind) => files.push((file, kind)),
+            None if looks_like_tuning(&file) => {
+                warnings.insert(format!(
+                    "{} is not used; tuning is read from threshold.config, disable.conf, enable.conf, drop.conf, modify.conf and suricata.yaml",
+                    file.display()
+                ));
+            }
+            None => {}
+        }
+    }
     if files.is_empty() { Err(io::Error::other("the folder has no .rules file")) } else { Ok(files) }
 }
 
@@ -60,5 +73,17 @@ pub(super) fn statements(bytes: &[u8]) -> impl Iterator<Item = (usize, Cow<'_, [
             statement.to_mut().extend_from_slice(next);
         }
         Some((number, statement))
+    })
+}
+
+/// The comments that may be rules, each with its line's number and without its `#`.
+pub(super) fn commented_rules(bytes: &[u8]) -> impl Iterator<Item = (usize, &str)> {
+    (1..).zip(bytes.split(|&byte| byte == b'\n')).filter_map(|(number, line)| {
+        let text = str::from_utf8(line).ok()?.trim_start_matches('\u{FEFF}').trim().strip_prefix('#')?;
+        let text = text.trim_start_matches(['#', ' ', '\t']);
+        let action = text.split(' ').next()?;
+        (["alert", "drop", "pass", "reject"].iter().any(|known| action.starts_with(known))
+            && text.ends_with(')'))
+        .then_some((number, text))
     })
 }

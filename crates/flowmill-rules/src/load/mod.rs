@@ -2,9 +2,8 @@
 
 mod classes;
 mod files;
+mod loading;
 
-use std::collections::BTreeSet;
-use std::collections::hash_map::Entry;
 use std::fmt;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
@@ -12,16 +11,13 @@ use std::sync::Arc;
 
 use flowmill_core::internal::{Protocol, ProtocolSet};
 use flowmill_core::{Detector, Parser};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
-use crate::catalog::Catalog;
 use crate::compile::Index;
 use crate::rule::Rule;
-use crate::syntax::{Fault, Syntax, Variables};
-use classes::Classes;
-
-const MAX_RULES: usize = 1 << 20;
-const MAX_RULE: usize = 1 << 20;
+use crate::syntax::Variables;
+use crate::tuning::FileKind;
+use loading::Loading;
 
 /// Why no rules were loaded.
 #[derive(Debug, thiserror::Error)]
@@ -104,6 +100,7 @@ impl<P: ProtocolSet> RuleSet<P> {
             sources: Vec::new(),
             variables: Vec::new(),
             protocols: P::protocols(),
+            data_folder: None,
             is_strict: false,
             dfa_states: 5000,
             known_by_default: PhantomData,
@@ -112,7 +109,8 @@ impl<P: ProtocolSet> RuleSet<P> {
 
     /// The rules that were loaded, in the order in which they are tried.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Rule> {
-        self.index.rules.iter()
+        let rules = &self.index.rules;
+        rules[rules.partition_point(|rule| rule.is_request_half)..].iter()
     }
 
     /// The rules that were left out.
@@ -152,6 +150,8 @@ impl<P: ProtocolSet> fmt::Debug for RuleSet<P> {
 #[derive(Clone, Debug)]
 enum Source {
     Path(PathBuf),
+    /// A file of this kind, whatever its name.
+    File(PathBuf, FileKind),
     Text(String),
 }
 
@@ -162,16 +162,37 @@ pub struct RuleSetLoader<P> {
     sources: Vec<Source>,
     variables: Vec<(String, String)>,
     protocols: Vec<Protocol>,
+    data_folder: Option<PathBuf>,
     is_strict: bool,
     dfa_states: usize,
     known_by_default: PhantomData<fn() -> P>,
 }
 
 impl<P> RuleSetLoader<P> {
-    /// Adds a file, or the `.rules` files and the `classification.config` of a folder.
+    /// Adds a file, or the `.rules` files of a folder. Files of tuning are known by their names, here and in a folder:
+    /// `classification.config`, `threshold.config`, `disable.conf`, `enable.conf`, `drop.conf`, `modify.conf`,
+    /// `suricata.yaml`, and for `iprep`, `categories.txt` and `reputation.list`.
     pub fn path(mut self, path: impl AsRef<Path>) -> Self {
         self.sources.push(Source::Path(path.as_ref().into()));
         self
+    }
+
+    /// Adds a `threshold.config` of any name.
+    pub fn threshold_file(mut self, path: impl AsRef<Path>) -> Self {
+        self.sources.push(Source::File(path.as_ref().into(), FileKind::Statements));
+        self
+    }
+
+    /// Takes the variables, the datasets and the files of reputations from a `suricata.yaml` of any name.
+    pub fn suricata_config(mut self, path: impl AsRef<Path>) -> Self {
+        self.sources.push(Source::File(path.as_ref().into(), FileKind::Settings));
+        self
+    }
+
+    /// Sets the folder of the files that datasets name. No rule can name one outside it. The default is the folder of
+    /// the rule's own file.
+    pub fn data_folder(self, path: impl AsRef<Path>) -> Self {
+        Self { data_folder: Some(path.as_ref().into()), ..self }
     }
 
     /// Adds what could be the text of a file.
@@ -216,184 +237,6 @@ impl<P> RuleSetLoader<P> {
 
     /// Reads and compiles the rules.
     pub fn load(self) -> Result<RuleSet<P>, RuleError> {
-        let catalog = Catalog::new(self.protocols.clone()).map_err(too_large)?;
-        let mut syntax = Syntax::new(catalog, self.dfa_states);
-        self.variables.iter().for_each(|(name, value)| syntax.variables.set(name, value));
-        let mut loading = Loading {
-            settings: &self,
-            syntax,
-            classes: Classes::default(),
-            rules: Vec::new(),
-            places: HashMap::default(),
-            skipped: Vec::new(),
-        };
-        for source in &self.sources {
-            match source {
-                Source::Text(text) => loading.add(Path::new("<text>").into(), text.as_bytes())?,
-                Source::Path(path) => {
-                    for file in files::list(path).map_err(|error| bad_file(path, error))? {
-                        let bytes = files::read(&file).map_err(|error| bad_file(&file, error))?;
-                        loading.add(file.into(), &bytes)?;
-                    }
-                }
-            }
-        }
-        for (name, _) in &self.variables {
-            loading
-                .syntax
-                .variables
-                .check(name)
-                .map_err(|reason| RuleError::Variable { name: name.clone(), reason })?;
-        }
-        loading.finish()
-    }
-}
-
-/// Finds the `sid` in a rule that cannot be parsed.
-fn sid_of(statement: &[u8]) -> Option<u32> {
-    String::from_utf8_lossy(statement).rsplit([';', '(']).find_map(|option| {
-        let (keyword, value) = option.split_once(':')?;
-        keyword.trim().eq_ignore_ascii_case("sid").then(|| value.trim().parse().ok())?
-    })
-}
-
-fn too_large(reason: impl ToString) -> RuleError {
-    RuleError::TooLarge(reason.to_string())
-}
-
-fn bad_file(path: &Path, reason: impl ToString) -> RuleError {
-    RuleError::File { path: path.into(), reason: reason.to_string() }
-}
-
-/// A file, and a line of it.
-type Place = (Arc<Path>, usize);
-
-struct Loading<'a, P> {
-    settings: &'a RuleSetLoader<P>,
-    syntax: Syntax,
-    classes: Classes,
-    rules: Vec<Rule>,
-    /// For each gid and sid, its rule's index and where that stands.
-    places: HashMap<(u32, u32), (usize, Place)>,
-    skipped: Vec<SkippedRule>,
-}
-
-impl<P> Loading<'_, P> {
-    fn add(&mut self, path: Arc<Path>, bytes: &[u8]) -> Result<(), RuleError> {
-        files::check(bytes).map_err(|reason| bad_file(&path, reason))?;
-        for (line, statement) in files::statements(bytes) {
-            if let Err(((path, line), Fault { keyword, reason })) =
-                self.statement(&statement, (path.clone(), line))
-            {
-                self.skipped.push(SkippedRule {
-                    path: path.to_path_buf(),
-                    line,
-                    sid: sid_of(&statement),
-                    keyword,
-                    reason,
-                });
-            }
-            if self.rules.len() + self.skipped.len() > MAX_RULES {
-                return Err(bad_file(&path, format!("there are more than {MAX_RULES} rules")));
-            }
-        }
-        Ok(())
-    }
-
-    /// On failure it tells which rule is left out, which may be an earlier one.
-    fn statement(&mut self, bytes: &[u8], place: Place) -> Result<(), (Place, Fault)> {
-        let fault = |keyword: &str, reason: &str| (place.clone(), Fault::new(keyword, reason));
-        if bytes.len() > MAX_RULE {
-            return Err(fault("syntax", &format!("it is longer than {MAX_RULE} bytes")));
-        }
-        let text = str::from_utf8(bytes)
-            .map_err(|_| fault("syntax", "it is not UTF-8; write other bytes as |XX|"))?
-            .trim();
-        let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
-        match (&*word.to_ascii_lowercase(), rest.trim_start()) {
-            ("var" | "ipvar" | "portvar", rest) => {
-                let (name, value) = rest
-                    .split_once(char::is_whitespace)
-                    .ok_or_else(|| fault("var", "it must be `var NAME VALUE`"))?;
-                if self.settings.variables.iter().all(|given| given.0 != Variables::key(name)) {
-                    self.syntax.variables.set(name, value.split('#').next().unwrap_or_default());
-                }
-                Ok(())
-            }
-            ("config", rest) => {
-                let class = rest
-                    .split_once(':')
-                    .filter(|(what, _)| what.trim().eq_ignore_ascii_case("classification"));
-                let defined = class.and_then(|(_, class)| self.classes.define(class.split('#').next()?));
-                defined.ok_or_else(|| {
-                    fault("config", "only `config classification: NAME, DESCRIPTION, PRIORITY` is supported")
-                })
-            }
-            (_, rest) => {
-                // Only variables that the caller has set can be mistyped, and mostly there are none.
-                if !self.settings.variables.is_empty() {
-                    self.syntax.variables.note_mentions(rest.split('(').next().unwrap_or_default());
-                }
-                let rule = self.syntax.rule(text).map_err(|fault| (place.clone(), fault))?;
-                self.keep(rule, place)
-            }
-        }
-    }
-
-    /// Of rules with one sid, the first with the highest revision stays.
-    fn keep(&mut self, rule: Rule, mut place: Place) -> Result<(), (Place, Fault)> {
-        let (index, kept) = match self.places.entry((rule.gid(), rule.sid())) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                entry.insert((self.rules.len(), place));
-                self.rules.push(rule);
-                return Ok(());
-            }
-        };
-        if rule.rev() > self.rules[*index].rev() {
-            self.rules[*index] = rule;
-            std::mem::swap(kept, &mut place);
-        }
-        Err((
-            place,
-            Fault::new(
-                "sid",
-                format!("{} is also that of {}:{}", self.rules[*index].sid(), kept.0.display(), kept.1),
-            ),
-        ))
-    }
-
-    fn finish(mut self) -> Result<RuleSet<P>, RuleError> {
-        if self.settings.is_strict && !self.skipped.is_empty() {
-            return Err(RuleError::Skipped(self.skipped.swap_remove(0)));
-        }
-        let mut unknown = BTreeSet::new();
-        for about in self.rules.iter_mut().map(|rule| &mut *rule.about) {
-            let Some(name) = about.class.take() else { continue };
-            match self.classes.get(&name) {
-                Some((priority, text)) => {
-                    (about.priority, about.category) = (about.priority.or(Some(*priority)), text.clone())
-                }
-                None => {
-                    unknown.insert(format!(
-                        "the classtype `{name}` is not defined, so it stands for itself, with priority 3"
-                    ));
-                    about.category = name;
-                }
-            }
-        }
-        for (name, _) in
-            self.settings.variables.iter().filter(|(name, _)| !self.syntax.variables.is_known(name))
-        {
-            unknown.insert(format!("the variable {name} has no effect, since no rule uses it"));
-        }
-        self.rules.sort_by_cached_key(Rule::rank);
-        let index = Index::new(self.rules, &self.syntax.catalog).map_err(too_large)?;
-        Ok(RuleSet {
-            protocols: PhantomData,
-            index: index.into(),
-            skipped: self.skipped,
-            warnings: unknown.into_iter().collect(),
-        })
+        Loading::new(&self)?.run()
     }
 }

@@ -45,6 +45,7 @@ struct Linear {
     /// Absent where it would have too many states.
     dfa: OnceLock<Option<dense::DFA<Vec<u32>>>>,
     other: OnceLock<Option<meta::Regex>>,
+    with_groups: OnceLock<Option<Box<meta::Regex>>>,
 }
 
 enum Engine {
@@ -63,6 +64,8 @@ pub(crate) struct Regex {
     /// Whether it may depend on what comes before a match, or after it.
     pub looks_behind: bool,
     pub looks_ahead: bool,
+    /// The name of each group, which may be empty.
+    pub group_names: Vec<String>,
 }
 
 fn parse(pattern: &str) -> Result<Hir, String> {
@@ -91,6 +94,24 @@ fn spend(budget: &mut usize, work: usize) -> Result<(), Exhausted> {
 }
 
 impl Linear {
+    /// The leftmost match within `range`.
+    fn find(&self, subject: &[u8], range: Range<usize>) -> Option<Range<usize>> {
+        self.other()?.find(Input::new(subject).range(range)).map(|found| found.range())
+    }
+
+    /// An engine that tells where groups lie, which costs the others memory and time.
+    fn with_groups(&self) -> Option<&meta::Regex> {
+        let config = meta::Config::new().utf8_empty(false);
+        let build = || {
+            meta::Builder::new()
+                .configure(config)
+                .build_from_hir(&parse(&self.pattern).ok()?)
+                .ok()
+                .map(Box::new)
+        };
+        self.with_groups.get_or_init(build).as_deref()
+    }
+
     fn new(pattern: String, most_states: usize) -> Self {
         Self {
             pattern,
@@ -98,6 +119,7 @@ impl Linear {
             searched: AtomicUsize::new(0),
             dfa: OnceLock::new(),
             other: OnceLock::new(),
+            with_groups: OnceLock::new(),
         }
     }
 
@@ -170,10 +192,7 @@ impl Engine {
     /// The leftmost match from `from` on.
     fn find(&self, subject: &[u8], from: usize) -> Result<Option<Range<usize>>, Exhausted> {
         Ok(match self {
-            Self::Linear(linear) => {
-                let found = linear.other().and_then(|regex| regex.find(Input::new(subject).range(from..)));
-                found.map(|found| found.range())
-            }
+            Self::Linear(linear) => linear.find(subject, from..subject.len()),
             Self::Backtracking(regex) => regex
                 .find_from_pos(subject, from)
                 .or(Err(Exhausted::Backtracking))?
@@ -197,6 +216,7 @@ impl Regex {
             relaxed: OnceLock::new(),
             tempered: OnceLock::new(),
             is_anchored,
+            group_names: translated.group_names,
             looks_behind: translated.looks_behind,
             looks_ahead: translated.looks_ahead,
         })
@@ -255,6 +275,23 @@ impl Regex {
         spend(budget, 8 + work).map(|()| end)
     }
 
+    /// What each group has in the leftmost match that starts at `from` or later. It is slow, and meant for a subject that is known to match.
+    pub(crate) fn groups<'a>(&self, subject: &'a [u8], from: usize) -> Vec<Option<&'a [u8]>> {
+        let numbers = 1..=self.group_names.len();
+        match &self.engine {
+            Engine::Linear(linear) => {
+                let Some(regex) = linear.with_groups() else { return Vec::new() };
+                let mut found = regex.create_captures();
+                regex.captures(Input::new(subject).range(from..), &mut found);
+                numbers.map(|number| found.get_group(number).map(|span| &subject[span])).collect()
+            }
+            Engine::Backtracking(regex) => {
+                let Ok(Some(found)) = regex.captures_from_pos(subject, from) else { return Vec::new() };
+                numbers.map(|number| found.get(number).map(|group| &subject[group.range()])).collect()
+            }
+        }
+    }
+
     /// Where the match starts that [`end`](Self::end) has found within `range`.
     pub(crate) fn start(
         &self,
@@ -263,16 +300,12 @@ impl Regex {
         budget: &mut usize,
     ) -> Result<usize, Exhausted> {
         spend(budget, 8 + range.len())?;
+        // Only a linear engine can stop at the end of the range, since the other's look-ahead may need what follows.
         let start = match &self.engine {
-            Engine::Linear(linear) => linear
-                .other()
-                .and_then(|regex| regex.find(Input::new(subject).range(range.clone())))
-                .map(|found| found.start()),
-            Engine::Backtracking(regex) => {
-                regex.find_from_pos(subject, range.start).ok().flatten().map(|found| found.start())
-            }
+            Engine::Linear(linear) => linear.find(subject, range.clone()),
+            Engine::Backtracking(_) => self.engine.find(subject, range.start).ok().flatten(),
         };
-        Ok(start.unwrap_or(range.end))
+        Ok(start.map_or(range.end, |found| found.start))
     }
 }
 

@@ -26,6 +26,7 @@ pub(super) struct Translated {
     pub backtracks: bool,
     pub looks_behind: bool,
     pub looks_ahead: bool,
+    pub group_names: Vec<String>,
 }
 
 /// What an escape stands for.
@@ -66,6 +67,7 @@ pub(super) fn translate(source: &str, options: Options) -> Result<Translated, St
         this.token(byte)?;
     }
     this.put(")");
+    this.out.group_names = this.groups.iter().map(|name| String::from_utf8_lossy(name).into()).collect();
     if this.outer.is_empty() { Ok(this.out) } else { Err("a group is not closed".into()) }
 }
 

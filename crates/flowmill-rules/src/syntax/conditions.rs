@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use super::Parsed;
 use super::draft::Draft;
-use super::values::{compare, items, negation, number, seconds, unknown, word_and_rest};
-use crate::condition::{Amount, Bit, Compare, Condition, Effect, Field, Flags, Holder, Name, Relation};
-use crate::rule::{Rate, Scope, Threshold, Track};
+use super::rates::{tag, threshold};
+use super::values::{self, compare, items, look_up, negation, number, seconds, unknown, word_and_rest};
+use crate::condition::{Compare, Condition, Field, Flags, FlowMeasure, Relation, Stage, VlanLayer};
+use crate::memory::{Amount, Bit, Effect, Holder, Name};
+use crate::rule::{Rate, Scope};
 
 /// How long a host's bit lasts unless the rule says.
 const HOST_BIT_TIME: Duration = Duration::from_secs(30);
@@ -50,13 +52,6 @@ const TRANSPORTS: &[(&str, u64)] = &[
     ("pim", 103),
     ("sctp", 132),
 ];
-const TRACKS: &[(&str, Track)] = &[
-    ("by_src", Track::Source),
-    ("by_dst", Track::Destination),
-    ("by_both", Track::Pair),
-    ("by_rule", Track::Rule),
-    ("by_flow", Track::Flow),
-];
 const HOLDERS: &[(&str, Holder)] = &[
     ("ip_src", Holder::Source),
     ("src", Holder::Source),
@@ -64,13 +59,6 @@ const HOLDERS: &[(&str, Holder)] = &[
     ("dst", Holder::Destination),
     ("ip_pair", Holder::Pair),
 ];
-
-fn look_up<T: Copy>(table: &[(&str, T)], name: &str) -> Parsed<T> {
-    table
-        .iter()
-        .find(|entry| entry.0.eq_ignore_ascii_case(name))
-        .map_or_else(|| unknown(name), |entry| Ok(entry.1))
-}
 
 fn field(keyword: &str) -> Option<Field> {
     Some(match keyword {
@@ -82,6 +70,8 @@ fn field(keyword: &str) -> Option<Field> {
         "ack" | "tcp.ack" => Field::Ack,
         "window" | "tcp.window" => Field::Window,
         "tcp.mss" => Field::Mss,
+        "tcp.wscale" => Field::WindowScale,
+        "vlan.layers" => Field::VlanLayers,
         "itype" => Field::IcmpType,
         "icode" => Field::IcmpCode,
         "icmp_id" => Field::IcmpId,
@@ -110,37 +100,37 @@ fn flags(value: &str, letters: &[(char, u8)]) -> Parsed<Flags> {
     })
 }
 
-fn threshold(value: &str, mut rate: Option<Rate>) -> Parsed<Threshold> {
-    let (mut track, mut count, mut time) = (None, None, None);
-    for (word, rest) in items(value).map(word_and_rest) {
-        match &*word {
-            "type" if rate.is_none() => {
-                rate = Some(look_up(
-                    &[("limit", Rate::First), ("threshold", Rate::Every), ("both", Rate::Once)],
-                    rest,
-                )?)
-            }
-            "track" => track = Some(look_up(TRACKS, rest)?),
-            "count" => count = Some(number(rest)?),
-            "seconds" => time = Some(seconds(rest)?),
-            _ => return unknown(&word),
-        }
-    }
-    let missing = |part: &str| format!("`{part}` is missing");
-    Ok(Threshold {
-        rate: rate.ok_or_else(|| missing("type"))?,
-        track: track.ok_or_else(|| missing("track"))?,
-        count: count.ok_or_else(|| missing("count"))?,
-        time: time.ok_or_else(|| missing("seconds"))?,
-    })
-}
-
 fn stream_size(value: &str) -> Parsed<Bit> {
     let (side, test) = value.split_once(',').ok_or("it must be `SIDE, OPERATOR, NUMBER`")?;
     let sides =
         [("client", [true, false]), ("server", [false, true]), ("both", [true; 2]), ("either", [true; 2])];
     let (directions, needs_both) = (look_up(&sides, side.trim())?, side.trim().eq_ignore_ascii_case("both"));
     Ok(Bit::StreamSize { directions, needs_both, compare: compare(&test.replace([',', ' '], ""))? })
+}
+
+/// `ID` or `ID,LAYER`.
+fn vlan_id(value: &str) -> Parsed<Condition> {
+    let (id, layer) = value.split_once(',').unwrap_or((value, "any"));
+    let named = look_up(&[("any", VlanLayer::Any), ("all", VlanLayer::All)], layer.trim());
+    Ok(Condition::VlanId(named.or_else(|_| number(layer).map(VlanLayer::At))?, compare(id)?))
+}
+
+/// `flow.pkts:toserver,>5` and `flow.pkts_toserver:>5`, and the same for bytes.
+fn flow_total(keyword: &str, value: &str) -> Parsed<Option<Condition>> {
+    let (name, direction, test) = match keyword.split_once('_') {
+        Some((name, direction)) => (name, direction, value),
+        None => value
+            .split_once(',')
+            .map(|(direction, test)| (keyword, direction, test))
+            .ok_or("it must be `DIRECTION, NUMBER`")?,
+    };
+    let Ok(measure) =
+        look_up(&[("flow.pkts", FlowMeasure::Packets), ("flow.bytes", FlowMeasure::Bytes)], name)
+    else {
+        return Ok(None);
+    };
+    let directions = [("toserver", [true, false]), ("toclient", [false, true]), ("either", [true; 2])];
+    Ok(Some(Condition::Flow(measure, look_up(&directions, direction.trim())?, compare(test)?)))
 }
 
 impl Draft<'_> {
@@ -153,9 +143,9 @@ impl Draft<'_> {
             "fragbits" => rule.conditions.push(Condition::FragmentBits(flags(value, FRAGMENT_BITS)?)),
             // Every datagram has a first fragment, and some have more.
             "fragoffset" => match compare(value)? {
-                Compare { least: 0, most: 0, is_negated: false } => self.scope = Some(Scope::Packet),
+                Compare { least: 0, most: 0, is_negated: false, .. } => self.scope = Some(Scope::Packet),
                 Compare { least: 0, most: 0, .. }
-                | Compare { least: 1, most: u64::MAX, is_negated: false } => {
+                | Compare { least: 1, most: u64::MAX, is_negated: false, .. } => {
                     rule.conditions.push(Condition::Fragmented(true))
                 }
                 _ => return Err("rules see whole datagrams, so only 0 and >0 are supported".into()),
@@ -169,18 +159,48 @@ impl Draft<'_> {
                     look_up(TRANSPORTS, name).map(|number| Compare { is_negated, ..Compare::equal(number) });
                 rule.conditions.push(Condition::Transport(named.or_else(|_| compare(value))?));
             }
-            "app-layer-protocol" => {
-                let (is_negated, name) = negation(value);
-                let name = name.to_ascii_lowercase();
-                let names = if name == "failed" { Vec::new() } else { self.syntax.protocols(&name)? };
-                rule.conditions.push(Condition::Protocol(names, !is_negated));
+            "l3_proto" => {
+                let versions = [("ipv4", false), ("ip4", false), ("ipv6", true), ("ip6", true)];
+                rule.conditions.push(Condition::Ipv6(look_up(&versions, value)?));
             }
+            "app-layer-protocol" => self.protocol(value)?,
+            "app-layer-event" => {
+                let (protocols, counter) = self
+                    .syntax
+                    .catalog
+                    .anomaly(&value.to_ascii_lowercase())
+                    .map_or_else(|| unknown(value), Ok)?;
+                rule.extras_mut().anomaly = Some(counter);
+                rule.protocols = protocols;
+            }
+            "vlan.id" => rule.conditions.push(vlan_id(value)?),
+            "flow.age" => {
+                rule.conditions.push(Condition::Flow(FlowMeasure::Seconds, [true, false], compare(value)?))
+            }
+            _ if keyword.starts_with("flow.pkts") || keyword.starts_with("flow.bytes") => {
+                let Some(condition) = flow_total(keyword, value)? else { return Ok(false) };
+                rule.conditions.push(condition);
+            }
+            "flowvar" | "pktvar" => {
+                let (name, content) = value.split_once(',').ok_or("it must be `NAME, \"CONTENT\"`")?;
+                let content = values::content(&format!("\"{}\"", content.trim().trim_start_matches('"')))?;
+                rule.bits.push(Bit::Variable {
+                    is_of_flow: keyword == "flowvar",
+                    name: name.trim().into(),
+                    content,
+                });
+            }
+            "tag" => rule.extras_mut().tags.push(tag(value)?),
+            "bypass" => Self::bare(value).map(|()| rule.extras_mut().bypasses = true)?,
+            "alert" => Self::bare(value).map(|()| rule.is_silent = false)?,
             "stream_size" => rule.bits.push(stream_size(value)?),
             "threshold" | "detection_filter" if rule.threshold.is_some() => {
                 return Err("a rule can have one threshold or detection filter".into());
             }
-            "threshold" => rule.threshold = Some(threshold(value, None)?),
-            "detection_filter" => rule.threshold = Some(threshold(value, Some(Rate::Beyond))?),
+            "threshold" => rule.threshold = Some(threshold(items(value).map(word_and_rest), None)?),
+            "detection_filter" => {
+                rule.threshold = Some(threshold(items(value).map(word_and_rest), Some(Rate::Beyond))?)
+            }
             "noalert" => Self::bare(value).map(|()| rule.is_silent = true)?,
             "flowbits" | "xbits" | "hostbits" => self.bits(keyword, value)?,
             "flowint" => self.integer(value)?,
@@ -190,6 +210,25 @@ impl Draft<'_> {
             },
         }
         Ok(true)
+    }
+
+    /// A flow has one protocol for both directions, so the forms that name a direction mean its final one.
+    fn protocol(&mut self, value: &str) -> Parsed {
+        const STAGES: &[(&str, Stage)] = &[
+            ("original", Stage::Original),
+            ("either", Stage::Either),
+            ("final", Stage::Final),
+            ("direction", Stage::Final),
+            ("to_server", Stage::Final),
+            ("to_client", Stage::Final),
+        ];
+        let (name, stage) = value.split_once(',').unwrap_or((value, "final"));
+        let (is_negated, name) = negation(name.trim());
+        let name = name.to_ascii_lowercase();
+        let labels =
+            if name == "failed" || name == "unknown" { Vec::new() } else { self.syntax.protocols(&name)? };
+        self.rule.conditions.push(Condition::Protocol(labels, !is_negated, look_up(STAGES, stage.trim())?));
+        Ok(())
     }
 
     fn flow(&mut self, item: &str) -> Parsed {
@@ -234,7 +273,7 @@ impl Draft<'_> {
         for names in names.split('&') {
             let names = names
                 .split('|')
-                .map(|name| self.syntax.name(if holder == Holder::Flow { 'f' } else { 'x' }, name));
+                .map(|name| self.syntax.shown_name(if holder == Holder::Flow { 'f' } else { 'x' }, name));
             let names: Vec<Name> = names.collect::<Parsed<_>>()?;
             match (&*verb, &names[..]) {
                 ("isset" | "isnotset", _) => self.rule.bits.push(Bit::Is(holder, names, verb == "isset")),
@@ -256,7 +295,7 @@ impl Draft<'_> {
     fn integer(&mut self, value: &str) -> Parsed {
         let mut items = items(value);
         let [name, sign, right] = std::array::from_fn(|_| items.next().unwrap_or_default());
-        let (name, sign) = (self.syntax.name('i', name)?, sign.to_ascii_lowercase());
+        let (name, sign) = (self.syntax.shown_name('i', name)?, sign.to_ascii_lowercase());
         if let "isset" | "notset" | "isnotset" = &*sign {
             self.rule.bits.push(Bit::Is(Holder::Flow, vec![name], sign == "isset"));
             return Ok(());

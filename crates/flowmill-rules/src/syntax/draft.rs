@@ -11,6 +11,8 @@ use crate::program::Op;
 use crate::rule::{Rule, Scope, Section};
 use crate::transform::Transforms;
 
+pub(super) const UNKNOWN_KEYWORD: &str = "this keyword is not supported";
+
 /// A section's index, and that of a step in it.
 pub(super) type Place = (usize, usize);
 
@@ -32,13 +34,19 @@ pub(super) struct Draft<'a> {
     pub variables: Vec<(String, usize)>,
     /// Whether a section uses another's variable, so that they must keep their order.
     pub is_ordered: bool,
+    /// For a rule with `=>`, which half this is, and whether the last sticky buffer was the other's.
+    pub half: Option<Direction>,
+    pub is_in_other_half: bool,
+    /// Whether a modifier has taken a content out of a sticky buffer, which may then be left empty.
+    pub has_moved_from_sticky: bool,
     has_sid: bool,
 }
 
 impl<'a> Draft<'a> {
-    pub(super) fn new(syntax: &'a mut Syntax) -> Self {
+    pub(super) fn new(syntax: &'a mut Syntax, half: Option<Direction>) -> Self {
         let payload = Section::new(Buffer::Payload, Transforms::default());
-        let mut rule = Rule { directions: [true; 2], sections: vec![payload], ..Rule::default() };
+        let directions = Direction::BOTH.map(|direction| half.is_none_or(|half| half == direction));
+        let mut rule = Rule { directions, sections: vec![payload], ..Rule::default() };
         rule.about.gid = 1;
         Self {
             syntax,
@@ -51,6 +59,9 @@ impl<'a> Draft<'a> {
             decoded: Vec::new(),
             variables: Vec::new(),
             is_ordered: false,
+            half,
+            is_in_other_half: false,
+            has_moved_from_sticky: false,
             has_sid: false,
         }
     }
@@ -75,11 +86,20 @@ impl<'a> Draft<'a> {
                     _ => return unknown(value),
                 })
             }
-            _ if self.payload_option(keyword, value)? || self.condition(keyword, value)? => {}
-            _ if self.buffer_option(keyword, value)? => {}
-            _ => return Err("this keyword is not supported".into()),
+            "requires" => {}
+            _ => return self.test(keyword, value),
         }
         Ok(())
+    }
+
+    /// An option that does not describe the rule.
+    fn test(&mut self, keyword: &str, value: &str) -> Parsed {
+        let is_known = self.half.map_or(Ok(false), |own| self.is_for_other_half(own, keyword, value))?
+            || self.payload_option(keyword, value)?
+            || self.condition(keyword, value)?
+            || self.buffer_option(keyword, value)?
+            || self.feed_option(keyword, value)?;
+        if is_known { Ok(()) } else { Err(UNKNOWN_KEYWORD.into()) }
     }
 
     /// Puts the sections of `base64_data` in their decoders, and drops the empty ones.
@@ -91,7 +111,7 @@ impl<'a> Draft<'a> {
                 ops.splice(..0, inner);
             }
         }
-        sections.retain(|section| !section.ops.is_empty());
+        sections.retain(|section| !section.is_empty());
         sections.iter_mut().for_each(|section| section.ops.shrink_to_fit());
         sections.shrink_to_fit();
         if !self.is_ordered {
@@ -141,11 +161,11 @@ impl<'a> Draft<'a> {
         let is_of_message = has(|buffer| buffer.id().is_some());
         let needs_packet =
             rule.conditions.iter().any(Condition::needs_packet) || has(|buffer| buffer != Buffer::Payload);
-        let is_of_flow = rule
-            .conditions
-            .iter()
-            .all(|condition| matches!(condition, Condition::Ipv6(_) | Condition::Transport(_)));
+        let is_of_flow = rule.conditions.iter().all(|condition| {
+            matches!(condition, Condition::Ipv6(_) | Condition::Transport(_) | Condition::Reputation(_))
+        });
         match self.scope {
+            _ if rule.extras.as_ref().is_some_and(|extras| extras.anomaly.is_some()) => Scope::Anomaly,
             _ if has(Buffer::is_body) => Scope::Body,
             // What it looks for in the stream may come after the head.
             _ if is_of_message
@@ -165,7 +185,10 @@ impl<'a> Draft<'a> {
     pub(super) fn finish(mut self) -> Result<Rule, Fault> {
         if !self.has_sid {
             return Err(Fault::new("sid", "every rule needs one"));
-        } else if self.sticky != 0 && self.rule.sections[self.sticky].ops.is_empty() {
+        } else if self.sticky != 0
+            && self.rule.sections[self.sticky].is_empty()
+            && !self.has_moved_from_sticky
+        {
             return Err(Fault::new(
                 "syntax",
                 "nothing follows the last buffer's keyword; put it before its content",
@@ -189,6 +212,12 @@ impl<'a> Draft<'a> {
             if let Op::Content(content) = op {
                 content.build_finder();
             }
+        }
+        if scope == Scope::Anomaly && !self.rule.sections.is_empty() {
+            return Err(Fault::new("app-layer-event", "a rule about an anomaly cannot search a buffer"));
+        }
+        if let Some(own) = self.half {
+            self.link_half(own).map_err(|reason| Fault::new("header", reason))?;
         }
         Ok(self.rule)
     }

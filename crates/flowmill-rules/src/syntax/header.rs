@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use flowmill_core::Direction;
 use foldhash::{HashMap, HashSet};
 
 use super::Parsed;
@@ -83,7 +84,7 @@ impl Kind {
 }
 
 /// Splits at the separators that are outside brackets.
-fn split_outside(text: &str, is_separator: impl Fn(char) -> bool) -> impl Iterator<Item = &str> {
+pub(crate) fn split_outside(text: &str, is_separator: impl Fn(char) -> bool) -> impl Iterator<Item = &str> {
     let mut depth = 0isize;
     text.split(move |letter: char| {
         depth += isize::from(letter == '[') - isize::from(letter == ']');
@@ -152,6 +153,12 @@ impl Variables {
         self.ranges(likely, &text, 0).or_else(|reason| self.ranges(other, &text, 0).or(Err(reason))).map(drop)
     }
 
+    /// An address, a network, a variable or a list of them.
+    pub(crate) fn addresses(&mut self, text: &str) -> Parsed<Arc<Ranges>> {
+        self.note_mentions(text);
+        self.ranges(Kind::Addresses, text, 0)
+    }
+
     /// A list is what its members have, or else everything, less what its negated members have.
     fn ranges(&mut self, kind: Kind, text: &str, depth: usize) -> Parsed<Arc<Ranges>> {
         if depth > MAX_DEPTH {
@@ -194,7 +201,7 @@ impl Variables {
         if let Some(known) = self.ends.get(&key) {
             return Ok(known.clone());
         } else if arrow != "->" && arrow != "<>" {
-            return Err(format!("the direction must be `->` or `<>`, not `{}`", excerpt(arrow)));
+            return Err(format!("the direction must be `->`, `<>` or `=>`, not `{}`", excerpt(arrow)));
         }
         let mut set = |kind: Kind, text: &str| match self.ranges(kind, text, 0)? {
             ranges if ranges.size() == 0 => Err(format!("`{}` leaves nothing", excerpt(text))),
@@ -254,7 +261,11 @@ impl Draft<'_> {
             }
             _ => {}
         }
-        self.rule.ends = self.syntax.variables.ends([source, source_ports, arrow, target, target_ports])?;
+        self.rule.ends = self.syntax.variables.ends(match self.half {
+            None => [source, source_ports, arrow, target, target_ports],
+            Some(Direction::ToServer) => [source, source_ports, "->", target, target_ports],
+            Some(Direction::ToClient) => [target, target_ports, "->", source, source_ports],
+        })?;
         Ok(())
     }
 }

@@ -2,24 +2,31 @@
 
 mod conditions;
 mod draft;
+mod feeds;
+mod halves;
 mod header;
 mod numbers;
 mod payload;
-mod values;
+pub(crate) mod rates;
+mod requires;
+mod transforms;
+pub(crate) mod values;
 
 use std::borrow::Cow;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
+use flowmill_core::Direction;
 use flowmill_core::internal::Label;
 use foldhash::HashMap;
 
 use crate::catalog::Catalog;
-use crate::condition::Name;
+use crate::feeds::Feeds;
+use crate::memory::Name;
 use crate::regex::{Options, Regex};
 use crate::rule::Rule;
-use draft::Draft;
-pub(crate) use header::Variables;
+use draft::{Draft, UNKNOWN_KEYWORD};
+pub(crate) use header::{Variables, split_outside};
 
 /// The most options in a rule, which bounds the depth of its search. Real rules have under a hundred.
 const MAX_OPTIONS: usize = 1000;
@@ -45,18 +52,55 @@ pub(crate) struct Syntax {
     pub variables: Variables,
     dfa_states: usize,
     pub catalog: Catalog,
+    pub feeds: Feeds,
+    /// The names of flow bits, and as `true` of integers.
+    pub names: HashMap<Name, (Box<str>, bool)>,
     regexes: HashMap<(String, Options), Arc<Regex>>,
 }
 
 impl Syntax {
     pub(crate) fn new(catalog: Catalog, dfa_states: usize) -> Self {
-        Self { variables: Variables::default(), dfa_states, catalog, regexes: HashMap::default() }
+        Self {
+            variables: Variables::default(),
+            dfa_states,
+            catalog,
+            feeds: Feeds::default(),
+            names: HashMap::default(),
+            regexes: HashMap::default(),
+        }
     }
 
-    pub(crate) fn rule(&mut self, text: &str) -> Result<Rule, Fault> {
-        let (header, mut rest) =
+    /// What a text stands for: mostly one rule, for `=>` its two halves, and none if it `requires` what is not there.
+    pub(crate) fn rules(&mut self, text: &str) -> Result<Vec<Rule>, Fault> {
+        let (header, options) =
             text.split_once('(').ok_or_else(|| Fault::new("syntax", "this is no rule: it has no `(`"))?;
-        let mut draft = Draft::new(self);
+        if options.contains("requires")
+            && !self.meets_requirements(options).map_err(|reason| Fault::new("requires", reason))?
+        {
+            return Ok(Vec::new());
+        }
+        let halves: &[Option<Direction>] =
+            if header.contains("=>") { &Direction::BOTH.map(Some) } else { &[None] };
+        halves.iter().map(|&half| self.rule(header, options, half)).collect()
+    }
+
+    /// This is asked first, since a rule for another engine may have keywords that this one lacks.
+    fn meets_requirements(&mut self, mut options: &str) -> Parsed<bool> {
+        while let Some(option) = next_option(&mut options).filter(|option| !option.trim().is_empty()) {
+            let mut has_keyword =
+                |name: &str| Draft::new(self, None).option(name, "") != Err(UNKNOWN_KEYWORD.into());
+            if let Some((keyword, value)) = option.split_once(':')
+                && keyword.trim() == "requires"
+                && !requires::are_met(value, &mut has_keyword)?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn rule(&mut self, header: &str, mut rest: &str, half: Option<Direction>) -> Result<Rule, Fault> {
+        let mut draft = Draft::new(self, half);
         draft.header(header).map_err(|reason| Fault::new("header", reason))?;
         for _ in 0..=MAX_OPTIONS {
             rest = rest.trim_start();
@@ -90,6 +134,15 @@ impl Syntax {
         Ok(BuildHasherDefault::<DefaultHasher>::new().hash_one((kind, name.trim())))
     }
 
+    /// The same for a name that alerts show if it is one of a flow.
+    fn shown_name(&mut self, kind: char, text: &str) -> Parsed<Name> {
+        let name = self.name(kind, text)?;
+        if kind != 'x' {
+            self.names.entry(name).or_insert_with(|| (text.trim().into(), kind == 'i'));
+        }
+        Ok(name)
+    }
+
     /// The protocols that a rule means by `name`.
     fn protocols(&self, name: &str) -> Parsed<Vec<Label>> {
         let labels: Vec<Label> = self.catalog.protocols_named(name).collect();
@@ -111,4 +164,12 @@ fn next_option<'a>(rest: &mut &'a str) -> Option<&'a str> {
     };
     *rest = after;
     Some(option)
+}
+
+/// Finds the value of `sid` or `gid` in a rule without parsing it.
+pub(crate) fn number_in(rule: &str, keyword: &str) -> Option<u32> {
+    rule.rsplit([';', '(']).find_map(|option| {
+        let (own, value) = option.split_once(':')?;
+        own.trim().eq_ignore_ascii_case(keyword).then(|| value.trim().parse().ok())?
+    })
 }

@@ -4,39 +4,20 @@ use std::sync::Arc;
 
 use super::Parsed;
 use super::draft::Draft;
-use super::values::{self, compare, excerpt, in_quotes, items, negation, number, unknown, word_and_rest};
+use super::transforms::transform;
+use super::values::{
+    self, compare, compare_with, date, excerpt, in_quotes, items, negation, number, unknown, word_and_rest,
+};
 use crate::buffer::Buffer;
 use crate::catalog::Usage;
 use crate::condition::Compare;
-use crate::program::{Content, Op, Operand};
+use crate::program::{Capture, CaptureKind, Content, Op, Operand};
 use crate::regex::{Options, Regex};
-use crate::rule::Section;
+use crate::rule::{Absence, Section};
 use crate::transform::{Transform, Transforms};
 
 /// The longest expression, in bytes.
 const MAX_REGEX: usize = 64 << 10;
-
-fn transform(keyword: &str, value: &str) -> Parsed<Option<Transform>> {
-    Ok(Some(match keyword {
-        "dotprefix" => Transform::DotPrefix,
-        "strip_whitespace" => Transform::StripWhitespace,
-        "compress_whitespace" => Transform::CompressWhitespace,
-        "to_lowercase" => Transform::Lowercase,
-        "to_uppercase" => Transform::Uppercase,
-        "header_lowercase" => Transform::HeaderLowercase,
-        "strip_pseudo_headers" => Transform::StripPseudoHeaders,
-        "url_decode" => Transform::UrlDecode,
-        "to_md5" => Transform::Md5,
-        "to_sha1" => Transform::Sha1,
-        "to_sha256" => Transform::Sha256,
-        "xor" => Transform::Xor(
-            Some(values::hex_bytes(in_quotes(value)?)?)
-                .filter(|key| !key.is_empty())
-                .ok_or("the key is empty")?,
-        ),
-        _ => return Ok(None),
-    }))
-}
 
 impl Draft<'_> {
     /// Returns whether the keyword is one of these.
@@ -50,6 +31,8 @@ impl Draft<'_> {
             "pcre" => self.add_regex(value)?,
             "isdataat" => self.add_data_at(value)?,
             "bsize" => self.push(self.sticky, Op::Size(compare(value)?)),
+            "entropy" => self.add_entropy(value)?,
+            "absent" => self.set_absence(value)?,
             "byte_test" => self.add_test(value)?,
             "byte_jump" => self.add_jump(value)?,
             "byte_extract" => self.add_extract(value)?,
@@ -73,26 +56,84 @@ impl Draft<'_> {
         let Some(&(buffer, usage)) = self.syntax.catalog.keywords.get(keyword) else {
             return self.length_option(keyword, value);
         };
-        if !matches!(usage, Usage::Content | Usage::Number) {
+        if !matches!(usage, Usage::Content { .. } | Usage::Number) && self.half.is_none() {
             Self::bare(value)?;
         }
         match usage {
             Usage::Sticky => self.sticky = self.section(buffer),
             Usage::Modifier => self.move_content(buffer)?,
-            Usage::Content => {
+            Usage::Content { is_caseless } => {
                 let section = self.section(buffer);
-                self.add_content(section, value)?
+                self.add_content(section, value)?;
+                if is_caseless {
+                    self.payload_option("nocase", "")?;
+                }
             }
-            Usage::Number => {
-                let names = self.syntax.catalog.describe(buffer).map_or(&[][..], |known| known.field.names);
-                let (is_negated, name) = negation(value);
-                let named = names.iter().find(|known| known.0.eq_ignore_ascii_case(name.trim_matches('"')));
-                let named = named.map(|known| Compare { is_negated, ..Compare::equal(known.1) });
-                self.add_to(buffer, Op::Number(named.map_or_else(|| compare(value), Ok)?));
-            }
+            Usage::Number => self.add_number(buffer, value)?,
             Usage::Flag => self.add_to(buffer, Op::Number(Compare::equal(1))),
         }
         Ok(true)
+    }
+
+    /// A comparison, or names that the field gives its values, of which one must be there and none with `!`.
+    fn add_number(&mut self, buffer: Buffer, value: &str) -> Parsed {
+        let Some(field) = self.syntax.catalog.describe(buffer).map(|known| known.field) else {
+            return unknown(value);
+        };
+        let named = |text: &str| {
+            let (is_negated, name) = negation(text.trim().trim_matches('"'));
+            let values =
+                field.names.iter().filter(|known| known.0.eq_ignore_ascii_case(name)).map(|known| known.1);
+            Some((is_negated, values.collect::<Vec<u64>>())).filter(|(_, values)| !values.is_empty())
+        };
+        let op = match value.split([',', '|']).map(named).collect::<Option<Vec<(bool, Vec<u64>)>>>() {
+            Some(lists) => {
+                // A list that starts with `!` is negated as a whole.
+                let (unwanted, wanted): (Vec<_>, Vec<_>) =
+                    lists.iter().partition(|list| list.0 || lists[0].0);
+                let [wanted, unwanted] =
+                    [wanted, unwanted].map(|lists| lists.iter().flat_map(|list| list.1.clone()).collect());
+                Op::Named { wanted, unwanted }
+            }
+            None if field.is_date => Op::Number(compare_with(value, date)?),
+            None => Op::Number(compare(value)?),
+        };
+        self.add_to(buffer, op);
+        Ok(())
+    }
+
+    fn add_entropy(&mut self, value: &str) -> Parsed {
+        let millionths = |text: &str| match text.trim().parse::<f64>() {
+            Ok(bits @ 0.0..=8.0) => Ok((bits * 1e6).round() as u64),
+            _ => Err(format!("`{}` is no entropy from 0 to 8", excerpt(text))),
+        };
+        let mut len: usize = 0;
+        let mut offset: usize = 0;
+        let mut compare: Option<Compare> = None;
+        for (word, rest) in items(value).map(word_and_rest) {
+            match &*word {
+                "bytes" => len = number(rest)?,
+                "offset" => offset = number(rest)?,
+                "value" => compare = Some(compare_with(rest, millionths)?),
+                _ => return unknown(&word),
+            }
+        }
+        let len = if len == 0 { usize::MAX } else { len };
+        self.push(self.sticky, Op::Entropy { offset, len, compare: compare.ok_or("`value` is missing")? });
+        Ok(())
+    }
+
+    fn set_absence(&mut self, value: &str) -> Parsed {
+        let section = &mut self.rule.sections[self.sticky];
+        if !matches!(section.buffer, Buffer::Field(_)) || !section.ops.is_empty() {
+            return Err("it must come first after the sticky buffer of a message, other than a body".into());
+        }
+        section.absence = match &*value.to_ascii_lowercase() {
+            "" => Absence::Needed,
+            "or_else" => Absence::Enough,
+            _ => return unknown(value),
+        };
+        Ok(())
     }
 
     /// Returns whether the keyword compares a buffer's length.
@@ -123,8 +164,12 @@ impl Draft<'_> {
     /// A buffer that is named again goes on where it left off, unless a message may have several.
     fn section(&mut self, buffer: Buffer) -> usize {
         let is_repeated = self.syntax.catalog.is(buffer, |field| field.is_repeated);
-        let is_same =
-            |section: &Section| section.buffer == buffer && section.transforms.is_empty() && !is_repeated;
+        let is_same = |section: &Section| {
+            section.buffer == buffer
+                && section.transforms.is_empty()
+                && section.absence == Absence::Fails
+                && !is_repeated
+        };
         let known = (0..self.rule.sections.len())
             .find(|&index| is_same(&self.rule.sections[index]) && !self.is_decoded(index));
         known.unwrap_or_else(|| self.new_section(buffer, Transforms::default()))
@@ -189,6 +234,8 @@ impl Draft<'_> {
         if index + 1 != self.rule.sections[from].ops.len() {
             return Err("it must follow its content directly".into());
         }
+        // In Snort 2, a modifier takes its content out of `file_data` too.
+        self.has_moved_from_sticky |= from == self.sticky;
         let (op, to) = (self.rule.sections[from].ops.remove(index), self.section(buffer));
         self.content = Some((to, self.rule.sections[to].ops.len()));
         self.is_ordered |= !self.variables.is_empty();
@@ -241,6 +288,7 @@ impl Draft<'_> {
             return Err(format!("it is longer than {MAX_REGEX} bytes"));
         }
         let (mut options, mut is_relative, mut section) = (Options::default(), false, self.sticky);
+        let (flags, variables) = flags.split_once(',').unwrap_or((flags, ""));
         for flag in flags.trim_end().chars() {
             match (flag, self.syntax.catalog.pcre_flags.get(&flag).copied()) {
                 ('i', _) => options.is_caseless = true,
@@ -269,8 +317,30 @@ impl Draft<'_> {
                 self.syntax.regexes.entry(key).or_insert(regex).clone()
             }
         };
-        self.push(section, Op::Regex { regex, is_negated, is_relative });
+        let captures = Self::captures(&regex, variables)?;
+        self.push(section, Op::Regex { regex, is_negated, is_relative, captures });
         Ok(())
+    }
+
+    /// The variables that an expression's groups fill. They are listed after its flags as `flow:name`, or else the groups
+    /// have names such as `flow_name`.
+    fn captures(regex: &Regex, listed: &str) -> Parsed<Box<[Capture]>> {
+        let kinds =
+            [("flow", CaptureKind::Flow), ("pkt", CaptureKind::Packet), ("alert", CaptureKind::Alert)];
+        let capture = |(group, text): (usize, &str), separator: char| {
+            let (kind, name) = text.split_once(separator)?;
+            Some(Capture { group, kind: values::look_up(&kinds, kind).ok()?, name: name.trim().into() })
+        };
+        if listed.trim().is_empty() {
+            let named = regex.group_names.iter().map(String::as_str).enumerate();
+            return Ok(named.filter_map(|group| capture(group, '_')).collect());
+        }
+        let captures = items(listed)
+            .enumerate()
+            .map(|item| capture(item, ':').filter(|_| item.0 < regex.group_names.len()));
+        Ok(captures
+            .collect::<Option<_>>()
+            .ok_or("each variable needs a group, and `flow:`, `pkt:` or `alert:` before its name")?)
     }
 
     fn add_data_at(&mut self, value: &str) -> Parsed {

@@ -14,7 +14,7 @@ pub(super) fn excerpt(text: &str) -> String {
     }
 }
 
-pub(super) fn unknown<T>(text: &str) -> Parsed<T> {
+pub(crate) fn unknown<T>(text: &str) -> Parsed<T> {
     Err(if text.is_empty() {
         "a value is missing".into()
     } else {
@@ -28,7 +28,7 @@ pub(super) fn items(value: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The first word in lower case, and the rest.
-pub(super) fn word_and_rest(item: &str) -> (String, &str) {
+pub(crate) fn word_and_rest(item: &str) -> (String, &str) {
     let (word, rest) = item.split_once(char::is_whitespace).unwrap_or((item, ""));
     (word.to_ascii_lowercase(), rest.trim())
 }
@@ -39,7 +39,7 @@ pub(super) fn negation(value: &str) -> (bool, &str) {
 }
 
 /// Decimal, or hexadecimal after `0x`.
-pub(super) fn number<T: TryFrom<i128>>(text: &str) -> Parsed<T> {
+pub(crate) fn number<T: TryFrom<i128>>(text: &str) -> Parsed<T> {
     let text = text.trim();
     let number = match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
         Some(digits) => i128::from_str_radix(digits, 16),
@@ -51,30 +51,67 @@ pub(super) fn number<T: TryFrom<i128>>(text: &str) -> Parsed<T> {
     number.try_into().map_err(|_| format!("{number} is out of range"))
 }
 
-pub(super) fn seconds(text: &str) -> Parsed<Duration> {
+pub(crate) fn seconds(text: &str) -> Parsed<Duration> {
     number::<u32>(text).map(|seconds| Duration::from_secs(seconds.into()))
 }
 
-/// Such as `5`, `>=5` or `!5`. The ranges `3<>9` and `3-9` leave their ends out.
+/// A number that may have a unit of size, such as `2kb`.
+pub(super) fn size(text: &str) -> Parsed<u64> {
+    let lower = text.trim().to_ascii_lowercase();
+    let units = [("kb", 10), ("kib", 10), ("mb", 20), ("mib", 20), ("gb", 30), ("gib", 30)];
+    match units.iter().find_map(|&(unit, shift)| Some((lower.strip_suffix(unit)?, shift))) {
+        Some((digits, shift)) => Ok(u64::from(number::<u32>(digits)?) << shift),
+        None => number(text),
+    }
+}
+
+/// Such as `5`, `>=5`, `!5` or `&0xc0=0x80`. The ranges `3<>9` and `3-9` leave their ends out.
 pub(super) fn compare(value: &str) -> Parsed<Compare> {
+    match value.trim().strip_prefix('&').and_then(|rest| rest.split_once('=')) {
+        Some((mask, wanted)) => {
+            let is_negated = mask.ends_with('!');
+            Ok(Compare {
+                mask: number(mask.trim_end_matches('!'))?,
+                is_negated,
+                ..Compare::equal(number(wanted)?)
+            })
+        }
+        None => compare_with(value, size),
+    }
+}
+
+/// The same for numbers that `read` takes from their text.
+pub(super) fn compare_with(value: &str, read: impl Fn(&str) -> Parsed<u64>) -> Parsed<Compare> {
     let (is_negated, value) = negation(value.trim());
     let (sign, rest) = value.split_at(value.len() - value.trim_start_matches(['<', '>', '=']).len());
-    let (above, below) = (
-        |text: &str| number::<u64>(text).map(|low| low.checked_add(1)),
-        |text: &str| number::<u64>(text).map(|high| high.checked_sub(1)),
-    );
-    let (least, most) = match (sign, rest.split_once("<>").or(rest.split_once('-'))) {
+    let above = |text: &str| read(text).map(|low| low.checked_add(1));
+    let below = |text: &str| read(text).map(|high| high.checked_sub(1));
+    // A date has hyphens of its own.
+    let range = rest.split_once("<>").or_else(|| rest.split_once('-').filter(|_| read(rest).is_err()));
+    let (least, most) = match (sign, range) {
         ("", Some((low, high))) => (above(low)?, below(high)?),
-        ("" | "=" | "==", _) => (Some(number(rest)?), Some(number(rest)?)),
+        ("" | "=" | "==", _) => (Some(read(rest)?), Some(read(rest)?)),
         ("<", _) => (Some(0), below(rest)?),
-        ("<=", _) => (Some(0), Some(number(rest)?)),
+        ("<=", _) => (Some(0), Some(read(rest)?)),
         (">", _) => (above(rest)?, Some(u64::MAX)),
-        (">=", _) => (Some(number(rest)?), Some(u64::MAX)),
+        (">=", _) => (Some(read(rest)?), Some(u64::MAX)),
         _ => return unknown(sign),
     };
     let (least, most) =
         least.zip(most).filter(|(least, most)| least <= most).ok_or("no number is in this range")?;
-    Ok(Compare { least, most, is_negated })
+    Ok(Compare { least, most, is_negated, mask: u64::MAX })
+}
+
+/// A time in UTC from `2015` to `2015-10-22T23:59:59`, as the number 20151022235959. What is left out is its start.
+pub(super) fn date(text: &str) -> Parsed<u64> {
+    const PARTS: [(u64, u64); 6] = [(1000, 9999), (1, 12), (1, 31), (0, 23), (0, 59), (0, 60)];
+    let mut given = text.trim().split(['-', 'T', ' ', ':']);
+    let date = PARTS.iter().try_fold(0, |date, &(least, most)| {
+        let part = given.next().map_or(Some(least), |digits| digits.parse().ok());
+        Some(date * 100 + part.filter(|part| (least..=most).contains(part))?)
+    });
+    date.filter(|_| given.next().is_none())
+        .ok_or_else(|| format!("`{}` is no date such as 2015-10-22", excerpt(text)))
 }
 
 pub(super) fn in_quotes(value: &str) -> Parsed<&str> {
@@ -121,4 +158,12 @@ pub(super) fn content(value: &str) -> Parsed<Vec<u8>> {
     }
     bytes.extend_from_slice(rest.as_bytes());
     if bytes.is_empty() { Err("it is empty".into()) } else { Ok(bytes) }
+}
+
+/// The value for a name, whatever its letter case.
+pub(crate) fn look_up<T: Copy>(table: &[(&str, T)], name: &str) -> Parsed<T> {
+    table
+        .iter()
+        .find(|entry| entry.0.eq_ignore_ascii_case(name))
+        .map_or_else(|| unknown(name), |entry| Ok(entry.1))
 }

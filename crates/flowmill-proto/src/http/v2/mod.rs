@@ -205,6 +205,11 @@ impl Parser for Http2 {
     const EVENT: &'static str = "http";
     const RULE_NAMES: &'static [&'static str] = &["http"];
     const FIELDS: &'static [Field] = super::fields::DECLARED;
+    const ANOMALIES: &'static [(&'static str, &'static [&'static str])] = &[
+        ("http2.headers_too_long", &[]),
+        ("http2.malformed", &["http2.invalid_frame_data"]),
+        ("http2.too_many_streams", &[]),
+    ];
     const YIELDS: Yields = Yields::Heads;
     type Message = HttpExchange;
     type State = Http2State;

@@ -4,9 +4,10 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flowmill_core::Flow;
 use flowmill_packet::{Transport, icmp_counterpart};
 use sha1::{Digest, Sha1};
+
+use crate::flow::Flow;
 
 /// A flow's Community ID under the default seed of 0. It displays as `1:` and 28 characters.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -51,7 +52,8 @@ impl CommunityId {
         Self(text)
     }
 
-    pub(crate) fn as_bytes(&self) -> &[u8; 30] {
+    #[doc(hidden)]
+    pub fn as_bytes(&self) -> &[u8; 30] {
         &self.0
     }
 }

@@ -1,0 +1,121 @@
+//! A pipeline's part in alerts and in the other events of rules.
+
+use std::sync::Arc;
+
+use flowmill_core::{Context, Fields, Module, Packet};
+use flowmill_modules::{Json, Origin, Recorder};
+
+use super::event::{self, Details, Outcome};
+use super::{Code, packet};
+use crate::compile::Index;
+use crate::rule::Rule;
+
+/// Which events are written, and whether they have the bytes of packets.
+#[derive(Clone, Copy)]
+pub(crate) struct Events {
+    pub alerts: bool,
+    pub drops: bool,
+    pub packets: bool,
+    pub has_payloads: bool,
+    pub has_frames: bool,
+}
+
+impl Default for Events {
+    fn default() -> Self {
+        Self { alerts: true, drops: true, packets: true, has_payloads: false, has_frames: false }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct AlertWriter {
+    pub events: Events,
+    has_callback: bool,
+    recorder: Recorder,
+}
+
+impl AlertWriter {
+    pub(crate) fn new(events: Events, has_callback: bool) -> Self {
+        Self { events, has_callback, recorder: Recorder::default() }
+    }
+
+    /// Raises the alert for a match.
+    pub(crate) fn raise(
+        &mut self,
+        code: Code,
+        index: &Arc<Index>,
+        details: Details<'_>,
+        cx: &mut Context<'_, impl Module>,
+    ) {
+        let alert = code.alert(index.rule(code.rule), cx.flow, cx.time, cx.is_dry_run());
+        let signatures = &mut cx.effects.findings.entry(cx.flow.serial).or_default().signatures;
+        if let Err(place) = signatures.binary_search(&alert.rule.sid()) {
+            signatures.insert(place, alert.rule.sid());
+        }
+        let origin = Origin::of(cx);
+        let packet = cx.packet();
+        let mut format = |out: &mut Vec<u8>| {
+            if !self.events.alerts {
+                return;
+            }
+            let start = self.recorder.time(alert.flow.first_seen());
+            let mut json =
+                self.recorder.start((alert.flow, alert.direction), (alert.time, origin), "alert", out);
+            event::write(&alert, details, &start, &mut json);
+            if let Some(packet) = &packet {
+                packet::write_tunnel(packet, &mut json);
+                if self.events.has_payloads {
+                    packet::write_payload(packet, &mut json);
+                }
+                if self.events.has_frames {
+                    packet::write_frame(packet, &mut json);
+                }
+            }
+            json.finish();
+        };
+        if self.has_callback || code.threshold(alert.rule).is_some() {
+            cx.note(code.into(), Some(index.clone()), format);
+        } else {
+            format(cx.output.buffer());
+            cx.effects.alerts += 1;
+        }
+    }
+
+    fn start<'a>(
+        &mut self,
+        packet: &Packet<'_>,
+        event_type: &'static str,
+        cx: &'a mut Context<'_, impl Module>,
+    ) -> Json<'a> {
+        self.recorder.start(
+            (cx.flow, packet.direction()),
+            (cx.time, Origin::of(cx)),
+            event_type,
+            cx.output.buffer(),
+        )
+    }
+
+    /// Logs that `rule` has dropped the step's packet.
+    pub(crate) fn log_drop(&mut self, rule: &Rule, outcome: Outcome, cx: &mut Context<'_, impl Module>) {
+        if let Some(packet) = cx.packet().filter(|_| self.events.drops) {
+            let transport = cx.flow.transport();
+            let mut json = self.start(&packet, "drop", cx);
+            json.bytes("direction", packet.direction().name().as_bytes());
+            packet::write_drop(&packet, &mut json);
+            event::write_verdict(outcome, transport, &mut json);
+            json.open_group("alert");
+            json.bytes("action", b"blocked");
+            event::write_rule(rule, &mut json);
+            json.finish();
+        }
+    }
+
+    /// Logs a packet that a rule has tagged.
+    pub(crate) fn log_packet(&mut self, packet: &Packet<'_>, cx: &mut Context<'_, impl Module>) {
+        let has_frame = self.events.has_frames;
+        let mut json = self.start(packet, "packet", cx);
+        if has_frame {
+            packet::write_frame(packet, &mut json);
+        }
+        json.finish();
+    }
+}

@@ -1,0 +1,184 @@
+//! What the matches of a step leave, and how that becomes alerts and a verdict at its end.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use flowmill_core::{Context, Flow, Verdict};
+use flowmill_packet::Transport;
+use foldhash::HashMap;
+
+use super::Ids;
+use super::findings::Variables;
+use super::search::{SHORT_TEXT, Searcher};
+use super::shared::Shared;
+use super::tags::Allowance;
+use super::texts::{Text, TextCache};
+use crate::alert::{AlertWriter, Code, Details, Outcome, write_memory};
+use crate::compile::Index;
+use crate::regex::Exhausted;
+use crate::rule::{Action, Route, Rule, Scope, Section};
+
+pub(super) struct Fired {
+    pub code: Code,
+    /// The rule's own, unless its rate has changed them.
+    pub action: Action,
+    pub rejects: [bool; 2],
+    pub is_silent: bool,
+    /// Where the evidence of its message is, and the context that its search has found.
+    pub evidence: Range<usize>,
+    pub context: Range<usize>,
+}
+
+/// What an evaluator needs from step to step.
+#[derive(Default)]
+pub(super) struct Scratch {
+    pub is_enforcing: bool,
+    pub shared: Arc<Shared>,
+    pub writer: AlertWriter,
+    pub searcher: Searcher,
+    pub texts: TextCache,
+    pub variables: Variables,
+    /// By the flows' serials.
+    pub tagged_flows: HashMap<u64, Allowance>,
+    /// The matches of the present step, and the JSON that their alerts will show.
+    pub fired: Vec<Fired>,
+    pub evidence: Vec<u8>,
+    /// Where that of the present message is, once a rule has matched it.
+    pub present_evidence: Option<Range<usize>>,
+    /// The limits that the step has reached, each with whether a drop hung on it.
+    pub limits: Vec<(&'static str, bool)>,
+}
+
+impl Scratch {
+    pub(super) fn new(is_enforcing: bool, shared: Arc<Shared>, writer: AlertWriter) -> Self {
+        Self { is_enforcing, shared, writer, ..Self::default() }
+    }
+
+    /// Forgets what it has made of earlier bytes and messages, before rules are tried on others.
+    #[inline]
+    pub(super) fn begin_input(&mut self) {
+        self.texts.clear();
+        self.present_evidence = None;
+    }
+
+    /// Ends a step: a `pass` outweighs all else in it.
+    #[inline]
+    pub(super) fn conclude(&mut self, index: &Arc<Index>, cx: &mut Context<'_, Ids>) -> Verdict {
+        if index.has_host_tags || !self.tagged_flows.is_empty() {
+            self.log_if_tagged(index, cx);
+        }
+        if self.fired.is_empty() && self.limits.is_empty() {
+            return Verdict::Pass;
+        }
+        self.report(index, cx)
+    }
+
+    /// Forgets a flow that has ended.
+    #[inline]
+    pub(super) fn end_flow(&mut self, flow: &Flow) {
+        self.variables.end_flow(flow.serial);
+        if !self.tagged_flows.is_empty() {
+            self.tagged_flows.remove(&flow.serial);
+        }
+    }
+
+    #[inline(never)]
+    fn report(&mut self, index: &Arc<Index>, cx: &mut Context<'_, Ids>) -> Verdict {
+        for (name, matters) in self.limits.drain(..) {
+            cx.count_limit(name, matters);
+        }
+        let mut fired = std::mem::take(&mut self.fired);
+        let is_passed = fired.iter().any(|fired| fired.action == Action::Pass);
+        fired.retain(|fired| !is_passed || fired.action == Action::Pass);
+        let verdict = self.decide(&fired, index, cx);
+        let outcome = match verdict {
+            Verdict::DropPacket | Verdict::DropFlow if !cx.is_dry_run() => {
+                Outcome::Drop([0, 1].map(|end| fired.iter().any(|fired| fired.rejects[end])))
+            }
+            _ if is_passed => Outcome::Pass,
+            _ => Outcome::Alert,
+        };
+        if is_passed && cx.state.common.bits.is_passed {
+            cx.effects.findings.entry(cx.flow.serial).or_default().is_passed = true;
+        }
+        for Fired { code, .. } in &fired {
+            for tag in index.rule(code.rule).tags() {
+                self.tag(tag, &Route::of(cx.flow, code.direction), cx);
+            }
+        }
+        self.raise(&fired, outcome, index, cx);
+        fired.clear();
+        self.fired = fired;
+        self.evidence.clear();
+        self.variables.of_packet.clear();
+        verdict
+    }
+
+    /// The verdict of these matches. It tells the ends that they reject.
+    fn decide(&self, fired: &[Fired], index: &Index, cx: &mut Context<'_, Ids>) -> Verdict {
+        let drops = || fired.iter().filter(|fired| fired.action == Action::Drop && self.is_enforcing);
+        for Fired { code, rejects, .. } in drops() {
+            for (sender, is_told) in [code.direction, code.direction.reverse()].into_iter().zip(rejects) {
+                if *is_told {
+                    cx.reject(sender);
+                }
+            }
+        }
+        let bypasses =
+            |fired: &Fired| index.rule(fired.code.rule).extras.as_ref().is_some_and(|extras| extras.bypasses);
+        match drops().map(|fired| acts_on_flow(index.rule(fired.code.rule), cx.flow)).max() {
+            Some(false) => Verdict::DropPacket,
+            Some(true) => Verdict::DropFlow,
+            None if fired.iter().any(bypasses) => Verdict::Bypass,
+            None => Verdict::Pass,
+        }
+    }
+
+    /// Raises the alerts of these matches, and logs the packet's drop.
+    fn raise(&mut self, fired: &[Fired], outcome: Outcome, index: &Arc<Index>, cx: &mut Context<'_, Ids>) {
+        let memory_start = self.evidence.len();
+        if self.writer.events.alerts && fired.iter().any(|fired| !fired.is_silent) {
+            let variables = [self.variables.of_flow(cx.flow.serial), &self.variables.of_packet];
+            write_memory(index, &cx.state.common.bits.values, variables, &mut self.evidence);
+        }
+        for Fired { code, action, evidence, context, .. } in fired.iter().filter(|fired| !fired.is_silent) {
+            let details = Details {
+                outcome,
+                evidence: &self.evidence[evidence.clone()],
+                context: &self.evidence[context.clone()],
+                memory: &self.evidence[memory_start..],
+            };
+            let is_blocked = self.is_enforcing && *action == Action::Drop;
+            self.writer.raise(Code { is_blocked, ..*code }, index, details, cx);
+        }
+        if let Outcome::Drop(_) = outcome
+            && let Some(Fired { code, .. }) = fired.iter().find(|fired| fired.action == Action::Drop)
+        {
+            self.writer.log_drop(index.rule(code.rule), outcome, cx);
+        }
+    }
+
+    pub(super) fn search(&mut self, section: &Section, text: Text<'_>) -> bool {
+        let result = if section.transforms.is_empty() && text.bytes().len() <= SHORT_TEXT {
+            self.searcher.matches(&section.ops, text, None)
+        } else {
+            let (text, derived) = self.texts.get(text, &section.transforms);
+            self.searcher.matches(&section.ops, text, Some(derived))
+        };
+        result.unwrap_or_else(|exhausted| {
+            let name =
+                if exhausted == Exhausted::Search { "rules.search_limit" } else { "rules.backtrack_limit" };
+            self.limits.push((name, self.is_enforcing && section.decides));
+            false
+        })
+    }
+}
+
+/// Whether an action holds for the rest of the flow, and not for just one packet.
+pub(super) fn acts_on_flow(rule: &Rule, flow: &Flow) -> bool {
+    match rule.scope {
+        Scope::Packet => !rule.protocols.is_empty(),
+        Scope::Stream => !rule.protocols.is_empty() || flow.transport() == Transport::TCP,
+        _ => true,
+    }
+}

@@ -1,0 +1,154 @@
+//! The lists that rules look things up in: datasets, and the reputations of hosts.
+
+mod dataset;
+mod lines;
+mod reputation;
+mod table;
+
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::condition::Compare;
+use crate::memory::Name;
+pub(crate) use dataset::{Changes, Dataset, KeyType, Layout};
+pub(crate) use reputation::Reputations;
+use table::Table;
+
+/// No dataset is saved over a file that ends like one of rules or settings.
+const NOT_FOR_SAVING: [&str; 7] = ["rules", "conf", "config", "yaml", "yml", "toml", "list"];
+
+/// What a rule, or a `suricata.yaml`, says of a dataset.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Definition {
+    pub key_type: Option<KeyType>,
+    pub load: Option<PathBuf>,
+    pub save: Option<PathBuf>,
+    pub layout: Layout,
+}
+
+/// What a rule does with the bytes of its buffer.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Operation {
+    /// It holds if they are in the dataset, or with `false` if they are not.
+    IsSet(bool),
+    /// It adds them, or with `false` takes them out, and holds if that has changed anything.
+    Set(bool),
+    Reputation(Compare),
+}
+
+pub(crate) struct Lookup {
+    pub dataset: Arc<Dataset>,
+    pub operation: Operation,
+    /// Whether the bytes are a domain name that also counts as each of its parents.
+    pub matches_subdomains: bool,
+    /// The name under which an alert shows the entry's JSON.
+    pub context_key: Option<Arc<str>>,
+}
+
+impl Lookup {
+    /// Whether a test holds for a key that has this value in the dataset, or is not in it.
+    #[inline]
+    pub(crate) fn holds(&self, value: Option<&[u8]>) -> bool {
+        match (self.operation, value) {
+            (Operation::IsSet(is_wanted), value) => value.is_some() == is_wanted,
+            (Operation::Reputation(compare), Some(&[high, low])) => {
+                compare.holds(u16::from_be_bytes([high, low]).into())
+            }
+            _ => false,
+        }
+    }
+
+    /// The keys that `bytes` stand for, the longest first.
+    #[inline]
+    pub(crate) fn keys<'a>(&self, bytes: &'a [u8]) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        /// The labels of a name of 255 bytes.
+        const MOST_LABELS: usize = 127;
+        let searched = if self.matches_subdomains { bytes } else { &[] };
+        let parents = memchr::memchr_iter(b'.', searched).filter(|&dot| dot > 0).take(MOST_LABELS);
+        std::iter::once(bytes).chain(parents.map(|dot| &bytes[dot..]))
+    }
+}
+
+/// The feeds of a set of rules while that is read.
+#[derive(Default)]
+pub(crate) struct Feeds {
+    /// The folder that holds the files which the present rule may name.
+    pub folder: Option<PathBuf>,
+    /// What a `suricata.yaml` has defined, with whole paths.
+    pub configured: HashMap<String, Definition>,
+    pub reputations: Arc<Reputations>,
+    /// By name, with what has defined each. A file that cannot be read is not tried again for each rule.
+    datasets: HashMap<String, (Definition, Result<Arc<Dataset>, String>)>,
+}
+
+impl Feeds {
+    /// Where a file is that a rule names. It must lie in the data folder, even through symbolic links.
+    pub(crate) fn locate(&self, name: &str, is_written: bool) -> Result<PathBuf, String> {
+        let folder = self.folder.as_deref().ok_or("there is no data folder for its file")?;
+        let folder = folder.canonicalize().map_err(|error| format!("{}: {error}", folder.display()))?;
+        let name = Path::new(name);
+        let outside = || format!("{} is not within the data folder {}", name.display(), folder.display());
+        if name.file_name().is_none()
+            || !name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+        {
+            return Err(outside());
+        }
+        let ending = name.extension().unwrap_or_default();
+        if is_written && NOT_FOR_SAVING.iter().any(|kept| ending.eq_ignore_ascii_case(kept)) {
+            return Err(format!(
+                "{} may hold rules or settings, so no dataset is saved there",
+                name.display()
+            ));
+        }
+        let path = folder.join(name);
+        // A file that is still to be written has only its folder.
+        let existing = if is_written && !path.exists() { path.parent().unwrap_or(&path) } else { &path };
+        let real = existing.canonicalize().map_err(|error| format!("{}: {error}", existing.display()))?;
+        if real.starts_with(&folder) { Ok(path) } else { Err(outside()) }
+    }
+
+    /// The dataset with this name, which the first definition loads. Later ones may leave things out, but must agree.
+    pub(crate) fn dataset(
+        &mut self,
+        (text, name): (&str, Name),
+        given: Definition,
+    ) -> Result<Arc<Dataset>, String> {
+        let (first, dataset) = self.datasets.entry(text.into()).or_insert_with(|| {
+            let definition = self.configured.get(text).unwrap_or(&given).clone();
+            let dataset = open(name, &definition).map(Arc::new);
+            (definition, dataset)
+        });
+        let differs = |own: &Option<PathBuf>, first: &Option<PathBuf>| own.is_some() && own != first;
+        if given.key_type.is_some_and(|own| Some(own) != first.key_type)
+            || differs(&given.load, &first.load)
+            || differs(&given.save, &first.save)
+        {
+            return Err(format!("the dataset `{text}` already has another type or file"));
+        }
+        dataset.clone()
+    }
+
+    /// The datasets that are written at the end of a run.
+    pub(crate) fn saved(&self) -> Vec<Arc<Dataset>> {
+        let all = self.datasets.values().filter_map(|(_, dataset)| dataset.as_ref().ok());
+        all.filter(|dataset| dataset.save_to.is_some()).cloned().collect()
+    }
+}
+
+fn open(name: Name, Definition { key_type, load, save, layout }: &Definition) -> Result<Dataset, String> {
+    let key_type = key_type.ok_or("`type` is missing")?;
+    let is_json = layout.value_key.is_some();
+    if is_json && save.is_some() {
+        return Err("a dataset in JSON cannot be saved".into());
+    }
+    let loaded = match load {
+        // A dataset that is saved where it is loaded from has no file before its first run.
+        Some(path) if load != save || path.exists() => {
+            dataset::read(path, key_type, layout).map_err(|reason| format!("{}: {reason}", path.display()))?
+        }
+        _ => Table::default(),
+    };
+    Ok(Dataset { name, key_type, loaded, is_json, save_to: save.clone(), is_changed_by_rules: false.into() })
+}

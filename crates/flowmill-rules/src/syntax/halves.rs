@@ -1,0 +1,61 @@
+//! Rules with `=>`, which look at a request and at its response.
+//!
+//! Such a rule is read twice. Each half takes the buffers of its own direction. That of the request only notes its
+//! transaction, and that of the response needs the note and has all else.
+
+use flowmill_core::Direction;
+
+use super::Parsed;
+use super::draft::Draft;
+use super::values::unknown;
+use crate::catalog::Usage;
+use crate::memory::{Bit, Effect};
+use crate::rule::{Action, Scope};
+
+impl Draft<'_> {
+    /// Whether an option is a search that belongs to the other half than `own`.
+    pub(super) fn is_for_other_half(&mut self, own: Direction, keyword: &str, value: &str) -> Parsed<bool> {
+        let catalog = &self.syntax.catalog;
+        let length =
+            || catalog.lengths.iter().find(|known| known.0 == keyword).map(|known| (known.2, Usage::Number));
+        let Some((buffer, usage)) = catalog.keywords.get(keyword).copied().or_else(length) else {
+            return Ok(self.is_in_other_half
+                && !matches!(keyword, "flow" | "flowbits" | "xbits" | "flowint" | "threshold" | "noalert"));
+        };
+        let known =
+            catalog.describe(buffer).ok_or("a rule with `=>` can search only the buffers of messages")?;
+        let direction = match (usage, value, Direction::BOTH.map(|direction| known.goes(direction))) {
+            (Usage::Modifier, ..) => return Err("a rule with `=>` needs sticky buffers".into()),
+            (Usage::Sticky, "to_server", _) | (_, _, [true, false]) => Direction::ToServer,
+            (Usage::Sticky, "to_client", _) | (_, _, [false, true]) => Direction::ToClient,
+            (Usage::Sticky, "", _) => {
+                return Err("in a rule with `=>`, this buffer needs `: to_server` or `: to_client`".into());
+            }
+            _ => return unknown(value),
+        };
+        if usage == Usage::Sticky {
+            self.is_in_other_half = direction != own;
+        }
+        Ok(direction != own)
+    }
+
+    /// Links a half that has been read to the other.
+    pub(super) fn link_half(&mut self, own: Direction) -> Parsed {
+        let name = self.syntax.name('r', &format!("{}:{}", self.rule.gid(), self.rule.sid()))?;
+        let rule = &mut self.rule;
+        if !matches!(rule.scope, Scope::Message | Scope::Body) {
+            return Err("a rule with `=>` needs a buffer of the request and one of the response".into());
+        } else if own == Direction::ToClient {
+            rule.bits.push(Bit::Request(name));
+            return Ok(());
+        }
+        rule.is_request_half = true;
+        rule.is_silent = true;
+        rule.action = Action::Alert;
+        rule.threshold = None;
+        rule.extras = None;
+        rule.bits.clear();
+        rule.effects = vec![Effect::Request(name)];
+        Ok(())
+    }
+}

@@ -1,0 +1,95 @@
+//! What alerts and other events show of a match, and the flows that they choose for the dump.
+
+use flowmill::rules::{Ids, Rules};
+use flowmill::{Engine, PcapFile};
+use flowmill_traffic::Capture;
+use serde_json::json;
+
+use super::{fetch, run, sent_by, written};
+use crate::support::{Seen, Shared, engine, source};
+
+fn ids(rules: &[&str]) -> Ids {
+    Ids::new(&Rules::parse(&written(rules.iter().copied())).unwrap())
+}
+
+#[test]
+fn an_alert_has_its_packet_number_its_flow_and_what_rules_remember() {
+    let rule = r#"http: http.uri; pcre:"/^\/(\w)(\w)/,alert:first,flow:second"; flowbits:set,seen; flowint:count,=,3;"#;
+    let seen = run(ids(&[rule]), fetch("/ab", ""));
+    let fields = [
+        "/pcap_cnt",
+        "/ip_v",
+        "/flow/pkts_toserver",
+        "/flow/dest_port",
+        "/alert/context/first",
+        "/verdict/action",
+        "/payload",
+        "/packet",
+    ];
+    assert_eq!(seen.values("alert", &fields), ["4 4 3 80 a alert - -"]);
+    let alert = seen.events.iter().find(|event| event["event_type"] == "alert").unwrap();
+    assert_eq!(
+        alert["metadata"],
+        json!({"flowbits": ["seen"], "flowints": {"count": 3}, "flowvars": [{"second": "b"}]})
+    );
+    assert_eq!(seen.values("flow", &["/flow/alerted", "/tcp/syn", "/tcp/rst"]), ["true true -"]);
+}
+
+#[test]
+fn bytes_of_packets_are_logged_only_on_request() {
+    let rules = [r#"udp: content:"hi"; tag:session,1,packets;"#];
+    let frames = || ["hi\0", "b", "c"].map(|text| sent_by(1, text)).into();
+    assert_eq!(run(ids(&rules), frames()).values("packet", &["/pcap_cnt", "/packet"]), ["2 -"]);
+    let seen = run(ids(&rules).payloads(true).frames(true), frames());
+    assert_eq!(
+        seen.values("alert", &["/payload", "/payload_printable", "/packet_info/linktype"]),
+        ["aGkA hi. 1"]
+    );
+    assert_eq!(seen.values("packet", &["/packet_info/linktype"]), ["1"]);
+}
+
+#[test]
+fn verdicts_and_drops() {
+    let rules =
+        [r#"udp: content:"a";"#, r#"drop udp: content:"b";"#, r#"pass udp 10.0.0.3 any -> any any: alert;"#];
+    let seen = run(ids(&rules).enforce(true), vec![sent_by(1, "ab"), sent_by(2, "c"), sent_by(3, "ab")]);
+    let fields = ["/alert/signature_id", "/alert/action", "/verdict/action"];
+    assert_eq!(seen.values("alert", &fields), ["2 blocked drop", "1 allowed drop", "3 allowed pass"]);
+    assert_eq!(seen.values("drop", &["/alert/signature_id", "/drop/len", "/drop/reason"]), ["2 30 rules"]);
+    assert_eq!(
+        seen.values("flow", &["/flow/action", "/flow/alerted"]),
+        ["drop true", "- false", "pass true"]
+    );
+}
+
+#[test]
+fn events_have_their_flows_vlans() {
+    let tagged = |frame: Vec<u8>| [&frame[..12], b"\x88\xA8\0\x05\x81\0\0\x06", &frame[12..]].concat();
+    let seen =
+        run(ids(&[r#"udp: vlan.id:6,-1; vlan.id:5,0;"#]), vec![tagged(sent_by(1, "a")), sent_by(2, "a")]);
+    assert_eq!(seen.values("alert", &["/vlan"]), ["[5,6]"]);
+    assert_eq!(seen.values("flow", &["/vlan"]), ["[5,6]", "-"]);
+}
+
+#[test]
+fn the_dump_chooses_by_alert_signature_and_id() {
+    let frames = || {
+        [(1, "x"), (2, "x"), (3, "x"), (1, "a"), (2, "b"), (1, "x")].map(|(host, text)| sent_by(host, text))
+    };
+    let dumped = |filter: &str| {
+        let (dump, ids) = (Shared::default(), ids(&[r#"udp: content:"a";"#, r#"udp: content:"b";"#]));
+        let builder = engine()
+            .pipelines(1)
+            .pin(false)
+            .dump_flows(filter)
+            .dump(dump.clone())
+            .module(move |_| ids.clone());
+        builder.run(source(&Capture::of(frames()))).unwrap();
+        engine().run(PcapFile::from_bytes(dump.bytes()).unwrap()).unwrap().packets
+    };
+    assert_eq!(["alert", "sid 1", "sid = 2", "not alert"].map(dumped), [5, 3, 2, 1]);
+    let seen = Seen::frames(frames());
+    assert_eq!(dumped(&format!("flow_id {}", seen.values("flow", &["/flow_id"])[0])), 3);
+    assert_eq!(dumped(&format!("community_id '{}'", seen.values("flow", &["/community_id"])[1])), 2);
+    assert!(Engine::builder().filter("alert").check().is_err());
+}
