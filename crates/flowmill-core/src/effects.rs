@@ -17,7 +17,9 @@ use crate::order::OrderKey;
 /// What rules have made of a flow.
 #[derive(Default)]
 pub struct Findings {
-    /// The sids of the rules that have matched and are not silent, in order.
+    /// Whether a rule that is not silent has matched.
+    pub is_alerted: bool,
+    /// The sids of those, in order, if they are [kept](HookEffects::keeps_signatures).
     pub signatures: Vec<u32>,
     /// Whether a `pass` rule has let the rest of it go.
     pub is_passed: bool,
@@ -40,6 +42,8 @@ pub struct HookEffects {
     pub parents: HashMap<u64, Flow>,
     /// By serial, for the open flows that rules have matched.
     pub findings: HashMap<u64, Findings>,
+    /// Whether the dump chooses flows by their alerts.
+    pub keeps_signatures: bool,
     /// By slot, the VLAN ids of each flow's first packet, up to the last slot that has had any. Unused places are `None`.
     pub vlans: Vec<[Option<u16>; 3]>,
     /// Whether packets are numbered as in their capture.

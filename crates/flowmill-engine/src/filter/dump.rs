@@ -114,6 +114,7 @@ impl DynModule for FlowDump {
             }
         }
         if self.filter.has_alerts {
+            services.effects.keeps_signatures = true;
             self.filter.signatures.clear();
             self.filter
                 .signatures

@@ -77,7 +77,7 @@ impl EveLog {
             let findings = cx.effects.findings_of(flow);
             let outcome = Outcome {
                 is_dry_run: cx.is_dry_run(),
-                is_alerted: findings.is_some_and(|findings| !findings.signatures.is_empty()),
+                is_alerted: findings.is_some_and(|findings| findings.is_alerted),
                 is_passed: findings.is_some_and(|findings| findings.is_passed),
             };
             let parent = cx.parent().map(Flow::id);

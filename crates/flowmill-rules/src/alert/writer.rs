@@ -47,9 +47,12 @@ impl AlertWriter {
         cx: &mut Context<'_, impl Module>,
     ) {
         let alert = code.alert(index.rule(code.rule), cx.flow, cx.time, cx.is_dry_run());
-        let signatures = &mut cx.effects.findings.entry(cx.flow.serial).or_default().signatures;
-        if let Err(place) = signatures.binary_search(&alert.rule.sid()) {
-            signatures.insert(place, alert.rule.sid());
+        let findings = cx.effects.findings.entry(cx.flow.serial).or_default();
+        findings.is_alerted = true;
+        if cx.effects.keeps_signatures
+            && let Err(place) = findings.signatures.binary_search(&alert.rule.sid())
+        {
+            findings.signatures.insert(place, alert.rule.sid());
         }
         let origin = Origin::of(cx);
         let packet = cx.packet();
