@@ -17,10 +17,10 @@ struct ModbusMessage {
 
 flowmill::fields! {
     ModbusMessage as message {
-        unit: number = message.unit.into(),
-        function: number = (message.function & 0x7F).into(),
+        unit: number = message.unit,
+        function: number = message.function & 0x7F,
         exception: flag.to_client() = message.function >= 0x80,
-        data: text = &message.data,
+        data: text = message.data,
     }
 }
 

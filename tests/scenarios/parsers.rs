@@ -19,7 +19,7 @@ struct Note {
 
 fields! {
     Note as note {
-        kind: number.names(&[("ask", 1), ("tell", 2)]) = note.kind.into(),
+        kind: number.names(&[("ask", 1), ("tell", 2)]) = note.kind,
         urgent: flag = note.topic.ends_with(b"!"),
         topic: text.to_server() = &note.topic,
     }

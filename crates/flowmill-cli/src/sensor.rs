@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use flowmill::modules::{BodySaver, EveLog, Firewall, FirewallRules, StreamSaver};
+use flowmill::modules::{BodySaver, EveLog, FileSaver, Firewall, FirewallRules, StreamSaver};
 use flowmill::rules::{Ids, Rules};
 use flowmill::{Builder, Error, Interest, L7Patterns, Module, Patterns, Report, Source};
 
@@ -34,14 +34,21 @@ impl Stance {
     }
 }
 
-/// Asks for what the summary counts: every protocol parsed, and the matches that no log is making.
-pub struct Census(pub Option<Patterns>);
+/// Asks for what the summary counts, as far as no log does.
+#[derive(Clone)]
+pub struct Census {
+    /// Whether every protocol is parsed, which it is unless the events are chosen.
+    pub parses_all: bool,
+    pub patterns: Option<Patterns>,
+}
 
 impl Module for Census {
     type FlowState = ();
 
     fn interest(&self) -> Interest {
-        self.0.iter().fold(Interest::flows().all_messages().passively(), Interest::matches_passively)
+        let interest =
+            if self.parses_all { Interest::flows().all_messages() } else { Interest::flows().protocols() };
+        self.patterns.iter().fold(interest.passively(), Interest::matches_passively)
     }
 }
 
@@ -170,14 +177,21 @@ impl<'a> Sensor<'a> {
             builder = add(builder, firewall.clone());
         }
         let unlogged = patterns.filter(|_| !results.has_log()).cloned();
-        builder = builder.module(move |_| Census(unlogged.clone()));
+        let parses_all = results.events.is_none() || !results.has_log();
+        builder = add(builder, Census { parses_all, patterns: unlogged });
+        // Rules mark a file before it is saved, and its event says whether it was.
+        if let Some((ids, _)) = &self.ids {
+            builder = add(builder, ids.clone());
+        }
+        if let Some(folder) = &results.save_files {
+            let saver = FileSaver::new(folder).context(outputs::name(folder))?;
+            builder = add(builder, if results.only_filestore { saver.only_marked() } else { saver });
+        }
         if results.has_log() {
             let log =
                 patterns.into_iter().fold(EveLog::new().passwords(results.log_passwords), EveLog::matches);
+            let log = results.file_hashes.iter().copied().fold(log, EveLog::file_hash);
             builder = add(builder, results.events.iter().fold(log, EveLog::only));
-        }
-        if let Some((ids, _)) = &self.ids {
-            builder = add(builder, ids.clone());
         }
         if results.logs("scan") {
             builder = add(builder, self.options.scans.detector());

@@ -109,13 +109,15 @@ impl<M: Module + ?Sized> Context<'_, M> {
         Hold::new(id, self.effects.mailbox.clone())
     }
 
-    /// In [`on_body`](Module::on_body), keeps the present piece from its receiver until the module has seen what
+    /// In [`on_body`](Module::on_body) or [`on_file`](Module::on_file), keeps the present piece from its receiver until the module has seen what
     /// follows it: the next piece, or the body's end. So a verdict or a [hold](Self::hold) at the end falls on the
     /// last bytes of content, even where they come in an earlier packet than the end, as in a chunked body.
     ///
-    /// Call it for each piece. The stream then runs one packet late. It does nothing in UDP.
+    /// Call it for each piece. The stream then runs one packet late. It does nothing in UDP, nor where the sender
+    /// waits for an answer to each piece, as in SMB and NFS.
     pub fn withhold(&mut self) {
-        if let Some(direction) = self.direction().filter(|_| self.flow.is_tcp()) {
+        let is_streamed = self.flow.is_tcp() && !self.message.is_some_and(|message| message.awaits_answer);
+        if let Some(direction) = self.direction().filter(|_| is_streamed) {
             self.effects.has_withheld = true;
             self.request(Action::Withhold(self.flow.side(direction)));
         }

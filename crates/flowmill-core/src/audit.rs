@@ -48,7 +48,11 @@ impl FieldAudit {
         }
         for field in offered {
             if !self.mark(|declared| declared.key == field.key && declared.kind == field.kind) {
-                self.undeclared.insert(field.path.into());
+                // What is written by its name has only the last part of its path here.
+                let is_known = |path: &String| path.rsplit('.').next() == Some(field.path);
+                if !self.undeclared.iter().any(is_known) {
+                    self.undeclared.insert(field.path.into());
+                }
             }
         }
     }
@@ -82,11 +86,7 @@ struct Listener<'a>(&'a mut FieldAudit);
 impl Fields for Listener<'_> {
     fn value(&mut self, name: &'static str, value: Value<'_>) {
         let audit = &mut *self.0;
-        let kind = match value {
-            Value::Bytes(_) => FieldKind::Text,
-            Value::Number(_) => FieldKind::Number,
-            Value::Flag(_) => FieldKind::Flag,
-        };
+        let kind = FieldKind::of(value);
         let last = audit.part(name);
         let key = audit.open.iter().filter_map(|level| level.0).chain(last).fold(ROOT_KEY, extend_key);
         if !audit.mark(|field| field.key == key && field.kind == kind && field.is_in_events) {

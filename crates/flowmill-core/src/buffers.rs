@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use flowmill_match::Literals;
 
-use crate::field::{Field, ROOT_KEY, extend_key};
+use crate::field::{Field, FieldKind, ROOT_KEY, extend_key};
+use crate::file::File;
 use crate::flow::Direction;
 use crate::message::{Fields, Message, Value};
 
@@ -61,11 +62,21 @@ pub struct BufferStore {
 }
 
 impl BufferStore {
-    /// Replaces the buffers with those of the part of `message` that goes in `direction`.
+    /// Replaces the buffers with those of the part of `message` that goes in `direction`, and of a `file` in it.
     #[inline]
-    pub fn load(&mut self, message: &dyn Message, direction: Direction, wanted: &WantedFields) {
+    pub fn load(
+        &mut self,
+        message: &dyn Message,
+        file: Option<&File>,
+        direction: Direction,
+        wanted: &WantedFields,
+    ) {
         self.clear();
-        message.buffers(direction, &mut Buffers { wanted, store: self, offered: None });
+        let mut out = Buffers { wanted, store: self, offered: None };
+        message.buffers(direction, &mut out);
+        if let Some(file) = file {
+            file.buffers(&mut out);
+        }
         self.text.extend_from_slice(&[0; Literals::PADDING]);
     }
 
@@ -152,7 +163,11 @@ impl Buffers<'_> {
 
 impl Fields for Buffers<'_> {
     fn value(&mut self, name: &'static str, value: Value<'_>) {
-        self.add(self.key(name), |out| match value {
+        let key = self.key(name);
+        if let Some(offered) = &mut self.offered {
+            offered.push(Field { key, kind: FieldKind::of(value), ..Field::text(name) });
+        }
+        self.add(key, |out| match value {
             Value::Bytes(text) => out.extend_from_slice(text),
             Value::Number(number) => out.extend_from_slice(&number.to_be_bytes()),
             Value::Flag(flag) => out.extend_from_slice(&u64::from(flag).to_be_bytes()),

@@ -86,14 +86,14 @@ impl<'a, M: Module + ?Sized> Context<'a, M> {
         self.packet.and_then(|_| self.effects.prefiltered.of(self.key.number(), self.module))
     }
 
-    /// In the hooks for heads, bodies and messages, the id that a request shares with its response.
+    /// In the hooks for heads, bodies, files and messages, the id that a request shares with its response.
     /// Each protocol of a flow counts its transactions from 0.
     #[inline]
     pub fn transaction(&self) -> Option<u32> {
         self.message.map(|message| message.transaction)
     }
 
-    /// In the hooks for messages and bodies, the message's [type of event](crate::Parser::EVENT).
+    /// In the hooks for messages, bodies and files, the message's [type of event](crate::Parser::EVENT).
     #[inline]
     pub fn event_type(&self) -> &'static str {
         self.message.and_then(|message| message.event.name()).unwrap_or_default()
@@ -107,7 +107,7 @@ impl<'a, M: Module + ?Sized> Context<'a, M> {
     /// For a [related flow](crate::Parse::expect_flow), such as a data connection of FTP, the flow that
     /// announced it, as that was then.
     pub fn parent(&self) -> Option<&Flow> {
-        self.effects.parents.get(&self.flow.serial)
+        self.effects.parents.get(&self.flow.serial).map(|parent| &parent.flow)
     }
 
     /// Whether verdicts are only counted (`Builder::dry_run`).

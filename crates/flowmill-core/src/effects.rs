@@ -1,12 +1,15 @@
 //! What the hooks of one pipeline leave for the engine besides their verdicts and their output.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::actions::{Alias, Request};
 use crate::capture_ref::Captures;
 use crate::counts::Counts;
 use crate::error::Error;
+use crate::file::FileStore;
 use crate::flow::{Direction, Flow};
 use crate::flow_flags::FlowFlags;
 use crate::hold::Mailbox;
@@ -25,6 +28,17 @@ pub struct Findings {
     pub is_passed: bool,
 }
 
+/// What a parser has left for that of a related flow.
+pub type Announcement = Option<Arc<dyn Any + Send + Sync>>;
+
+/// Where a related flow comes from.
+pub struct Parent {
+    /// The flow that has announced it, as that was then.
+    pub flow: Flow,
+    /// What that flow's parser has left for it.
+    pub note: Announcement,
+}
+
 /// The state behind the methods of a [`Context`](crate::Context).
 #[derive(Default)]
 pub struct HookEffects {
@@ -38,8 +52,10 @@ pub struct HookEffects {
     pub failure: Option<Error>,
     /// If a module has reached a limit in the present step, whether that matters to its verdicts.
     pub past_limit: Option<bool>,
-    /// For each open related flow, by its serial, the flow that announced it.
-    pub parents: HashMap<u64, Flow>,
+    /// For each open related flow, by its serial.
+    pub parents: HashMap<u64, Parent>,
+    /// What parsers open their files from.
+    pub files: FileStore,
     /// By serial, for the open flows that rules have matched.
     pub findings: HashMap<u64, Findings>,
     /// Whether the dump chooses flows by their alerts.
@@ -82,6 +98,7 @@ impl HookEffects {
     /// Forgets a flow that has ended.
     #[inline]
     pub fn forget(&mut self, flow: &Flow) {
+        self.files.forget(flow);
         if !self.parents.is_empty() {
             self.parents.remove(&flow.serial);
         }

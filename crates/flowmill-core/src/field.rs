@@ -1,6 +1,7 @@
 //! The one declaration of a message's field, which events, filters, rules and alerts all follow.
 
 use crate::flow::Direction;
+use crate::message::Value;
 
 /// A field that a message may have.
 ///
@@ -51,6 +52,16 @@ pub enum FieldKind {
     Files,
 }
 
+impl FieldKind {
+    pub(crate) fn of(value: Value<'_>) -> Self {
+        match value {
+            Value::Bytes(_) => Self::Text,
+            Value::Number(_) => Self::Number,
+            Value::Flag(_) => Self::Flag,
+        }
+    }
+}
+
 /// How a rule names a field. Each is in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -70,6 +81,10 @@ pub enum Keyword {
     PcreFlag(char),
 }
 
+/// A keyword whose value has a syntax of its own, such as `dnp3_obj:22,1`, with the function that turns a value into the
+/// keywords and values that it stands for, or says what is wrong with it.
+pub type Shorthand = (&'static str, fn(&str) -> Result<Vec<(&'static str, String)>, String>);
+
 /// The key of the empty path.
 pub(crate) const ROOT_KEY: u64 = 0xCBF2_9CE4_8422_2325;
 
@@ -86,7 +101,7 @@ pub(crate) const fn extend_key(mut key: u64, name: &str) -> u64 {
 }
 
 impl Field {
-    const fn new(path: &'static str, kind: FieldKind) -> Self {
+    pub(crate) const fn new(path: &'static str, kind: FieldKind) -> Self {
         Self {
             path,
             key: extend_key(ROOT_KEY, path),
@@ -104,29 +119,25 @@ impl Field {
         }
     }
 
-    /// A field with [`Value::Bytes`](crate::Value::Bytes).
+    /// A field with [`Value::Bytes`].
     pub const fn text(path: &'static str) -> Self {
         Self::new(path, FieldKind::Text)
     }
 
-    /// A field with [`Value::Number`](crate::Value::Number).
+    /// A field with [`Value::Number`].
     pub const fn number(path: &'static str) -> Self {
         Self::new(path, FieldKind::Number)
     }
 
-    /// A field with [`Value::Flag`](crate::Value::Flag).
+    /// A field with [`Value::Flag`].
     pub const fn flag(path: &'static str) -> Self {
         Self::new(path, FieldKind::Flag)
     }
 
-    /// The body, as a buffer for rules. The parser must [yield bodies](crate::Yields::HeadsAndBodies).
+    /// The body, as a buffer for rules. If the parser [has files](crate::Parser::HAS_FILES) and
+    /// [yields no bodies](crate::Yields::HeadsAndBodies), each file stands for it.
     pub const fn body(path: &'static str) -> Self {
         Self::new(path, FieldKind::Body).for_rules()
-    }
-
-    /// The same for each [file in the body](crate::Message::uploads).
-    pub const fn files(path: &'static str) -> Self {
-        Self::new(path, FieldKind::Files).for_rules()
     }
 
     /// Keeps it out of events and filters. [`Message::buffers`](crate::Message::buffers) writes it.

@@ -4,7 +4,9 @@ use std::any::TypeId;
 
 use flowmill_match::Patterns;
 
+use crate::file::FileHash;
 use crate::message::Message;
+use crate::protocol::Protocol;
 
 /// The hooks that a module wants. The engine does no work that no module asks for.
 ///
@@ -36,6 +38,15 @@ pub struct Interest {
     pub anomalies: bool,
     #[doc(hidden)]
     pub all_bodies: bool,
+    #[doc(hidden)]
+    pub all_files: bool,
+    /// The names of protocols, and the types of events.
+    #[doc(hidden)]
+    pub files: Vec<&'static str>,
+    #[doc(hidden)]
+    pub event_types: Vec<String>,
+    #[doc(hidden)]
+    pub file_hashes: [bool; 3],
     #[doc(hidden)]
     pub messages: Vec<TypeId>,
     #[doc(hidden)]
@@ -121,6 +132,29 @@ impl Interest {
         Self { all_messages: true, ..self.protocols() }
     }
 
+    /// The messages whose [type of event](crate::Parser::EVENT) is this one, if there are any such.
+    pub fn messages_of(mut self, event_type: &str) -> Self {
+        self.event_types.push(event_type.into());
+        self.protocols()
+    }
+
+    /// The files of every protocol. See [`Module::on_file`](crate::Module::on_file).
+    pub fn files(self) -> Self {
+        Self { all_files: true, ..self.protocols() }
+    }
+
+    /// The files of the protocol with this name, such as `smtp`.
+    pub fn files_of(mut self, protocol: &'static str) -> Self {
+        self.files.push(protocol);
+        self.protocols()
+    }
+
+    /// A [digest](crate::File::hash) of each of the files.
+    pub fn file_hash(mut self, kind: FileHash) -> Self {
+        self.file_hashes[kind as usize] = true;
+        self
+    }
+
     /// The anomalies that any parser finds. See [`Module::on_anomaly`](crate::Module::on_anomaly).
     pub fn anomalies(self) -> Self {
         Self { anomalies: true, ..self.protocols() }
@@ -172,7 +206,7 @@ impl Interest {
         Self { prefilter: Some(patterns.clone()), ..self }
     }
 
-    /// Says that the module drops nothing because of a protocol, a message or a body. Otherwise an inline engine
+    /// Says that the module drops nothing because of a protocol, a message, a body or a file. Otherwise an inline engine
     /// drops a flow that it cannot parse for the module because of [a limit](crate::Limit::Parsers).
     pub fn passively(self) -> Self {
         self.deciding_on(Self::flows())
@@ -189,11 +223,30 @@ impl Interest {
         self.stake.as_deref().unwrap_or(self)
     }
 
-    /// Whether it asks for anything of messages of this type.
+    /// Whether it asks for the messages of a protocol.
     #[doc(hidden)]
-    pub fn reads(&self, message: TypeId) -> bool {
-        self.all_messages
-            || self.all_bodies
-            || [&self.messages, &self.bodies, &self.heads].iter().any(|types| types.contains(&message))
+    pub fn reads_messages(&self, protocol: &Protocol) -> bool {
+        protocol.message.is_some_and(|message| {
+            self.all_messages
+                || self.messages.contains(&message)
+                || self.event_types.iter().any(|wanted| wanted == protocol.event_name)
+        })
+    }
+
+    /// The same for its files.
+    #[doc(hidden)]
+    pub fn reads_files(&self, protocol: &Protocol) -> bool {
+        protocol.has_files && (self.all_files || self.files.contains(&protocol.name))
+    }
+
+    /// The same for anything that its parser yields.
+    #[doc(hidden)]
+    pub fn reads(&self, protocol: &Protocol) -> bool {
+        let reads_parts = |message: TypeId| {
+            self.all_bodies || self.bodies.contains(&message) || self.heads.contains(&message)
+        };
+        self.reads_messages(protocol)
+            || self.reads_files(protocol)
+            || protocol.message.is_some_and(reads_parts)
     }
 }

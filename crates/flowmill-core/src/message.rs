@@ -69,6 +69,13 @@ pub trait Fields {
     /// Starts a field that holds a sequence, up to the matching [`close`](Self::close).
     fn open_list(&mut self, name: &'static str);
 
+    /// Starts a group that an event has beside its protocol's, as `email` is beside `smtp`. Nothing but another
+    /// section may follow its [`close`](Self::close). For filters and rules it is a group like any other.
+    #[inline]
+    fn open_section(&mut self, name: &'static str) {
+        self.open_group(name);
+    }
+
     /// Ends the innermost group or list.
     fn close(&mut self);
 
@@ -84,6 +91,12 @@ pub trait Fields {
         self.bytes(name, bytes);
     }
 
+    /// One or the other.
+    #[inline]
+    fn bytes_or_password(&mut self, name: &'static str, bytes: &[u8], is_password: bool) {
+        if is_password { self.password(name, bytes) } else { self.bytes(name, bytes) }
+    }
+
     /// A text field with a URL. The event log leaves a password in it out unless that is asked for.
     #[inline]
     fn url(&mut self, name: &'static str, bytes: &[u8]) {
@@ -94,6 +107,12 @@ pub trait Fields {
     #[inline]
     fn number(&mut self, name: &'static str, number: u64) {
         self.value(name, Value::Number(number));
+    }
+
+    /// A numeric field that may be negative or have a fraction, such as a measurement. Only events keep those. Filters
+    /// and rules get its whole part, or 0.
+    fn real(&mut self, name: &'static str, number: f64) {
+        self.number(name, number as u64);
     }
 
     /// A yes-or-no field.
@@ -137,46 +156,8 @@ pub struct MessageInfo {
     pub role: Direction,
     /// Whether a body may follow this head.
     pub has_body: bool,
+    /// Whether the sender waits for an answer to each piece of this file.
+    pub awaits_answer: bool,
     /// The id of its transaction.
     pub transaction: u32,
-}
-
-/// Declares a message's fields and writes them, from one list.
-///
-/// It implements [`Message`], and gives the type a constant `FIELDS` for [`Parser::FIELDS`](crate::Parser::FIELDS).
-/// Each field is `text`, `number` or `flag`, perhaps with calls of [`Field`](crate::Field)'s methods.
-///
-/// ```
-/// struct Publish {
-///     topic: Vec<u8>,
-///     quality: u8,
-/// }
-///
-/// flowmill_core::fields! {
-///     Publish as message {
-///         topic: text.to_server() = &message.topic,
-///         qos: number = message.quality.into(),
-///     }
-/// }
-/// ```
-#[macro_export]
-macro_rules! fields {
-    (@write text $out:ident $name:expr, $value:expr) => { $out.bytes($name, $value) };
-    (@write $kind:ident $out:ident $name:expr, $value:expr) => { $out.$kind($name, $value) };
-    ($type:ty as $message:ident {
-        $($name:ident: $kind:ident $(.$method:ident($($argument:expr),*))* = $value:expr),* $(,)?
-    }) => {
-        impl $type {
-            /// The fields of this message.
-            pub const FIELDS: &'static [$crate::Field] =
-                &[$($crate::Field::$kind(stringify!($name))$(.$method($($argument),*))*),*];
-        }
-
-        impl $crate::Message for $type {
-            fn fields(&self, out: &mut dyn $crate::Fields) {
-                let $message = self;
-                $($crate::fields!(@write $kind out stringify!($name), $value);)*
-            }
-        }
-    };
 }

@@ -5,6 +5,7 @@ use flowmill_packet::simd::prefetch;
 
 use crate::context::Context;
 use crate::event::{Body, Data, Gap, Match, Packet, StepEnd};
+use crate::file::FilePiece;
 use crate::flow::Direction;
 use crate::forwarded::Forwarded;
 use crate::interest::Interest;
@@ -22,7 +23,7 @@ pub enum Verdict {
     Pass,
     /// Drop this packet, and inspect it no further.
     ///
-    /// Once TCP data has been reassembled, this drops the flow. The stream cannot go on without those
+    /// Once its TCP data has been reassembled, this drops the flow. The stream cannot go on without those
     /// bytes, and their retransmission would pass as old.
     DropPacket,
     /// Drop this packet and all later ones of the flow. The receiver of a TCP packet gets a reset in its place,
@@ -114,6 +115,12 @@ pub trait Module: Send + 'static {
 
     /// A piece of a message's body, before the message itself.
     fn on_body(&mut self, cx: &mut Context<'_, Self>, body: &Body<'_>) -> Verdict {
+        Verdict::Pass
+    }
+
+    /// A piece of a file, in any protocol. A verdict stops the packet that has brought it, and the last piece has
+    /// the file's hashes and says whether it is whole. There is no last piece once the flow is dropped or bypassed.
+    fn on_file(&mut self, cx: &mut Context<'_, Self>, piece: &FilePiece<'_>) -> Verdict {
         Verdict::Pass
     }
 

@@ -1,10 +1,14 @@
 //! What a parser can do during a call, and the engine's side of that.
 
+use std::any::Any;
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use flowmill_packet::Transport;
 
+use crate::effects::Announcement;
+use crate::file::{FilePiece, OpenFile};
 use crate::flow::{Direction, Flow};
 use crate::message::Message;
 use crate::parser::Parser;
@@ -62,12 +66,21 @@ pub trait ParserHost: Send {
     fn emit_head(&mut self, message: &dyn Message, part: Part, has_body: bool);
     /// No bytes mean the end of the body.
     fn emit_body(&mut self, message: &dyn Message, part: Part, bytes: &[u8], is_partial: bool);
+    fn open_file(&mut self, direction: Direction) -> OpenFile;
+    fn emit_file(&mut self, piece: &FilePiece<'_>, part: Part, awaits_answer: bool);
+    fn recycle_file(&mut self, file: OpenFile);
     fn new_transaction(&mut self) -> u32;
     fn count(&mut self, name: &'static str, direction: Direction, is_limit: bool);
     fn pass_on(&mut self, direction: Direction, bytes: &[u8]);
     /// No bytes mean a gap.
     fn carry(&mut self, direction: Direction, bytes: &[u8]);
-    fn expect_flow(&mut self, protocol: &'static str, transport: Transport, direction: Direction, port: u16);
+    fn expect_flow(
+        &mut self,
+        protocol: &'static str,
+        opening: (Transport, Direction, u16),
+        note: Announcement,
+    );
+    fn announcement(&self) -> Announcement;
 }
 
 /// The surroundings of a parser's call, and where its results go.
@@ -87,6 +100,8 @@ pub struct Parse<'a, P: Parser + ?Sized> {
     pub wants_heads: bool,
     #[doc(hidden)]
     pub wants_bodies: bool,
+    #[doc(hidden)]
+    pub wants_files: bool,
     #[doc(hidden)]
     pub may_skip: bool,
     #[doc(hidden)]
@@ -161,7 +176,7 @@ impl<P: Parser + ?Sized> Parse<'_, P> {
     }
 
     #[inline]
-    fn part(&self, message: &P::Message, direction: Direction) -> Part {
+    pub(crate) fn part(&self, message: &P::Message, direction: Direction) -> Part {
         let transaction = message.transaction().or(self.outcome.transaction);
         Part { direction, role: message.role().unwrap_or(direction), transaction }
     }
@@ -255,7 +270,24 @@ impl<P: Parser + ?Sized> Parse<'_, P> {
         direction: Direction,
         port: u16,
     ) {
-        self.host.expect_flow(protocol, transport, direction, port);
+        self.host.expect_flow(protocol, (transport, direction, port), None);
+    }
+
+    /// The same with a `note` for the related flow's parser, such as the name of the file that it will carry.
+    pub fn expect_flow_with(
+        &mut self,
+        protocol: &'static str,
+        transport: Transport,
+        direction: Direction,
+        port: u16,
+        note: Arc<dyn Any + Send + Sync>,
+    ) {
+        self.host.expect_flow(protocol, (transport, direction, port), Some(note));
+    }
+
+    /// The note with which this flow [was announced](Self::expect_flow_with), if that is a `T`.
+    pub fn announcement<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.host.announcement()?.downcast().ok()
     }
 
     /// Gives the next bytes of a protocol that this one carries, such as decrypted or unframed ones, to identification

@@ -1,7 +1,7 @@
 //! The trait for application protocols.
 
 use crate::detector::{Probe, Sample, Signature};
-use crate::field::Field;
+use crate::field::{Field, Shorthand};
 use crate::flow::{Direction, Flow};
 use crate::message::Message;
 use crate::parse::Parse;
@@ -25,12 +25,18 @@ pub trait Parser: Send + 'static {
     /// [`Message::fields`] gives, which [`fields!`](crate::fields) ensures and a [`FieldAudit`](crate::FieldAudit) checks.
     const FIELDS: &'static [Field] = &[];
 
+    /// Further keywords for rules, which stand for those of its fields.
+    const SHORTHANDS: &'static [Shorthand] = &[];
+
     /// Which of [its counters](Parse::count) show a fault of the traffic. Each makes an `anomaly` event, and rules name it
     /// in `app-layer-event`, by its own name or by one of the others that stand with it.
     const ANOMALIES: &'static [(&'static str, &'static [&'static str])] = &[];
 
     /// What it emits. A module that subscribes to anything else keeps the engine from starting.
     const YIELDS: Yields = Yields::Unstated;
+
+    /// Whether it may [open files](Parse::open_file). If so, rules can use the `file.*` keywords with it.
+    const HAS_FILES: bool = false;
 
     /// Whether it may [hand a flow over](Parse::hand_over). If so, it runs on a flow's first 16 KiB even
     /// when no module wants its messages.

@@ -3,7 +3,7 @@
 use std::any::TypeId;
 
 use crate::detector::{Detector, Sequel};
-use crate::field::Field;
+use crate::field::{Field, Shorthand};
 use crate::flow::Flow;
 use crate::label::Label;
 use crate::parser::{Parser, SegmentKind, Yields};
@@ -21,8 +21,10 @@ pub struct Protocol {
     /// The type of its messages. A protocol that is only recognised has none.
     pub message: Option<TypeId>,
     pub fields: &'static [Field],
+    pub shorthands: &'static [Shorthand],
     pub anomalies: &'static [(&'static str, &'static [&'static str])],
     pub yields: Yields,
+    pub has_files: bool,
     pub segment_kind: fn(&Flow, &[u8]) -> SegmentKind,
     /// What a flow may go on to after it.
     pub sequel: Sequel,
@@ -42,8 +44,10 @@ impl Protocol {
             rule_names,
             message: None,
             fields: &[],
+            shorthands: &[],
             anomalies: &[],
             yields: Yields::Unstated,
+            has_files: false,
             segment_kind: |_, _| SegmentKind::Clear,
             sequel,
             expects_flows: false,
@@ -66,8 +70,10 @@ impl Protocol {
             event_name: P::EVENT,
             message: Some(TypeId::of::<P::Message>()),
             fields: P::FIELDS,
+            shorthands: P::SHORTHANDS,
             anomalies: P::ANOMALIES,
             yields: P::YIELDS,
+            has_files: P::HAS_FILES,
             segment_kind: P::segment_kind,
             expects_flows: P::EXPECTS_FLOWS,
             carries: P::CARRIES,

@@ -211,10 +211,13 @@ impl Builder {
     /// The types of the parsers' events.
     #[doc(hidden)]
     pub fn event_types(&self) -> impl Iterator<Item = &'static str> + '_ {
-        let parsers = self.parsers.iter().rev().map(|(protocol, _)| protocol);
-        parsers
-            .filter(|parser| parser.message.is_some() && parser.event_name == parser.name)
-            .map(|parser| parser.name)
+        let parsers = || {
+            self.parsers.iter().rev().map(|(protocol, _)| protocol).filter(|parser| parser.message.is_some())
+        };
+        let is_first = move |&(place, event): &(usize, &str)| {
+            parsers().position(|other| other.event_name == event) == Some(place)
+        };
+        parsers().map(|parser| parser.event_name).enumerate().filter(is_first).map(|(_, event)| event)
     }
 
     /// Sets the number of pipelines, from 1 to 256. The default suits the source and the usable cores.

@@ -26,7 +26,7 @@ pub use flowmill_core::CommunityId;
 pub use kafka::Kafka;
 pub use latest::Latest;
 pub use rewriter::Rewriter;
-pub use save::{BodySaver, StreamSaver};
+pub use save::{BodySaver, FileSaver, StreamSaver};
 pub use scan::{Scan, ScanDetector, ScanKind};
 #[doc(hidden)]
 pub use {eve::Json, eve::Origin, eve::Recorder, eve::flow_counters, recent::Recent};

@@ -12,8 +12,10 @@ pub(crate) enum Buffer {
     /// A field of a message.
     Field(BufferId),
     Body(BufferId),
-    /// Each file in a body.
+    /// The content of each file.
     Files(BufferId),
+    /// What is known about a file, such as its name.
+    FileField(BufferId),
 }
 
 /// A header of a packet.
@@ -45,7 +47,7 @@ impl Buffer {
     #[inline]
     pub(crate) fn id(self) -> Option<BufferId> {
         match self {
-            Self::Field(id) | Self::Body(id) | Self::Files(id) => Some(id),
+            Self::Field(id) | Self::Body(id) | Self::Files(id) | Self::FileField(id) => Some(id),
             Self::Payload | Self::Header(_) | Self::Address(_) => None,
         }
     }

@@ -1,7 +1,7 @@
 //! The protocols that rules may name, and the buffers and keywords that follow from their declared fields.
 
 use flowmill_core::internal::{FieldKind, Label, Protocol};
-use flowmill_core::{Direction, Error, Field, Keyword, Yields};
+use flowmill_core::{Direction, Error, Field, File, Keyword, Yields};
 use foldhash::HashMap;
 
 use crate::buffer::{Buffer, BufferId};
@@ -76,12 +76,14 @@ impl Catalog {
             .keywords
             .extend(Buffer::OF_PACKETS.map(|(name, buffer)| (name.into(), (buffer, Usage::Sticky))));
         let fields = || {
-            let all = protocols
-                .iter()
-                .flat_map(|protocol| protocol.fields.iter().map(move |field| (protocol, field)));
+            let all = protocols.iter().flat_map(|protocol| {
+                let of_files = File::FIELDS.iter().filter(|_| protocol.has_files);
+                protocol.fields.iter().chain(of_files).map(move |field| (protocol, field))
+            });
             all.filter(|(protocol, field)| {
-                protocol.yields == Yields::HeadsAndBodies
-                    || !matches!(field.kind, FieldKind::Body | FieldKind::Files)
+                field.kind != FieldKind::Body
+                    || protocol.yields == Yields::HeadsAndBodies
+                    || protocol.has_files
             })
         };
         let declared_keywords = |protocol: &Protocol, field: &Field| {
@@ -144,6 +146,7 @@ impl Catalog {
             let buffer = match field.kind {
                 FieldKind::Body => Buffer::Body(id as BufferId),
                 FieldKind::Files => Buffer::Files(id as BufferId),
+                _ if File::FIELDS.iter().any(|own| own.key == field.key) => Buffer::FileField(id as BufferId),
                 _ => Buffer::Field(id as BufferId),
             };
             self.buffers.push(MessageBuffer {
@@ -183,6 +186,11 @@ impl Catalog {
         let counting =
             self.protocols.iter().filter(|protocol| protocol.anomalies.iter().any(|own| own.0 == counter));
         Some((counting.map(|protocol| protocol.label).collect(), counter))
+    }
+
+    /// The protocols whose parsers open files.
+    pub(crate) fn with_files(&self) -> impl Iterator<Item = Label> {
+        self.protocols.iter().filter(|known| known.has_files).map(|known| known.label)
     }
 
     pub(crate) fn has_bodies(&self, label: Label) -> bool {

@@ -15,6 +15,7 @@ mod compile;
 mod condition;
 mod detect;
 mod feeds;
+mod file_test;
 mod load;
 mod memory;
 mod program;

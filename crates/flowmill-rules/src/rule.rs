@@ -10,6 +10,7 @@ use flowmill_core::internal::Label;
 use crate::buffer::Buffer;
 use crate::condition::Condition;
 use crate::feeds::Lookup;
+use crate::file_test::{FileTest, Filestore};
 use crate::memory::{Bit, BitSummary, Effect, Holder};
 use crate::program::Op;
 use crate::ranges::{Ranges, number_of};
@@ -40,6 +41,8 @@ pub(crate) enum Scope {
     Message,
     /// A message together with its body.
     Body,
+    /// A file, by more than its content, together with its message.
+    File,
     /// Something unusual that a parser has counted.
     Anomaly,
 }
@@ -202,6 +205,8 @@ pub(crate) struct Extras {
     pub rate_filter: Option<RateFilter>,
     pub tags: Vec<Tag>,
     pub bypasses: bool,
+    pub file_tests: Vec<FileTest>,
+    pub filestore: Option<Filestore>,
     /// The counter of the anomaly that it is about.
     pub anomaly: Option<&'static str>,
 }
@@ -316,6 +321,23 @@ impl Rule {
     #[inline]
     pub(crate) fn tags(&self) -> &[Tag] {
         self.extras.as_ref().map_or(&[], |extras| &extras.tags)
+    }
+
+    /// Whether it is tried on the files of a protocol. Where that `has_bodies`, a search of content alone is made in
+    /// those, since they are scanned together with their stream.
+    #[inline]
+    pub(crate) fn is_tried_on_files(&self, has_bodies: bool) -> bool {
+        self.scope == Scope::File || !has_bodies && self.reads(Buffer::is_body)
+    }
+
+    #[inline]
+    pub(crate) fn file_tests(&self) -> &[FileTest] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.file_tests)
+    }
+
+    #[inline]
+    pub(crate) fn filestore(&self) -> Option<Filestore> {
+        self.extras.as_ref()?.filestore
     }
 
     /// Whether a match on this route raises no alert.

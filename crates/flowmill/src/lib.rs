@@ -10,9 +10,10 @@ pub use flowmill_capture::{
 };
 pub use flowmill_core::{
     Body, Buffers, Collector, Context, Counts, Data, Detector, Direction, EndReason, Error, Field,
-    FieldAudit, Fields, FilePart, FilterError, Flow, FlowPhase, Forwarded, Gap, Hold, Interest, Keyword,
-    Limit, Limits, Match, Message, Module, Note, Output, OwnedValue, Packet, Parse, Parser, Probe, Report,
-    Sample, SegmentKind, Setup, Signature, StepEnd, TcpMetrics, Upcoming, Value, Verdict, Yields, fields,
+    FieldAudit, Fields, File, FileHash, FilePart, FilePiece, FilterError, Flow, FlowPhase, Forwarded, Gap,
+    Hold, Interest, Keyword, Limit, Limits, Match, Message, Module, Note, OpenFile, Output, OwnedValue,
+    Packet, Parse, Parser, Probe, Report, Sample, SegmentKind, Setup, Shorthand, Signature, StepEnd,
+    TcpMetrics, Upcoming, Value, Verdict, Yields, fields,
 };
 #[doc(hidden)]
 pub use flowmill_engine::probe;
@@ -72,10 +73,10 @@ pub mod smtp {
     pub use flowmill_proto::smtp::SmtpEnvelope;
 }
 
-/// The control connection of FTP.
+/// The commands and transfers of FTP.
 #[cfg(feature = "ftp")]
 pub mod ftp {
-    pub use flowmill_proto::ftp::FtpExchange;
+    pub use flowmill_proto::ftp::{FtpExchange, FtpTransfer};
 }
 
 /// HTTP/0.9, 1.0 and 1.1, and HTTP/2 without TLS.
@@ -90,6 +91,125 @@ pub mod fix {
     pub use flowmill_proto::fix::{FixField, FixMessage};
 }
 
+/// The mail that SMTP and POP3 carry.
+pub mod mail {
+    pub use flowmill_proto::mail::Mail;
+}
+
+/// DCE/RPC.
+#[cfg(feature = "dcerpc")]
+pub mod dcerpc {
+    pub use flowmill_proto::dcerpc::{DcerpcCall, DcerpcInterface};
+}
+
+/// DHCP for IPv4.
+#[cfg(feature = "dhcp")]
+pub mod dhcp {
+    pub use flowmill_proto::dhcp::DhcpMessage;
+}
+
+/// DNP3.
+#[cfg(feature = "dnp3")]
+pub mod dnp3 {
+    pub use flowmill_proto::dnp3::{Dnp3Message, Dnp3Object, Dnp3Point};
+}
+
+/// EtherNet/IP and CIP.
+#[cfg(feature = "enip")]
+pub mod enip {
+    pub use flowmill_proto::enip::{CipSegment, CipService, EnipExchange, EnipIdentity, EnipPdu};
+}
+
+/// The clear part of IKEv1 and IKEv2.
+#[cfg(feature = "ike")]
+pub mod ike {
+    pub use flowmill_proto::ike::IkeMessage;
+}
+
+/// Kerberos 5.
+#[cfg(feature = "krb5")]
+pub mod krb5 {
+    pub use flowmill_proto::krb5::KerberosMessage;
+}
+
+/// LDAP.
+#[cfg(feature = "ldap")]
+pub mod ldap {
+    pub use flowmill_proto::ldap::LdapExchange;
+}
+
+/// Modbus.
+#[cfg(feature = "modbus")]
+pub mod modbus {
+    pub use flowmill_proto::modbus::{ModbusAccess, ModbusExchange, ModbusPdu, ModbusTable};
+}
+
+/// MQTT 3 and 5.
+#[cfg(feature = "mqtt")]
+pub mod mqtt {
+    pub use flowmill_proto::mqtt::{MqttExchange, MqttLogin, MqttPacket};
+}
+
+/// NFS 2 to 4.
+#[cfg(feature = "nfs")]
+pub mod nfs {
+    pub use flowmill_proto::nfs::{NfsCall, UnixCredentials};
+}
+
+/// PostgreSQL's protocol.
+#[cfg(feature = "pgsql")]
+pub mod pgsql {
+    pub use flowmill_proto::pgsql::{PgsqlExchange, PgsqlRequest};
+}
+
+/// POP3.
+#[cfg(feature = "pop3")]
+pub mod pop3 {
+    pub use flowmill_proto::pop3::Pop3Exchange;
+}
+
+/// The clear part of RDP's handshake.
+#[cfg(feature = "rdp")]
+pub mod rdp {
+    pub use flowmill_proto::rdp::{RdpClient, RdpMessage};
+}
+
+/// The handshake of RFB, which VNC uses.
+#[cfg(feature = "rfb")]
+pub mod rfb {
+    pub use flowmill_proto::rfb::RfbHandshake;
+}
+
+/// SIP with SDP.
+#[cfg(feature = "sip")]
+pub mod sip {
+    pub use flowmill_proto::sip::SipMessage;
+}
+
+/// SMB 1 to 3.
+#[cfg(feature = "smb")]
+pub mod smb {
+    pub use flowmill_proto::smb::{NtlmLogin, SmbExchange};
+}
+
+/// SNMP 1 to 3.
+#[cfg(feature = "snmp")]
+pub mod snmp {
+    pub use flowmill_proto::snmp::SnmpMessage;
+}
+
+/// TFTP.
+#[cfg(feature = "tftp")]
+pub mod tftp {
+    pub use flowmill_proto::tftp::TftpRequest;
+}
+
+/// WebSocket.
+#[cfg(feature = "websocket")]
+pub mod websocket {
+    pub use flowmill_proto::websocket::WebSocketFrame;
+}
+
 /// Ready-made modules.
 pub mod modules {
     #[cfg(feature = "cipher")]
@@ -97,8 +217,8 @@ pub mod modules {
     #[cfg(feature = "kafka")]
     pub use flowmill_modules::Kafka;
     pub use flowmill_modules::{
-        BodySaver, CommunityId, EveLog, Firewall, FirewallRules, Latest, Rewriter, Scan, ScanDetector,
-        ScanKind, SetupError, StreamSaver,
+        BodySaver, CommunityId, EveLog, FileSaver, Firewall, FirewallRules, Latest, Rewriter, Scan,
+        ScanDetector, ScanKind, SetupError, StreamSaver,
     };
 }
 

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
-use flowmill::Engine;
 use flowmill::modules::ScanDetector;
+use flowmill::{Engine, FileHash};
 
 pub use config::parse;
 use engine::EngineOptions;
@@ -192,6 +192,15 @@ pub struct Results {
     /// Save each HTTP body as a file, de-chunked and decompressed
     #[arg(long, value_name = "DIR")]
     pub save_bodies: Option<PathBuf>,
+    /// Save each file that HTTP, mail, FTP, TFTP, SMB or NFS carries, under a name made of its flow's id
+    #[arg(long, value_name = "DIR")]
+    pub save_files: Option<PathBuf>,
+    /// Save only the files that a rule with `filestore` has matched
+    #[arg(long, requires = "save_files", requires = "rules")]
+    pub only_filestore: bool,
+    /// Put these hashes in fileinfo events, which also have any that a rule needs
+    #[arg(long, value_name = "HASHES", value_delimiter = ',', ignore_case = true, value_parser = file_hashes())]
+    pub file_hashes: Vec<FileHash>,
     /// Match regular expressions, one on a line, over reassembled streams and datagrams
     #[arg(long = "match", value_name = "FILE")]
     pub patterns: Option<PathBuf>,
@@ -242,9 +251,15 @@ impl Results {
 
 fn event_types() -> impl TypedValueParser<Value = String> {
     let types: Vec<&str> =
-        ["flow", "flow_update", "match", "alert", "drop", "packet", "anomaly", "scan", "stats"]
+        ["flow", "flow_update", "match", "alert", "drop", "packet", "anomaly", "fileinfo", "scan", "stats"]
             .into_iter()
             .chain(Engine::builder().event_types())
             .collect();
     PossibleValuesParser::new(types).map(|name| name.to_ascii_lowercase())
+}
+
+fn file_hashes() -> impl TypedValueParser<Value = FileHash> {
+    let named = |name: String| FileHash::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(&name));
+    PossibleValuesParser::new(FileHash::ALL.map(FileHash::name))
+        .try_map(move |name| named(name).ok_or("unknown hash"))
 }

@@ -131,7 +131,7 @@ impl Bench<'_> {
         let mut builder = match depth {
             Depth::Flow => sensor::add(builder, Wants(flows)),
             Depth::Identify => sensor::add(probe::without_handovers(builder), Wants(flows.protocols())),
-            _ => builder.module(move |_| Census(patterns.clone())),
+            _ => builder.module(move |_| Census { parses_all: true, patterns: patterns.clone() }),
         };
         if let Some((ids, _)) = sensor.ids.as_ref().filter(|_| depth >= Depth::Match) {
             builder = sensor::add(builder, ids.clone().events(depth == Depth::Output));

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, SocketAddr};
 
+use flowmill_core::internal::Parent;
 use flowmill_core::{Direction, Flow};
 use flowmill_flow::Tick;
 use flowmill_packet::Transport;
@@ -24,8 +25,7 @@ pub(super) struct Expectation {
     transport: Transport,
     port: u16,
     pub protocol: ProtocolId,
-    /// The flow that has announced it, as that was then.
-    pub parent: Flow,
+    pub parent: Parent,
     until: Tick,
 }
 
@@ -46,18 +46,21 @@ impl Expectations {
     /// If that or an earlier flow will be missed, the error is the name of a counter that says why.
     pub(super) fn add(
         &mut self,
-        parent: &Flow,
+        parent: Parent,
         protocol: ProtocolId,
         (transport, direction, port): (Transport, Direction, u16),
     ) -> Result<(), &'static str> {
         // The two flows would meet on one pipeline only by chance, and results must not depend on that.
-        if !self.steering.goes_by_hosts(&parent.key) || self.steering.spreads_port(port) {
+        if !self.steering.goes_by_hosts(&parent.flow.key) || self.steering.spreads_port(port) {
             return Err("related.spread_port");
         } else if self.len == MOST {
             return Err("related.limit");
         }
-        let hosts =
-            (parent.sender(direction).ip(), parent.sender(direction.reverse()).ip(), parent.key.zone());
+        let hosts = (
+            parent.flow.sender(direction).ip(),
+            parent.flow.sender(direction.reverse()).ip(),
+            parent.flow.key.zone(),
+        );
         let list = self.by_hosts.entry(hosts).or_default();
         self.len -= list.len();
         list.retain(|earlier| (earlier.transport, earlier.port) != (transport, port));
@@ -66,13 +69,7 @@ impl Expectations {
             list.pop_front();
         }
         list.reserve_exact(1);
-        list.push_back(Expectation {
-            transport,
-            port,
-            protocol,
-            parent: parent.clone(),
-            until: self.now + LIFETIME,
-        });
+        list.push_back(Expectation { transport, port, protocol, parent, until: self.now + LIFETIME });
         self.len += list.len();
         if is_full { Err("related.limit") } else { Ok(()) }
     }

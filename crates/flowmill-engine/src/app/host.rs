@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 
-use flowmill_core::internal::{Action, FlowFlags, MessageInfo, ParserHost, Part, Request};
-use flowmill_core::{Body, Direction, Flow, Limit, Message};
+use flowmill_core::internal::{
+    Action, Announcement, FlowFlags, MessageInfo, Parent, ParserHost, Part, Request,
+};
+use flowmill_core::{Body, Direction, FilePiece, Flow, Limit, Message, OpenFile};
 use flowmill_packet::{Side, Transport};
 
 use super::carried::Cargo;
@@ -48,6 +50,15 @@ impl Host<'_, '_> {
         if self.is_reversed { direction.reverse() } else { direction }
     }
 
+    /// Lets go of the packet that a module may have withheld until the end of a body or a file.
+    fn release_withheld(&mut self, direction: Direction) {
+        let effects = &mut self.chain.services.effects;
+        if effects.has_withheld {
+            let action = Action::EndBody(self.at.flow.side(direction));
+            effects.requests.push(Request { slot: self.at.slot, module: 0, action });
+        }
+    }
+
     #[inline]
     fn describe(&self, part: Part, has_body: bool) -> MessageInfo {
         MessageInfo {
@@ -55,6 +66,7 @@ impl Host<'_, '_> {
             direction: self.on_the_wire(part.direction),
             role: part.role,
             has_body,
+            awaits_answer: false,
             transaction: part.transaction.unwrap_or(*self.transaction),
         }
     }
@@ -96,11 +108,27 @@ impl ParserHost for Host<'_, '_> {
         });
         let audience = self.chain.subscribers[usize::from(self.protocol)].bodies;
         self.chain.call(audience, Hook::Body(&info, &body), self.at);
-        let effects = &mut self.chain.services.effects;
-        if body.is_last && effects.has_withheld {
-            let action = Action::EndBody(self.at.flow.side(info.direction));
-            effects.requests.push(Request { slot: self.at.slot, module: 0, action });
+        if body.is_last {
+            self.release_withheld(info.direction);
         }
+    }
+
+    fn open_file(&mut self, direction: Direction) -> OpenFile {
+        let direction = self.on_the_wire(direction);
+        self.chain.services.effects.files.open(self.at.flow, direction)
+    }
+
+    fn emit_file(&mut self, piece: &FilePiece<'_>, part: Part, awaits_answer: bool) {
+        let info = MessageInfo { awaits_answer, ..self.describe(part, false) };
+        let audience = self.chain.subscribers[usize::from(self.protocol)].files;
+        self.chain.call(audience, Hook::File(&info, piece), self.at);
+        if piece.is_last {
+            self.release_withheld(info.direction);
+        }
+    }
+
+    fn recycle_file(&mut self, file: OpenFile) {
+        self.chain.services.effects.files.recycle(file);
     }
 
     fn new_transaction(&mut self) -> u32 {
@@ -132,16 +160,25 @@ impl ParserHost for Host<'_, '_> {
         self.requests.cargo.push(self.at.flow.side(self.on_the_wire(direction)), bytes);
     }
 
-    fn expect_flow(&mut self, protocol: &'static str, transport: Transport, direction: Direction, port: u16) {
+    fn announcement(&self) -> Announcement {
+        self.chain.services.effects.parents.get(&self.at.flow.serial)?.note.clone()
+    }
+
+    fn expect_flow(
+        &mut self,
+        protocol: &'static str,
+        (transport, direction, port): (Transport, Direction, u16),
+        note: Announcement,
+    ) {
         // An announcement that is dropped never arrives, and must not open a way through a firewall.
         if self.at.flow.flags.intersects(FlowFlags::REFUSED) {
             return;
         }
         let opening = (transport, self.on_the_wire(direction), port);
         let protocol = self.requests.protocol_named(protocol).ok_or("related.unknown_protocol");
-        if let Err(name) =
-            protocol.and_then(|protocol| self.requests.expectations.add(self.at.flow, protocol, opening))
-        {
+        if let Err(name) = protocol.and_then(|protocol| {
+            self.requests.expectations.add(Parent { flow: self.at.flow.clone(), note }, protocol, opening)
+        }) {
             self.count(name, direction, false);
         }
     }

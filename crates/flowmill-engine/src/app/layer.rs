@@ -301,6 +301,7 @@ impl AppLayer {
             unskipped: skip.as_ref().map_or((Direction::ToServer, 0), |(skip, side)| (role(**side), **skip)),
             wants_heads: !subscribers.heads.is_empty(),
             wants_bodies: !subscribers.bodies.is_empty(),
+            wants_files: !subscribers.files.is_empty(),
             may_skip: skip.is_some() && matches!(input, ParserInput::Data(_)) && at.flow.is_tcp(),
             host: &mut Host {
                 at,

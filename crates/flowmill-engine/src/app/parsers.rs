@@ -31,6 +31,7 @@ pub(crate) struct ParserCall<'a> {
     pub unskipped: (Direction, u16),
     pub wants_heads: bool,
     pub wants_bodies: bool,
+    pub wants_files: bool,
     pub may_skip: bool,
     pub host: &'a mut dyn ParserHost,
     pub outcome: ParserOutcome,
@@ -140,6 +141,7 @@ impl ParserCall<'_> {
             direction: self.direction,
             wants_heads: self.wants_heads,
             wants_bodies: self.wants_bodies,
+            wants_files: self.wants_files,
             may_skip: self.may_skip,
             parser: PhantomData,
         }

@@ -1,6 +1,7 @@
 //! A filter in front of a module.
 
 use std::any::{Any, TypeId};
+use std::collections::BTreeMap;
 
 use flowmill_core::internal::Label;
 use flowmill_core::{Error, Flow, Forwarded, Interest, Output, Upcoming, Verdict};
@@ -31,6 +32,8 @@ pub(crate) struct Gate {
     own: Interest,
     tested: Vec<TypeId>,
     flows: Vec<History>,
+    /// By their flows' serials and their numbers, whether the files under way pass.
+    files: BTreeMap<(u64, u32), bool>,
 }
 
 impl Gate {
@@ -55,7 +58,7 @@ impl Gate {
             ));
         }
         let tested = filter.messages(vocabulary);
-        Ok(Box::new(Self { inner, filter, own, tested, flows: Vec::new() }))
+        Ok(Box::new(Self { inner, filter, own, tested, flows: Vec::new(), files: BTreeMap::new() }))
     }
 
     /// Tells the module of the flow if it has not heard of it.
@@ -96,6 +99,9 @@ impl DynModule for Gate {
     fn call(&mut self, hook: Hook<'_>, at: FlowView<'_>, services: &mut Services) -> Verdict {
         let FlowView { flow, slot, .. } = at;
         self.flows.resize(self.flows.len().max(slot as usize + 1), History::default());
+        if matches!(hook, Hook::FlowEnd) && !self.files.is_empty() {
+            self.files.extract_if((flow.serial, 0)..=(flow.serial, u32::MAX), |_, _| true).for_each(drop);
+        }
         let history = &mut self.flows[slot as usize];
         let filter = &mut self.filter;
         let passes = match hook {
@@ -107,14 +113,24 @@ impl DynModule for Gate {
                 let passes = filter.holds(flow, Some((info.event, message)));
                 history.was_tested |= filter.reads(info.event);
                 history.has_passed |= passes;
+                let is_named = |wanted: &String| info.event.name() == Some(wanted);
                 passes
-                    && (self.own.all_messages || self.own.messages.contains(&(message as &dyn Any).type_id()))
+                    && (self.own.all_messages
+                        || self.own.messages.contains(&(message as &dyn Any).type_id())
+                        || self.own.event_types.iter().any(is_named))
             }
             Hook::Head(info, message) => filter.holds(flow, Some((info.event, message))),
             Hook::Body(info, body) => {
                 let decided = history.bodies[body.direction];
                 let passes = decided.unwrap_or_else(|| filter.holds(flow, Some((info.event, body.message))));
                 history.bodies[body.direction] = (!body.is_last).then_some(passes);
+                passes
+            }
+            Hook::File(info, piece) => {
+                let key = (flow.serial, piece.file.number());
+                let decided = self.files.remove(&key);
+                let passes = decided.unwrap_or_else(|| filter.holds(flow, Some((info.event, piece.message))));
+                self.files.extend((!piece.is_last).then_some((key, passes)));
                 passes
             }
             Hook::Protocol | Hook::Timer => history.is_started,

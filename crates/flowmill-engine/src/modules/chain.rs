@@ -46,6 +46,7 @@ pub(crate) struct Subscribers {
     pub messages: Audience,
     pub heads: Audience,
     pub bodies: Audience,
+    pub files: Audience,
     pub anomalies: Audience,
     /// Whether a verdict may rest on those results, or on the protocol that the parser hands a flow over to.
     pub decide: bool,
@@ -58,6 +59,7 @@ impl Subscribers {
         self.messages.is_empty()
             && self.heads.is_empty()
             && self.bodies.is_empty()
+            && self.files.is_empty()
             && self.anomalies.is_empty()
     }
 }
@@ -139,11 +141,12 @@ impl Chain {
             let is_among =
                 |all: bool, types: &[TypeId]| message.is_some_and(|message| all || types.contains(&message));
             Subscribers {
-                messages: audience(&|interest| is_among(interest.all_messages, &interest.messages)),
+                messages: audience(&|interest| interest.reads_messages(protocol)),
                 bodies: audience(&|interest| is_among(interest.all_bodies, &interest.bodies)),
                 heads: audience(&|interest| is_among(false, &interest.heads)),
+                files: audience(&|interest| interest.reads_files(protocol)),
                 anomalies: audience(&|interest| interest.anomalies && !protocol.anomalies.is_empty()),
-                decide: message.is_some_and(|message| stakes().any(|stake| stake.reads(message)))
+                decide: stakes().any(|stake| stake.reads(protocol))
                     || (sequel == Sequel::Parsed || carries) && self.protocols_decide,
                 transactions: self.subscribers.get(index).map_or(0, |earlier| earlier.transactions),
                 event,
@@ -158,6 +161,8 @@ impl Chain {
         self.datagrams = audience(&|interest| interest.datagrams);
         self.labels = audience(&|interest| interest.protocols);
         self.listeners = listeners;
+        self.services.effects.files.hashes =
+            std::array::from_fn(|kind| interests.iter().any(|interest| interest.file_hashes[kind]));
         self.measures_tcp |= interests.iter().any(|interest| interest.tcp_metrics);
         self.identifies = interests.iter().any(|interest| interest.protocols);
         self.relates = interests.iter().any(|interest| interest.related);
@@ -256,8 +261,9 @@ impl Chain {
         cursor: &FlowCursor<'_>,
         outlook: Outlook,
     ) -> bool {
-        let Subscribers { messages, heads, bodies, anomalies, .. } = &self.subscribers[usize::from(protocol)];
-        let mut places = messages.range().chain(heads.range()).chain(bodies.range()).chain(anomalies.range());
+        let Subscribers { messages, heads, bodies, files, anomalies, .. } =
+            self.subscribers[usize::from(protocol)];
+        let mut places = [messages, heads, bodies, files, anomalies].into_iter().flat_map(Audience::range);
         places.any(|place| self.listener(place).may_want(cursor.flow, cursor.slot, outlook))
     }
 
@@ -280,12 +286,13 @@ impl Chain {
         match self.modules[usize::from(index)].call(hook, cursor.view(), &mut self.services) {
             Verdict::Pass => {}
             Verdict::SkipRest => cursor.last_module = cursor.last_module.min(index),
-            verdict => self.services.apply(
-                verdict,
-                index,
-                cursor.flow,
-                matches!(hook, Hook::FlowStart | Hook::Packet(_)),
-            ),
+            verdict => {
+                let has_left_no_bytes = match hook {
+                    Hook::StepEnd(_) => cursor.packet.is_some_and(|packet| packet.payload().is_empty()),
+                    hook => matches!(hook, Hook::FlowStart | Hook::Packet(_)),
+                };
+                self.services.apply(verdict, index, cursor.flow, has_left_no_bytes);
+            }
         }
     }
 
@@ -411,6 +418,10 @@ impl Chain {
 
 /// Refuses a subscription to something that no parser yields.
 fn check_subscriptions(interest: &Interest, protocols: &[Protocol]) -> Result<(), Error> {
+    let has_files = |name: &str| protocols.iter().any(|protocol| protocol.name == name && protocol.has_files);
+    if let Some(name) = interest.files.iter().find(|name| !has_files(name)) {
+        return Err(Error::Config(format!("a subscription is for files of {name}, which yields none")));
+    }
     let kinds: [(&[TypeId], &str, &[Yields]); 3] = [
         (&interest.messages, "messages", &[]),
         (&interest.heads, "heads", &[Yields::Messages]),

@@ -150,6 +150,10 @@ impl<M: Module> DynModule for WithFlowStates<M> {
                 cx.message = Some(info);
                 module.on_message(cx, message)
             }
+            Hook::File(info, piece) => {
+                cx.message = Some(info);
+                module.on_file(cx, piece)
+            }
             Hook::Anomaly(name, direction) => module.on_anomaly(toward(cx, direction), name),
             Hook::Match(found) => module.on_match(toward(cx, found.direction), found),
             Hook::Timer => module.on_timer(cx),

@@ -1,7 +1,7 @@
 //! The arguments of a call to a module: which hook it is, and for which flow and when.
 
 use flowmill_core::internal::{MessageInfo, Moment};
-use flowmill_core::{Body, Data, Direction, Flow, Gap, Match, Message, Packet, StepEnd};
+use flowmill_core::{Body, Data, Direction, FilePiece, Flow, Gap, Match, Message, Packet, StepEnd};
 use flowmill_flow::Slot;
 
 /// One of the methods of `Module`, with what it is given.
@@ -17,6 +17,7 @@ pub(crate) enum Hook<'a> {
     Head(&'a MessageInfo, &'a dyn Message),
     Body(&'a MessageInfo, &'a Body<'a>),
     Message(&'a MessageInfo, &'a dyn Message),
+    File(&'a MessageInfo, &'a FilePiece<'a>),
     Anomaly(&'static str, Direction),
     Match(&'a Match),
     StepEnd(StepEnd),

@@ -37,14 +37,14 @@ impl Services {
         };
     }
 
-    /// Carries out the verdict of a `module`.
+    /// Carries out the verdict of a `module`. A TCP packet can be dropped alone if `has_left_no_bytes` in its stream.
     #[cold]
-    pub(crate) fn apply(&mut self, verdict: Verdict, module: u8, flow: &mut Flow, before_reassembly: bool) {
+    pub(crate) fn apply(&mut self, verdict: Verdict, module: u8, flow: &mut Flow, has_left_no_bytes: bool) {
         let rejected = self.effects.take_rejection(flow);
         let (scope, rejected) = match verdict {
             Verdict::Bypass => return flow.flags.insert(FlowFlags::BYPASSED),
             Verdict::Dump => return flow.flags.insert(FlowFlags::DUMPED),
-            Verdict::DropPacket if before_reassembly || !flow.is_tcp() => (DropScope::Packet, rejected),
+            Verdict::DropPacket if has_left_no_bytes || !flow.is_tcp() => (DropScope::Packet, rejected),
             Verdict::DropPacket | Verdict::DropFlow => (DropScope::Flow, rejected),
             Verdict::Reject => (DropScope::Flow, rejected | FlowFlags::REJECT_SENDER),
             _ => return,

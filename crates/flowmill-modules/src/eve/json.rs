@@ -245,6 +245,21 @@ impl Fields for Json<'_> {
         self.open(name, true);
     }
 
+    /// JSON has no infinity and no NaN.
+    fn real(&mut self, name: &'static str, number: f64) {
+        if number.is_finite() {
+            self.name(name);
+            self.raw_display(format_args!("{number},"));
+        }
+    }
+
+    fn open_section(&mut self, name: &'static str) {
+        while self.depth > 1 {
+            self.close_level();
+        }
+        self.open(name, false);
+    }
+
     /// A message that closes too much cannot close the record itself.
     #[inline(always)]
     fn close(&mut self) {

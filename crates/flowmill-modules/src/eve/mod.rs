@@ -6,7 +6,7 @@ mod record;
 mod time;
 
 use flowmill_core::Direction::{self, ToServer};
-use flowmill_core::{Context, Fields, Flow, Interest, Match, Message, Module, Verdict};
+use flowmill_core::{Context, Fields, FileHash, FilePiece, Flow, Interest, Match, Message, Module, Verdict};
 use flowmill_match::Patterns;
 
 use flow::Outcome;
@@ -14,20 +14,17 @@ pub use flow::counters as flow_counters;
 pub use json::Json;
 pub use record::{Origin, Recorder};
 
-/// The types of events for which no parser need run.
-const WITHOUT_PARSERS: [&str; 8] =
-    ["flow", "flow_update", "match", "alert", "drop", "packet", "scan", "stats"];
-
 /// Writes events to the run's output (`Builder::output`), as EVE JSON lines.
 ///
 /// There is a `flow` event for each flow, a `flow_update` event for each
 /// update (`Builder::flow_updates`) on one, a `match` event for each match, an `anomaly` event for
-/// each fault that a parser finds, and an event for each
+/// each fault that a parser finds, a `fileinfo` event for each file, and an event for each
 /// message, whose type is its protocol's name. That includes the messages of your own parsers.
 #[derive(Clone, Debug, Default)]
 pub struct EveLog {
     types: Option<Vec<String>>,
     patterns: Option<Patterns>,
+    hashes: Vec<FileHash>,
     recorder: Recorder,
 }
 
@@ -53,6 +50,13 @@ impl EveLog {
     #[must_use]
     pub fn passwords(mut self, are_logged: bool) -> Self {
         self.recorder.shows_passwords = are_logged;
+        self
+    }
+
+    /// Puts this digest in the `fileinfo` events. They also have any that another module has asked for.
+    #[must_use]
+    pub fn file_hash(mut self, kind: FileHash) -> Self {
+        self.hashes.push(kind);
         self
     }
 
@@ -96,11 +100,15 @@ impl Module for EveLog {
     type FlowState = ();
 
     fn interest(&self) -> Interest {
-        let of_messages =
-            |types: &Vec<String>| types.iter().any(|wanted| !WITHOUT_PARSERS.contains(&&**wanted));
-        let interest = match self.types.as_ref().is_none_or(of_messages) {
-            true => Interest::flows().all_messages(),
-            false => Interest::flows().protocols(),
+        let interest = match &self.types {
+            None => Interest::flows().all_messages(),
+            Some(types) => {
+                types.iter().map(String::as_str).fold(Interest::flows().protocols(), Interest::messages_of)
+            }
+        };
+        let interest = match self.wants("fileinfo") {
+            true => self.hashes.iter().copied().fold(interest.files(), Interest::file_hash),
+            false => interest,
         };
         let interest = if self.wants("anomaly") { interest.anomalies() } else { interest };
         self.patterns.iter().fold(interest.passively(), Interest::matches_passively)
@@ -135,6 +143,24 @@ impl Module for EveLog {
             json.number("tx_id", transaction.into());
             json.open_group(event_type);
             message.fields(&mut json);
+            json.finish();
+        }
+        Verdict::Pass
+    }
+
+    fn on_file(&mut self, cx: &mut Context<'_, Self>, piece: &FilePiece<'_>) -> Verdict {
+        if piece.is_last {
+            let carrier = cx.event_type();
+            let protocol = cx.flow.protocol().unwrap_or_default();
+            let transaction = cx.transaction().unwrap_or_default();
+            let mut json = self.record(cx, "fileinfo", piece.file.direction());
+            json.bytes("app_proto", protocol.as_bytes());
+            json.open_group("fileinfo");
+            piece.file.fields(&mut json);
+            json.number("tx_id", transaction.into());
+            json.close();
+            json.open_group(carrier);
+            piece.message.fields(&mut json);
             json.finish();
         }
         Verdict::Pass

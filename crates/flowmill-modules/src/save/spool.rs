@@ -79,6 +79,13 @@ impl Spool {
         fs::rename(partial_path, &path).map_err(|cause| SaveError { path, cause })
     }
 
+    /// Forgets a file, and removes what has been written of it.
+    pub(super) fn discard(&mut self, file: Spooled) -> Result<(), SaveError> {
+        self.gathered -= file.bytes.len();
+        let path = self.path(&file, true);
+        if file.exists { fs::remove_file(&path).map_err(|cause| SaveError { path, cause }) } else { Ok(()) }
+    }
+
     fn path(&self, file: &Spooled, is_partial: bool) -> PathBuf {
         let path = self.folder.join(&file.name);
         if is_partial { path.with_added_extension("partial") } else { path }

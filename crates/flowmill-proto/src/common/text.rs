@@ -41,3 +41,25 @@ pub(crate) fn strip_caseless<'a>(text: &'a [u8], prefix: &[u8]) -> Option<&'a [u
 pub(crate) fn hex16(value: u16) -> [u8; 4] {
     [12, 8, 4, 0].map(|shift| b"0123456789abcdef"[usize::from(value >> shift & 15)])
 }
+
+/// UTF-16 text in the byte order of Windows as UTF-8, up to any terminator.
+pub(crate) fn from_utf16(bytes: &[u8]) -> Vec<u8> {
+    let units =
+        bytes.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair)).take_while(|&unit| unit != 0);
+    String::from_utf16_lossy(&units.collect::<Vec<u16>>()).into_bytes()
+}
+
+/// `text` up to any terminator.
+pub(crate) fn before_nul(text: &[u8]) -> &[u8] {
+    &text[..memchr::memchr(0, text).unwrap_or(text.len())]
+}
+
+/// `text`, unless it is empty.
+pub(crate) fn unless_empty(text: &[u8]) -> Option<&[u8]> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+/// Sixteen bytes in the form of a UUID.
+pub(crate) fn uuid(bytes: [u8; 16]) -> String {
+    [&bytes[..4], &bytes[4..6], &bytes[6..8], &bytes[8..10], &bytes[10..]].map(const_hex::encode).join("-")
+}

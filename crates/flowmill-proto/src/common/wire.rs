@@ -57,6 +57,32 @@ impl<'a> Reader<'a> {
         self.array().map(u32::from_be_bytes)
     }
 
+    #[inline]
+    pub(crate) fn u64(&mut self) -> Result<u64, Short> {
+        self.array().map(u64::from_be_bytes)
+    }
+
+    #[inline]
+    pub(crate) fn u16_le(&mut self) -> Result<u16, Short> {
+        self.array().map(u16::from_le_bytes)
+    }
+
+    #[inline]
+    pub(crate) fn u32_le(&mut self) -> Result<u32, Short> {
+        self.array().map(u32::from_le_bytes)
+    }
+
+    #[inline]
+    pub(crate) fn u64_le(&mut self) -> Result<u64, Short> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    /// The next `len` bytes, or all that there are.
+    #[inline]
+    pub(crate) fn up_to(&mut self, len: usize) -> &'a [u8] {
+        split_up_to(&mut self.0, len)
+    }
+
     /// A length in `width` bytes, up to four.
     #[inline]
     pub(crate) fn len(&mut self, width: usize) -> Result<usize, Short> {

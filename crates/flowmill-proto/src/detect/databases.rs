@@ -3,14 +3,12 @@
 use flowmill_core::Probe::{FromClient, FromServer, NeedMore, No, Yes};
 use flowmill_core::{Detector, Sample, Signature};
 
-use super::{
-    Judged, at, ber, contains, detector, either, ends_at, fills, is_text, line, only_if, require, role,
-};
+use super::{Judged, at, contains, detector, ends_at, fills, is_text, line, only_if, require, role};
 use super::{starts_with_any, streams};
 use crate::common::text::decimal;
 use crate::common::wire::Reader;
 
-pub(super) fn detectors() -> Vec<Detector> {
+pub(crate) fn detectors() -> Vec<Detector> {
     let any = || Signature::stream([]);
     let cql = any()
         .byte(0, |version| matches!(version & 0x7F, 3..=5))
@@ -39,19 +37,12 @@ pub(super) fn detectors() -> Vec<Detector> {
             mongodb
         ),
         detector!("mysql", [mysql_packet], mysql).upgrades_to("tls"),
-        detector!(
-            "pgsql",
-            [Signature::stream([0, 0]), any().byte(0, |kind| b"RQP".contains(&kind)).at(1, [0, 0])],
-            pgsql
-        )
-        .upgrades_to("tls"),
         detector!("cassandra", [cql, Signature::stream([0xCA, 0x55, 0x2D, 0xFA])], cassandra),
         detector!("redis", streams(["*", "+", "-", "PING"]), redis),
-        detector!("ldap", either([0x30], |signature| signature), ldap).upgrades_to("tls"),
     ]
 }
 
-fn is_sql(text: &[u8]) -> bool {
+pub(crate) fn is_sql(text: &[u8]) -> bool {
     let verbs =
         ["select ", "insert ", "update ", "delete ", "set ", "show ", "begin", "commit", "create ", "with "];
     starts_with_any(text.trim_ascii_start(), &verbs)
@@ -152,29 +143,6 @@ fn mysql(sample: &Sample<'_>) -> Judged {
     }
 }
 
-fn pgsql(sample: &Sample<'_>) -> Judged {
-    let kind = at(sample, 0).u8()?;
-    let mut message = at(sample, (kind != 0).into());
-    match (kind, message.len(4)?) {
-        (0, len) => match (len, message.u32()?) {
-            // Requests for TLS, for GSSAPI and to cancel.
-            (8, 80_877_103 | 80_877_104) | (16, 80_877_102) => Ok(FromClient),
-            (9.., 0x3_0000..=0x3_0009) => only_if(contains(message.take(len - 8)?, "user\0"), FromClient),
-            _ => Err(No),
-        },
-        (b'R', len) => {
-            only_if(matches!((len, message.u32()?), (8, 0 | 3 | 7 | 9) | (12, 5) | (20..80, 10)), FromServer)
-        }
-        (_, len) => {
-            let mut body = Reader(message.take(len.checked_sub(4).ok_or(No)?)?);
-            if kind == b'P' {
-                body.until(0).or(Err(No))?;
-            }
-            only_if(body.until(0).is_ok_and(is_sql), FromClient)
-        }
-    }
-}
-
 /// The CQL protocol from version 3, and the greeting between nodes.
 fn cassandra(sample: &Sample<'_>) -> Judged {
     let [version, _, _, _, code] = at(sample, 0).array()?;
@@ -212,30 +180,5 @@ fn redis(sample: &Sample<'_>) -> Judged {
             starts_with_any(first, &["-NOAUTH ", "-WRONGTYPE ", "-WRONGPASS ", "-DENIED Redis"]),
             FromServer,
         ),
-    }
-}
-
-/// RFC 4511, 4.1.1: a sequence of an id and an operation.
-fn ldap(sample: &Sample<'_>) -> Judged {
-    let mut message = at(sample, 0);
-    let (_, len) = ber(&mut message)?;
-    let before = message.0.len();
-    let (2, id_len @ 1..=4) = ber(&mut message)? else { return Err(No) };
-    message.take(id_len)?;
-    let (operation, inner) = ber(&mut message)?;
-    let used = (before - message.0.len()).saturating_add(inner);
-    require(used <= len && len < 1 << 24)?;
-    // What is left must be controls.
-    require(used == len || message.at(inner).u8().ok().is_none_or(|tag| tag == 0xA0))?;
-    match operation {
-        0x42 => only_if(inner == 0, FromClient),
-        0x60 => only_if(matches!(message.array()?, [2, 1, 2 | 3]), FromClient),
-        0x63 | 0x66 | 0x68 | 0x6C | 0x6E => only_if(message.u8()? == 4, FromClient),
-        0x77 => only_if(message.u8()? == 0x80, FromClient),
-        0x64 => only_if(message.u8()? == 4, FromServer),
-        0x61 | 0x65 | 0x67 | 0x69 | 0x6B | 0x6D | 0x6F | 0x78 => {
-            only_if(message.array()? == [0x0A, 1], FromServer)
-        }
-        _ => Err(No),
     }
 }

@@ -1,24 +1,20 @@
 //! File sharing and transfer.
 
-use flowmill_core::Probe::{FromClient, FromServer, Likely, No, Yes};
+use flowmill_core::Probe::{FromClient, FromServer, Likely, Yes};
 use flowmill_core::{Detector, Sample, Signature};
 
-use super::{Judged, at, contains, detector, either, ends_at, is_text, only_if, require, role};
-use super::{starts_with_any, streams};
-use crate::common::wire::Reader;
+use super::streams;
+use super::{Judged, at, contains, detector, ends_at, only_if, require};
 
 const BITTORRENT: &[u8] = b"\x13BitTorrent protocol";
 
-pub(super) fn detectors() -> Vec<Detector> {
+pub(crate) fn detectors() -> Vec<Detector> {
     let (stream, datagram) = (|| Signature::stream([]), || Signature::datagram([]));
     let utp =
         datagram().byte(0, |first| first & 0x0F == 1 && first >> 4 <= 4).byte(1, |extension| extension <= 2);
     let tracker = [0, 0, 4, 0x17, 0x27, 0x10, 0x19, 0x80, 0, 0, 0, 0];
     let torrents = [&b"d1:"[..], b"d2:", b"BT-SEARCH * HTTP/1.", &tracker].map(Signature::datagram);
     let donkey = stream().byte(0, is_donkey).at(3, [0, 0]);
-    let rpc = |signature: Signature, at: usize| {
-        signature.at(at, [0, 0, 0]).byte(at + 3, |kind| kind <= 1).at(at + 4, [0, 0, 0])
-    };
     let mut gnutellas = streams(["GNUTELLA CONNECT/0.", "GNUTELLA/0.", "GNUTELLA OK\n"]);
     gnutellas.extend([Signature::datagram("GND"), datagram().at(21, [0, 0])]);
     // The main network, whose blocks are long enough to be picked up inside, and the test networks.
@@ -27,22 +23,11 @@ pub(super) fn detectors() -> Vec<Detector> {
     vec![
         detector!("gnutella", gnutellas, gnutella),
         detector!("edonkey", [donkey, datagram().byte(0, |first| first == 0xE3 || first == 0xE4)], edonkey),
-        detector!("tftp", [Signature::datagram([0]).byte(1, |code| (1..=6).contains(&code))], tftp),
         detector!("bittorrent", torrents.into_iter().chain([utp, Signature::stream(BITTORRENT)]), bittorrent)
             .rule_names(&["bittorrent-dht"]),
-        detector!("nfs", [rpc(datagram(), 4), rpc(stream(), 8).byte(0, |last| last & 0x7F == 0)], nfs),
-        detector!("smb", [Signature::stream([0]).byte(4, |version| version >= 0xFC).at(5, "SMB")], smb)
-            .rule_names(&["dcerpc"]),
         detector!("rsync", streams(["@RSYNCD: "]), |_| Ok(Yes)),
         detector!("git", [stream().at(4, "git-"), Signature::stream("000eversion 2\n")], git),
         detector!("bitcoin", networks, bitcoin),
-        detector!(
-            "dcerpc",
-            either([], |signature| signature
-                .byte(0, |version| version == 4 || version == 5)
-                .byte(1, |kind| kind <= 10)),
-            dcerpc
-        ),
     ]
 }
 
@@ -82,34 +67,6 @@ fn edonkey(sample: &Sample<'_>) -> Judged {
     only_if(matches!(at(sample, 5).u8()?, 0x01 | 0x02 | 0x32..=0x61 | 0x81..=0xA8), Yes)
 }
 
-/// RFC 1350 and 2347. A transfer runs between other ports than its request.
-fn tftp(sample: &Sample<'_>) -> Judged {
-    let (mut packet, len) = (at(sample, 0), sample.bytes().len());
-    match packet.u16()? {
-        1 | 2 => {
-            let (name, mode) = (packet.until(0)?, packet.until(0)?);
-            only_if(!name.is_empty() && starts_with_any(mode, &["octet", "netascii", "mail"]), FromClient)
-        }
-        5 => only_if(
-            packet.u16()? <= 8
-                && packet.until(0).is_ok_and(|text| text.len() > 3 && is_text(text))
-                && packet.is_empty(),
-            Yes,
-        ),
-        6 => only_if(
-            starts_with_any(packet.0, &["blksize\0", "tsize\0", "timeout\0", "windowsize\0"]),
-            FromServer,
-        ),
-        kind => {
-            let block = packet.u16()?;
-            only_if(
-                if kind == 4 { len == 4 } else { len == 516 || block == 1 && len < 516 },
-                Likely((block / 4).into()),
-            )
-        }
-    }
-}
-
 /// The peer protocol, and over UDP the DHT, trackers, local discovery and uTP (BEP 3, 5, 15, 14 and 29).
 fn bittorrent(sample: &Sample<'_>) -> Judged {
     let bytes = sample.bytes();
@@ -135,27 +92,6 @@ fn bittorrent(sample: &Sample<'_>) -> Judged {
     }
 }
 
-/// ONC RPC (RFC 5531, 9) for NFS and the programs that go with it.
-fn nfs(sample: &Sample<'_>) -> Judged {
-    let mut message = at(sample, if sample.is_datagram() { 4 } else { 8 });
-    match [message.u32()?, message.u32()?, message.u32()?, message.u32()?] {
-        // Port mapper, NFS, mount, lock manager, status monitor and access lists.
-        [0, 2, 100_000 | 100_003 | 100_005 | 100_021 | 100_024 | 100_227, 1..=4] => Ok(FromClient),
-        // A reply does not name its program.
-        [1, 0, ..=6, ..=400] => only_if(matches!(sample.ports()[0], 111 | 2049 | 20_048), FromServer),
-        _ => Err(No),
-    }
-}
-
-fn smb(sample: &Sample<'_>) -> Judged {
-    Ok(match at(sample, 4).u8()? {
-        0xFF => role(at(sample, 13).u8()? & 0x80 == 0),
-        0xFE => role(at(sample, 20).u8()? & 1 == 0),
-        // Encrypted or compressed.
-        _ => Yes,
-    })
-}
-
 fn git(sample: &Sample<'_>) -> Judged {
     let mut request = at(sample, 0);
     require(request.take(4)?.iter().all(u8::is_ascii_hexdigit))?;
@@ -173,25 +109,4 @@ fn bitcoin(sample: &Sample<'_>) -> Judged {
     let (name, padding) =
         command.split_at(command.iter().take_while(|byte| byte.is_ascii_alphanumeric()).count());
     only_if(name.len() >= 2 && padding.iter().all(|&byte| byte == 0), Yes)
-}
-
-/// DCE 1.1: RPC, 12.5 and 12.6.
-fn dcerpc(sample: &Sample<'_>) -> Judged {
-    let [version, minor, kind, _, representation, float, reserved] = at(sample, 0).array()?;
-    require(representation & 0xEE == 0 && float <= 3 && reserved == 0)?;
-    let len = |mut field: Reader<'_>| if representation & 0x10 == 0 { field.len(2) } else { field.len_le(2) };
-    if sample.is_datagram() {
-        let (end, is_authenticated) = (80 + len(at(sample, 74))?, at(sample, 78).u8()? != 0);
-        return only_if(
-            version == 4 && (end == sample.bytes().len() || is_authenticated && end < sample.bytes().len()),
-            Yes,
-        );
-    }
-    let (fragment, credentials) = (len(at(sample, 8))?, len(at(sample, 10))?);
-    require(version == 5 && minor <= 1 && sample.bytes()[7] == 0 && fragment >= 16 + credentials)?;
-    match kind {
-        0 | 11 | 14 | 16 => Ok(FromClient),
-        2 | 3 | 12 | 13 | 15 => Ok(FromServer),
-        _ => Err(No),
-    }
 }

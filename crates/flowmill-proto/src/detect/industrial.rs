@@ -1,25 +1,16 @@
 //! Control systems and small devices.
 
-use flowmill_core::Probe::{FromClient, FromServer, NeedMore, No, Yes};
+use flowmill_core::Probe::{FromClient, FromServer, No, Yes};
 use flowmill_core::{Detector, Sample, Signature};
 
-use super::{Judged, at, detector, either, ends_at, fills, is_text, only_if, require, role, streams};
+use super::{Judged, at, detector, ends_at, fills, is_text, only_if, require, role, streams};
 
-pub(super) fn detectors() -> Vec<Detector> {
+pub(crate) fn detectors() -> Vec<Detector> {
     let coap_datagram =
         Signature::datagram([]).byte(0, |first| first >> 6 == 1 && first & 0x0F <= 8).byte(1, is_coap_code);
     let coap_stream = Signature::stream([]).byte(0, |first| first & 0x0F == 0).at(1, [0xE1]);
-    let encapsulated = |signature: Signature| {
-        signature.byte(0, |code| matches!(code, 4 | 0x63..=0x66 | 0x6F | 0x70)).at(1, [0]).at(10, [0, 0])
-    };
-    let enips = either([], encapsulated).into_iter().chain([Signature::datagram([2, 0, 2, 0x80, 8, 0])]);
     let s7 = Signature::stream([3, 0]).at(4, [2, 0xF0, 0x80]).byte(7, |id| id == 0x32 || id == 0x72);
     vec![
-        detector!(
-            "modbus",
-            either([], |signature| signature.at(2, [0, 0, 0]).byte(5, |len| len >= 2)),
-            modbus
-        ),
         detector!("coap", [coap_datagram, coap_stream], coap),
         detector!("iec104", [Signature::stream([0x68]).byte(1, |len| (4..=253).contains(&len))], iec104),
         detector!(
@@ -29,31 +20,9 @@ pub(super) fn detectors() -> Vec<Detector> {
                 .byte(1, |code| code <= 0x0C)],
             bacnet
         ),
-        detector!("enip", enips, enip),
-        detector!("dnp3", either([0x05, 0x64], |signature| signature), dnp3),
         detector!("s7comm", [s7], s7comm),
         detector!("opcua", streams(["HELF", "ACKF", "RHEF", "OPNF", "MSGF", "MSGC", "CLOF"]), opcua),
     ]
-}
-
-/// Its header is mostly a length, so away from its port a request needs its answer.
-fn modbus(sample: &Sample<'_>) -> Judged {
-    let (len, [unit, function]) = (at(sample, 4).len(2)?, at(sample, 6).array()?);
-    require(matches!(function & 0x7F, 1..=8 | 11 | 12 | 15..=17 | 20..=24 | 43 | 90))?;
-    ends_at(sample, len + 6, |next| next.get(2..5).is_none_or(|zeros| zeros == [0; 3]))?;
-    if sample.has_port(502) {
-        return Ok(role(sample.ports()[1] == 502));
-    }
-    match *sample.peer() {
-        [a, b, 0, 0, 0, 6..=255, asked_unit, asked @ (1..=6 | 15 | 16), ..] => {
-            let is_framed = if asked <= 4 { at(sample, 8).len(1)? + 3 == len } else { len == 6 };
-            only_if(
-                sample.bytes()[..2] == [a, b] && [unit, function] == [asked_unit, asked] && is_framed,
-                FromServer,
-            )
-        }
-        _ => only_if(sample.bytes().len() == len + 6, NeedMore),
-    }
 }
 
 /// RFC 7252, 12.1.
@@ -118,32 +87,6 @@ fn bacnet(sample: &Sample<'_>) -> Judged {
     fills(sample, at(sample, 2).len(2)?)?;
     // Unicasts and broadcasts go on with the network layer's version.
     only_if(!matches!(sample.bytes(), [0x81, 0x0A | 0x0B, _, _, 0 | 2.., ..]), Yes)
-}
-
-/// The encapsulation of EtherNet/IP, and its implicit I/O.
-fn enip(sample: &Sample<'_>) -> Judged {
-    if sample.bytes()[0] == 2 {
-        return only_if(at(sample, 14).array()? == [0xB1, 0], Yes);
-    }
-    let len = at(sample, 2).len_le(2)?;
-    require(at(sample, 20).u32()? == 0)?;
-    ends_at(sample, len + 24, |next| matches!(next, [0x6F | 0x70] | [0x6F | 0x70, 0, ..]))?;
-    let fits = match sample.bytes()[0] {
-        0x65 => len == 4 && at(sample, 24).u16()? == 0x0100,
-        0x6F | 0x70 => at(sample, 24).u32()? == 0 && (1..=4).contains(&at(sample, 30).len_le(2)?),
-        0x63 => at(sample, 4).u32()? == 0,
-        _ => false,
-    };
-    only_if(fits || sample.has_port(44_818), Yes)
-}
-
-/// IEEE 1815, 9.2.4: the link header has a CRC.
-fn dnp3(sample: &Sample<'_>) -> Judged {
-    let mut frame = at(sample, 0);
-    let header = frame.take(8)?;
-    let shift = |crc: u16, _| (crc >> 1) ^ if crc & 1 == 1 { 0xA6BC } else { 0 };
-    let crc = header.iter().fold(0, |crc, &byte| (0..8).fold(crc ^ u16::from(byte), shift));
-    only_if(frame.len_le(2)? == usize::from(!crc), role(header[3] & 0x80 != 0))
 }
 
 /// Behind TPKT and COTP, whose own handshake is that of other protocols too.

@@ -1,15 +1,14 @@
 //! What keeps a network running: addresses, time, routing, authentication and monitoring.
 
-use flowmill_core::Probe::{FromClient, FromServer, No, Yes};
+use flowmill_core::Probe::{FromClient, No, Yes};
 use flowmill_core::{Detector, Probe, Sample, Signature};
 
-use super::{Judged, at, ber, detector, either, fills, is_text, only_if, require, role, streams};
+use super::{Judged, at, detector, either, fills, is_text, only_if, require, role, streams};
 use crate::common::text::decimal;
 use crate::common::wire::Reader;
 
-pub(super) fn detectors() -> Vec<Detector> {
+pub(crate) fn detectors() -> Vec<Detector> {
     let (stream, datagram) = (|| Signature::stream([]), || Signature::datagram([]));
-    let is_kerberos = |tag: u8| matches!(tag, 0x6A..=0x6D | 0x7E);
     let exports = Signature::datagram([0]).byte(1, |version| matches!(version, 1 | 5 | 7 | 9 | 10));
     let samples =
         Signature::datagram([0, 0, 0]).byte(3, |version| matches!(version, 2 | 4 | 5)).at(4, [0, 0, 0]);
@@ -36,19 +35,8 @@ pub(super) fn detectors() -> Vec<Detector> {
             [Signature::stream([1, 0]).byte(3, |len| len % 4 == 0).byte(4, |flags| flags & 0x0F == 0)],
             diameter
         ),
-        detector!("snmp", either([0x30], |signature| signature), snmp),
-        detector!(
-            "krb5",
-            [datagram().byte(0, is_kerberos), Signature::stream([0]).byte(4, is_kerberos)],
-            kerberos
-        ),
         detector!("netbios", names.into_iter().chain([Signature::stream([0x81, 0, 0]).at(4, " ")]), netbios)
             .upgrades_to("smb"),
-        detector!(
-            "dhcp",
-            [datagram().byte(0, |op| op == 1 || op == 2).byte(2, |len| len <= 16).byte(3, |hops| hops <= 16)],
-            dhcp
-        ),
         detector!("bgp", streams([[0xFF; 16]]), |sample| only_if(
             at(sample, 16).u16()? >= 19 && (1..=5).contains(&at(sample, 18).u8()?),
             Yes
@@ -100,13 +88,6 @@ fn hsrp(sample: &Sample<'_>) -> Judged {
         }
         _ => Err(No),
     }
-}
-
-/// RFC 2131, 2. Plain BOOTP has no cookie, and a short snapshot length cuts it off.
-fn dhcp(sample: &Sample<'_>) -> Judged {
-    let is_bootp =
-        sample.has_port(67) && matches!(at(sample, 1).array()?, [1, 6, _, _, _, _, _, _, _, 0 | 0x80, 0]);
-    only_if(is_bootp || at(sample, 236).array()? == [99, 130, 83, 99], role(sample.bytes()[0] == 1))
 }
 
 /// RFC 8415, 8 and 9: options that fill the datagram.
@@ -198,28 +179,6 @@ fn diameter(sample: &Sample<'_>) -> Judged {
     let mut pair = at(sample, 20);
     let is_pair = (1..1 << 16).contains(&pair.u32()?) && pair.u8()? & 0x1F == 0;
     only_if(is_pair && (8..=len.saturating_sub(20)).contains(&pair.len(3)?), Yes)
-}
-
-/// RFC 1157, 4 and RFC 3412, 6.
-fn snmp(sample: &Sample<'_>) -> Judged {
-    let mut message = at(sample, 0);
-    require(ber(&mut message)?.1 <= message.0.len() || !sample.is_datagram())?;
-    match (message.array()?, ber(&mut message)?) {
-        ([2, 1, 0 | 1], (4, community @ ..256)) => match message.at(community).u8()? {
-            0xA2 | 0xA8 => Ok(FromServer),
-            kind => only_if((0xA0..=0xA7).contains(&kind), FromClient),
-        },
-        ([2, 1, 3], (0x30, 12..32)) => only_if(matches!(message.array()?, [2, 1..=5]), Yes),
-        _ => Err(No),
-    }
-}
-
-/// RFC 4120, 5.4 and 5.9: each message starts with the version, 5.
-fn kerberos(sample: &Sample<'_>) -> Judged {
-    let mut message = at(sample, if sample.is_datagram() { 0 } else { 4 });
-    let ((tag, _), (inner, _)) = (ber(&mut message)?, ber(&mut message)?);
-    let is_version = matches!(ber(&mut message)?, (0xA0 | 0xA1, 3)) && message.array()? == [2, 1, 5];
-    only_if(inner == 0x30 && is_version, role(tag == 0x6A || tag == 0x6C))
 }
 
 /// RFC 1001, 14.1: sixteen bytes as thirty-two letters.

@@ -8,12 +8,7 @@ use crate::common::text::decimal;
 
 const STUN_COOKIE: [u8; 4] = [0x21, 0x12, 0xA4, 0x42];
 
-pub(super) fn detectors() -> Vec<Detector> {
-    let capitals = || {
-        either([], |signature| {
-            (0..3).fold(signature, |signature, at| signature.byte(at, |byte| byte.is_ascii_uppercase()))
-        })
-    };
+pub(crate) fn detectors() -> Vec<Detector> {
     let modern = either([], |signature| signature.byte(0, |first| first < 0x40).at(4, STUN_COOKIE));
     // Before RFC 5389 there was no cookie. RFC 4571 puts a length first.
     let classic = Signature::datagram([])
@@ -30,7 +25,6 @@ pub(super) fn detectors() -> Vec<Detector> {
         detector!("mgcp", [verbs], mgcp),
         detector!("rtsp", capitals(), |sample| like_http(sample, "RTSP/")),
         detector!("icap", capitals(), |sample| like_http(sample, "ICAP/")),
-        detector!("sip", capitals(), |sample| like_http(sample, "SIP/")),
         detector!(
             "ssdp",
             ["M-SEARCH * HTTP/1.", "NOTIFY * HTTP/1.", "HTTP/1.1 200"].map(Signature::datagram),
@@ -77,8 +71,15 @@ fn mgcp(sample: &Sample<'_>) -> Judged {
     only_if(transaction.is_some() && version.eq_ignore_ascii_case(b"MGCP"), FromClient)
 }
 
+/// Whatever starts with three capitals, as a method does.
+pub(crate) fn capitals() -> [Signature; 2] {
+    either([], |signature| {
+        (0..3).fold(signature, |signature, at| signature.byte(at, |byte| byte.is_ascii_uppercase()))
+    })
+}
+
 /// A status line starts with the protocol's name and version, and a request line ends with them.
-fn like_http(sample: &Sample<'_>, name: &str) -> Judged {
+pub(crate) fn like_http(sample: &Sample<'_>, name: &str) -> Judged {
     let is_version =
         |word: &[u8]| matches!(word.strip_prefix(name.as_bytes()), Some([b'1' | b'2', b'.', b'0']));
     let mut words = line(sample.bytes())?.split(|&byte| byte == b' ');

@@ -3,53 +3,31 @@
 use flowmill_core::Probe::{FromClient, FromServer, NeedMore, No, Yes};
 use flowmill_core::{Detector, Sample, Signature};
 
-use super::{
-    Judged, at, commands, contains, detector, ends_at, fills, is_text, line, only_if, require, role,
-};
+use super::{Judged, at, commands, contains, detector, fills, is_text, line, only_if, require, role};
 use super::{starts_with_any, streams};
 use crate::common::text::decimal;
 use crate::common::wire::Reader;
 
-pub(super) fn detectors() -> Vec<Detector> {
+pub(crate) fn detectors() -> Vec<Detector> {
     let any = || Signature::stream([]);
     let tagged = any().byte(0, |first| first.is_ascii_alphanumeric() || first == b'.' || first == b'*');
     let requests =
         Signature::stream([0]).at(4, [0]).byte(5, |key| key < 100).at(6, [0]).byte(7, |version| version < 32);
     let frames = any().byte(0, |kind| matches!(kind, 1..=3 | 8)).at(3, [0, 0]);
-    let packets = any().byte(0, |first| matches!(first, 0x10 | 0x20 | 0x30..=0x35 | 0x82 | 0xC0 | 0xD0));
     let chat =
         commands(&["NICK ", "USER ", "PASS ", "CAP ", "NOTICE ", "PRIVMSG ", "PING :", "PONG :", ":", "@"]);
     let news = commands(&["200 ", "201 ", "MODE ", "AUTHINFO ", "CAPABILITIES", "IHAVE <", "ARTICLE <"]);
-    let mailbox = commands(&["+OK", "-ERR ", "CAPA", "STLS", "APOP ", "UIDL", "USER ", "RETR "]);
     vec![
-        detector!("websocket", streams([[0x81]]), websocket),
         detector!("kafka", [requests], kafka),
-        detector!("mqtt", [packets], mqtt),
         detector!("amqp", [frames, Signature::stream("AMQP").byte(4, |id| id <= 3)], amqp),
         detector!("irc", chat, irc).upgrades_to("tls"),
         detector!("nntp", news, nntp).upgrades_to("tls"),
         detector!("imap", [tagged], imap).upgrades_to("tls"),
-        detector!("pop3", mailbox, pop3).upgrades_to("tls"),
         detector!("xmpp", streams(["<?xml ", "<stream:stream", "<iq ", "<presence", "<message "]), xmpp)
             .upgrades_to("tls"),
         detector!("stomp", streams(["STOMP", "CONNECT", "SEND", "SUBSCRIBE", "MESSAGE"]), stomp),
         detector!("nats", streams(["INFO {", "CONNECT {"]), nats),
     ]
-}
-
-/// Most flows get this label from their HTTP upgrade. Without that, only a text frame is evidence
-/// enough (RFC 6455, 5.2).
-fn websocket(sample: &Sample<'_>) -> Judged {
-    let mut frame = at(sample, 1);
-    let first = frame.u8()?;
-    let len = if first & 0x7F == 126 { frame.len(2)? } else { usize::from(first & 0x7F) };
-    let mask = if first >= 0x80 { frame.array()? } else { [0; 4] };
-    require(len >= 8 && first & 0x7F != 127)?;
-    require(
-        frame.0.iter().take(len.min(32)).zip(mask.iter().cycle()).all(|(byte, mask)| is_text(&[byte ^ mask])),
-    )?;
-    ends_at(sample, sample.bytes().len() - frame.0.len() + len, |next| next[0] == 0x81)?;
-    Ok(role(first >= 0x80))
 }
 
 /// A request's header ends with the client's name. A response has nothing to know it by.
@@ -58,40 +36,6 @@ fn kafka(sample: &Sample<'_>) -> Judged {
     match rest.len(2)? {
         name @ 3..256 => only_if(len >= 10 + name && is_text(rest.take(name)?), FromClient),
         _ => fills(sample, len + 4).and(only_if(sample.has_port(9092), FromClient)),
-    }
-}
-
-fn mqtt(sample: &Sample<'_>) -> Judged {
-    let (mut packet, mut len) = (at(sample, 1), 0);
-    for shift in [0, 7, 14] {
-        let byte = packet.u8()?;
-        len |= usize::from(byte & 0x7F) << shift;
-        if byte < 0x80 {
-            break;
-        }
-    }
-    let (kind, is_at_home) = (sample.bytes()[0], sample.has_port(1883));
-    let end = sample.bytes().len() - packet.0.len() + len;
-    match kind {
-        0x10 => only_if(
-            matches!(packet.array()?, [0, 4, b'M', b'Q', b'T', b'T'] | [0, 6, b'M', b'Q', b'I', b's']),
-            FromClient,
-        ),
-        0x20 => fills(sample, end)
-            .and(only_if(is_at_home && sample.is_opening() && packet.u8()? <= 1, FromServer)),
-        0xC0 => only_if(sample.bytes() == [0xC0, 0], if is_at_home { FromClient } else { NeedMore }),
-        0xD0 => only_if(
-            sample.bytes().starts_with(&[0xD0, 0]) && (is_at_home || sample.peer() == [0xC0, 0]),
-            FromServer,
-        ),
-        // A publication or a subscription, with its topic.
-        _ => {
-            let mut rest = packet.at(if kind == 0x82 { 2 } else { 0 });
-            let topic = rest.len(2)?;
-            require((if is_at_home { 1 } else { 6 }..=len.saturating_sub(2).min(255)).contains(&topic))?;
-            require(rest.take(topic)?.iter().all(u8::is_ascii_graphic))?;
-            ends_at(sample, end, |next| next[0] >> 4 == 3).map(|()| Yes)
-        }
     }
 }
 
@@ -171,22 +115,6 @@ fn imap(sample: &Sample<'_>) -> Judged {
         is_bare || is_known || starts_with_any(rest, &is_plain_word) && tag.iter().any(u8::is_ascii_digit),
         FromClient,
     )
-}
-
-/// RFC 1939. `USER` and `RETR` are FTP's too, and a bare `+OK` is also Redis's.
-fn pop3(sample: &Sample<'_>) -> Judged {
-    let (first, is_at_home) = (line(sample.bytes())?, sample.has_port(110));
-    match first {
-        [b'+', _, _, b' ', text @ ..] => only_if(is_text(text), FromServer),
-        b"+OK" => only_if(
-            is_at_home || sample.is_opening() && sample.peer().is_empty() && !sample.has_port(6379),
-            FromServer,
-        ),
-        [b'+', ..] => Err(No),
-        [b'-', ..] => only_if(is_at_home, FromServer),
-        _ if starts_with_any(first, &["USER ", "RETR "]) => only_if(is_at_home, FromClient),
-        _ => only_if(matches!(first.get(4), None | Some(b' ')), FromClient),
-    }
 }
 
 /// A stream's header (RFC 6120, 4.7), or a stanza with one of XMPP's namespaces.

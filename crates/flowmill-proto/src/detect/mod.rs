@@ -3,21 +3,22 @@
 //! A flow is tried up to sixteen times, so a probe should rest on twenty bits of evidence or more: fixed
 //! bytes, lengths that add up, checksums. A port may settle what the content leaves open, never more.
 
-mod databases;
-mod files;
-mod industrial;
-mod management;
-mod media;
-mod messaging;
-mod remote;
-mod tunnels;
+pub(crate) mod databases;
+pub(crate) mod files;
+pub(crate) mod industrial;
+pub(crate) mod management;
+pub(crate) mod media;
+pub(crate) mod messaging;
+pub(crate) mod remote;
+pub(crate) mod tunnels;
 
-use flowmill_core::{Detector, Probe, Sample, Signature};
+use flowmill_core::{Probe, Sample, Signature};
 
 use crate::common::text::strip_caseless;
 use crate::common::wire::{Reader, Short};
-#[cfg(feature = "dns")]
+pub(crate) use databases::is_sql;
 pub(crate) use management::netbios_name;
+pub(crate) use media::{capitals, like_http};
 
 /// A probe's result, in which `?` leaves with "no" or "need more".
 pub(crate) type Judged = Result<Probe, Probe>;
@@ -36,21 +37,6 @@ macro_rules! detector {
     };
 }
 use detector;
-
-/// Of two that both say yes, the later wins. So the families with the weaker signatures come first.
-pub(crate) fn all() -> impl Iterator<Item = Detector> {
-    let families = [
-        industrial::detectors,
-        databases::detectors,
-        files::detectors,
-        messaging::detectors,
-        management::detectors,
-        remote::detectors,
-        tunnels::detectors,
-        media::detectors,
-    ];
-    families.into_iter().flat_map(|family| family())
-}
 
 #[inline]
 pub(crate) fn require(condition: bool) -> Result<(), Probe> {
@@ -129,7 +115,7 @@ pub(crate) fn commands(words: &[&str]) -> Vec<Signature> {
 }
 
 /// Reads a BER tag and length (X.690, 8.1), of which the content need not be there yet.
-fn ber(reader: &mut Reader<'_>) -> Result<(u8, usize), Probe> {
+pub(crate) fn ber(reader: &mut Reader<'_>) -> Result<(u8, usize), Probe> {
     match reader.array()? {
         [tag, len @ ..=0x7F] => Ok((tag, len.into())),
         [tag, width @ 0x81..=0x84] => Ok((tag, reader.len((width & 7).into())?)),

@@ -6,10 +6,9 @@ use flowmill_core::{Detector, Sample, Signature};
 use super::{Judged, at, detector, ends_at, fills, is_text, only_if, require, role};
 use crate::common::wire::Reader;
 
-pub(super) fn detectors() -> Vec<Detector> {
+pub(crate) fn detectors() -> Vec<Detector> {
     let datagram = || Signature::datagram([]);
     let is_openvpn = |first: u8| matches!(first >> 3, 4 | 5 | 7..=10);
-    let is_ike_version = |version: u8| matches!(version, 0x10 | 0x20);
     let records = datagram()
         .byte(0, |kind| (20..=25).contains(&kind))
         .byte(1, |major| major == 0xFE || major == 1)
@@ -24,11 +23,6 @@ pub(super) fn detectors() -> Vec<Detector> {
                 Signature::stream([]).byte(0, |high| high <= 5).byte(2, is_openvpn)
             ],
             openvpn
-        ),
-        detector!(
-            "ike",
-            [datagram().byte(17, is_ike_version), datagram().at(0, [0; 4]).byte(21, is_ike_version)],
-            ike
         ),
         detector!("socks", proxies, socks).tunnels(),
         detector!(
@@ -76,17 +70,6 @@ fn openvpn(sample: &Sample<'_>) -> Judged {
         }
         _ => Err(No),
     }
-}
-
-/// RFC 7296, 3.1 and RFC 2408, 3.1. Where it shares a port with ESP, four zeros come first (RFC 3948, 2.2).
-fn ike(sample: &Sample<'_>) -> Judged {
-    let message = sample.bytes().strip_prefix(&[0; 4]).unwrap_or(sample.bytes());
-    let mut header = Reader(message);
-    let (initiator, responder) = (header.array::<8>()?, header.array::<8>()?);
-    let [_, version, exchange, _] = header.array()?;
-    let is_known = matches!((version, exchange), (0x10, 1..=6 | 32 | 33 | 240..) | (0x20, 34..=44 | 240..));
-    require(is_known && initiator != [0; 8] && header.at(4).len(4)? == message.len())?;
-    Ok(if responder == [0; 8] { FromClient } else { Yes })
 }
 
 /// Versions 4, 4a and 5 (RFC 1928). The handshake is short, so it must open the stream.

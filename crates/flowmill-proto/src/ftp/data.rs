@@ -3,17 +3,11 @@
 //! Only the port is read. The address is that of the control connection's end, unless address translation has made
 //! it wrong or it names a third host, which nothing should be opened to (RFC 2577, 3).
 
-use flowmill_core::{Detector, Direction, Parse, Parser, Probe};
+use flowmill_core::{Direction, Parse, Parser};
 use flowmill_packet::Transport;
 
+use super::transfer::{FtpData, NextTransfer};
 use crate::common::text::decimal;
-
-const PROTOCOL: &str = "ftp-data";
-
-/// A data connection is known only by its announcement, so it has no signature.
-pub(crate) fn detector() -> Detector {
-    Detector::new(PROTOCOL, [], |_| Probe::No)
-}
 
 /// The port that a client's command announces, to which the server will connect.
 pub(super) fn port_of_command(command: &str, argument: &[u8]) -> Option<u16> {
@@ -34,10 +28,15 @@ pub(super) fn port_of_reply(code: u16, text: &[u8]) -> Option<u16> {
 }
 
 /// Expects the end that sends in the direction `opener` to connect to `port`, if there is one.
-pub(super) fn expect(port: Option<u16>, opener: Direction, cx: &mut Parse<'_, impl Parser>) {
+pub(super) fn expect(
+    port: Option<u16>,
+    opener: Direction,
+    next: &mut NextTransfer,
+    cx: &mut Parse<'_, impl Parser>,
+) {
     // RFC 2577, 3: a data connection to a port below 1024 is an attack on another service.
     if let Some(port) = port.filter(|&port| port >= 1024) {
-        cx.expect_flow(PROTOCOL, Transport::TCP, opener, port);
+        cx.expect_flow_with(FtpData::PROTOCOL, Transport::TCP, opener, port, next.announce());
     }
 }
 

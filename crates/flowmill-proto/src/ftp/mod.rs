@@ -1,10 +1,11 @@
-//! The control connection of FTP.
+//! FTP: its control connection here, and its data connections in `transfer`.
 
-pub(crate) mod data;
+mod data;
 mod fields;
 mod message;
 mod pairing;
 mod probe;
+mod transfer;
 
 use std::collections::VecDeque;
 use std::sync::LazyLock;
@@ -14,6 +15,8 @@ use flowmill_lexer::{Condition, LexState, Lexer, Token};
 
 use crate::common::dialogue::{REPLIES, built_in, feed, reply_code};
 pub use message::FtpExchange;
+use transfer::NextTransfer;
+pub use transfer::{FtpData, FtpDataState, FtpTransfer};
 
 static COMMANDS: LazyLock<Lexer> = LazyLock::new(|| built_in(include_str!("commands.l")));
 static IN_LONG_LINE: LazyLock<Condition> =
@@ -47,6 +50,7 @@ struct Session {
     may_be_cut: bool,
     /// Whether a reply without a command has come since the client's last command.
     has_stray_reply: bool,
+    next_transfer: NextTransfer,
 }
 
 impl Session {
@@ -99,6 +103,7 @@ impl Session {
                     data::expect(
                         data::port_of_reply(code, text.get(4..).unwrap_or_default()),
                         Direction::ToServer,
+                        &mut self.next_transfer,
                         cx,
                     );
                 }
@@ -129,7 +134,8 @@ impl Session {
             return;
         }
         self.has_stray_reply = false;
-        data::expect(exchange.data_port(), Direction::ToClient, cx);
+        self.next_transfer.take(exchange.command(), exchange.argument().unwrap_or_default());
+        data::expect(exchange.data_port(), Direction::ToClient, &mut self.next_transfer, cx);
         self.wait_for_reply(exchange, cx);
     }
 
@@ -217,6 +223,7 @@ impl Parser for Ftp {
         session.waiting.is_empty()
             && !session.has_gap
             && !session.has_stray_reply
+            && session.next_transfer.is_idle()
             && lexers.iter().all(LexState::is_idle)
     }
 }

@@ -7,9 +7,10 @@ use flowmill_core::{Parse, Parser};
 
 use super::codec::Fault;
 use super::decoder::{Decoder, Reserve};
+use super::files::{Paused, Source};
 use super::framing::{Framing, Piece};
 use super::head::{Head, Known, MAX_HEAD, Progress};
-use super::state::{Half, HeadPool, Phase, Stray};
+use super::state::{Files, Half, HeadPool, Phase, Stray};
 use super::{Http, Http2, HttpState};
 use crate::common::text::strip_caseless;
 
@@ -20,6 +21,11 @@ const RESPONSE: &[u8] = b"HTTP/1.";
 
 fn may_switch(request: &Head) -> bool {
     request.part(0) == b"CONNECT" || request.known(Known::Upgrade).is_some()
+}
+
+#[inline(always)]
+fn reads_bodies(cx: &Parse<'_, Http>) -> bool {
+    cx.wants_bodies() || cx.wants_files()
 }
 
 pub(super) struct Connection<'a, 'b> {
@@ -55,7 +61,7 @@ impl Connection<'_, '_> {
     pub(super) fn skip_body(&mut self, direction: Direction) {
         let half = &mut self.state.halves[direction];
         if let Phase::Body(framing) = &mut half.phase
-            && !self.cx.wants_bodies()
+            && !reads_bodies(self.cx)
         {
             let skipped = self.cx.skip(framing.data_ahead().saturating_sub(1));
             half.body_len += framing.skip(skipped);
@@ -233,7 +239,7 @@ impl Connection<'_, '_> {
         }
         let half = &mut self.state.halves[direction];
         half.phase = Phase::Body(framing);
-        if self.cx.wants_bodies() {
+        if reads_bodies(self.cx) {
             let head = self.state.exchanges.current(direction).and_then(|exchange| exchange.head(direction));
             let decoder = head.map_or(Ok(None), Decoder::of);
             if decoder.is_err() {
@@ -273,7 +279,7 @@ impl Connection<'_, '_> {
                 Piece::Data(data) => {
                     self.half(direction).body_len += data.len() as u64;
                     self.cx.grew(-2 * data.len() as isize);
-                    if self.cx.wants_bodies() {
+                    if reads_bodies(self.cx) {
                         self.stream(direction, Some(data));
                     }
                 }
@@ -302,9 +308,13 @@ impl Connection<'_, '_> {
     fn stream(&mut self, direction: Direction, data: Option<&[u8]>) {
         let Half { decoder, has_streamed, .. } = &mut self.state.halves[direction];
         let Some(exchange) = self.state.exchanges.current(direction) else { return };
+        let mut files = self.cx.wants_files().then(|| &mut **self.state.files.get_or_insert_default());
         let mut out = |bytes: &[u8]| {
             *has_streamed |= !bytes.is_empty();
             self.cx.body(exchange, direction, bytes);
+            if let Some(Files { bodies, paused }) = &mut files {
+                bodies[direction].read(bytes, &mut Source { exchange, direction, paused }, self.cx);
+            }
         };
         let Some(decoder) = decoder else { return out(data.unwrap_or_default()) };
         let before = decoder.memory();
@@ -352,6 +362,9 @@ impl Connection<'_, '_> {
             (std::mem::take(&mut half.body_len), std::mem::take(&mut half.has_streamed));
         let Some(exchange) = self.state.exchanges.current(direction) else { return };
         exchange.body_lens[direction] = len;
+        if let Some(Files { bodies, paused }) = self.state.files.as_deref_mut() {
+            bodies[direction].end(&mut Source { exchange, direction, paused }, self.cx);
+        }
         if has_streamed && exchange.is_partial(direction) {
             self.cx.end_partial_body(exchange, direction);
         } else if has_streamed {
@@ -481,6 +494,10 @@ impl Connection<'_, '_> {
             // A decompressor cannot go on without the lost bytes.
             self.stream(direction, None);
             let skipped = framing.skip(len);
+            if self.cx.wants_files() {
+                let len = if self.half(direction).decoder.is_some() { 0 } else { skipped };
+                self.state.files.get_or_insert_default().bodies[direction].gap(len);
+            }
             let half = self.half(direction);
             (len, half.body_len, half.phase) =
                 (len - skipped, half.body_len.saturating_add(skipped), Phase::Body(framing));
@@ -526,5 +543,6 @@ impl Connection<'_, '_> {
         while !self.state.exchanges.is_empty() {
             self.emit(0);
         }
+        Paused::close(self.state.files.as_mut().and_then(|files| files.paused.take()), self.cx);
     }
 }

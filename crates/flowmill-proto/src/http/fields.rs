@@ -3,8 +3,11 @@
 use flowmill_core::Keyword::{self, Content, Length, Modifier, Name, PcreFlag};
 use flowmill_core::{Buffers, Direction, Field, Fields, FilePart, Message};
 
+use super::files::ContentRange;
 use super::head::Known;
+use super::message::Http2Stream;
 use super::{HttpExchange, HttpHalf, buffers, form};
+use crate::detect::contains;
 
 /// A buffer of Suricata's, which `buffers` writes.
 const fn buffer(path: &'static str, keywords: &'static [Keyword]) -> Field {
@@ -72,7 +75,7 @@ pub(super) const LOCATION: Field = buffer("location", &[Name("http.location")]).
 pub(super) const RESPONSE_HEADER: Field =
     buffer("response_header", &[Name("http.response_header")]).to_client().within(START).repeated();
 pub(super) const VERSION: Field =
-    buffer("version", &[Name("http.protocol"), Name("http_protocol")]).within(START).common();
+    buffer("protocol_version", &[Name("http.protocol"), Name("http_protocol")]).within(START).common();
 pub(super) const START: Field = buffer("start", &[Name("http.start"), Name("http_start")]);
 pub(super) const HEADERS: Field =
     buffer("header", &[Name("http.header"), Modifier("http_header"), PcreFlag('H')]);
@@ -109,6 +112,16 @@ pub(super) const DECLARED: &[Field] = &[
     Field::text("protocol").keywords(&[]),
     Field::number("status").to_client(),
     Field::text("redirect").to_client(),
+    Field::text("content_range.raw").to_client(),
+    Field::number("content_range.start").to_client(),
+    Field::number("content_range.end").to_client(),
+    Field::number("content_range.size").to_client(),
+    Field::text("version").keywords(&[]),
+    Field::number("http2.stream_id"),
+    Field::text("request_headers.name").keywords(&[]).to_server().repeated(),
+    Field::text("request_headers.value").keywords(&[]).to_server().repeated(),
+    Field::text("response_headers.name").keywords(&[]).to_client().repeated(),
+    Field::text("response_headers.value").keywords(&[]).to_client().repeated(),
     // Rules see heads, and these are known only after the bodies.
     Field::number("length").keywords(&[]),
     Field::flag("partial").keywords(&[]),
@@ -119,7 +132,6 @@ pub(super) const DECLARED: &[Field] = &[
     Field::body("response_body")
         .keywords(&[Name("http.response_body"), Modifier("http_server_body"), PcreFlag('Q')])
         .to_client(),
-    Field::files("file").keywords(&[Name("file.data"), Name("file_data")]),
     METHOD,
     URI,
     RAW_URI,
@@ -148,6 +160,46 @@ pub(super) const DECLARED: &[Field] = &[
     CONTENT_TYPE,
     CONTENT_LENGTH,
 ];
+
+/// A header whose name has one of these words most likely holds something that lets its reader log in.
+const SECRET_WORDS: [&str; 7] = ["auth", "cookie", "key", "pass", "secret", "session", "token"];
+
+fn write_range(raw: &[u8], range: Option<ContentRange>, out: &mut dyn Fields) {
+    out.open_group("content_range");
+    out.bytes("raw", raw);
+    if let Some(ContentRange { first, last, total }) = range {
+        out.number("start", first);
+        out.number("end", last);
+        if let Some(total) = total {
+            out.number("size", total);
+        }
+    }
+    out.close();
+}
+
+fn write_stream(exchange: &HttpExchange, stream: &Http2Stream, out: &mut dyn Fields) {
+    out.bytes("version", b"2");
+    out.open_group("http2");
+    out.number("stream_id", stream.id.into());
+    out.close();
+    for (direction, list) in Direction::BOTH.into_iter().zip(["request_headers", "response_headers"]) {
+        let Some(head) = exchange.head(direction) else { continue };
+        let lines = stream.pseudo_headers[direction].split(|&byte| byte == b'\n');
+        let pseudo = lines.filter_map(|line| Some(line.split_at(memchr::memchr(b' ', line)?)));
+        let others = head.headers().filter(|(name, _)| !name.eq_ignore_ascii_case(b"host"));
+        out.open_list(list);
+        for (name, value) in pseudo.chain(others) {
+            out.open_group("header");
+            out.bytes("name", name);
+            match name != b":authority" && SECRET_WORDS.iter().any(|word| contains(name, word)) {
+                true => out.password("value", value),
+                false => out.url("value", value.trim_ascii_start()),
+            }
+            out.close();
+        }
+        out.close();
+    }
+}
 
 /// The names are those of Suricata's EVE records.
 impl Message for HttpExchange {
@@ -185,6 +237,12 @@ impl Message for HttpExchange {
             if let Some(location) = location {
                 out.url("redirect", location);
             }
+        }
+        if let Some((raw, range)) = self.content_range() {
+            write_range(raw, range, out);
+        }
+        if let Some(stream) = &self.stream {
+            write_stream(self, stream, out);
         }
         out.number("length", self.body_lens[Direction::ToClient]);
         if self.is_partial(Direction::ToClient) {

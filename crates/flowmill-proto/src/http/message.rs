@@ -5,6 +5,7 @@ use std::fmt;
 use flowmill_core::Direction;
 use memchr::{memchr, memchr3};
 
+use super::files::ContentRange;
 use super::head::{Head, Headers, Known};
 use crate::common::text::{decimal, strip_caseless};
 
@@ -22,6 +23,15 @@ pub struct HttpExchange {
     /// Whether the response ended while the request was still being sent.
     pub(super) is_answered: bool,
     pub(super) transaction: u32,
+    pub(super) stream: Option<Box<Http2Stream>>,
+}
+
+/// What only an exchange of HTTP/2 has.
+#[derive(Clone, Default)]
+pub(super) struct Http2Stream {
+    pub id: u32,
+    /// By direction, the pseudo-headers as they were sent. Each is a line of its name, a space and its value.
+    pub pseudo_headers: [Vec<u8>; 2],
 }
 
 /// One side of an [`HttpExchange`].
@@ -136,6 +146,17 @@ impl HttpExchange {
     /// Whether both halves were seen to their ends, with no byte lost.
     pub fn is_complete(&self) -> bool {
         self.is_damaged == [false; 2] && self.heads.iter().all(Option::is_some)
+    }
+
+    /// The response's `Content-Range`, and what that says.
+    pub(super) fn content_range(&self) -> Option<(&[u8], Option<ContentRange>)> {
+        let value =
+            self.response().filter(|_| matches!(self.status(), Some(206 | 416)))?.header("content-range")?;
+        Some((value, ContentRange::parse(value)))
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        self.heads.iter().flatten().map(|head| head.memory()).sum()
     }
 
     /// Host and port (RFC 9112, 3.2).

@@ -5,6 +5,7 @@ mod codec;
 mod connection;
 mod decoder;
 mod fields;
+mod files;
 mod form;
 mod framing;
 mod head;
@@ -68,12 +69,14 @@ impl Parser for Http {
             ],
         ),
         ("http.decoded_too_large", &["http.compression_bomb"]),
+        ("http.form_too_complex", &[]),
         ("http.head_too_long", &["http.request_field_too_long", "http.response_field_too_long"]),
         ("http.malformed", &[]),
         ("http.too_many_codings", &["http.too_many_encoding_layers"]),
         ("http.too_many_requests", &[]),
     ];
     const YIELDS: Yields = Yields::HeadsAndBodies;
+    const HAS_FILES: bool = true;
     const HANDS_OVER: bool = true;
     type Message = HttpExchange;
     type State = HttpState;

@@ -5,6 +5,7 @@ use flowmill_core::Upcoming;
 use flowmill_packet::simd::prefetch;
 
 use super::decoder::Decoder;
+use super::files::{BodyFiles, Paused};
 use super::framing::Framing;
 use super::head::Head;
 use super::queue::Queue;
@@ -87,6 +88,14 @@ pub(super) struct Half {
 pub struct HttpState {
     pub(super) halves: [Half; 2],
     pub(super) exchanges: Queue,
+    /// It is there once a module has wanted files.
+    pub(super) files: Option<Box<Files>>,
+}
+
+#[derive(Default)]
+pub(super) struct Files {
+    pub bodies: [BodyFiles; 2],
+    pub paused: Option<Paused>,
 }
 
 impl HttpState {
@@ -94,7 +103,9 @@ impl HttpState {
     pub(super) fn is_idle(&self) -> bool {
         let is_idle =
             |half: &Half| matches!(half, Half { phase: Phase::Start, head: None, stray: Stray::Unseen, .. });
-        self.exchanges.is_empty() && self.halves.iter().all(is_idle)
+        self.exchanges.is_empty()
+            && self.halves.iter().all(is_idle)
+            && self.files.as_ref().is_none_or(|files| files.paused.is_none())
     }
 
     pub(super) fn memory(&self) -> usize {
@@ -104,7 +115,10 @@ impl HttpState {
             .map(|half| &half.head)
             .chain(self.exchanges.iter().flat_map(|exchange| &exchange.heads));
         let decoders = self.halves.iter().flat_map(|half| &half.decoder).map(|decoder| decoder.memory());
-        heads.flatten().map(|head| head.memory()).chain(decoders).sum()
+        let files = self.files.iter().flat_map(|files| {
+            files.bodies.iter().map(BodyFiles::memory).chain(files.paused.iter().map(Paused::memory))
+        });
+        heads.flatten().map(|head| head.memory()).chain(decoders).chain(files).sum()
     }
 
     /// Whether the only exchange's request is still sending its body.

@@ -14,5 +14,5 @@ END    [ \t]*\r?\n
 ^\x16                            return TLS;
 ([^\x16\n][^\n]*)?\n             ;
 
-<MESSAGE>^"."\r?\n               { BEGIN(INITIAL); return END; }
-<MESSAGE>{REST}                  ;
+<MESSAGE>^"."\r?\n               { BEGIN(INITIAL); return DOT; }
+<MESSAGE>{REST}                  return TEXT;

@@ -1,27 +1,15 @@
 //! What events, filters and rules see of an SMTP transaction.
 
-use flowmill_core::{Field, Fields, Message};
+use flowmill_core::Keyword::Name;
 
 use super::SmtpEnvelope;
+use crate::mail::fields_with_mail;
 
-pub(super) const DECLARED: &[Field] = &[
-    Field::text("helo").to_server(),
-    Field::text("mail_from").to_server(),
-    Field::text("rcpt_to").to_server().repeated(),
-];
-
-impl Message for SmtpEnvelope {
-    fn fields(&self, out: &mut dyn Fields) {
-        if let Some(name) = self.helo() {
-            out.bytes("helo", name);
-        }
-        if let Some(address) = self.mail_from() {
-            out.bytes("mail_from", address);
-        }
-        if !self.recipients.is_empty() {
-            out.open_list("rcpt_to");
-            self.rcpt_to().for_each(|address| out.bytes("address", address));
-            out.close();
-        }
+fields_with_mail! {
+    SmtpEnvelope as envelope {
+        helo: text.to_server() = envelope.helo(),
+        mail_from: text.to_server() = envelope.mail_from(),
+        rcpt_to: texts.to_server() = envelope.rcpt_to(),
     }
+    to_server
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::mail::Mail;
+
 /// Who a mail is from and for, as the client told the server. A session without a mail gives one that has
 /// only the client's name.
 ///
@@ -12,6 +14,7 @@ pub struct SmtpEnvelope {
     pub(super) sender: Vec<u8>,
     /// Each followed by a line feed.
     pub(super) recipients: Vec<u8>,
+    pub(super) mail: Option<Mail>,
 }
 
 impl SmtpEnvelope {
@@ -28,6 +31,11 @@ impl SmtpEnvelope {
     /// The addresses in `RCPT TO`, whether or not the server accepted them.
     pub fn rcpt_to(&self) -> impl Iterator<Item = &[u8]> {
         self.recipients.split_inclusive(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end)
+    }
+
+    /// The mail itself, once any of its text has been seen.
+    pub fn mail(&self) -> Option<&Mail> {
+        self.mail.as_ref()
     }
 }
 

@@ -1,8 +1,9 @@
-//! SMTP and LMTP envelopes.
+//! SMTP and LMTP: envelopes, and the mails in them.
 
 mod fields;
 mod message;
 mod probe;
+mod text;
 
 use std::sync::LazyLock;
 
@@ -12,7 +13,9 @@ use flowmill_lexer::{Condition, LexState, Lexer, Token};
 use crate::common::dialogue::{REPLIES, built_in, feed, reply_code};
 use crate::common::text::decimal;
 use crate::detect::starts_with_any;
+use crate::mail::Mail;
 pub use message::SmtpEnvelope;
+use text::MailText;
 
 static COMMANDS: LazyLock<Lexer> = LazyLock::new(|| built_in(include_str!("commands.l")));
 static IN_MAIL: LazyLock<Condition> =
@@ -39,7 +42,10 @@ pub struct SmtpState {
 #[derive(Default)]
 struct Session {
     envelope: SmtpEnvelope,
+    text: MailText,
     has_emitted: bool,
+    /// Whether this transaction has had `DATA`, even one that was refused.
+    has_data_command: bool,
     /// After `DATA` and before the client's next bytes: whether the latest reply was a refusal.
     is_data_refused: Option<bool>,
     /// What the server has replied since the client last sent anything.
@@ -79,9 +85,27 @@ impl Session {
         cx.emit(&self.envelope);
     }
 
+    /// Ends a transaction before the proper end of any mail in it.
     fn end_mail(&mut self, cx: &mut Parse<'_, Smtp>) {
-        if !self.envelope.sender.is_empty() || !self.envelope.recipients.is_empty() {
+        self.end_transaction(false, cx);
+    }
+
+    fn end_if_last_chunk(&mut self, cx: &mut Parse<'_, Smtp>) {
+        if self.text.chunk_left == 0 && self.text.is_last_chunk {
+            self.end_transaction(true, cx);
+        }
+    }
+
+    fn end_transaction(&mut self, has_ended_well: bool, cx: &mut Parse<'_, Smtp>) {
+        self.text.finish(has_ended_well, &mut self.envelope, cx);
+        let SmtpEnvelope { sender, recipients, mail, .. } = &self.envelope;
+        if std::mem::take(&mut self.has_data_command)
+            || !sender.is_empty()
+            || !recipients.is_empty()
+            || mail.is_some()
+        {
             self.emit(cx);
+            self.envelope.mail = None;
             self.has_emitted = true;
             self.envelope.sender.clear();
             self.envelope.recipients.clear();
@@ -106,24 +130,29 @@ impl Session {
             "RCPT" => self.envelope.recipients.extend(address(text).iter().chain(b"\n")),
             "DATA" => {
                 self.has_lost_commands = false;
+                self.has_data_command = true;
                 self.is_data_refused = Some(false);
             }
             "BDAT" => {
                 let mut words = text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).skip(1);
-                token.skip(words.next().and_then(decimal).unwrap_or(0));
-                if words.next().is_some_and(|word| word.eq_ignore_ascii_case(b"LAST")) {
-                    self.end_mail(cx);
-                }
+                self.text.chunk_left = words.next().and_then(decimal).unwrap_or(0);
+                self.text.is_last_chunk = words.next().is_some_and(|word| word.eq_ignore_ascii_case(b"LAST"));
+                token.read(self.text.chunk_left);
+                self.end_if_last_chunk(cx);
             }
-            // No field is taken from a mail's text, so its lines may have any length.
+            Lexer::COUNTED => {
+                self.text.add_to_chunk(text);
+                self.end_if_last_chunk(cx);
+            }
             Lexer::TOO_LONG
                 if cx.direction() == Direction::ToClient || token.condition() == Condition::INITIAL =>
             {
                 cx.count_limit("smtp.line_too_long");
             }
-            "END" => {
+            "TEXT" | Lexer::TOO_LONG if cx.direction() == Direction::ToServer => self.text.add_line(text),
+            name @ ("END" | "DOT") => {
                 self.doubted = None;
-                self.end_mail(cx);
+                self.end_transaction(name == "DOT", cx);
             }
             "REPLY" => {
                 self.replies.latest = Some(reply_code(text));
@@ -165,6 +194,7 @@ impl SmtpState {
     fn lex_client(&mut self, bytes: &[u8], cx: &mut Parse<'_, Smtp>) {
         let Self { lexers: [lexer, _], session } = self;
         feed(&COMMANDS, lexer, bytes, cx, |token, cx| session.take(token, cx));
+        session.text.flush(&mut session.envelope, cx);
     }
 
     /// After a gap, lets the server's replies show whether the client is sending a mail's text.
@@ -202,12 +232,14 @@ impl SmtpState {
 #[doc(hidden)]
 impl Parser for Smtp {
     const PROTOCOL: &'static str = "smtp";
-    const FIELDS: &'static [Field] = fields::DECLARED;
+    const FIELDS: &'static [Field] = SmtpEnvelope::FIELDS;
     const ANOMALIES: &'static [(&'static str, &'static [&'static str])] = &[
         ("smtp.line_too_long", &["smtp.max_command_line_len_exceeded", "smtp.max_reply_line_len_exceeded"]),
         ("smtp.too_many_recipients", &[]),
+        ("mail.too_complex", &["smtp.mime_long_header_value"]),
     ];
     const YIELDS: Yields = Yields::Heads;
+    const HAS_FILES: bool = true;
     const HANDS_OVER: bool = true;
     type Message = SmtpEnvelope;
     type State = SmtpState;
@@ -230,7 +262,14 @@ impl Parser for Smtp {
 
     fn gap(&mut self, state: &mut SmtpState, len: Option<u64>, cx: &mut Parse<'_, Self>) {
         let direction = cx.direction();
-        if len.is_none_or(|len| state.lexers[direction].bridge(len)) {
+        let Some(len) = len else { return };
+        let session = &mut state.session;
+        if direction == Direction::ToServer {
+            session.text.gap(&mut session.envelope, cx);
+            session.text.chunk_left = session.text.chunk_left.saturating_sub(len);
+            session.end_if_last_chunk(cx);
+        }
+        if state.lexers[direction].bridge(len) {
             return;
         }
         let is_answer_to_data_due = state.session.is_data_refused.take().is_some();
@@ -249,11 +288,13 @@ impl Parser for Smtp {
     }
 
     fn memory(&self, SmtpState { lexers, session }: &SmtpState) -> usize {
-        let SmtpEnvelope { helo, sender, recipients } = &session.envelope;
+        let SmtpEnvelope { helo, sender, recipients, mail } = &session.envelope;
         lexers.iter().map(LexState::memory).sum::<usize>()
             + helo.capacity()
             + sender.capacity()
             + recipients.capacity()
+            + mail.as_ref().map_or(0, Mail::memory)
+            + session.text.memory()
             + session.doubted.as_ref().map_or(0, Vec::capacity)
     }
 

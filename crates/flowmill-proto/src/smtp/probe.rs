@@ -6,7 +6,19 @@ use crate::common::dialogue::{Service, greeter};
 use crate::detect::{Judged, commands, is_text, line, only_if, require, settle};
 
 pub(super) fn signatures() -> Vec<Signature> {
-    commands(&["EHLO ", "HELO ", "LHLO ", "MAIL FROM:", "RCPT TO:", "220", "250", "354", "421", "554"])
+    commands(&[
+        "EHLO ",
+        "HELO ",
+        "LHLO ",
+        "MAIL FROM:",
+        "RCPT TO:",
+        "QUIT\r",
+        "220",
+        "250",
+        "354",
+        "421",
+        "554",
+    ])
 }
 
 pub(super) fn probe(sample: &Sample<'_>) -> Probe {
@@ -18,5 +30,7 @@ fn judge(sample: &Sample<'_>) -> Judged {
         return only_if(greeter(sample)? == Service::Smtp, Probe::FromServer);
     }
     let command = line(sample.bytes())?;
+    // Other protocols have `QUIT` too.
+    require(command.len() > 4 || matches!(sample.ports()[1], 25 | 587))?;
     require(is_text(&command[..command.len().min(12)])).map(|()| Probe::FromClient)
 }

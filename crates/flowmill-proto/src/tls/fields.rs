@@ -60,6 +60,7 @@ pub(crate) const JA3_TEXT: Field =
 pub(crate) const JA4: Field = Field::text("ja4").keywords(&[Name("ja4.hash"), Name("ja4_hash")]).to_server();
 
 pub(super) const DECLARED: &[Field] = &[
+    Field::text("from_proto"),
     Field::text("sni").keywords(&[Name("tls.sni"), Name("tls_sni")]).to_server().domain_name(),
     Field::text("version").keywords(&[]),
     Field::flag("session_resumed").to_client(),
@@ -134,6 +135,9 @@ pub(crate) fn client_fields(hello: &Hello<'_>, transport: char, out: &mut dyn Fi
 
 impl Message for TlsHandshake {
     fn fields(&self, out: &mut dyn Fields) {
+        if let Some(protocol) = self.original_protocol {
+            out.bytes("from_proto", protocol.as_bytes());
+        }
         out.bytes("version", self.version_name().as_bytes());
         Direction::BOTH.into_iter().for_each(|direction| self.fields_of(direction, out));
         if self.client_certificates().next().is_some() {

@@ -1,5 +1,6 @@
 //! The clear part of a handshake, as subscribers get it.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use flowmill_core::Direction;
@@ -24,6 +25,8 @@ pub struct TlsHandshake {
     pub(super) has_ssl2_hello: bool,
     /// When rules are shown it, in seconds since 1970.
     pub(super) seconds: u64,
+    /// The protocol that the flow started with, as before STARTTLS.
+    pub(super) original_protocol: Option<&'static str>,
 }
 
 impl TlsHandshake {
@@ -132,17 +135,22 @@ impl TlsHandshake {
     }
 
     /// As Suricata spells it.
-    pub(super) fn version_name(&self) -> &'static str {
+    pub(super) fn version_name(&self) -> Cow<'static, str> {
         match self.version() {
             Some(0x0002) => "SSLv2",
             Some(0x0300) => "SSLv3",
             Some(0x0301) => "TLSv1",
             Some(0x0302) => "TLS 1.1",
             Some(0x0303) => "TLS 1.2",
+            // Drafts before the sixteenth had this number too, and gave it outside an extension.
+            Some(0x0304) if self.server().is_some_and(|hello| hello.version == 0x0304) => "TLS 1.3 draft-<16",
             Some(0x0304) => "TLS 1.3",
-            Some(0x7F00..=0x7F1C | 0xFB14..=0xFB1A) => "TLS 1.3 draft",
+            Some(0x7F00..=0x7F0F) => "TLS 1.3 draft-<16",
+            Some(draft @ 0x7F10..=0x7F1C) => return format!("TLS 1.3 draft-{}", draft & 0xFF).into(),
+            Some(draft @ 0xFB14..=0xFB1A) => return format!("TLS 1.3 draft-{}-fb", draft & 0xFF).into(),
             _ => "UNDETERMINED",
         }
+        .into()
     }
 }
 

@@ -248,6 +248,7 @@ impl Parser for Tls {
             cx.count("tls.hello_unread");
         }
         if !state.handshake.is_empty() {
+            state.handshake.original_protocol = cx.flow().original_protocol();
             cx.emit(&state.handshake);
         }
         let mut handshake = std::mem::take(&mut state.handshake);

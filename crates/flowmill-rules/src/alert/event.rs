@@ -1,7 +1,7 @@
 //! An alert as an event.
 
 use flowmill_core::internal::MessageInfo;
-use flowmill_core::{Fields, Message, Value};
+use flowmill_core::{Fields, File, Message, Value};
 use flowmill_modules::{Json, flow_counters};
 use flowmill_packet::Transport;
 
@@ -29,10 +29,22 @@ pub(crate) struct Details<'a> {
     pub memory: &'a [u8],
 }
 
-/// Appends what an alert shows of the message that it is about, which is what that message's event would show.
-pub(crate) fn write_evidence(message: &dyn Message, info: &MessageInfo, out: &mut Vec<u8>) {
+/// Appends what an alert shows of the message and the file that it is about, which is what their events would show.
+pub(crate) fn write_evidence(
+    message: &dyn Message,
+    file: Option<&File>,
+    info: &MessageInfo,
+    out: &mut Vec<u8>,
+) {
     Json::members(out, |json| {
         json.number("tx_id", info.transaction.into());
+        if let Some(file) = file {
+            json.open_list("files");
+            json.open_group("file");
+            file.fields(json);
+            json.close();
+            json.close();
+        }
         json.open_group(info.event.name().unwrap_or_default());
         message.fields(json);
     });

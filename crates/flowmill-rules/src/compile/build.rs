@@ -17,6 +17,7 @@ use super::{Entry, EntryId, Group, GroupId, Index, PayloadGroups, ProtocolNeeds,
 use crate::buffer::Buffer;
 use crate::catalog::Catalog;
 use crate::condition::Condition;
+use crate::file_test::FileTest;
 use crate::memory::{Bit, BitSummary};
 use crate::ranges::{PortTable, Ranges};
 use crate::rule::{Absence, Rule, Scope};
@@ -115,6 +116,11 @@ impl Index {
             }
         }
         builder.protocols();
+        for test in rules.iter().flat_map(Rule::file_tests) {
+            if let FileTest::Hash { kind, .. } = test {
+                builder.index.subscriptions.file_hashes[*kind as usize] = true;
+            }
+        }
         let flow_rules = [false, true].map(|has_protocols| {
             let members = builder.numbered().filter(|(_, rule)| rule.scope == Scope::Flow);
             let members = members.filter(|(_, rule)| rule.protocols.is_empty() != has_protocols);
@@ -301,7 +307,9 @@ impl<'a> Builder<'a> {
         let mut fields: HashMap<(Buffer, &Transforms), Vec<RuleId>> = HashMap::default();
         let mut of_body: Option<Vec<RuleId>> = None;
         for (id, rule) in self.numbered() {
-            if !matches!(rule.scope, Scope::Message | Scope::Body) || !rule.directions[direction] {
+            if !matches!(rule.scope, Scope::Message | Scope::Body | Scope::File)
+                || !rule.directions[direction]
+            {
                 continue;
             }
             let buffers =
@@ -319,11 +327,15 @@ impl<'a> Builder<'a> {
             for used in buffers().chain(trigger.map(|trigger| trigger.0)).filter_map(Buffer::id) {
                 self.is_wanted[direction][used as usize] = true;
             }
+            if rule.scope == Scope::File && patterned.is_none() {
+                of_body.get_or_insert_default().push(id);
+                continue;
+            }
             let Some((buffer, transforms)) = trigger else {
                 self.index.for_any_message[direction].push(id);
                 continue;
             };
-            if rule.scope == Scope::Body {
+            if rule.scope != Scope::Message {
                 of_body.get_or_insert_default().extend(buffer.is_body().then_some(id));
             }
             if !buffer.is_body() {
@@ -361,13 +373,20 @@ impl<'a> Builder<'a> {
             });
             let is_read = wanted.iter().any(|fields| !fields.is_empty());
             let has_bodies = protocol.yields == Yields::HeadsAndBodies;
+            let mut own = self.rules.iter().filter(|rule| rule.protocols.contains(&protocol.label));
+            let reads_bodies = has_bodies && own.clone().any(|rule| rule.scope == Scope::Body);
+            if protocol.has_files
+                && own.any(|rule| rule.is_tried_on_files(has_bodies) || rule.filestore().is_some())
+            {
+                self.index.subscriptions.files.push(protocol.name);
+            }
             if let Some(message) = protocol.message.filter(|_| is_read) {
                 let subscriptions = &mut self.index.subscriptions;
                 match protocol.yields {
                     Yields::Heads | Yields::HeadsAndBodies => subscriptions.heads.push(message),
                     _ => subscriptions.messages.push(message),
                 }
-                if has_bodies && self.index.bodies != [None; 2] {
+                if reads_bodies {
                     subscriptions.bodies.push(message);
                 }
             }
@@ -375,6 +394,7 @@ impl<'a> Builder<'a> {
             protocols.resize_with(protocols.len().max(protocol.label.index() + 1), || None);
             protocols[protocol.label.index()] = Some(ProtocolNeeds {
                 wanted: wanted.map(|fields| WantedFields::new(&fields)),
+                has_bodies,
                 has_exchanges: is_read && has_bodies,
                 segment_kind: protocol.segment_kind,
             });

@@ -32,8 +32,10 @@ pub(super) fn strength(bytes: &[u8]) -> usize {
 /// Whether the rule is tried at a moment when the matches in this section are known.
 fn is_scanned(rule: &Rule, section: &Section) -> bool {
     match rule.scope {
-        Scope::Message | Scope::Body => {
+        Scope::Message | Scope::Body | Scope::File => {
             section.buffer.id().is_some()
+                // A file's type is not known when it starts.
+                && !matches!(section.buffer, Buffer::FileField(_))
                 && section.absence == Absence::Fails
                 && (!section.buffer.is_body() || section.transforms.is_empty())
         }

@@ -141,6 +141,7 @@ impl GroupList<'_> {
 pub(crate) struct ProtocolNeeds {
     /// By direction, the fields of its messages that they use.
     pub wanted: [WantedFields; 2],
+    pub has_bodies: bool,
     /// Whether the look-back on its streams ends with each exchange of messages.
     pub has_exchanges: bool,
     pub segment_kind: fn(&Flow, &[u8]) -> SegmentKind,
@@ -152,6 +153,9 @@ pub(crate) struct Subscriptions {
     pub messages: Vec<TypeId>,
     pub heads: Vec<TypeId>,
     pub bodies: Vec<TypeId>,
+    /// The protocols whose files they need, and by kind whether they need the hash.
+    pub files: Vec<&'static str>,
+    pub file_hashes: [bool; 3],
 }
 
 /// A set of rules, ready to run.
@@ -175,7 +179,7 @@ pub(crate) struct Index {
     pub names: HashMap<Name, (Box<str>, bool)>,
     /// The datasets that are written at the end of a run.
     pub saved: Vec<Arc<Dataset>>,
-    /// By direction, and only where rules read the body.
+    /// By direction, and only where rules read bodies or files.
     pub bodies: [Option<GroupId>; 2],
     /// The rules that are tried once for each direction of a flow: at its start, and once it has a protocol.
     pub flow_rules: [RuleList; 2],

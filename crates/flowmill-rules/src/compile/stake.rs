@@ -10,7 +10,7 @@ use crate::buffer::Buffer;
 use crate::catalog::Catalog;
 use crate::condition::Condition;
 use crate::memory::{Amount, Bit, Effect, Name};
-use crate::rule::{Action, Rule};
+use crate::rule::{Action, Rule, Scope};
 
 #[derive(Default)]
 pub(crate) struct Stake {
@@ -22,6 +22,8 @@ pub(crate) struct Stake {
     pub buffers: Vec<Buffer>,
     /// The types of the messages that have those.
     pub messages: Vec<TypeId>,
+    /// Whether one of them is about files.
+    pub needs_files: bool,
 }
 
 impl Stake {
@@ -43,6 +45,7 @@ impl Stake {
             let rule = &mut rules[id];
             stake.needs_protocols |= !rule.protocols.is_empty()
                 || rule.conditions.iter().any(|condition| matches!(condition, Condition::Protocol(..)));
+            stake.needs_files |= rule.scope == Scope::File;
             for section in &mut rule.sections {
                 section.decides = true;
                 if !stake.buffers.contains(&section.buffer) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use flowmill_core::internal::{BufferStore, Label, MessageInfo, Turn};
-use flowmill_core::{Direction, Flow, Message};
+use flowmill_core::{Direction, File, Flow, Message};
 use flowmill_packet::Timestamp;
 use memchr::memmem;
 
@@ -34,6 +34,8 @@ pub(super) struct MatchInput<'a> {
     pub message: Option<(&'a dyn Message, &'a MessageInfo)>,
     pub buffers: Option<&'a BufferStore>,
     pub body: Text<'a>,
+    /// The file whose content that is.
+    pub file: Option<&'a File>,
 }
 
 impl<'a> MatchInput<'a> {
@@ -41,7 +43,16 @@ impl<'a> MatchInput<'a> {
     #[inline]
     pub(super) fn new(direction: Direction, route: &'a Route) -> Self {
         let empty = Text::default();
-        Self { direction, route, packet: None, payload: empty, message: None, buffers: None, body: empty }
+        Self {
+            direction,
+            route,
+            packet: None,
+            payload: empty,
+            message: None,
+            buffers: None,
+            body: empty,
+            file: None,
+        }
     }
 }
 
@@ -152,7 +163,7 @@ impl Evaluator<'_> {
                     }
                 }
             }
-            Buffer::Field(wanted) => {
+            Buffer::Field(wanted) | Buffer::FileField(wanted) => {
                 input.buffers.is_some_and(|buffers| self.finds_in_field(section, wanted, buffers))
             }
             Buffer::Body(_) => self.scratch.search(section, input.body),
@@ -182,7 +193,8 @@ impl Evaluator<'_> {
 
     fn finds_in_files(&mut self, section: &Section, input: &MatchInput<'_>) -> bool {
         let body = input.body;
-        let request = input.message.filter(|(_, info)| info.role == Direction::ToServer);
+        let request =
+            input.message.filter(|(_, info)| info.role == Direction::ToServer && input.file.is_none());
         let Some(files) = request.and_then(|(message, _)| message.uploads(body.whole, body.skipped == 0))
         else {
             return self.scratch.search(section, body);
@@ -217,6 +229,9 @@ impl Evaluator<'_> {
             turn: self.turn,
         };
         rule.effects.iter().for_each(|effect| self.bits.apply(effect, at));
+        if let Some(scope) = rule.filestore() {
+            self.scratch.wanted_files.add(scope, self.flow.serial, input);
+        }
         let context = self.keep_findings();
         let mut fired = Fired {
             code: Code { rule: id, direction: input.direction, is_counted: false, is_blocked: false },
@@ -242,7 +257,7 @@ impl Evaluator<'_> {
         {
             let write = || {
                 let start = scratch.evidence.len();
-                write_evidence(message, info, &mut scratch.evidence);
+                write_evidence(message, input.file, info, &mut scratch.evidence);
                 start..scratch.evidence.len()
             };
             fired.evidence = scratch.present_evidence.get_or_insert_with(write).clone();

@@ -20,9 +20,9 @@ impl Inspection<'_> {
         let flow = self.evaluator.flow;
         let Some(protocol) = index.protocol(flow) else { return };
         let route = Route::of(flow, info.direction);
-        self.drop_body(info.direction);
+        self.halves[info.direction].body.clear(&mut self.work.windows);
         self.evaluator.scratch.begin_input();
-        self.work.buffers.load(message, info.role, &protocol.wanted[info.role]);
+        self.work.buffers.load(message, None, info.role, &protocol.wanted[info.role]);
         self.gather_in_buffers(info, &route);
 
         let Workspace { candidates, windows, buffers, joined_stream, .. } = &mut *self.work;
@@ -40,7 +40,8 @@ impl Inspection<'_> {
             let rule = index.rule(id);
             if rule.scope == Scope::Message && !rule.reads(|buffer| buffer == Buffer::Payload) {
                 self.evaluator.try_rule(id, &input);
-            } else if self.evaluator.admits(rule, &input) != Admission::No
+            } else if !rule.is_tried_on_files(protocol.has_bodies)
+                && self.evaluator.admits(rule, &input) != Admission::No
                 && self.evaluator.may_find(rule, &input)
             {
                 let has_matched = !rule.reads(Buffer::is_body) && {
@@ -67,7 +68,7 @@ impl Inspection<'_> {
     }
 
     /// Finds the candidates for the buffers that have been loaded.
-    fn gather_in_buffers(&mut self, info: &MessageInfo, route: &Route) {
+    pub(super) fn gather_in_buffers(&mut self, info: &MessageInfo, route: &Route) {
         let index = self.evaluator.index;
         let Workspace { candidates, buffers, scan_scratch, .. } = &mut *self.work;
         candidates.clear();

@@ -1,13 +1,14 @@
 //! The module that runs rules.
 //!
 //! Each hook works at once on the bytes that it is lent. `scan` finds the fast patterns in them, and so the candidates.
-//! `packet`, `stream`, `message` and `body` decide what each candidate sees, with a `window` on earlier bytes, and the
+//! `packet`, `stream`, `message`, `body` and `file` decide what each candidate sees, with a `window` on earlier bytes, and the
 //! `evaluator` tries it. The matches of a `step` become alerts and a verdict at its end.
 
 mod bits;
 mod blocks;
 mod body;
 mod evaluator;
+mod file;
 mod findings;
 mod message;
 mod packet;
@@ -25,7 +26,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use flowmill_core::{
-    Body, Context, Data, Direction, Gap, Interest, Message, Module, Setup, StepEnd, Upcoming, Verdict,
+    Body, Context, Data, Direction, FilePiece, Gap, Interest, Message, Module, Setup, StepEnd, Upcoming,
+    Verdict,
 };
 use flowmill_modules::{Latest, Origin};
 use flowmill_packet::simd::prefetch;
@@ -34,6 +36,7 @@ use crate::alert::{Alert, AlertWriter, Callback, Events, Reporter};
 use crate::buffer::Buffer;
 use crate::compile::Index;
 use crate::{Rule, RuleSet};
+use body::Content;
 pub(crate) use findings::Variable;
 pub(crate) use shared::Shared;
 use state::{Detection, FlowState, StepProgress};
@@ -124,6 +127,17 @@ impl Ids {
         self.is_enforcing == Some(true) && self.index.stake.reads(is_meant)
     }
 
+    /// Whether the present step may still scan these bytes of a body or a file.
+    #[inline]
+    fn has_room_for(&mut self, bytes: &[u8], cx: &mut Context<'_, Self>) -> bool {
+        self.detection.workspace.step.body_bytes += bytes.len();
+        let has_room = self.detection.workspace.step.body_bytes <= MAX_STEP_BODY;
+        if !has_room {
+            cx.count_limit("rules.body_limit", self.drops_rest_on(Buffer::is_body));
+        }
+        has_room
+    }
+
     /// Raises the alerts of a step, and returns its verdict.
     #[inline]
     fn conclude(&mut self, cx: &mut Context<'_, Self>) -> Verdict {
@@ -162,6 +176,8 @@ impl Module for Ids {
         interest.messages.extend(&subscriptions.messages);
         interest.heads.extend(&subscriptions.heads);
         interest.bodies.extend(&subscriptions.bodies);
+        interest.files.extend(&subscriptions.files);
+        interest.file_hashes = subscriptions.file_hashes;
         interest.anomalies = !self.index.anomalies.is_empty();
         if *reads_streams {
             interest = interest.streams();
@@ -180,6 +196,7 @@ impl Module for Ids {
         let mut at_stake = Interest::flows();
         at_stake.protocols = stake.needs_protocols;
         at_stake.messages.extend(&stake.messages);
+        at_stake.files.extend(subscriptions.files.iter().filter(|_| stake.needs_files));
         interest.deciding_on(at_stake)
     }
 
@@ -264,13 +281,23 @@ impl Module for Ids {
         else {
             return Verdict::Pass;
         };
-        self.detection.workspace.step.body_bytes += body.bytes.len();
+        let content = Content {
+            bytes: body.bytes,
+            offset_in_payload: body.offset_in_payload,
+            message: Some((body.message, info)),
+            file: None,
+        };
         if body.is_last {
-            self.detection.open(&self.index, cx).end_body(body.direction, Some((body.message, info)));
-        } else if self.detection.workspace.step.body_bytes <= MAX_STEP_BODY {
-            self.detection.open(&self.index, cx).body(body, info, group);
-        } else {
-            cx.count_limit("rules.body_limit", self.drops_rest_on(Buffer::is_body));
+            self.detection.open(&self.index, cx).body(body.direction).end(&content);
+        } else if self.has_room_for(body.bytes, cx) {
+            self.detection.open(&self.index, cx).body(body.direction).take(&content, info.role, group);
+        }
+        Verdict::Pass
+    }
+
+    fn on_file(&mut self, cx: &mut Context<'_, Self>, piece: &FilePiece<'_>) -> Verdict {
+        if let Some(info) = cx.message.filter(|_| piece.is_last || self.has_room_for(piece.bytes, cx)) {
+            self.detection.open(&self.index, cx).file(piece, info);
         }
         Verdict::Pass
     }
@@ -296,9 +323,10 @@ impl Module for Ids {
     fn on_flow_end(&mut self, cx: &mut Context<'_, Self>) {
         let mut inspection = self.detection.open(&self.index, cx);
         for direction in Direction::BOTH {
-            inspection.end_body(direction, None);
+            inspection.body(direction).end(&Content::default());
             inspection.break_stream(direction);
         }
+        inspection.forget_files();
         self.conclude(cx);
         self.detection.scratch.end_flow(cx.flow);
     }

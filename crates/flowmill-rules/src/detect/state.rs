@@ -9,6 +9,7 @@ use super::Ids;
 use super::bits::FlowBits;
 use super::body::BodyProgress;
 use super::evaluator::Evaluator;
+use super::file::OpenFiles;
 use super::scan::{Candidates, Scanner};
 use super::shared::Shared;
 use super::step::Scratch;
@@ -76,6 +77,7 @@ pub(super) struct Workspace {
     pub scan_scratch: Box<ScanScratch>,
     pub windows: WindowPool,
     pub buffers: BufferStore,
+    pub files: OpenFiles,
     /// The windows of a stream and of a body, each in one piece.
     pub joined_stream: Vec<u8>,
     pub joined_body: Vec<u8>,
@@ -123,6 +125,7 @@ impl Detection {
                 body.renumber(renumber);
             }
         }
+        self.workspace.files.renumber(renumber);
         self.workspace.candidates = Candidates::new(new);
         self.scratch.shared.adopt(new);
     }

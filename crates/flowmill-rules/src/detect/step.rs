@@ -8,6 +8,7 @@ use flowmill_packet::Transport;
 use foldhash::HashMap;
 
 use super::Ids;
+use super::file::WantedFiles;
 use super::findings::Variables;
 use super::search::{SHORT_TEXT, Searcher};
 use super::shared::Shared;
@@ -38,6 +39,7 @@ pub(super) struct Scratch {
     pub searcher: Searcher,
     pub texts: TextCache,
     pub variables: Variables,
+    pub wanted_files: WantedFiles,
     /// By the flows' serials.
     pub tagged_flows: HashMap<u64, Allowance>,
     /// The matches of the present step, and the JSON that their alerts will show.
@@ -77,6 +79,7 @@ impl Scratch {
     #[inline]
     pub(super) fn end_flow(&mut self, flow: &Flow) {
         self.variables.end_flow(flow.serial);
+        self.wanted_files.end_flow(flow.serial);
         if !self.tagged_flows.is_empty() {
             self.tagged_flows.remove(&flow.serial);
         }
@@ -126,7 +129,12 @@ impl Scratch {
         }
         let bypasses =
             |fired: &Fired| index.rule(fired.code.rule).extras.as_ref().is_some_and(|extras| extras.bypasses);
-        match drops().map(|fired| acts_on_flow(index.rule(fired.code.rule), cx.flow)).max() {
+        // A reset ends the connection for whoever gets it.
+        let ends_flow = |fired: &Fired| {
+            acts_on_flow(index.rule(fired.code.rule), cx.flow)
+                || cx.flow.is_tcp() && fired.rejects != [false; 2]
+        };
+        match drops().map(ends_flow).max() {
             Some(false) => Verdict::DropPacket,
             Some(true) => Verdict::DropFlow,
             None if fired.iter().any(bypasses) => Verdict::Bypass,

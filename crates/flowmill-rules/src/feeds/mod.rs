@@ -5,16 +5,18 @@ mod lines;
 mod reputation;
 mod table;
 
+use std::fs::File;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use flowmill_core::FileHash;
 use foldhash::HashMap;
 
 use crate::condition::Compare;
 use crate::memory::Name;
 pub(crate) use dataset::{Changes, Dataset, KeyType, Layout};
 pub(crate) use reputation::Reputations;
-use table::Table;
+pub(crate) use table::Table;
 
 /// No dataset is saved over a file that ends like one of rules or settings.
 const NOT_FOR_SAVING: [&str; 7] = ["rules", "conf", "config", "yaml", "yml", "toml", "list"];
@@ -81,6 +83,8 @@ pub(crate) struct Feeds {
     pub reputations: Arc<Reputations>,
     /// By name, with what has defined each. A file that cannot be read is not tried again for each rule.
     datasets: HashMap<String, (Definition, Result<Arc<Dataset>, String>)>,
+    /// The lists of files' digests, by their paths and kinds.
+    digests: HashMap<(PathBuf, FileHash), Result<Arc<Table>, String>>,
 }
 
 impl Feeds {
@@ -130,6 +134,14 @@ impl Feeds {
         dataset.clone()
     }
 
+    /// The digests in the file with this name, which has one at the start of each line, as `md5sum` writes them.
+    pub(crate) fn digests(&mut self, name: &str, kind: FileHash) -> Result<Arc<Table>, String> {
+        let read = |(path, _): &(PathBuf, FileHash)| {
+            read_digests(path, kind).map(Arc::new).map_err(|reason| format!("{}: {reason}", path.display()))
+        };
+        self.digests.entry((self.locate(name, false)?, kind)).or_insert_with_key(read).clone()
+    }
+
     /// The datasets that are written at the end of a run.
     pub(crate) fn saved(&self) -> Vec<Arc<Dataset>> {
         let all = self.datasets.values().filter_map(|(_, dataset)| dataset.as_ref().ok());
@@ -151,4 +163,23 @@ fn open(name: Name, Definition { key_type, load, save, layout }: &Definition) ->
         _ => Table::default(),
     };
     Ok(Dataset { name, key_type, loaded, is_json, save_to: save.clone(), is_changed_by_rules: false.into() })
+}
+
+fn read_digests(path: &Path, kind: FileHash) -> Result<Table, String> {
+    let len: usize = match kind {
+        FileHash::Md5 => 16,
+        FileHash::Sha1 => 20,
+        _ => 32,
+    };
+    let mut table = Table::default();
+    lines::each(File::open(path).map_err(|error| error.to_string())?, |line| {
+        let word = line.split([' ', '\t', ',', '#']).next().unwrap_or_default();
+        let digest = const_hex::decode(word).ok().filter(|digest| digest.len() == len);
+        table.push(
+            &digest.ok_or_else(|| format!("it does not start with {} hexadecimal digits", 2 * len))?,
+            &[],
+        )
+    })?;
+    table.seal();
+    Ok(table)
 }

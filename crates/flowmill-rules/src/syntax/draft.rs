@@ -1,12 +1,14 @@
 //! A rule while its options are read, and what follows from all of them together.
 
 use flowmill_core::Direction;
+use flowmill_core::internal::Label;
 
 use super::values::{self, number, text, unknown};
 use super::{Fault, Parsed, Syntax};
 use crate::buffer::Buffer;
 use crate::catalog::MessageBuffer;
 use crate::condition::Condition;
+use crate::file_test::Filestore;
 use crate::program::Op;
 use crate::rule::{Rule, Scope, Section};
 use crate::transform::Transforms;
@@ -98,8 +100,24 @@ impl<'a> Draft<'a> {
             || self.payload_option(keyword, value)?
             || self.condition(keyword, value)?
             || self.buffer_option(keyword, value)?
-            || self.feed_option(keyword, value)?;
+            || self.file_option(keyword, value)?
+            || self.feed_option(keyword, value)?
+            || self.shorthand(keyword, value)?;
         if is_known { Ok(()) } else { Err(UNKNOWN_KEYWORD.into()) }
+    }
+
+    /// Returns whether the keyword is one that a protocol turns into others.
+    fn shorthand(&mut self, keyword: &str, value: &str) -> Parsed<bool> {
+        let mut all = self.syntax.catalog.protocols.iter().flat_map(|protocol| protocol.shorthands);
+        let Some(&(_, expand)) = all.find(|known| known.0 == keyword) else { return Ok(false) };
+        for (keyword, value) in expand(value.trim_matches('"'))? {
+            let is_known = self.half.map_or(Ok(false), |own| self.is_for_other_half(own, keyword, &value))?
+                || self.buffer_option(keyword, &value)?;
+            if !is_known {
+                return Err(format!("it stands for `{keyword}`, which no field has"));
+            }
+        }
+        Ok(true)
     }
 
     /// Puts the sections of `base64_data` in their decoders, and drops the empty ones.
@@ -119,8 +137,30 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Whether it asks more of a file than its content. A rule that has others saved needs no file if it has a buffer.
+    fn is_about_files(&self) -> bool {
+        let rule = &self.rule;
+        rule.reads(|buffer| matches!(buffer, Buffer::FileField(_)))
+            || !rule.file_tests().is_empty()
+            || rule.filestore().is_some_and(|scope| {
+                scope == Filestore::File || rule.sections.is_empty() || rule.reads(Buffer::is_body)
+            })
+    }
+
     /// Keeps the protocols and directions in which all of the rule's buffers are to be had.
     fn narrow(&mut self) -> Result<(), Fault> {
+        if self.is_about_files() {
+            let with_files: Vec<Label> = self.syntax.catalog.with_files().collect();
+            let protocols = &mut self.rule.protocols;
+            *protocols = if protocols.is_empty() {
+                with_files
+            } else {
+                with_files.into_iter().filter(|label| protocols.contains(label)).collect()
+            };
+            if protocols.is_empty() {
+                return Err(Fault::new("header", "this protocol has no files"));
+            }
+        }
         let Rule { sections, protocols, directions, .. } = &mut self.rule;
         let buffers = || sections.iter().filter_map(|section| self.syntax.catalog.describe(section.buffer));
         for buffer in buffers() {
@@ -166,6 +206,7 @@ impl<'a> Draft<'a> {
         });
         match self.scope {
             _ if rule.extras.as_ref().is_some_and(|extras| extras.anomaly.is_some()) => Scope::Anomaly,
+            _ if self.is_about_files() => Scope::File,
             _ if has(Buffer::is_body) => Scope::Body,
             // What it looks for in the stream may come after the head.
             _ if is_of_message

@@ -7,14 +7,20 @@ use flowmill_core::Direction;
 
 use super::Parsed;
 use super::draft::Draft;
+use super::files::direction_of;
 use super::values::unknown;
 use crate::catalog::Usage;
 use crate::memory::{Bit, Effect};
-use crate::rule::{Action, Scope};
+use crate::rule::{Action, Extras, Scope};
 
 impl Draft<'_> {
     /// Whether an option is a search that belongs to the other half than `own`.
     pub(super) fn is_for_other_half(&mut self, own: Direction, keyword: &str, value: &str) -> Parsed<bool> {
+        if keyword == "filesize" {
+            let direction =
+                direction_of(value).0.ok_or("in a rule with `=>`, it needs `to_server,` or `to_client,`")?;
+            return Ok(direction != own);
+        }
         let catalog = &self.syntax.catalog;
         let length =
             || catalog.lengths.iter().find(|known| known.0 == keyword).map(|known| (known.2, Usage::Number));
@@ -43,7 +49,7 @@ impl Draft<'_> {
     pub(super) fn link_half(&mut self, own: Direction) -> Parsed {
         let name = self.syntax.name('r', &format!("{}:{}", self.rule.gid(), self.rule.sid()))?;
         let rule = &mut self.rule;
-        if !matches!(rule.scope, Scope::Message | Scope::Body) {
+        if !matches!(rule.scope, Scope::Message | Scope::Body | Scope::File) {
             return Err("a rule with `=>` needs a buffer of the request and one of the response".into());
         } else if own == Direction::ToClient {
             rule.bits.push(Bit::Request(name));
@@ -53,7 +59,8 @@ impl Draft<'_> {
         rule.is_silent = true;
         rule.action = Action::Alert;
         rule.threshold = None;
-        rule.extras = None;
+        let file_tests = rule.extras.take().map(|extras| extras.file_tests).filter(|tests| !tests.is_empty());
+        rule.extras = file_tests.map(|file_tests| Extras { file_tests, ..Extras::default() }.into());
         rule.bits.clear();
         rule.effects = vec![Effect::Request(name)];
         Ok(())

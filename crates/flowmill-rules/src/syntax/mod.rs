@@ -3,6 +3,7 @@
 mod conditions;
 mod draft;
 mod feeds;
+mod files;
 mod halves;
 mod header;
 mod numbers;

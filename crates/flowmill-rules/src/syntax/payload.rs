@@ -75,7 +75,7 @@ impl Draft<'_> {
         Ok(true)
     }
 
-    /// A comparison, or names that the field gives its values, of which one must be there and none with `!`.
+    /// A comparison, or a list of numbers and of names that the field gives its values, of which one must be there and none with `!`.
     fn add_number(&mut self, buffer: Buffer, value: &str) -> Parsed {
         let Some(field) = self.syntax.catalog.describe(buffer).map(|known| known.field) else {
             return unknown(value);
@@ -84,7 +84,9 @@ impl Draft<'_> {
             let (is_negated, name) = negation(text.trim().trim_matches('"'));
             let values =
                 field.names.iter().filter(|known| known.0.eq_ignore_ascii_case(name)).map(|known| known.1);
-            Some((is_negated, values.collect::<Vec<u64>>())).filter(|(_, values)| !values.is_empty())
+            let listed = number::<u64>(name).ok().filter(|_| value.contains([',', '|']));
+            Some((is_negated, values.chain(listed).collect::<Vec<u64>>()))
+                .filter(|(_, values)| !values.is_empty())
         };
         let op = match value.split([',', '|']).map(named).collect::<Option<Vec<(bool, Vec<u64>)>>>() {
             Some(lists) => {

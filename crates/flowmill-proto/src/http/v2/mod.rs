@@ -1,5 +1,6 @@
-//! HTTP/2 without TLS (RFC 9113): its frames. Its exchanges are those of HTTP/1, without bodies.
+//! HTTP/2 without TLS (RFC 9113): its frames. Its exchanges are those of HTTP/1, and its bodies are given as files.
 
+mod bodies;
 mod probe;
 mod resync;
 mod streams;
@@ -7,6 +8,7 @@ mod streams;
 use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature, Yields};
 use loona_hpack::Decoder;
 
+use super::decoder::Reserve;
 use super::{Http, HttpExchange};
 use crate::common::wire::{Partial, Reader, Short, split_up_to};
 use streams::{Block, Streams};
@@ -35,6 +37,7 @@ const MAX_TABLE: usize = 256 << 10;
 #[derive(Default)]
 pub struct Http2 {
     block: Block,
+    reserve: Reserve,
 }
 
 /// What the HTTP/2 parser keeps for a flow.
@@ -124,8 +127,13 @@ impl Http2 {
             let piece = split_up_to(&mut bytes, half.left);
             half.left -= piece.len();
             match half.frame.kind {
-                DATA if is_first && half.frame.flags & PADDED != 0 => {
-                    half.padding = piece.first().copied().unwrap_or(0)
+                DATA => {
+                    let mut data = piece;
+                    if is_first && half.frame.flags & PADDED != 0 {
+                        half.padding = data.split_off_first().copied().unwrap_or(0);
+                    }
+                    let padding = usize::from(half.padding).saturating_sub(half.left);
+                    streams.read_body(half.frame.stream, &data[..data.len().saturating_sub(padding)], cx);
                 }
                 HEADERS | PUSH_PROMISE | CONTINUATION if half.block.len() + piece.len() > MAX_BLOCK => {
                     return Err(Short);
@@ -211,6 +219,7 @@ impl Parser for Http2 {
         ("http2.too_many_streams", &[]),
     ];
     const YIELDS: Yields = Yields::Heads;
+    const HAS_FILES: bool = true;
     type Message = HttpExchange;
     type State = Http2State;
 
@@ -231,7 +240,10 @@ impl Parser for Http2 {
         {
             return;
         }
-        if !state.halves[direction].is_lost && self.read(state, bytes, cx).is_err() {
+        std::mem::swap(&mut self.reserve, &mut state.streams.common.reserve);
+        let has_failed = !state.halves[direction].is_lost && self.read(state, bytes, cx).is_err();
+        std::mem::swap(&mut self.reserve, &mut state.streams.common.reserve);
+        if has_failed {
             let half = &mut state.halves[direction];
             if half.has_gap {
                 // The search was misled. It goes on with the next segment, which bounds the work for each.
@@ -255,12 +267,12 @@ impl Parser for Http2 {
         match (half.left as u64).checked_sub(len).filter(|_| !holds_headers) {
             Some(left) => {
                 half.left = left as usize;
-                state.streams.mark_damaged(half.frame.stream, direction);
+                state.streams.mark_damaged(half.frame.stream, len, cx);
                 half.is_lost = left == 0 && self.end_frame(half, &mut state.streams, cx).is_err();
             }
             None => {
                 *half = Half::after_gap();
-                state.streams.mark_unfinished_damaged(direction);
+                state.streams.mark_unfinished_damaged(cx);
             }
         }
     }

@@ -6,11 +6,15 @@ use flowmill_core::Direction::{self, ToClient, ToServer};
 use flowmill_core::Parse;
 
 use super::Http2;
+use super::bodies::{Body, Common};
 use crate::http::HttpExchange;
-use crate::http::head::{Head, Progress};
+use crate::http::files::Paused;
+use crate::http::head::{Head, Known, Progress};
+use crate::http::message::Http2Stream;
 
 /// The most that is kept of a block's headers. One byte can stand for a whole entry of the table.
 const MAX_LIST: usize = 128 << 10;
+const MAX_PSEUDO: usize = 16 << 10;
 /// Beyond either of these, the oldest stream is emitted as it stands.
 const MAX_STREAMS: usize = 1024;
 const MAX_HELD: usize = 4 << 20;
@@ -21,6 +25,8 @@ pub(super) struct Block {
     method: Vec<u8>,
     path: Vec<u8>,
     status: Vec<u8>,
+    /// All pseudo-headers, as an exchange keeps them.
+    pseudo: Vec<u8>,
     /// The others as HTTP/1 would send them.
     lines: Vec<u8>,
     /// Whether headers were left out for want of room.
@@ -29,7 +35,7 @@ pub(super) struct Block {
 
 impl Block {
     pub(super) fn clear(&mut self) {
-        [&mut self.method, &mut self.path, &mut self.status, &mut self.lines]
+        [&mut self.method, &mut self.path, &mut self.status, &mut self.pseudo, &mut self.lines]
             .into_iter()
             .for_each(Vec::clear);
         self.is_cut = false;
@@ -45,6 +51,10 @@ impl Block {
         let put = |out: &mut Vec<u8>, text: &[u8]| {
             out.extend(text.iter().map(|&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }))
         };
+        if name.starts_with(b":") && self.pseudo.len() + name.len() + value.len() <= MAX_PSEUDO {
+            put(&mut self.pseudo, &[name, b" ", value].concat());
+            self.pseudo.push(b'\n');
+        }
         match name {
             b":method" if self.method.is_empty() => put(&mut self.method, value),
             b":path" if self.path.is_empty() => put(&mut self.path, value),
@@ -68,12 +78,39 @@ struct Stream {
     exchange: HttpExchange,
     has_ended: [bool; 2],
     cost: usize,
+    bodies: [Option<Box<Body>>; 2],
 }
 
 impl Stream {
-    fn mark_if_unfinished(&mut self, direction: Direction) {
-        self.exchange.is_damaged[direction] |=
-            self.exchange.heads[direction].is_some() && !self.has_ended[direction];
+    fn new(id: u32, cx: &mut Parse<'_, Http2>) -> Self {
+        let stream = Some(Http2Stream { id, ..Http2Stream::default() }.into());
+        let exchange = HttpExchange { transaction: cx.new_transaction(), stream, ..HttpExchange::default() };
+        Self { exchange, ..Self::default() }
+    }
+
+    fn set_pseudo_headers(&mut self, direction: Direction, lines: &[u8]) {
+        lines.clone_into(&mut self.exchange.stream.get_or_insert_default().pseudo_headers[direction]);
+    }
+
+    /// Notes that `len` bytes of a body are lost. With 0, it is not known how many.
+    fn lose(&mut self, len: u64, common: &mut Common, cx: &mut Parse<'_, Http2>) {
+        let direction = cx.direction();
+        self.exchange.is_damaged[direction] = true;
+        if cx.wants_files() {
+            let body = self.bodies[direction].get_or_insert_with(|| Body::new(&self.exchange, direction, cx));
+            body.gap(len, &mut self.exchange, common, cx);
+        }
+    }
+
+    fn end_body(&mut self, direction: Direction, common: &mut Common, cx: &mut Parse<'_, Http2>) {
+        if let Some(body) = self.bodies[direction].take() {
+            body.end(&mut self.exchange, common, cx);
+        }
+    }
+
+    fn is_unfinished(&self, direction: Direction) -> bool {
+        (self.exchange.heads[direction].is_some() || self.bodies[direction].is_some())
+            && !self.has_ended[direction]
     }
 }
 
@@ -83,11 +120,16 @@ pub(super) struct Streams {
     held: usize,
     /// The highest id that has had headers.
     highest: u32,
+    pub common: Common,
 }
 
 impl Streams {
     pub(super) fn memory(&self) -> usize {
-        self.held + self.open.len() * 2 * Head::OVERHEAD
+        let bodies =
+            self.open.values().flat_map(|stream| stream.bodies.iter().flatten()).map(|body| body.memory());
+        self.held
+            + self.open.len() * 2 * Head::OVERHEAD
+            + bodies.chain(self.common.paused.iter().map(Paused::memory)).sum::<usize>()
     }
 
     pub(super) fn is_open(&self, id: u32) -> bool {
@@ -110,10 +152,12 @@ impl Streams {
         if !is_request || self.highest > 0 {
             return false;
         }
-        let transaction = cx.new_transaction();
-        let exchange =
-            HttpExchange { heads: [Some(head.into()), None], transaction, ..HttpExchange::default() };
-        self.open.insert(1, Stream { exchange, has_ended: [true, false], cost });
+        let mut stream = Stream { has_ended: [true, false], cost, ..Stream::new(1, cx) };
+        let host = head.known(Known::Host).unwrap_or_default();
+        let pseudo = [b":method ", head.part(0), b"\n:path ", head.part(1), b"\n:authority ", host].concat();
+        stream.set_pseudo_headers(ToServer, &pseudo);
+        stream.exchange.heads[ToServer] = Some(head.into());
+        self.open.insert(1, stream);
         self.held += cost;
         self.highest = 1;
         cx.grew(Head::OVERHEAD as isize);
@@ -139,19 +183,17 @@ impl Streams {
             return;
         }
         self.highest = self.highest.max(id);
-        let stream = self.open.entry(id).or_insert_with(|| Stream {
-            exchange: HttpExchange { transaction: cx.new_transaction(), ..HttpExchange::default() },
-            ..Stream::default()
-        });
+        let stream = self.open.entry(id).or_insert_with(|| Stream::new(id, cx));
         match (&mut stream.exchange.heads[direction], parts) {
             (Some(head), _) => head.add_trailers(&block.lines),
             (head, Some(parts)) => {
                 *head = Some(Head::from_parts(parts, &block.lines).into());
+                stream.set_pseudo_headers(direction, &block.pseudo);
                 cx.emit_head_of(&stream.exchange, direction, || false);
             }
             (None, None) => {}
         }
-        let cost = block.method.len() + block.path.len() + block.lines.len();
+        let cost = block.method.len() + block.path.len() + block.pseudo.len() + block.lines.len();
         (stream.cost, self.held) = (stream.cost + cost, self.held + cost);
         cx.grew((cost + Head::OVERHEAD) as isize);
         self.end_if(is_last, id, direction, cx);
@@ -170,35 +212,55 @@ impl Streams {
         }
     }
 
+    /// Takes bytes of a DATA frame, without its padding.
+    pub(super) fn read_body(&mut self, id: u32, bytes: &[u8], cx: &mut Parse<'_, Http2>) {
+        let direction = cx.direction();
+        if cx.wants_files()
+            && let Some(Stream { exchange, bodies, .. }) = self.open.get_mut(&id)
+        {
+            let body = bodies[direction].get_or_insert_with(|| Body::new(exchange, direction, cx));
+            body.read(Some(bytes), exchange, &mut self.common, cx);
+        }
+    }
+
     fn end_if(&mut self, is_last: bool, id: u32, direction: Direction, cx: &mut Parse<'_, Http2>) {
-        let Some(Stream { exchange, has_ended, .. }) = self.open.get_mut(&id).filter(|_| is_last) else {
-            return;
-        };
-        has_ended[direction] = true;
-        if has_ended[ToClient] && (has_ended[ToServer] || exchange.heads[ToServer].is_none()) {
+        let Some(stream) = self.open.get_mut(&id).filter(|_| is_last) else { return };
+        stream.has_ended[direction] = true;
+        stream.end_body(direction, &mut self.common, cx);
+        if stream.has_ended[ToClient] && !stream.is_unfinished(ToServer) {
             self.emit(id, cx);
         }
     }
 
-    pub(super) fn mark_damaged(&mut self, id: u32, direction: Direction) {
-        self.open.entry(id).and_modify(|stream| stream.exchange.is_damaged[direction] = true);
+    /// Notes that `len` bytes of a DATA frame are lost.
+    pub(super) fn mark_damaged(&mut self, id: u32, len: u64, cx: &mut Parse<'_, Http2>) {
+        if let Some(stream) = self.open.get_mut(&id) {
+            stream.lose(len, &mut self.common, cx);
+        }
     }
 
-    /// Marks every message in one direction that has begun and not ended.
-    pub(super) fn mark_unfinished_damaged(&mut self, direction: Direction) {
-        self.open.values_mut().for_each(|stream| stream.mark_if_unfinished(direction));
+    /// Marks every message in the call's direction that has begun and not ended.
+    pub(super) fn mark_unfinished_damaged(&mut self, cx: &mut Parse<'_, Http2>) {
+        let direction = cx.direction();
+        for stream in self.open.values_mut().filter(|stream| stream.is_unfinished(direction)) {
+            stream.lose(0, &mut self.common, cx);
+        }
     }
 
     /// Emits a stream before its end.
     pub(super) fn reset(&mut self, id: u32, cx: &mut Parse<'_, Http2>) {
-        if let Some(stream) = self.open.get_mut(&id) {
-            Direction::BOTH.into_iter().for_each(|direction| stream.mark_if_unfinished(direction));
+        let Some(stream) = self.open.get_mut(&id) else { return };
+        for direction in Direction::BOTH {
+            stream.exchange.is_damaged[direction] |= stream.is_unfinished(direction);
         }
         self.emit(id, cx);
     }
 
     fn emit(&mut self, id: u32, cx: &mut Parse<'_, Http2>) {
-        if let Some(stream) = self.open.remove(&id) {
+        if let Some(mut stream) = self.open.remove(&id) {
+            Direction::BOTH
+                .into_iter()
+                .for_each(|direction| stream.end_body(direction, &mut self.common, cx));
             self.held -= stream.cost;
             cx.emit(&stream.exchange);
         }
@@ -208,5 +270,6 @@ impl Streams {
         while let Some(&oldest) = self.open.keys().next() {
             self.reset(oldest, cx);
         }
+        Paused::close(self.common.paused.take(), cx);
     }
 }

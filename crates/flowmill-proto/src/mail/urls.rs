@@ -1,0 +1,54 @@
+//! Finding the URLs in a text that comes in pieces.
+
+use flowmill_core::internal::password_in;
+
+use crate::common::text::strip_caseless;
+
+const MOST_URLS: usize = 256;
+/// The rest of a longer one is cut off.
+const LONGEST_URL: usize = 2048;
+
+#[derive(Default)]
+pub(super) struct UrlScanner {
+    /// The latest bytes, the last one lowest, in which a scheme is looked for.
+    recent: u64,
+    /// The URL under way, from the slashes after its scheme.
+    url: Option<Vec<u8>>,
+}
+
+impl UrlScanner {
+    pub(super) fn memory(&self) -> usize {
+        self.url.as_ref().map_or(0, Vec::capacity)
+    }
+
+    /// Adds the URLs that end in `text` to those `found`.
+    pub(super) fn scan(&mut self, text: &[u8], found: &mut Vec<Vec<u8>>) {
+        for &byte in text {
+            self.recent = self.recent << 8 | u64::from(byte);
+            let is_end = byte <= b' ' || matches!(byte, b'"' | b'\'' | b'<' | b'>' | b']');
+            let is_start = byte == b'/' && self.is_after_scheme();
+            match &mut self.url {
+                Some(url) if is_end => {
+                    add(url, found);
+                    self.url = None;
+                }
+                Some(url) if url.len() < LONGEST_URL => url.push(byte.to_ascii_lowercase()),
+                None if is_start && found.len() < MOST_URLS => self.url = Some(b"//".into()),
+                _ => {}
+            }
+        }
+    }
+
+    fn is_after_scheme(&self) -> bool {
+        let recent = self.recent.to_be_bytes();
+        strip_caseless(&recent, b"https://").or(strip_caseless(&recent[1..], b"http://")).is_some()
+    }
+}
+
+fn add(url: &mut Vec<u8>, found: &mut Vec<Vec<u8>>) {
+    url.drain(password_in(url).unwrap_or_default());
+    let url = &url[2..];
+    if !url.is_empty() && !found.iter().any(|known| known == url) {
+        found.push(url.into());
+    }
+}
