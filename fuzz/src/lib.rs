@@ -11,13 +11,13 @@ use std::sync::LazyLock;
 
 use flowmill::modules::EveLog;
 use flowmill::rules::{Ids, Rules};
-use flowmill::{Builder, Engine, Report, Timestamp};
+use flowmill::{Builder, Engine, FileHash, Report, Timestamp};
 use flowmill_traffic::Frame;
 
 pub use seeds::seeds;
 
 /// The targets that take a conversation, each with the port that it is sent to.
-const PROTOCOLS: [(&str, u16); 9] = [
+const PROTOCOLS: [(&str, u16); 28] = [
     ("http", 80),
     ("http2", 80),
     ("dns", 53),
@@ -27,6 +27,25 @@ const PROTOCOLS: [(&str, u16); 9] = [
     ("smtp", 25),
     ("ftp", 21),
     ("fix", 9878),
+    ("dhcp", 67),
+    ("krb5", 88),
+    ("smb", 445),
+    ("dcerpc", 135),
+    ("ldap", 389),
+    ("rdp", 3389),
+    ("pop3", 110),
+    ("mqtt", 1883),
+    ("websocket", 8080),
+    ("sip", 5060),
+    ("pgsql", 5432),
+    ("rfb", 5900),
+    ("nfs", 2049),
+    ("tftp", 69),
+    ("snmp", 161),
+    ("ike", 500),
+    ("modbus", 502),
+    ("dnp3", 20000),
+    ("enip", 44818),
 ];
 
 /// Runs a target, and returns how much it made of the input, such as a number of messages.
@@ -85,7 +104,10 @@ impl Write for JsonLines {
 }
 
 fn logging() -> Builder {
-    Engine::builder().limits(|limits| limits.flows = 64).module(|_| EveLog::new()).output(JsonLines)
+    Engine::builder()
+        .limits(|limits| limits.flows = 64)
+        .module(|_| EveLog::new().file_hash(FileHash::Md5))
+        .output(JsonLines)
 }
 
 /// The same with rules that read every kind of buffer, and flows that end within two seconds.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use flowmill::{Context, Data, Direction, Engine, Interest, Module, Packet, PcapFile, Transport, Verdict};
-use flowmill_traffic::{Capture, Tcp, endpoint, quic, wire, workload};
+use flowmill_traffic::{Capture, Tcp, endpoint, quic, talks, wire, workload};
 
 use crate::conversation::{DATAGRAM, FROM_SERVER, SEALED_OR_GAP};
 use crate::{MARK, PROTOCOLS};
@@ -202,6 +202,7 @@ fn made(hello: &[u8]) -> Result<Vec<Seed>> {
 pub fn seeds(more: &[PathBuf]) -> Result<Vec<Seed>> {
     let (mut seeds, mut captures) =
         (Vec::new(), [workload::chatty(4), workload::fix(1)].map(|capture| capture.pcap()).to_vec());
+    captures.extend(talks::all().iter().map(|talk| Capture::of(talk.frames(0..2)).pcap()));
     for folder in
         ["crates", "examples", "fuzz", "tests"].map(|folder| Path::new(ROOT).join(folder)).iter().chain(more)
     {

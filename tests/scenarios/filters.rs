@@ -66,9 +66,11 @@ impl Rule {
     }
 }
 
-/// The `ip` or `port` of an event's server or client. A DNS response goes from the server.
+/// The `ip` or `port` of an event's server or client. A DNS response goes from the server, as these files do.
 fn end<'a>(event: &'a Value, is_server: bool, part: &str) -> &'a Value {
-    &event[format!("{}_{part}", if is_server == (event["dns"]["qr"] == true) { "src" } else { "dest" })]
+    let is_from_server = event["dns"]["qr"] == true
+        || event["event_type"] == "fileinfo" && event["dest_port"].as_u64() >= Some(40_000);
+    &event[format!("{}_{part}", if is_server == is_from_server { "src" } else { "dest" })]
 }
 
 fn rule() -> impl Strategy<Value = Rule> {

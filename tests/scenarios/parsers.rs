@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use flowmill::rules::{Ids, Rules};
 use flowmill::*;
 use flowmill_traffic::Sender::{Client, Server};
-use flowmill_traffic::{Capture, Frame, Tcp, datagram};
+use flowmill_traffic::{Capture, Frame, Tcp, datagram, talks};
 
 use crate::rules::{sids, written};
 use crate::support::{Seen, counted, engine, mangled, plain, source};
@@ -264,7 +264,12 @@ fn rare_fields() -> Vec<Frame> {
     engine().on(keep).run(crate::support::recording("tls")).unwrap();
     let mutual = tls::with_client_certificate(&certificates.recv().unwrap());
     let datagrams = vec![datagram(Server, 53, dns), datagram(Client, 443, quic)];
-    [datagrams, http.take(), plain(8443, &mutual), plain(9878, &fix::conversation())].concat()
+    let range = Tcp::open(8081)
+        .client("GET / HTTP/1.1\r\n\r\n")
+        .server(format!("HTTP/1.1 206 Part\r\nContent-Range: bytes 0-8/9\r\n{common}"))
+        .take();
+    let mail = talks::named("smtp").frames(0..1);
+    [datagrams, mail, range, http.take(), plain(8443, &mutual), plain(9878, &fix::conversation())].concat()
 }
 
 #[test]

@@ -177,7 +177,9 @@ fn a_handshake_inside_tds_is_read_across_its_packets() {
     turns.push((Client, packets(0x12, &record(22, &client_hello("mill.example")))));
     turns.push((Server, packets(0x12, &conversation()[1].1)));
     let seen = steady(1433, &turns, "tls");
-    assert_eq!(seen.messages("tls"), Seen::of(&scripted(443, &conversation())).messages("tls"));
+    let mut expected = Seen::of(&scripted(443, &conversation())).messages("tls");
+    expected[0]["from_proto"] = "tds".into();
+    assert_eq!(seen.messages("tls"), expected);
     assert_eq!(seen.values("flow", &["/app_proto", "/app_proto_orig"]), ["tls tds"]);
 }
 

@@ -37,7 +37,7 @@ impl Stance {
 /// Asks for what the summary counts, as far as no log does.
 #[derive(Clone)]
 pub struct Census {
-    /// Whether every protocol is parsed, which it is unless the events are chosen.
+    /// Whether every protocol is parsed, which it is unless the events are chosen and no counters are written.
     pub parses_all: bool,
     pub patterns: Option<Patterns>,
 }
@@ -177,7 +177,7 @@ impl<'a> Sensor<'a> {
             builder = add(builder, firewall.clone());
         }
         let unlogged = patterns.filter(|_| !results.has_log()).cloned();
-        let parses_all = results.events.is_none() || !results.has_log();
+        let parses_all = results.events.is_none() || !results.has_log() || results.stats.is_some();
         builder = add(builder, Census { parses_all, patterns: unlogged });
         // Rules mark a file before it is saved, and its event says whether it was.
         if let Some((ids, _)) = &self.ids {

@@ -112,7 +112,7 @@ impl<'a> Replier<'a> {
         let mut frame = [&self.frame[..network], inner].concat();
         // Every length field must be able to hold the result.
         u16::try_from(frame.len()).ok()?;
-        let layers = layers(self.link, self.frame, network)?;
+        let layers: Vec<(Layer, usize)> = layers(self.link, self.frame, network).collect::<Option<_>>()?;
         if layers.iter().rev().all(|&(layer, at)| adapt(layer, &mut frame[at..], to).is_some()) {
             return Some(frame);
         }

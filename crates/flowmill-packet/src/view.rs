@@ -58,13 +58,14 @@ impl<'a> LinkHeaders<'a> {
     }
 
     /// Each header's kind with the bytes from its start on, outermost first.
-    fn each(self) -> impl DoubleEndedIterator<Item = (Layer, &'a [u8])> {
-        let layers = layers(self.link, self.frame, self.network).unwrap_or_default();
-        layers.into_iter().map(move |(layer, at)| (layer, &self.frame[at..]))
+    fn each(self) -> impl Iterator<Item = (Layer, &'a [u8])> {
+        layers(self.link, self.frame, self.network)
+            .flatten()
+            .map(move |(layer, at)| (layer, &self.frame[at..]))
     }
 
     fn mac(self, at: usize) -> Option<[u8; 6]> {
-        let (_, ethernet) = self.each().rfind(|(layer, _)| matches!(layer, Layer::Ethernet))?;
+        let (_, ethernet) = self.each().filter(|(layer, _)| matches!(layer, Layer::Ethernet)).last()?;
         ethernet.get(at..)?.first_chunk().copied()
     }
 

@@ -16,6 +16,7 @@ pub mod fix;
 #[cfg(target_os = "linux")]
 pub mod lab;
 pub mod quic;
+pub mod talks;
 mod tcp;
 pub mod wire;
 pub mod workload;

@@ -36,7 +36,7 @@ fn each_skipped_rule_has_its_line_keyword_and_reason() {
         ("tcp: byte_test:4,>,size,0;", "byte_test: `size` is neither a number nor a variable"),
         ("tcp: byte_jump:4,0,dce;", "byte_jump: `dce` is not supported here"),
         ("tcp: threshold:type limit, count 1, seconds 1;", "threshold: `track` is missing"),
-        (r#"smtp: file.data; content:"a";"#, "file.data: this buffer is not supported for smtp"),
+        (r#"ssh: file.data; content:"a";"#, "file.data: this buffer is not supported for ssh"),
         (
             r#"http: flow:to_client; http.uri; content:"a";"#,
             "http.uri: this buffer does not go in the direction of the rest of the rule",

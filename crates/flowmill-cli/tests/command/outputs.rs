@@ -132,7 +132,8 @@ fn what_is_not_whole_says_so_in_its_name_and_its_event() {
         (announced(100_000).close().take().split_off(3), false, 2),
     ] {
         let folder = with_capture(frames);
-        let events = lines(printed(&folder, "in -o - --save-bodies b --save-streams s").as_bytes());
+        let events =
+            lines(printed(&folder, "in -o - --events http,flow --save-bodies b --save-streams s").as_bytes());
         let count = |name: &str| {
             let names: Vec<_> =
                 fs::read_dir(folder.path().join(name)).unwrap().map(|file| file.unwrap().path()).collect();

@@ -1,5 +1,7 @@
 //! What a file's first bytes show it to be.
 
+use std::borrow::Cow;
+
 /// So many bytes are looked at.
 pub(super) const SAMPLE_LEN: usize = 1024;
 
@@ -64,13 +66,13 @@ fn is_text(sample: &[u8]) -> bool {
         && sample.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace() || *byte == 0x1B)
 }
 
-pub(super) fn describe(sample: &[u8]) -> String {
+pub(super) fn describe(sample: &[u8]) -> Cow<'static, str> {
     match (media_type(sample), sample) {
         (_, [b'M', b'Z', ..]) => {
-            describe_windows_program(sample).unwrap_or_else(|| "MS-DOS executable".into())
+            describe_windows_program(sample).map_or("MS-DOS executable".into(), Cow::Owned)
         }
         (_, [0x7F, b'E', b'L', b'F', class @ (1 | 2), order, ..]) => {
-            format!("ELF {}-bit {}", 32 * class, if *order == 1 { "LSB" } else { "MSB" })
+            format!("ELF {}-bit {}", 32 * class, if *order == 1 { "LSB" } else { "MSB" }).into()
         }
         ("text/plain", _) => {
             (if sample.is_ascii() { "ASCII text" } else { "Unicode text, UTF-8 text" }).into()

@@ -4,6 +4,7 @@ mod hashes;
 mod kind;
 mod transfer;
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -82,7 +83,7 @@ impl File {
     }
 
     /// The same in the words of `file(1)`, such as `PDF document`, for the common types.
-    pub fn magic(&self) -> Option<String> {
+    pub fn magic(&self) -> Option<Cow<'static, str>> {
         self.sample().map(kind::describe)
     }
 

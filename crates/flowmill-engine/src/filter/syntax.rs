@@ -155,6 +155,7 @@ impl<'a> Reader<'a> {
         }
         let (protocol, path) = word.split_once('.').unwrap_or((word, ""));
         let parser = parsers.iter().find(|parser| parser.name == protocol);
+        let parser = parser.or_else(|| parsers.iter().find(|parser| parser.event_name == protocol));
         let parser = parser.ok_or_else(|| token.fault(format!("there is no protocol `{protocol}`")))?;
         let at_path = Token { column: token.column + protocol.chars().count() + 1, ..token };
         let fields = || parser.fields.iter().filter(|field| field.is_in_events);

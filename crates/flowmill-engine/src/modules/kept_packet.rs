@@ -2,6 +2,7 @@
 //!
 //! The matcher has the payload already, so mostly only the headers are copied.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use flowmill_core::{Direction, Packet};
@@ -17,7 +18,7 @@ enum KeptFrame {
         before: u8,
         len: u8,
     },
-    Whole(Arc<[u8]>),
+    Whole(Arc<Vec<u8>>),
 }
 
 pub(super) struct KeptPacket {
@@ -32,11 +33,22 @@ pub(super) struct KeptPacket {
 
 #[derive(Default)]
 pub(super) struct PacketKeeper {
-    /// The last frame that was copied whole. A packet that fills a hole gives many inputs, and they share one copy.
-    latest: Arc<[u8]>,
+    /// The frames that were copied whole, oldest first. One that no packet refers to any more is used again.
+    copies: VecDeque<Arc<Vec<u8>>>,
 }
 
 impl PacketKeeper {
+    /// A packet that fills a hole gives many inputs, and they share one copy.
+    fn copy_of(&mut self, frame: &[u8]) -> Arc<Vec<u8>> {
+        if let Some(latest) = self.copies.back().filter(|latest| latest[..] == *frame) {
+            return latest.clone();
+        }
+        let mut copy = self.copies.pop_front_if(|oldest| Arc::strong_count(oldest) == 1).unwrap_or_default();
+        frame.clone_into(Arc::make_mut(&mut copy));
+        self.copies.push_back(copy.clone());
+        copy
+    }
+
     /// Keeps the `packet` that has given the matcher this `input`.
     #[inline]
     pub(super) fn keep(&mut self, packet: &Packet<'_>, input: &[u8]) -> KeptPacket {
@@ -49,10 +61,7 @@ impl PacketKeeper {
             bytes[before.len()..][..after.len()].copy_from_slice(after);
             KeptFrame::Around { bytes, before: before.len() as u8, len: (before.len() + after.len()) as u8 }
         } else {
-            if *self.latest != *frame {
-                self.latest = frame.into();
-            }
-            KeptFrame::Whole(self.latest.clone())
+            KeptFrame::Whole(self.copy_of(frame))
         };
         KeptPacket { frame, headers: *headers, direction, link, wire_len, fragments, is_retransmission }
     }

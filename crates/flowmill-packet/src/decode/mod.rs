@@ -12,6 +12,8 @@ mod transport;
 mod tunnel;
 mod wifi;
 
+use std::sync::LazyLock;
+
 use crate::{FlowKey, Fragment, LinkType, Side, Skip, Transport};
 
 pub(crate) use link::first_layer;
@@ -221,18 +223,24 @@ pub fn tunnels(link: LinkType, frame: &[u8], network: usize) -> impl Iterator<It
     })
 }
 
-/// The headers before the IP header at `network`, outermost first, each with its offset.
-pub(crate) fn layers(link: LinkType, frame: &[u8], network: usize) -> Option<Vec<(Layer, usize)>> {
-    let decoder = Decoder::default();
-    let mut walk = Walk::new(&decoder, frame);
-    let mut layer = first_layer(link)?;
-    let mut layers: Vec<(Layer, usize)> = Vec::new();
-    while walk.at < network {
-        layers.push((layer, walk.at));
-        let Ok(Step::Next(next)) = walk.step(layer) else { return None };
-        layer = next;
-    }
-    Some(layers)
+/// The headers before the IP header at `network`, outermost first, each with its offset. A damaged one is `None`,
+/// and ends them.
+pub(crate) fn layers(
+    link: LinkType,
+    frame: &[u8],
+    network: usize,
+) -> impl Iterator<Item = Option<(Layer, usize)>> {
+    static DECODER: LazyLock<Decoder> = LazyLock::new(Decoder::default);
+    let mut walk = Walk::new(&DECODER, frame);
+    let mut next = first_layer(link);
+    std::iter::from_fn(move || {
+        let layer = next.take().filter(|_| walk.at < network)?;
+        let offset = walk.at;
+        if let Ok(Step::Next(inner)) = walk.step(layer) {
+            next = Some(inner);
+        }
+        Some(next.map(|_| (layer, offset)))
+    })
 }
 
 /// A kind of header.

@@ -14,11 +14,23 @@ pub(crate) struct Framer {
     left: usize,
     offset: usize,
     is_lost: bool,
+    /// While it is lost, a bit for each offset in the gathered bytes at which a segment has started.
+    segment_starts: u64,
 }
 
 impl Framer {
     pub(crate) fn is_idle(&self) -> bool {
         self.left == 0 && !self.is_lost
+    }
+
+    /// Moves on to the next segment among the gathered bytes, and returns how far away that is.
+    fn next_segment(&mut self) -> usize {
+        if self.segment_starts == 0 {
+            return usize::MAX;
+        }
+        let distance = self.segment_starts.trailing_zeros();
+        self.segment_starts = self.segment_starts >> distance & !1;
+        distance as usize
     }
 }
 
@@ -83,11 +95,11 @@ pub(crate) trait Framed<P: Parser> {
         }
         let direction = cx.direction();
         while !bytes.is_empty() && !self.is_over() {
-            let Framer { left, offset, is_lost } = self.framers()[direction];
+            let framer @ Framer { left, offset, is_lost, .. } = self.framers()[direction];
             if left > 0 {
                 let piece = split_up_to(&mut bytes, left);
                 self.framers()[direction] =
-                    Framer { left: left - piece.len(), offset: offset + piece.len(), is_lost };
+                    Framer { left: left - piece.len(), offset: offset + piece.len(), ..framer };
                 self.take_rest(piece, offset, cx);
                 continue;
             } else if Self::MAY_START_TLS && !is_lost && bytes[0] == TLS_HANDSHAKE {
@@ -97,17 +109,26 @@ pub(crate) trait Framed<P: Parser> {
             let likely = if is_lost { self.is_start(bytes, direction) } else { Ok(()) };
             match likely.and_then(|()| self.length(bytes, direction)) {
                 Ok(len) if bytes.len() < len.min(Self::MOST) => {
-                    self.framers()[direction].is_lost = false;
+                    self.framers()[direction] = Framer::default();
                     return cx.need_more(bytes, len.min(Self::MOST));
                 }
                 Ok(len) => self.take_pdu(split_up_to(&mut bytes, len.clamp(1, Self::MOST)), len, cx),
-                Err(Probe::NeedMore) => return cx.need_more(bytes, bytes.len() + 1),
+                Err(Probe::NeedMore) => {
+                    self.framers()[direction].segment_starts |=
+                        u64::from(is_lost).unbounded_shl(bytes.len() as u32);
+                    return cx.need_more(bytes, bytes.len() + 1);
+                }
                 Err(_) => {
                     if !std::mem::replace(&mut self.framers()[direction].is_lost, true) {
                         cx.count_limit(Self::MALFORMED);
                         self.lose(cx);
                     }
-                    bytes = if Self::RESYNC == Resync::AtEachByte { &bytes[1..] } else { &[] };
+                    let passed = if Self::RESYNC == Resync::AtEachByte {
+                        1
+                    } else {
+                        self.framers()[direction].next_segment()
+                    };
+                    split_up_to(&mut bytes, passed);
                 }
             }
         }
@@ -119,7 +140,7 @@ pub(crate) trait Framed<P: Parser> {
     /// Takes what there is of a PDU with `len` bytes.
     fn take_pdu(&mut self, start: &[u8], len: usize, cx: &mut Parse<'_, P>) {
         let left = len.saturating_sub(start.len());
-        self.framers()[cx.direction()] = Framer { left, offset: start.len(), is_lost: false };
+        self.framers()[cx.direction()] = Framer { left, offset: start.len(), ..Framer::default() };
         if left == 0 {
             return self.take(start, cx);
         }

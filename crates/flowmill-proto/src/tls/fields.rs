@@ -60,9 +60,9 @@ pub(crate) const JA3_TEXT: Field =
 pub(crate) const JA4: Field = Field::text("ja4").keywords(&[Name("ja4.hash"), Name("ja4_hash")]).to_server();
 
 pub(super) const DECLARED: &[Field] = &[
-    Field::text("from_proto"),
     Field::text("sni").keywords(&[Name("tls.sni"), Name("tls_sni")]).to_server().domain_name(),
     Field::text("version").keywords(&[]),
+    Field::text("from_proto").keywords(&[]),
     Field::flag("session_resumed").to_client(),
     of_certificate("subject").keywords(&[
         Name("tls.cert_subject"),
