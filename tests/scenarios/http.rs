@@ -261,3 +261,12 @@ fn bodies_that_nobody_reads_give_the_same_events_as_bodies_that_are_read() {
         assert_eq!(events, Seen::capture(&capture).events, "{len}");
     }
 }
+
+#[test]
+fn headers_without_a_version_and_a_status_with_letters_are_read() {
+    let mut tcp = Tcp::open(80);
+    tcp.client("GET /gate.php\r\nHost: mill\r\n\r\n")
+        .server("HTTP/1.1 2XX Fine\r\nContent-Length: 5\r\n\r\nflour");
+    let fields = ["/http/hostname", "/http/status", "/http/status_string", "/http/length"];
+    assert_eq!(Seen::tcp(tcp.close()).values("http", &fields), ["mill - 2XX 5"]);
+}

@@ -268,8 +268,10 @@ fn rare_fields() -> Vec<Frame> {
         .client("GET / HTTP/1.1\r\n\r\n")
         .server(format!("HTTP/1.1 206 Part\r\nContent-Range: bytes 0-8/9\r\n{common}"))
         .take();
+    let odd = Tcp::open(8082).client("GET / HTTP/1.1\r\n\r\n").server("HTTP/1.1 2XX Fine\r\n\r\n").take();
     let mail = talks::named("smtp").frames(0..1);
-    [datagrams, mail, range, http.take(), plain(8443, &mutual), plain(9878, &fix::conversation())].concat()
+    [datagrams, mail, range, odd, http.take(), plain(8443, &mutual), plain(9878, &fix::conversation())]
+        .concat()
 }
 
 #[test]

@@ -26,6 +26,8 @@ pub struct Findings {
     pub signatures: Vec<u32>,
     /// Whether a `pass` rule has let the rest of it go.
     pub is_passed: bool,
+    /// Once it has ended, the `metadata` of its event in JSON: its bits, integers and variables.
+    pub memory: Vec<u8>,
 }
 
 /// What a parser has left for that of a related flow.

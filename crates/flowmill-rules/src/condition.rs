@@ -192,13 +192,30 @@ fn options(header: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     })
 }
 
+/// An ICMP header with the fixed fields of its type (RFC 792, RFC 950 and RFC 1256).
+fn icmp_header<'a>(packet: &Packet<'a>) -> &'a [u8] {
+    let header = packet.transport_header();
+    let more: usize = match *header {
+        [9, _, _, _, addresses, words, ..] => usize::from(addresses) * usize::from(words) * 4,
+        [13 | 14, ..] => 12,
+        [17 | 18, ..] => 4,
+        _ => return header,
+    };
+    let end = packet.headers.payload as usize;
+    &packet.frame()[end - header.len()..end + more.min(packet.payload().len())]
+}
+
 impl<'a> PacketHeaders<'a> {
     #[inline]
     pub(crate) fn of(packet: &Packet<'a>, flow: &Flow) -> Self {
         Self {
             link: packet.link(),
             ip: packet.ip_header(),
-            upper: packet.transport_header(),
+            upper: if flow.transport() == Transport::ICMP {
+                icmp_header(packet)
+            } else {
+                packet.transport_header()
+            },
             transport: flow.transport(),
             payload_len: packet.payload().len(),
             was_fragmented: packet.fragments() > 1,

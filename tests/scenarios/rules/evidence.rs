@@ -93,3 +93,13 @@ fn the_dump_chooses_by_alert_signature_and_id() {
     assert_eq!(dumped(&format!("community_id '{}'", seen.values("flow", &["/community_id"])[1])), 2);
     assert!(Engine::builder().filter("alert").check().is_err());
 }
+
+#[test]
+fn a_flows_event_has_the_bits_that_silent_rules_set() {
+    let rules = written([r#"tcp: content:"flour"; flowbits:set,milled; noalert;"#]);
+    let seen = Seen::with(
+        super::with(&rules),
+        source(&Capture::of(flowmill_traffic::Tcp::open(7).client("flour").close().take())),
+    );
+    assert_eq!(seen.values("flow", &["/metadata/flowbits/0", "/flow/alerted"]), ["milled false"]);
+}

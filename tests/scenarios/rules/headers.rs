@@ -129,3 +129,15 @@ fn long_lists_of_rules_are_looked_up_by_address_whatever_else_they_say() {
         assert_eq!(super::alerts(&rules, frames.clone()), [77], "{options}");
     }
 }
+
+#[test]
+fn an_icmp_header_has_the_addresses_of_a_router_advertisement() {
+    let message = [9, 0, 0, 0, 1, 2, 0, 10, 192, 0, 2, 1, 0, 0, 0, 0, 0xAA];
+    let [from, to] = ["10.0.0.1", "10.0.0.2"].map(|text| text.parse().unwrap());
+    let frame = flowmill_traffic::wire::ethernet(&flowmill_traffic::wire::ip(from, to, 1, &message));
+    let cases = r#"
+        + icmp: icmpv4.hdr; content:"|00 0a c0 00 02 01|";
+        - icmp: icmpv4.hdr; content:"|aa|";
+    "#;
+    check(vec![frame], cases);
+}

@@ -84,11 +84,15 @@ impl EveLog {
                 is_alerted: findings.is_some_and(|findings| findings.is_alerted),
                 is_passed: findings.is_some_and(|findings| findings.is_passed),
             };
+            let memory = findings.map(|findings| findings.memory.clone());
             let parent = cx.parent().map(Flow::id);
             let times = [flow.first_seen(), flow.last_seen()].map(|time| self.recorder.time(time));
             let mut json = self.record(cx, event_type, ToServer);
             if let Some(parent) = parent {
                 json.number("parent_id", parent);
+            }
+            if let Some(memory) = memory {
+                json.raw(&memory);
             }
             flow::summary(flow, times, outcome, &mut json);
             json.finish();

@@ -67,10 +67,10 @@ pub(crate) fn length(bytes: &[u8]) -> Result<usize, Probe> {
 }
 
 pub(crate) fn is_start(bytes: &[u8]) -> Result<(), Probe> {
-    require(matches!(
-        Reader(bytes).array()?,
-        [5, 0, REQUEST | RESPONSE | FAULT | BIND..=16, _, 0 | 0x10, 0, 0, 0]
-    ))
+    let start = Reader(bytes).array()?;
+    require(matches!(start, [5, 0, REQUEST | RESPONSE | FAULT | BIND..=16, _, 0 | 0x10, 0, 0, 0]))?;
+    let credentials_len = Ndr::of(bytes, 10).u16()?;
+    require(usize::from(credentials_len) + HEADER_LEN <= length(bytes)?)
 }
 
 /// What comes of a PDU.
@@ -87,8 +87,6 @@ pub(crate) type Sink<'a, P> = &'a mut dyn FnMut(Outcome<'_>, &mut Parse<'_, P>);
 struct Fragment<'a> {
     kind: u8,
     stub: &'a [u8],
-    /// The bytes before the stub that `Half::header_len` counts.
-    header_len: u64,
     is_last: bool,
 }
 
@@ -125,7 +123,7 @@ impl Association {
         let mut call = self.resume(id.into(), direction, cx, sink);
         call.id = id;
         call.version = (major, minor);
-        let mut fragment = Fragment { kind, stub: &[], header_len: 0, is_last: flags & LAST_FRAGMENT != 0 };
+        let mut fragment = Fragment { kind, stub: &[], is_last: flags & LAST_FRAGMENT != 0 };
         match kind {
             REQUEST | RESPONSE => {
                 fields.u32()?;
@@ -134,9 +132,7 @@ impl Association {
                     call.opnum = Some(opnum);
                     call.interfaces.extend(self.contexts.iter().find(|known| known.context == context));
                 }
-                let object =
-                    fields.reader.take(if kind == REQUEST && flags & HAS_OBJECT != 0 { 16 } else { 0 })?;
-                fragment.header_len = if kind == REQUEST { object.len() as u64 } else { 8 };
+                fields.reader.take(if kind == REQUEST && flags & HAS_OBJECT != 0 { 16 } else { 0 })?;
                 fragment.stub = without_credentials(fields.reader.0, credentials_len);
             }
             BIND | ALTER_CONTEXT => self.propose(&mut call, fields, cx)?,
@@ -179,7 +175,7 @@ impl Association {
             ..earlier
         };
         let is_last = flags & IS_FRAGMENT == 0 || flags & LAST_FRAGMENT != 0;
-        self.add(key, call, direction, Fragment { kind, stub, header_len: 0, is_last }, cx, sink);
+        self.add(key, call, direction, Fragment { kind, stub, is_last }, cx, sink);
         Ok(())
     }
 
@@ -204,7 +200,7 @@ impl Association {
         key: u64,
         mut call: DcerpcCall,
         direction: Direction,
-        Fragment { kind, stub, header_len, is_last }: Fragment<'_>,
+        Fragment { kind, stub, is_last }: Fragment<'_>,
         cx: &mut Parse<'_, P>,
         sink: Sink<'_, P>,
     ) {
@@ -223,7 +219,6 @@ impl Association {
         half.kind = Some(kind);
         half.fragments = half.fragments.saturating_add(matches!(kind, REQUEST | RESPONSE).into());
         half.stub_len += stub.len() as u64;
-        half.header_len += header_len;
         half.stub.extend_from_slice(&stub[..stub.len().min(room)]);
         half.is_complete = is_last;
         if is_last {

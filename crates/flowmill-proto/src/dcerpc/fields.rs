@@ -84,7 +84,7 @@ flowmill_core::fields! {
         req: group(half in call.fragmented(ToServer)).to_server() {
             opnum: number = call.opnum(),
             frag_cnt: number = half.fragments,
-            stub_data_size: number = half.stub_len + half.header_len,
+            stub_data_size: number = half.stub_len,
         },
         interfaces: list(interface in call.interfaces()) {
             uuid: text = interface.name(),
@@ -94,7 +94,7 @@ flowmill_core::fields! {
         response: text.to_client() = call.kind_name(ToClient),
         res: group(half in call.fragmented(ToClient)).to_client() {
             frag_cnt: number = half.fragments,
-            stub_data_size: number = half.stub_len + half.header_len,
+            stub_data_size: number = half.stub_len,
         },
         call_id: number = call.activity.is_none().then_some(call.id()),
         activityuuid: text = call.activity.map(uuid),

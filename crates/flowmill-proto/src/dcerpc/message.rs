@@ -32,8 +32,6 @@ pub(crate) struct Half {
     pub kind: Option<u8>,
     pub fragments: u32,
     pub stub_len: u64,
-    /// What EVE's `stub_data_size` has beside the stub on TCP: a request's object UUID, and a response's own header.
-    pub header_len: u64,
     pub stub: Vec<u8>,
     /// Whether its last fragment has come.
     pub is_complete: bool,

@@ -10,6 +10,7 @@ use super::decoder::{Decoder, Reserve};
 use super::files::{Paused, Source};
 use super::framing::{Framing, Piece};
 use super::head::{Head, Known, MAX_HEAD, Progress};
+use super::start_line::method_len;
 use super::state::{Files, Half, HeadPool, Phase, Stray};
 use super::{Http, Http2, HttpState};
 use crate::common::text::strip_caseless;
@@ -90,8 +91,9 @@ impl Connection<'_, '_> {
         if head.bytes.is_empty() {
             return self.heads.put(direction, Some(head));
         }
-        // An HTTP/0.9 request is only its line.
-        let is_simple = direction == ToServer && head.part(2).is_empty();
+        // An HTTP/0.9 request is only its line. Some malware leaves out the version and sends headers with it.
+        let has_headers = || bytes.get(method_len(bytes)) == Some(&b':');
+        let is_simple = direction == ToServer && head.part(2).is_empty() && !has_headers();
         self.half(direction).head = Some(head);
         if let Progress::Started { .. } = progress {
             self.end_stray(direction, false);

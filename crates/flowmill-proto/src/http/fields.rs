@@ -111,6 +111,7 @@ pub(super) const DECLARED: &[Field] = &[
     Field::text("http_content_type").to_client(),
     Field::text("protocol").keywords(&[]),
     Field::number("status").to_client(),
+    Field::text("status_string").to_client(),
     Field::text("redirect").to_client(),
     Field::text("content_range.raw").to_client(),
     Field::number("content_range.start").to_client(),
@@ -229,7 +230,10 @@ impl Message for HttpExchange {
             None => {}
         }
         if let Some(status) = self.status() {
-            out.number("status", status.into());
+            match self.head(Direction::ToClient).map(|head| head.part(1)) {
+                Some(text) if !text.iter().all(u8::is_ascii_digit) => out.bytes("status_string", text),
+                _ => out.number("status", status.into()),
+            }
             let location = self
                 .response()
                 .filter(|_| status / 100 == 3)

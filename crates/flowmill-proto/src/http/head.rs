@@ -238,7 +238,7 @@ impl Head {
 
     #[inline]
     pub(super) fn status(&self) -> u16 {
-        let digit = |digit: u8| u16::from(digit & 0x0F);
+        let digit = |digit: u8| if digit <= b'9' { u16::from(digit & 0x0F) } else { 0 };
         if let &[a, b, c] = self.part(1) { digit(a) * 100 + digit(b) * 10 + digit(c) } else { 0 }
     }
 

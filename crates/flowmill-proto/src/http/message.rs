@@ -131,7 +131,7 @@ impl HttpExchange {
         self.authority().map(|(host, _)| host)
     }
 
-    /// The response's status code.
+    /// The response's status code. Letters, as in `2XX`, count as zeros.
     #[inline]
     pub fn status(&self) -> Option<u16> {
         self.head(Direction::ToClient).map(Head::status)

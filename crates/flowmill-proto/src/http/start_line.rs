@@ -71,8 +71,10 @@ fn irregular_target<'a>(method: &[u8], rest: &'a [u8]) -> Option<(&'a [u8], usiz
 pub(super) fn status_line(line: &[u8]) -> Option<Parts> {
     let (_, rest) = line.split_first_chunk::<8>().filter(|(version, _)| is_version(*version))?;
     let rest = rest.strip_prefix(b" ")?.trim_ascii_start();
-    let (_, reason) =
-        rest.split_first_chunk::<3>().filter(|(code, _)| code.iter().all(u8::is_ascii_digit))?;
+    // Browsers also take a status such as `2XX`.
+    let (_, reason) = rest
+        .split_first_chunk::<3>()
+        .filter(|(code, _)| code[0].is_ascii_digit() && code.iter().all(u8::is_ascii_alphanumeric))?;
     let (code, reason) = (line.len() - rest.len(), line.len() - reason.trim_ascii_start().len());
     Some([Span::new(0, 8), Span::new(code, code + 3), Span::new(reason, line.len())])
 }

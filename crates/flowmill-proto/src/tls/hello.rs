@@ -40,7 +40,7 @@ impl<'a> Hello<'a> {
             let version = reader.u16()?;
             reader.take(32)?;
             // The drafts of TLS 1.3 before the 22nd had no session id and no compression in the answer.
-            let is_early_draft = (0x7F00..0x7F16).contains(&version) && !is_client;
+            let is_early_draft = matches!(version, 0x0304 | 0x7F00..0x7F16) && !is_client;
             if !is_early_draft {
                 reader.counted(1)?;
             }

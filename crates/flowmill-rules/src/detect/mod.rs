@@ -328,6 +328,7 @@ impl Module for Ids {
         }
         inspection.forget_files();
         self.conclude(cx);
+        self.detection.scratch.leave_memory(&self.index, cx);
         self.detection.scratch.end_flow(cx.flow);
     }
 }

@@ -166,6 +166,20 @@ impl Scratch {
         }
     }
 
+    /// Leaves what rules remember of a flow that has ended for its event.
+    pub(super) fn leave_memory(&self, index: &Index, cx: &mut Context<'_, Ids>) {
+        let mut memory: Vec<u8> = Vec::new();
+        write_memory(
+            index,
+            &cx.state.common.bits.values,
+            [self.variables.of_flow(cx.flow.serial), &[]],
+            &mut memory,
+        );
+        if !memory.is_empty() {
+            cx.effects.findings.entry(cx.flow.serial).or_default().memory = memory;
+        }
+    }
+
     pub(super) fn search(&mut self, section: &Section, text: Text<'_>) -> bool {
         let result = if section.transforms.is_empty() && text.bytes().len() <= SHORT_TEXT {
             self.searcher.matches(&section.ops, text, None)
