@@ -66,7 +66,8 @@ fn walk(text: &str, mut take: impl FnMut(&[&str], Option<&str>) -> Result<(), St
             _ => continue,
         };
         if let (Some(scalar), Some(Level::Mapping(key @ None))) = (&scalar, levels.last_mut()) {
-            *key = Some(scalar.clone().unwrap_or_default());
+            // Text that is pasted from a web page may have a space that YAML does not trim.
+            *key = Some(scalar.as_deref().unwrap_or_default().trim().into());
             continue;
         }
         if let Some(scalar) = scalar {
