@@ -46,7 +46,7 @@ impl Mail {
     }
 
     /// The first 256 HTTP and HTTPS URLs in its text, each once, in lower case, and without its scheme and password.
-    pub fn urls(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
+    pub fn urls(&self) -> impl Iterator<Item = &[u8]> {
         self.urls.iter().map(Vec::as_slice)
     }
 
@@ -91,7 +91,7 @@ macro_rules! fields_with_mail {
                     reply_to: text.keywords(&[Name("email.reply_to")]) = mail.header("reply-to"),
                     received: texts.keywords(&[Name("email.received")]) = mail.headers_named("received"),
                     attachment: texts.keywords(&[Name("email.attachment")]) = mail.attachments(),
-                    url: texts.keywords(&[Name("email.url")]) = mail.urls().rev(),
+                    url: texts.keywords(&[Name("email.url")]) = mail.urls(),
                 },
             }
             $($method)*
