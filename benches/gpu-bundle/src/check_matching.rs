@@ -75,7 +75,9 @@ pub fn random_streams(tally: &mut Tally) -> Result<()> {
         (tally.work, overflows) = (tally.work + usage.bytes, overflows + usage.overflows);
         tally.failures.extend(usage.failure);
     }
-    ensure!(overflows > 0 || !tally.failures.is_empty(), "no match buffer was ever full");
+    // The few seeds of a hurried run need not fill a buffer.
+    let may_be_none = tally.is_hurried || !tally.failures.is_empty();
+    ensure!(overflows > 0 || may_be_none, "no match buffer was ever full");
     Ok(())
 }
 
