@@ -18,13 +18,14 @@ fn tap() -> [Host; 2] {
     [sender, sensor]
 }
 
-/// The events without what depends on the time, in order.
+/// The events without what depends on the time or on the source, in order.
 fn timeless(events: &[Value]) -> Vec<String> {
     let strip = |event: &Value| {
         let mut event = event.clone();
-        for (object, keys) in
-            [("", &["timestamp", "flow_id"][..]), ("/flow", &["start", "end", "age", "reason"])]
-        {
+        for (object, keys) in [
+            ("", &["timestamp", "flow_id", "pcap_cnt", "in_iface"][..]),
+            ("/flow", &["start", "end", "age", "reason"]),
+        ] {
             if let Some(Value::Object(object)) = event.pointer_mut(object) {
                 keys.iter().for_each(|&key| _ = object.shift_remove(key));
             }
