@@ -53,13 +53,9 @@ impl FileMap {
     }
 
     /// Has the pages of `range` mapped, since a prefetch reaches no others.
+    ///
+    /// It reads a byte here and there. `MADV_POPULATE_READ` costs the kernel more, because it visits every page.
     pub(crate) fn populate(&self, range: Range<usize>) {
-        let range = range.start.min(self.map.len())..range.end.min(self.map.len());
-        // It spares a trap for each fault. Linux has it from 5.14 on.
-        #[cfg(target_os = "linux")]
-        if self.map.advise_range(memmap2::Advice::PopulateRead, range.start, range.len()).is_ok() {
-            return;
-        }
         /// How much Linux maps around a fault.
         const STRETCH: usize = 64 << 10;
         std::hint::black_box(
