@@ -66,8 +66,8 @@ fn is_text(sample: &[u8]) -> bool {
         && sample.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace() || *byte == 0x1B)
 }
 
-pub(super) fn describe(sample: &[u8]) -> Cow<'static, str> {
-    match (media_type(sample), sample) {
+pub(super) fn describe(sample: &[u8], media_type: &'static str) -> Cow<'static, str> {
+    match (media_type, sample) {
         (_, [b'M', b'Z', ..]) => {
             describe_windows_program(sample).map_or("MS-DOS executable".into(), Cow::Owned)
         }

@@ -84,7 +84,7 @@ impl File {
 
     /// The same in the words of `file(1)`, such as `PDF document`, for the common types.
     pub fn magic(&self) -> Option<Cow<'static, str>> {
-        self.sample().map(kind::describe)
+        self.sample().map(|sample| kind::describe(sample, kind::media_type(sample)))
     }
 
     fn sample(&self) -> Option<&[u8]> {
@@ -146,8 +146,8 @@ impl File {
     /// Lists what its event has, under the names of Suricata's `fileinfo`.
     pub fn fields(&self, out: &mut dyn Fields) {
         out.bytes("filename", &self.name);
-        if let Some((magic, media_type)) = self.magic().zip(self.media_type()) {
-            out.bytes("magic", magic.as_bytes());
+        if let Some((sample, media_type)) = self.sample().zip(self.media_type()) {
+            out.bytes("magic", kind::describe(sample, media_type).as_bytes());
             out.bytes("mimetype", media_type.as_bytes());
         }
         out.flag("gaps", self.has_gaps);
@@ -174,7 +174,9 @@ impl File {
     pub(crate) fn buffers(&self, out: &mut Buffers<'_>) {
         out.put(&NAME, &self.name);
         if let Some(sample) = self.sample() {
-            out.write(&MAGIC, |text| text.extend_from_slice(kind::describe(sample).as_bytes()));
+            out.write(&MAGIC, |text| {
+                text.extend_from_slice(kind::describe(sample, kind::media_type(sample)).as_bytes())
+            });
             out.write(&MEDIA_TYPE, |text| text.extend_from_slice(kind::media_type(sample).as_bytes()));
         }
     }

@@ -14,27 +14,25 @@ pub(crate) struct Head<'a>(pub &'a [u8]);
 impl<'a> Head<'a> {
     /// Each name with its value, in which folded lines are joined (RFC 5322, 2.2.3).
     pub(crate) fn iter(self) -> impl Iterator<Item = (&'a [u8], Cow<'a, [u8]>)> {
+        self.lines().filter_map(name_and_value)
+    }
+
+    /// Each header with the lines that it is folded onto.
+    fn lines(self) -> impl Iterator<Item = &'a [u8]> {
         let mut rest = self.0;
-        let lines = std::iter::from_fn(move || {
+        std::iter::from_fn(move || {
             let end = memchr_iter(b'\n', rest).find(|&at| !matches!(rest.get(at + 1), Some(b' ' | b'\t')));
             rest.split_off(..end.map_or(rest.len(), |end| end + 1)).filter(|line| !line.is_empty())
-        });
-        lines.filter_map(|line| {
-            let colon = memchr(b':', line)?;
-            let value = line[colon + 1..].trim_ascii();
-            let unfolded = || value.iter().copied().filter(|byte| !matches!(byte, b'\r' | b'\n')).collect();
-            Some((
-                line[..colon].trim_ascii(),
-                if value.contains(&b'\n') { Cow::Owned(unfolded()) } else { value.into() },
-            ))
         })
     }
 
     /// The values of the headers with this name, whatever its letter case.
     pub(crate) fn all(self, name: &str) -> impl Iterator<Item = Cow<'a, [u8]>> {
-        self.iter()
-            .filter(move |header| header.0.eq_ignore_ascii_case(name.as_bytes()))
-            .map(|header| header.1)
+        let has_name = move |line: &&[u8]| {
+            let rest = strip_caseless(line.trim_ascii_start(), name.as_bytes());
+            rest.is_some_and(|rest| rest.trim_ascii_start().starts_with(b":"))
+        };
+        self.lines().filter(has_name).filter_map(name_and_value).map(|header| header.1)
     }
 
     pub(crate) fn get(self, name: &str) -> Option<Cow<'a, [u8]>> {
@@ -46,6 +44,16 @@ impl<'a> Head<'a> {
         let disposed = self.get("content-disposition").and_then(|value| file_name(&value));
         disposed.or_else(|| extended_parameter(&self.get("content-type")?, "name"))
     }
+}
+
+fn name_and_value(line: &[u8]) -> Option<(&[u8], Cow<'_, [u8]>)> {
+    let colon = memchr(b':', line)?;
+    let value = line[colon + 1..].trim_ascii();
+    let unfolded = || value.iter().copied().filter(|byte| !matches!(byte, b'\r' | b'\n')).collect();
+    Some((
+        line[..colon].trim_ascii(),
+        if value.contains(&b'\n') { Cow::Owned(unfolded()) } else { value.into() },
+    ))
 }
 
 /// A value without its parameters.
