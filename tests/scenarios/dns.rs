@@ -113,3 +113,23 @@ fn the_upper_bits_of_a_response_code_are_in_the_opt_record() {
     let seen = Seen::frames([(0, 3), (1, 0), (1, 7), (255, 15)].map(response));
     assert_eq!(seen.values("dns", &["/dns/rcode"]), ["NXDOMAIN", "BADVERS", "BADCOOKIE", "4095"]);
 }
+
+#[test]
+fn no_earlier_datagram_hides_a_query_to_port_53() {
+    let snmp = (flowmill_traffic::talks::named("snmp").round)(0).remove(0).1;
+    for before in [vec![snmp], vec![b"neither this nor that".to_vec(); 20]] {
+        let datagrams = before.into_iter().chain([query("mill.example", 1)]);
+        let seen = Seen::frames(datagrams.map(|bytes| datagram(Client, 53, bytes)));
+        assert_eq!(seen.values("dns", &["/dns/queries/0/rrname"]), ["mill.example"]);
+        assert_eq!(seen.values("flow", &["/app_proto"]), ["dns"]);
+    }
+}
+
+#[test]
+fn a_name_may_point_forward() {
+    let message = b"\0\x01\x01\0\0\x02\0\0\0\0\0\0\xC0\x12\0\x01\0\x01\x04mill\0\0\x01\0\x01";
+    assert_eq!(
+        Seen::frames([datagram(Client, 53, message)]).values("dns", &["/dns/queries/0/rrname"]),
+        ["mill"]
+    );
+}

@@ -215,8 +215,9 @@ fn a_repeated_datagram_is_no_second_witness() {
 
 #[test]
 fn a_flow_is_given_up_after_a_bounded_search() {
-    let query = || datagram(Client, 53, crate::dns::query("a.example", 1));
-    let after = |count| labels(vec![datagram(Client, 53, "?"); count].into_iter().chain([query()]).collect());
+    let query = || datagram(Client, ANY, crate::dns::query("a.example", 1));
+    let after =
+        |count| labels(vec![datagram(Client, ANY, "?"); count].into_iter().chain([query()]).collect());
     assert_eq!([after(7), after(8)], [["dns -"], ["failed -"]]);
     let after = |len| labels(Tcp::open(80).client(vec![0xEE; len]).client("GET / HTTP/1.1\r\n").take());
     assert_eq!([after(255), after(256)], [["http -"], ["failed -"]]);

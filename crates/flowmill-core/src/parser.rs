@@ -48,6 +48,10 @@ pub trait Parser: Send + 'static {
     /// Whether it may [expect other flows](Parse::expect_flow). If so, it runs even when no module wants its messages.
     const EXPECTS_FLOWS: bool = false;
 
+    /// The UDP port on which its servers listen. There, a datagram of this protocol takes over a flow that earlier
+    /// ones have left unidentified or given another label, since such a server ignores those and answers this one.
+    const HOME_PORT: Option<u16> = None;
+
     /// What it produces. Use an enum for several kinds.
     type Message: Message;
     /// What it keeps for each flow, for both directions.

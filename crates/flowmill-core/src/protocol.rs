@@ -30,6 +30,7 @@ pub struct Protocol {
     pub sequel: Sequel,
     pub expects_flows: bool,
     pub carries: bool,
+    pub home_port: Option<u16>,
     /// These are filled in when the engine starts: the two names as labels, and the only sequel that it may have.
     pub label: Label,
     pub event: Label,
@@ -52,6 +53,7 @@ impl Protocol {
             sequel,
             expects_flows: false,
             carries: false,
+            home_port: None,
             label: Label::NONE,
             event: Label::NONE,
             only_sequel: None,
@@ -77,6 +79,7 @@ impl Protocol {
             segment_kind: P::segment_kind,
             expects_flows: P::EXPECTS_FLOWS,
             carries: P::CARRIES,
+            home_port: P::HOME_PORT,
             ..Self::named(P::PROTOCOL, P::RULE_NAMES, sequel)
         }
     }

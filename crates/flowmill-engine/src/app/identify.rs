@@ -140,6 +140,12 @@ impl Identifier {
         }
     }
 
+    /// Whether one datagram is enough to identify a protocol.
+    pub(super) fn is_sure_of(&self, candidates: Candidates<'_>, datagram: &[u8]) -> bool {
+        let found = self.signatures.datagram(candidates.input(datagram, &[], false), None);
+        found.is_some_and(|(_, probe)| !matches!(probe, Probe::Likely(_)))
+    }
+
     fn search_datagram<'b>(
         &self,
         search: &mut DatagramSearch,

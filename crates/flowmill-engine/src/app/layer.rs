@@ -30,6 +30,8 @@ pub(crate) struct AppLayer {
     parsers: Vec<Box<dyn DynParser>>,
     requests: ParserRequests,
     identifier: Identifier,
+    /// The protocols that have a UDP port of their own.
+    homes: Vec<(u16, ProtocolId)>,
     pub classifier: Option<Classifier>,
     cut_headers: CutHeaders,
     budget: Budget,
@@ -52,6 +54,10 @@ impl AppLayer {
     ) -> Result<Self, Error> {
         Ok(Self {
             identifier: Identifier::new(&parsers)?,
+            homes: (0..)
+                .zip(&protocols)
+                .filter_map(|(id, protocol)| Some((protocol.home_port?, id)))
+                .collect(),
             parsers,
             requests: ParserRequests {
                 protocols,
@@ -122,6 +128,26 @@ impl AppLayer {
         if cursor.app.is_in_proxy_header(sender) {
             cursor.app.set(sender, StreamFlags::IN_PROXY_HEADER, false);
             self.cut_headers.forget(cursor.at.slot, sender);
+        }
+    }
+
+    /// Starts a decided flow's search again if this datagram is one of the protocol whose port it is sent to.
+    #[inline]
+    pub(crate) fn reconsider(&mut self, cursor: &mut AppCursor<'_>, sender: Side, datagram: &[u8]) {
+        let flow = &*cursor.at.flow;
+        let port = flow.key.port(sender.other());
+        let Some(&(_, home)) = self.homes.iter().find(|home| home.0 == port) else { return };
+        let is_searched = cursor.app.is_undecided() && flow.protocol == Label::NONE;
+        let candidates = Candidates { flow, sender, scope: Scope::Only(home), parsers: &self.parsers };
+        if flow.protocol != self.requests.protocols[usize::from(home)].label
+            && !(is_searched
+                && (matches!(cursor.app.stage, Stage::New) || identify::may_try(cursor.app, sender)))
+            && self.identifier.is_sure_of(candidates, datagram)
+        {
+            self.finish(cursor);
+            if cursor.at.flow.protocol == Label::NONE || leave_protocol(cursor) {
+                identify::start_search(cursor.app, cursor.at.flow, false);
+            }
         }
     }
 

@@ -90,6 +90,9 @@ impl Inspector<'_> {
     ) {
         let mut identified: Option<&[u8]> = None;
         if let Some(content) = content {
+            if is_datagram && self.cursor.chain.identifies {
+                self.layer.reconsider(&mut self.cursor, sender, content);
+            }
             if self.cursor.app.is_undecided() && (self.cursor.chain.identifies || self.may_announce_flows()) {
                 identified = self.layer.identify(&mut self.cursor, sender, content);
             }

@@ -16,6 +16,7 @@ pub struct Dhcp(DhcpMessage);
 #[doc(hidden)]
 impl Parser for Dhcp {
     const PROTOCOL: &'static str = "dhcp";
+    const HOME_PORT: Option<u16> = Some(67);
     const FIELDS: &'static [Field] = DhcpMessage::FIELDS;
     const ANOMALIES: &'static [(&'static str, &'static [&'static str])] =
         &[("dhcp.malformed", &["dhcp.malformed_options", "dhcp.truncated_options"])];

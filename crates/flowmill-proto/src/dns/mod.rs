@@ -87,6 +87,7 @@ fn framed_len(bytes: &[u8]) -> usize {
 #[doc(hidden)]
 impl<const FLAVOUR: usize> Parser for Dns<FLAVOUR> {
     const PROTOCOL: &'static str = FLAVOURS[FLAVOUR].0;
+    const HOME_PORT: Option<u16> = Some(FLAVOURS[FLAVOUR].1);
     const FIELDS: &'static [Field] = fields::DECLARED;
     const ANOMALIES: &'static [(&'static str, &'static [&'static str])] =
         &[("dns.malformed", &["dns.malformed_data"])];

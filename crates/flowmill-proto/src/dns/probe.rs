@@ -37,6 +37,10 @@ fn judge(message: &[u8], len: usize, is_at_home: bool) -> Judged {
     let probe = role(flags < 0x8000);
     if questions == 1 || is_at_home && (1..=64).contains(&questions) {
         while let label @ 1.. = reader.len(1)? {
+            // Servers follow a pointer even where it leads forward.
+            if label >= 0xC0 && is_at_home {
+                return only_if(read::is_sound(Reader(message).take(len)?), probe);
+            }
             require(label < 64)?;
             reader.take(label)?;
         }

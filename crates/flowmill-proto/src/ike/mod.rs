@@ -27,6 +27,7 @@ pub struct IkeState {
 #[doc(hidden)]
 impl Parser for Ike {
     const PROTOCOL: &'static str = "ike";
+    const HOME_PORT: Option<u16> = Some(500);
     const RULE_NAMES: &'static [&'static str] = &["ikev2"];
     const FIELDS: &'static [Field] = IkeMessage::FIELDS;
     const SHORTHANDS: &'static [Shorthand] = fields::SHORTHANDS;

@@ -73,6 +73,7 @@ impl Framed<Kerberos> for KerberosState {
 #[doc(hidden)]
 impl Parser for Kerberos {
     const PROTOCOL: &'static str = "krb5";
+    const HOME_PORT: Option<u16> = Some(88);
     const FIELDS: &'static [Field] = KerberosMessage::FIELDS;
     const ANOMALIES: &'static [(&'static str, &'static [&'static str])] = &[
         ("krb5.malformed", &["krb5.malformed_data"]),

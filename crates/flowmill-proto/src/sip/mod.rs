@@ -78,6 +78,7 @@ impl Framed<Sip> for SipState {
 #[doc(hidden)]
 impl Parser for Sip {
     const PROTOCOL: &'static str = "sip";
+    const HOME_PORT: Option<u16> = Some(5060);
     const FIELDS: &'static [Field] = SipMessage::FIELDS;
     const ANOMALIES: &'static [(&'static str, &'static [&'static str])] =
         &[("sip.malformed", &["sip.invalid_data"]), ("sip.too_long", &[])];

@@ -67,6 +67,7 @@ impl Framed<Snmp> for SnmpState {
 #[doc(hidden)]
 impl Parser for Snmp {
     const PROTOCOL: &'static str = "snmp";
+    const HOME_PORT: Option<u16> = Some(161);
     const FIELDS: &'static [Field] = SnmpMessage::FIELDS;
     const ANOMALIES: &'static [(&'static str, &'static [&'static str])] =
         &[("snmp.malformed", &["snmp.malformed_data"]), ("snmp.too_long", &[])];

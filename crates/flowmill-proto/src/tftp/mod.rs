@@ -105,6 +105,7 @@ impl TftpState {
 #[doc(hidden)]
 impl Parser for Tftp {
     const PROTOCOL: &'static str = "tftp";
+    const HOME_PORT: Option<u16> = Some(69);
     const FIELDS: &'static [Field] = TftpRequest::FIELDS;
     const ANOMALIES: &'static [(&'static str, &'static [&'static str])] = &[("tftp.malformed", &[])];
     const YIELDS: Yields = Yields::Messages;
