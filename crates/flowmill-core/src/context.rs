@@ -142,7 +142,19 @@ impl<'a, M: Module + ?Sized> Context<'a, M> {
         subject: Option<Arc<dyn Any + Send + Sync>>,
         write: impl FnOnce(&mut Vec<u8>),
     ) {
-        let note = Note { module: self.module, flow: self.flow.clone(), time: self.time, code, subject };
+        self.note_about(self.flow, code, subject, write);
+    }
+
+    /// The same for another flow than the hook's.
+    #[doc(hidden)]
+    pub fn note_about(
+        &mut self,
+        flow: &Flow,
+        code: u64,
+        subject: Option<Arc<dyn Any + Send + Sync>>,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) {
+        let note = Note { module: self.module, flow: flow.clone(), time: self.time, code, subject };
         self.output.note(note, write);
     }
 

@@ -1,9 +1,10 @@
 //! Which packets and flows a rule is for.
 
+use flowmill::rules::{Ids, Rules};
 use flowmill_traffic::Sender::{Client, Server};
 use flowmill_traffic::{Tcp, datagram, endpoint, wire};
 
-use super::{alerts, check};
+use super::{alerts, check, run, written};
 
 #[test]
 fn addresses_ports_and_directions() {
@@ -140,4 +141,23 @@ fn an_icmp_header_has_the_addresses_of_a_router_advertisement() {
         - icmp: icmpv4.hdr; content:"|aa|";
     "#;
     check(vec![frame], cases);
+}
+
+#[test]
+fn rules_on_addresses_see_the_ends_of_tunnels_too() {
+    let [inner, outer] = [["10.0.0.1:4000", "10.0.0.2:7"], ["203.0.113.1:4000", "192.0.2.1:4789"]]
+        .map(|ends| ends.map(endpoint));
+    let packet = wire::udp(inner[0], inner[1], b"flour");
+    let vxlan = [&[8, 0, 0, 0, 0, 0, 1, 0], &wire::ethernet(&packet)[..]].concat();
+    for wrapped in [wire::ip(outer[0].ip(), outer[1].ip(), 4, &packet), wire::udp(outer[0], outer[1], &vxlan)]
+    {
+        let fired = |rules: &[&str]| {
+            let ids = Ids::new(&Rules::parse(&written(rules.iter().copied())).unwrap()).enforce(true);
+            let seen = run(ids, vec![wire::ethernet(&wrapped); 2]);
+            (seen.values("alert", &["/alert/signature_id", "/src_ip"]), seen.report.dropped.total())
+        };
+        assert_eq!(fired(&["drop ip 203.0.113.0/24 any -> any any:"]), (vec!["1 203.0.113.1".into()], 2));
+        assert_eq!(fired(&["ip:"]).0, ["1 203.0.113.1", "1 10.0.0.1"]);
+        assert_eq!(fired(&["ip:", "pass ip 203.0.113.1 any -> any any:"]).0, ["1 10.0.0.1"]);
+    }
 }

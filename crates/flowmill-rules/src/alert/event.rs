@@ -1,7 +1,7 @@
 //! An alert as an event.
 
 use flowmill_core::internal::MessageInfo;
-use flowmill_core::{Fields, File, Message, Value};
+use flowmill_core::{Fields, File, Flow, Message, Value};
 use flowmill_modules::{Json, flow_counters};
 use flowmill_packet::Transport;
 
@@ -24,6 +24,8 @@ pub(crate) enum Outcome {
 #[derive(Clone, Copy)]
 pub(crate) struct Details<'a> {
     pub outcome: Outcome,
+    /// The tunnel that the alert is about, in place of its flow.
+    pub tunnel: Option<&'a Flow>,
     pub evidence: &'a [u8],
     pub context: &'a [u8],
     pub memory: &'a [u8],

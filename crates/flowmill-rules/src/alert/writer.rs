@@ -46,7 +46,8 @@ impl AlertWriter {
         details: Details<'_>,
         cx: &mut Context<'_, impl Module>,
     ) {
-        let alert = code.alert(index.rule(code.rule), cx.flow, cx.time, cx.is_dry_run());
+        let flow = details.tunnel.unwrap_or(cx.flow);
+        let alert = code.alert(index.rule(code.rule), flow, cx.time, cx.is_dry_run());
         let findings = cx.effects.findings.entry(cx.flow.serial).or_default();
         findings.is_alerted = true;
         if cx.effects.keeps_signatures
@@ -54,6 +55,7 @@ impl AlertWriter {
         {
             findings.signatures.insert(place, alert.rule.sid());
         }
+        let carried = cx.flow.id();
         let origin = Origin::of(cx);
         let packet = cx.packet();
         let mut format = |out: &mut Vec<u8>| {
@@ -65,7 +67,10 @@ impl AlertWriter {
                 self.recorder.start((alert.flow, alert.direction), (alert.time, origin), "alert", out);
             event::write(&alert, details, &start, &mut json);
             if let Some(packet) = &packet {
-                packet::write_tunnel(packet, &mut json);
+                match details.tunnel {
+                    Some(_) => json.number("carried_flow_id", carried),
+                    None => packet::write_tunnel(packet, &mut json),
+                }
                 if self.events.has_payloads {
                     packet::write_payload(packet, &mut json);
                 }
@@ -76,7 +81,7 @@ impl AlertWriter {
             json.finish();
         };
         if self.has_callback || code.threshold(alert.rule).is_some() {
-            cx.note(code.into(), Some(index.clone()), format);
+            cx.note_about(flow, code.into(), Some(index.clone()), format);
         } else {
             format(cx.output.buffer());
             cx.effects.alerts += 1;

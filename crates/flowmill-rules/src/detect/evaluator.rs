@@ -239,6 +239,7 @@ impl Evaluator<'_> {
             rejects: rule.rejects,
             is_silent: rule.is_silent_on(input.route),
             evidence: 0..0,
+            tunnel: None,
             context,
         };
         if !self.apply_rates(rule, input.route, &mut fired) {

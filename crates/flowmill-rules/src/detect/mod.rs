@@ -20,6 +20,7 @@ mod step;
 mod stream;
 mod tags;
 mod texts;
+mod tunnel;
 mod window;
 
 use std::fmt;

@@ -94,6 +94,9 @@ impl Inspection<'_> {
         let [is_first, is_newly_identified] = self.due_flow_rules(packet);
         if is_first {
             at_start.append_to(&mut self.work.candidates.rules, route);
+            if !at_start.is_empty() && packet.tunnels().next().is_some() {
+                self.try_tunnels(packet);
+            }
         }
         if is_newly_identified {
             self.marks.was_identified[packet.direction()] = true;

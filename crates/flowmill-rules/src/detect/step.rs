@@ -28,6 +28,8 @@ pub(super) struct Fired {
     /// Where the evidence of its message is, and the context that its search has found.
     pub evidence: Range<usize>,
     pub context: Range<usize>,
+    /// The tunnel around the flow, if the match is on that.
+    pub tunnel: Option<Box<Flow>>,
 }
 
 /// What an evaluator needs from step to step.
@@ -104,9 +106,9 @@ impl Scratch {
         if is_passed && cx.state.common.bits.is_passed {
             cx.effects.findings.entry(cx.flow.serial).or_default().is_passed = true;
         }
-        for Fired { code, .. } in &fired {
+        for Fired { code, tunnel, .. } in &fired {
             for tag in index.rule(code.rule).tags() {
-                self.tag(tag, &Route::of(cx.flow, code.direction), cx);
+                self.tag(tag, &Route::of(tunnel.as_deref().unwrap_or(cx.flow), code.direction), cx);
             }
         }
         self.raise(&fired, outcome, index, cx);
@@ -149,9 +151,12 @@ impl Scratch {
             let variables = [self.variables.of_flow(cx.flow.serial), &self.variables.of_packet];
             write_memory(index, &cx.state.common.bits.values, variables, &mut self.evidence);
         }
-        for Fired { code, action, evidence, context, .. } in fired.iter().filter(|fired| !fired.is_silent) {
+        for Fired { code, action, evidence, context, tunnel, .. } in
+            fired.iter().filter(|fired| !fired.is_silent)
+        {
             let details = Details {
                 outcome,
+                tunnel: tunnel.as_deref(),
                 evidence: &self.evidence[evidence.clone()],
                 context: &self.evidence[context.clone()],
                 memory: &self.evidence[memory_start..],
