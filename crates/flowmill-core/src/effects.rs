@@ -60,6 +60,8 @@ pub struct HookEffects {
     pub files: FileStore,
     /// By serial, for the open flows that rules have matched.
     pub findings: HashMap<u64, Findings>,
+    /// Whether flows have events, which show their [findings](Findings::memory).
+    pub logs_flows: bool,
     /// Whether the dump chooses flows by their alerts.
     pub keeps_signatures: bool,
     /// By slot, the VLAN ids of each flow's first packet, up to the last slot that has had any. Unused places are `None`.

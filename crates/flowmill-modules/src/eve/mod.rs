@@ -120,6 +120,7 @@ impl Module for EveLog {
 
     fn on_flow_start(&mut self, cx: &mut Context<'_, Self>) -> Verdict {
         Origin::note_start(cx);
+        cx.effects.logs_flows |= self.wants("flow");
         Verdict::Pass
     }
 

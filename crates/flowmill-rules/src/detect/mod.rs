@@ -329,7 +329,9 @@ impl Module for Ids {
         }
         inspection.forget_files();
         self.conclude(cx);
-        self.detection.scratch.leave_memory(&self.index, cx);
+        if cx.effects.logs_flows {
+            self.detection.scratch.leave_memory(&self.index, cx);
+        }
         self.detection.scratch.end_flow(cx.flow);
     }
 }
