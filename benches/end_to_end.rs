@@ -54,11 +54,9 @@ fn measure(criterion: &mut Criterion, name: &str, capture: &Capture) {
     runs.time("log", || Engine::builder().pipelines(1).module(|_| EveLog::new()).output(std::io::sink()));
     runs.time("match", || Engine::builder().pipelines(1).on_match(&patterns, |_, _| {}));
     for (mode, dispatch) in [("self", Dispatch::SelfService), ("shortest", Dispatch::Shortest)] {
-        // A dispatcher needs a core of its own, and threads that share cores are never pinned.
-        let count = if dispatch == Dispatch::SelfService { cores } else { (cores - 1).max(2) };
         for (placement, pin) in [("pinned", true), ("unpinned", false)] {
-            let name = format!("parse/{mode}/{count}/{placement}");
-            runs.time(&name, || parsing().pipelines(count).dispatch(dispatch).pin(pin));
+            let name = format!("parse/{mode}/{cores}/{placement}");
+            runs.time(&name, || parsing().pipelines(cores).dispatch(dispatch).pin(pin));
         }
     }
 }

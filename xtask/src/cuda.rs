@@ -98,7 +98,8 @@ pub fn test(shell: &Shell) -> Result<()> {
         cmd!(shell, "cargo test --config {runner} {features...} --test scenarios --lib -- matching:: rules:: l7_patterns:: host:: pipeline::tests watch::").run()?;
     }
     cmd!(shell, "env {plain} cargo test {features...} --doc Gpu").run()?;
-    cmd!(shell, "cargo build {features...} --bins").run()?;
+    // With a test among the targets, the dependencies keep the features that they have just been built with.
+    cmd!(shell, "cargo build {features...} --bins --test scenarios").run()?;
     let [no_files, no_memory, small] =
         ["REFUSE=1", "REFUSE=2", "MEMORY=2"].map(|setting| format!("{two} STAND_IN_{setting}"));
     let bundle = |settings: &str, mode: &str| {
