@@ -4,10 +4,11 @@ use std::io::Write;
 use std::net::{Ipv6Addr, SocketAddr};
 
 use flowmill_traffic::Sender::Client;
+use flowmill_traffic::talks::{self, Talk, Turns};
 use flowmill_traffic::wire::{self, ACK, SYN};
 use flowmill_traffic::{Tcp, endpoint, workload};
 
-use crate::link::Link;
+use crate::link::{Link, ORDINARY_PORT};
 
 const YEAR: u64 = 365 * 86_400 * 1_000_000_000;
 
@@ -122,4 +123,43 @@ pub fn million(link: &mut Link) {
         );
     }
     assert!(link.open_flows() >= 1_000_000);
+}
+
+/// In each protocol, connections that go through the same `part` of its exchanges again and again.
+fn halves(link: &mut Link, protocols: &[Talk], part: impl Fn(usize, Turns) -> Turns) {
+    for (talk, first) in protocols.iter().zip((100..).step_by(1000)) {
+        let port = if talk.port == ORDINARY_PORT { 80 } else { talk.port };
+        for number in first..first + 50 {
+            let mut tcp = workload::connection(number, port);
+            let rounds =
+                (0..20).cycle().take(1200).flat_map(|round| part(number as usize, (talk.round)(round)));
+            for (sender, bytes) in talk.opening.iter().cloned().chain(rounds) {
+                if talk.is_udp {
+                    let mut ends = [source(number), ([192, 0, 2, 1], port).into()];
+                    ends.rotate_left(usize::from(sender != Client));
+                    link.send([wire::ethernet(&wire::udp(ends[0], ends[1], &bytes))]);
+                } else {
+                    link.send(tcp.send(sender, bytes).take());
+                }
+            }
+        }
+    }
+}
+
+/// Clients that ask on and on, and servers that never answer.
+pub fn unanswered(link: &mut Link) {
+    halves(link, &talks::all(), |_, turns| turns.into_iter().filter(|turn| turn.0 == Client).collect());
+}
+
+/// Transfers that break off at each of their steps, and uploads and attachments that stop in the middle.
+pub fn unfinished_files(link: &mut Link) {
+    halves(link, &["smtp", "pop3", "smb", "nfs", "tftp"].map(talks::named), |number, mut turns| {
+        turns.truncate(1 + number % turns.len());
+        turns
+    });
+    let form = "POST / HTTP/1.1\r\nContent-Type: multipart/form-data; boundary=b\r\nContent-Length: 99999\r\n\r\n\
+        --b\r\nContent-Disposition: form-data; name=a; filename=b\r\n\r\n";
+    for number in 100_000..200_000 {
+        link.send(workload::connection(number, 80).client(form).client([b'a'; 1400]).take());
+    }
 }

@@ -11,7 +11,7 @@ use flowmill_traffic::{Frame, Sender, Tcp, workload};
 
 const RULES: &str = r#"alert tcp any any -> any any (content:"attack"; content:"again"; distance:0; sid:1;)
     alert http any any -> any any (file.data; content:"malware"; sid:2;)"#;
-const PORT: u16 = 8080;
+pub const ORDINARY_PORT: u16 = 8080;
 /// One of the ordinary connections has an exchange for so many other packets.
 const PERIOD: u64 = 200;
 const PACKETS_A_SECOND: u64 = 100_000;
@@ -40,7 +40,8 @@ impl Link {
         });
         let mut builder = builder.module(|_| EveLog::new()).output(std::io::sink()).on(
             move |flow: &Flow, http: &HttpExchange| {
-                count.fetch_add((flow.server().port() == PORT && http.is_complete()).into(), Relaxed);
+                count
+                    .fetch_add((flow.server().port() == ORDINARY_PORT && http.is_complete()).into(), Relaxed);
             },
         );
         if scenario != "million" {
@@ -50,7 +51,7 @@ impl Link {
             (builder.into_pipeline().unwrap(), Timestamp::from_secs(1_800_000_000).as_nanos());
         let mut link =
             Self { pipeline, now, packets: 0, ordinary: Vec::new(), late: Vec::new(), sent: 0, parsed };
-        for mut tcp in (0..50).map(|number| workload::connection(number, PORT)) {
+        for mut tcp in (0..50).map(|number| workload::connection(number, ORDINARY_PORT)) {
             link.feed(tcp.take());
             link.ordinary.push(tcp);
         }

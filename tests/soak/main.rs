@@ -13,7 +13,7 @@ use link::Link;
 /// Its name, its budget of resident memory in MB, the counter that it must move, and what it sends.
 type Scenario = (&'static str, u64, &'static str, fn(&mut Link));
 
-const SCENARIOS: [Scenario; 10] = [
+const SCENARIOS: [Scenario; 12] = [
     ("half-open", 1700, "flow.evicted", abuse::half_open),
     ("holes", 250, "tcp.reorder_limit", abuse::holes),
     ("fragments", 100, "fragment_limit", abuse::fragments),
@@ -21,6 +21,8 @@ const SCENARIOS: [Scenario; 10] = [
     ("many-headers", 300, "parser.memory_limit", abuse::many_headers),
     ("bombs", 250, "http.decoded_too_large", abuse::bombs),
     ("open-bombs", 300, "parser.memory_limit", abuse::open_bombs),
+    ("unanswered", 150, "", abuse::unanswered),
+    ("unfinished-files", 600, "parser.memory_limit", abuse::unfinished_files),
     ("collisions", 500, "", abuse::collisions),
     ("clock", 150, "flow.evicted", abuse::clock),
     ("million", 400, "", abuse::million),
