@@ -1,8 +1,10 @@
 //! An input as the turns of one flow. The first byte of each says how it is sent.
 
 use std::cell::RefCell;
+use std::thread::LocalKey;
 
-use flowmill::{Pipeline, Timestamp};
+use flowmill::tls::{DecryptingTls, TlsKeys};
+use flowmill::{Builder, Pipeline, Timestamp};
 use flowmill_traffic::{Frame, Sender, Tcp, datagram, quic};
 
 use crate::{inspecting, parts};
@@ -32,12 +34,31 @@ fn frames(port: u16, input: &[u8]) -> Vec<Frame> {
     [tcp.take(), datagrams].concat()
 }
 
-/// Returns the messages and the identified flows. Making a pipeline takes far longer than an input, so one is kept.
+/// A pipeline, its clock in seconds, and its totals so far. Making one takes far longer than an input, so it is kept.
+type Kept = RefCell<(Pipeline, u64, [u64; 2])>;
+
+fn kept(builder: Builder) -> Kept {
+    RefCell::new((builder.into_pipeline().expect("a pipeline"), 1, [0; 2]))
+}
+
+/// Returns the messages and the identified flows.
 pub fn run(port: u16, input: &[u8]) -> [u64; 2] {
-    thread_local! {
-        static KEPT: RefCell<(Pipeline, u64, [u64; 2])> = RefCell::new((inspecting().into_pipeline().expect("a pipeline"), 1, [0; 2]));
-    }
-    KEPT.with_borrow_mut(|(pipeline, second, before)| {
+    thread_local!(static KEPT: Kept = kept(inspecting()));
+    run_on(&KEPT, port, input)
+}
+
+/// The same with the secrets of the recorded sessions. It returns the messages.
+pub fn run_decrypting(input: &[u8]) -> u64 {
+    thread_local!(static KEPT: Kept = {
+        let keys = TlsKeys::new();
+        keys.add(include_bytes!("../../tests/captures/suites.keys"));
+        kept(inspecting().parser(move || DecryptingTls::new(&keys)))
+    });
+    run_on(&KEPT, 443, input)[0]
+}
+
+fn run_on(kept: &'static LocalKey<Kept>, port: u16, input: &[u8]) -> [u64; 2] {
+    kept.with_borrow_mut(|(pipeline, second, before)| {
         frames(port, input)
             .iter_mut()
             .for_each(|frame| _ = pipeline.feed(Timestamp::from_secs(*second), frame));

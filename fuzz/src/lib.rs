@@ -11,6 +11,7 @@ use std::sync::LazyLock;
 
 use flowmill::modules::EveLog;
 use flowmill::rules::{Ids, Rules};
+use flowmill::tls::TlsKeys;
 use flowmill::{Builder, Engine, FileHash, Report, Timestamp};
 use flowmill_traffic::Frame;
 
@@ -60,6 +61,11 @@ pub fn run(target: &str, input: &[u8]) -> u64 {
         ("reassembly", _) => packets::reassembly(input),
         ("identify", [high, low, rest @ ..]) => conversation::run(u16::from_be_bytes([*high, *low]), rest)[1],
         ("identify", _) => 0,
+        // The input is tried both as a key log and as a session of those whose keys are known.
+        ("tls_keys", _) => {
+            TlsKeys::new().add(input);
+            conversation::run_decrypting(input)
+        }
         ("rules", _) => languages::rules(&text()),
         ("tuning", [kind, rest @ ..]) => languages::tuning(*kind, rest),
         ("tuning", _) => 0,

@@ -64,6 +64,9 @@ impl Module for Sower {
     fn on_flow_end(&mut self, cx: &mut Context<'_, Self>) {
         let (Sown { frames, turns }, names) =
             (std::mem::take(cx.state), [cx.flow.protocol(), cx.flow.original_protocol()]);
+        if names[0] == Some("tls") {
+            self.0.push(("tls_keys", turns.clone()));
+        }
         if self.0.len() < 20 {
             self.0.extend(
                 PROTOCOLS
@@ -177,6 +180,7 @@ fn made(hello: &[u8]) -> Result<Vec<Seed>> {
             "\0suppress gen_id 1, sig_id 1, track by_src, ip $HOME_NET\nrate_filter gen_id 1, sig_id 0, track by_rule, count 1, seconds 9, new_action drop, timeout 9\nevent_filter gen_id 1, sig_id 1, type both, track by_dst, count 1, seconds 5",
         ),
         ("tuning", "\x011:1 # note\nre:host\ngroup:own.rules\nmetadata: kind web"),
+        ("tls_keys", include_str!("../../tests/captures/https.keys")),
         ("tuning", "\x022"),
         ("tuning", "\x03re:.*"),
         ("tuning", "\x041 \"(exa)mple\" \"\\\\1\"\nmodifysid * \"^alert\" | \"drop\""),

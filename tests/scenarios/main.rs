@@ -44,4 +44,6 @@ mod scans;
 mod services;
 mod support;
 mod tls;
+mod tls_keys;
+mod tshark;
 mod views;

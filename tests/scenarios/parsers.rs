@@ -276,19 +276,22 @@ fn rare_fields() -> Vec<Frame> {
 
 #[test]
 fn the_built_in_parsers_write_all_fields_that_they_declare_and_no_others() {
-    let parsed = ["http", "dns", "tls", "quic", "ssh", "smtp", "ftp", "fix"];
+    // The others have fields that no traffic here has.
+    let wholly_shown = ["http", "dns", "tls", "quic", "ssh", "smtp", "ftp", "fix"];
     let protocols = Engine::builder().descriptions();
-    let audited = protocols.iter().filter(|protocol| parsed.contains(&protocol.name));
+    let audited = protocols.iter().filter(|protocol| !protocol.fields.is_empty());
     let mut audits: BTreeMap<_, _> =
         audited.map(|protocol| (protocol.name, FieldAudit::new(protocol.fields))).collect();
     let recordings = PcapFile::open(concat!(env!("CARGO_MANIFEST_DIR"), "/captures")).unwrap();
-    for source in [recordings, source(&Capture::of(rare_fields()))] {
+    let talks = talks::all().into_iter().map(|talk| source(&Capture::of(talk.frames(0..2))));
+    for source in talks.chain([recordings, source(&Capture::of(rare_fields()))]) {
         let report = engine().pipelines(1).module(move |_| Auditor(audits.clone())).run(source).unwrap();
         audits = report.modules::<Auditor>().next().unwrap().0.clone();
     }
     let faults: Vec<String> = (audits.iter())
         .flat_map(|(name, audit)| {
-            audit.undeclared().chain(audit.unwritten()).map(move |path| format!("{name}.{path}"))
+            let unwritten = audit.unwritten().filter(|_| wholly_shown.contains(name));
+            audit.undeclared().chain(unwritten).map(move |path| format!("{name}.{path}"))
         })
         .collect();
     assert_eq!(faults, [""; 0]);

@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use crate::support::{Seen, engine, recording};
 
-const NAMES: &str = "dns ftp git http2 ldap llmnr memcached modbus mongodb nats pptp quic radius rfb smb smtp snmp ssh tftp tls websocket";
+const NAMES: &str = "dhcp dns ftp git http2 ike krb5 ldap llmnr memcached modbus mongodb mqtt nats nfs pgsql pop3 pptp quic \
+    radius rdp rfb sip smb smtp snmp ssh tftp tls websocket";
 
 fn seen(name: &str) -> Seen {
     Seen::with(engine(), recording(name))

@@ -211,6 +211,31 @@ pub fn recording(name: &str) -> PcapFile {
     PcapFile::open(format!("{}/captures/{name}.pcap", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
+/// The turns of each TCP connection in a recording, in the order in which those began.
+pub fn conversations(name: &str) -> Vec<Vec<(Sender, Vec<u8>)>> {
+    #[derive(Default)]
+    struct Listener(Vec<Vec<(Sender, Vec<u8>)>>);
+
+    impl Module for Listener {
+        type FlowState = Option<usize>;
+
+        fn interest(&self) -> Interest {
+            Interest::flows().streams()
+        }
+
+        fn on_stream(&mut self, cx: &mut Context<'_, Self>, data: &Data<'_>) -> Verdict {
+            let place = *cx.state.get_or_insert(self.0.len());
+            self.0.resize(self.0.len().max(place + 1), Vec::new());
+            let sender = if data.direction == Direction::ToServer { Sender::Client } else { Sender::Server };
+            self.0[place].push((sender, data.bytes.to_vec()));
+            Verdict::Pass
+        }
+    }
+
+    let mut report = engine().pipelines(1).module(|_| Listener::default()).run(recording(name)).unwrap();
+    report.take_modules::<Listener>().remove(0).0
+}
+
 /// Turns from text, where `>` starts the client's and `<` the server's.
 pub fn turns(turns: &[&[u8]]) -> Vec<(Sender, Vec<u8>)> {
     turns

@@ -73,7 +73,7 @@ fn cross_check(shell: &Shell) -> Result<()> {
     for target in ["aarch64-unknown-linux-musl", "aarch64-apple-darwin", "x86_64-pc-windows-msvc"] {
         cmd!(shell, "cargo clippy --quiet -p flowmill-cli --target {target} -- -D warnings").run()?;
     }
-    for features in ["", "http", "quic,serde", "dns,ftp,rules"] {
+    for features in ["", "http", "quic,serde", "dns,ftp,rules,tls-keys"] {
         cmd!(
             shell,
             "cargo clippy --quiet -p flowmill --no-default-features --features {features} -- -D warnings"

@@ -96,6 +96,17 @@ impl PcapFile {
         Ok(Self::new(vec![Input::memory(bytes.into())?], Notes::default()))
     }
 
+    /// The lines of the TLS key logs that the captures hold, in pcapng's Decryption Secrets Blocks.
+    ///
+    /// A file that has none in its first 16 MiB is not searched further, and a pipe is not searched at all.
+    pub fn tls_secrets(&self) -> Vec<u8> {
+        let mut secrets: Vec<u8> = Vec::new();
+        for input in self.timeline.inputs() {
+            input.find_tls_secrets(&mut secrets);
+        }
+        secrets
+    }
+
     /// Ends the capture after at most `count` more packets.
     #[must_use]
     pub fn take(self, count: u64) -> Self {

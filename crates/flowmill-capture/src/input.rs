@@ -1,13 +1,14 @@
 //! One capture of a timeline: how to open it, and the reader that results.
 
 use std::fs::File;
-use std::io::{self, Cursor};
+use std::io::{self, BufRead, BufReader, Cursor};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use flowmill_packet::Timestamp;
 
 use crate::compression::{Compression, MAGIC_LEN};
+use crate::format::find_tls_secrets;
 use crate::mapped::reader::MappedReader;
 use crate::mapped::window::Contents;
 use crate::memory::FileMap;
@@ -79,6 +80,24 @@ impl Input {
 
     pub(crate) fn error(&self, fault: impl Into<CaptureFault>) -> CaptureError {
         CaptureError::new(&self.path, fault)
+    }
+
+    /// Appends the key logs that it holds, unless it is a pipe. Faults are left for the reading of its packets to report.
+    pub(crate) fn find_tls_secrets(&self, secrets: &mut Vec<u8>) -> Option<()> {
+        /// Tools put secrets at the start of a capture, or beside the handshakes that they belong to.
+        const REACH: u64 = 16 << 20;
+        let bytes: Bytes = match &self.origin {
+            Origin::Plain | Origin::Compressed => Box::new(File::open(&self.path).ok()?),
+            Origin::Memory(bytes) | Origin::CompressedMemory(bytes) => Box::new(Cursor::new(bytes.clone())),
+            Origin::Pipe(_) => return None,
+        };
+        let mut bytes = BufReader::with_capacity(1 << 16, bytes);
+        match Compression::of(bytes.fill_buf().ok()?) {
+            Some(compression) => {
+                find_tls_secrets(BufReader::new(compression.decompress(bytes)), REACH, secrets)
+            }
+            None => find_tls_secrets(bytes, REACH, secrets),
+        }
     }
 
     pub(crate) fn is_mapped(&self) -> bool {

@@ -53,6 +53,10 @@ enum Filled {
 }
 
 impl Timeline {
+    pub(crate) fn inputs(&self) -> &[Input] {
+        &self.inputs
+    }
+
     pub(crate) fn new(inputs: Vec<Input>, notes: Notes) -> Self {
         let queue = inputs.iter().enumerate().map(|(index, input)| Reverse((input.start, index))).collect();
         let mut unopened: Vec<usize> = (0..inputs.len()).collect();

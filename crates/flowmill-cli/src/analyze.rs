@@ -16,6 +16,7 @@ pub fn run(options: &Analyze) -> Result<()> {
     let stance = if options.simulate_ips { Stance::Simulating } else { Stance::Files };
     let (mut sensor, mut builder) = Sensor::load(&options.common, stance, options.shard)?;
     let source = PcapFile::open_all(&options.captures)?;
+    sensor.take_secrets_of(&source);
     let captures = || options.captures.iter().map(AsRef::as_ref);
     let page =
         options.report.as_deref().map(|path| Page::create(path, &mut sensor, captures())).transpose()?;

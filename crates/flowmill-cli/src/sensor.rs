@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use flowmill::modules::{BodySaver, EveLog, FileSaver, Firewall, FirewallRules, StreamSaver};
 use flowmill::rules::{Ids, Rules};
-use flowmill::{Builder, Error, Interest, L7Patterns, Module, Patterns, Report, Source};
+use flowmill::tls::{DecryptingTls, TlsKeys};
+use flowmill::{Builder, Error, Interest, L7Patterns, Module, Patterns, PcapFile, Report, Source};
 
 use crate::args::Common;
 use crate::log::Log;
@@ -62,6 +63,7 @@ pub struct Sensor<'a> {
     /// On the wire, when the dump goes on in a new file.
     pub rotation: Option<Rotation>,
     l7_patterns: Option<L7Patterns>,
+    tls_keys: Option<TlsKeys>,
 }
 
 /// The files that a run writes, besides those of its savers.
@@ -87,8 +89,17 @@ impl<'a> Sensor<'a> {
         if results.events.is_some() && !results.has_log() && stance != Stance::Profiling {
             warn("--events has no effect without --output");
         }
-        let mut sensor =
-            Self { options, stance, ids: None, firewall: None, patterns, rotation: None, l7_patterns };
+        let tls_keys = results.tls_keys.as_deref().map(|path| read_tls_keys(path, stance)).transpose()?;
+        let mut sensor = Self {
+            options,
+            stance,
+            ids: None,
+            firewall: None,
+            patterns,
+            rotation: None,
+            l7_patterns,
+            tls_keys,
+        };
         let (index, count) = shard.unwrap_or((1, 1));
         let builder = sensor.builder()?.shard(index.into(), count.into());
         sensor.firewall =
@@ -121,13 +132,27 @@ impl<'a> Sensor<'a> {
         Ok(builder)
     }
 
+    /// Takes the secrets of TLS sessions that the captures hold.
+    pub fn take_secrets_of(&mut self, captures: &PcapFile) {
+        let secrets = captures.tls_secrets();
+        if !secrets.is_empty() {
+            self.tls_keys.get_or_insert_default().add(&secrets);
+        }
+    }
+
     /// The files that the options say to read.
     pub fn files(&self) -> impl Iterator<Item = &'a Path> + use<'a> {
         let Common { results, config, rules, .. } = self.options;
-        let named =
-            [&results.patterns, &results.firewall, config, &rules.threshold_file, &rules.suricata_config]
-                .into_iter()
-                .flatten();
+        let named = [
+            &results.patterns,
+            &results.firewall,
+            &results.tls_keys,
+            config,
+            &rules.threshold_file,
+            &rules.suricata_config,
+        ]
+        .into_iter()
+        .flatten();
         named.chain(&results.l7_patterns).chain(&results.rules).map(AsRef::as_ref)
     }
 
@@ -173,6 +198,9 @@ impl<'a> Sensor<'a> {
 
     fn add_modules(&self, mut builder: Builder) -> Result<Builder> {
         let (results, patterns) = (&self.options.results, self.patterns.as_ref());
+        if let Some(parser) = self.tls_keys.as_ref().map(DecryptingTls::new) {
+            builder = builder.parser(move || parser.clone());
+        }
         if let Some(firewall) = &self.firewall {
             builder = add(builder, firewall.clone());
         }
@@ -275,4 +303,16 @@ pub fn run(
         Some(failure) if report.packets == 0 => Err(failure),
         failure => Ok((report, failure)),
     }
+}
+
+/// Reads a key log. On the wire, it is read on as it grows.
+fn read_tls_keys(path: &Path, stance: Stance) -> Result<TlsKeys> {
+    let keys = if stance.is_live() { TlsKeys::following(path) } else { TlsKeys::from_file(path) };
+    let keys = keys.context(outputs::name(path))?;
+    match keys.damaged_lines() {
+        0 if keys.is_empty() && !stance.is_live() => warn(format!("{}: has no secrets", outputs::name(path))),
+        0 => {}
+        lines => warn(format!("{}: damaged lines are left out: {lines}", outputs::name(path))),
+    }
+    Ok(keys)
 }

@@ -23,6 +23,8 @@ pub struct Interest {
     #[doc(hidden)]
     pub streams: bool,
     #[doc(hidden)]
+    pub carried: bool,
+    #[doc(hidden)]
     pub datagrams: bool,
     #[doc(hidden)]
     pub protocols: bool,
@@ -91,6 +93,11 @@ impl Interest {
     /// Reassembled TCP streams, with their gaps and ends.
     pub fn streams(self) -> Self {
         Self { streams: true, ..self }
+    }
+
+    /// The bytes that one protocol [carries](crate::Parse::carry) for another in TCP, such as what TLS has decrypted.
+    pub fn carried(self) -> Self {
+        Self { carried: true, ..self.protocols() }
     }
 
     /// UDP payloads.

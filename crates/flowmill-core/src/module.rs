@@ -80,6 +80,12 @@ pub trait Module: Send + 'static {
         Verdict::Pass
     }
 
+    /// The next bytes that are [carried](crate::Interest::carried) in a TCP stream. The flow has their protocol.
+    /// Their offsets count only such bytes, and skip one where some are lost.
+    fn on_carried(&mut self, cx: &mut Context<'_, Self>, data: &Data<'_>) -> Verdict {
+        Verdict::Pass
+    }
+
     /// A stream goes on after bytes that were lost.
     fn on_gap(&mut self, cx: &mut Context<'_, Self>, gap: &Gap) -> Verdict {
         Verdict::Pass

@@ -49,10 +49,20 @@ pub mod dns {
     pub use flowmill_proto::dns::{DnsData, DnsMessage, DnsQuestion, DnsRecord};
 }
 
-/// The clear part of SSL and TLS handshakes.
+/// The handshakes of SSL and TLS, and decryption with a key log.
+///
+/// ```no_run
+/// use flowmill::tls::{DecryptingTls, TlsKeys};
+///
+/// let keys = TlsKeys::from_file("keys.log")?;
+/// let builder = flowmill::Engine::builder().parser(move || DecryptingTls::new(&keys));
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[cfg(feature = "tls")]
 pub mod tls {
     pub use flowmill_proto::tls::TlsHandshake;
+    #[cfg(feature = "tls-keys")]
+    pub use flowmill_proto::tls::{DecryptingTls, TlsKeys};
 }
 
 /// The Initial packets of QUIC.
@@ -79,7 +89,7 @@ pub mod ftp {
     pub use flowmill_proto::ftp::{FtpExchange, FtpTransfer};
 }
 
-/// HTTP/0.9, 1.0 and 1.1, and HTTP/2 without TLS.
+/// HTTP/0.9, 1.0 and 1.1, and HTTP/2.
 #[cfg(feature = "http")]
 pub mod http {
     pub use flowmill_proto::http::{Headers, HttpExchange, HttpHalf};

@@ -9,6 +9,7 @@ use std::path::Path;
 use flowmill_packet::LinkType;
 
 use crate::{CaptureFault, Notes, Record};
+pub(crate) use pcapng::find_tls_secrets;
 
 /// The longest frame. It is twice the largest that Linux builds, and a longer one is taken for damage.
 const MAX_FRAME: usize = 1 << 20;

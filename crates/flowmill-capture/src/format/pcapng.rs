@@ -1,5 +1,6 @@
 //! The pcapng format (draft-ietf-opsawg-pcapng).
 
+use std::io::{self, Read};
 use std::ops::Range;
 
 use flowmill_packet::{LinkType, Timestamp};
@@ -12,10 +13,15 @@ const INTERFACE: u32 = 1;
 const OBSOLETE_PACKET: u32 = 2;
 const SIMPLE_PACKET: u32 = 3;
 const ENHANCED_PACKET: u32 = 6;
+const DECRYPTION_SECRETS: u32 = 10;
+/// The kind of secrets that is a key log of TLS.
+const TLS_KEY_LOG: u32 = 0x544C_534B;
 const BYTE_ORDER_MAGIC: u32 = 0x1A2B_3C4D;
 
 /// The longest block. Blocks of names or secrets can be far longer than a packet.
 const MAX_BLOCK: usize = 128 << 20;
+/// No more secrets are looked for once there are so many bytes of them.
+const MAX_SECRETS: usize = 1 << 30;
 const MAX_INTERFACES: usize = 1 << 16;
 
 #[derive(Clone)]
@@ -172,4 +178,31 @@ impl Pcapng {
             });
         }
     }
+}
+
+/// Appends the key logs in the Decryption Secrets Blocks of `file` to `secrets`, until it ends or is damaged.
+/// The search ends early if the first `reach` bytes have none.
+pub(crate) fn find_tls_secrets(mut file: impl Read, reach: u64, secrets: &mut Vec<u8>) -> Option<()> {
+    let known = secrets.len();
+    let mut section_order: Option<Order> = None;
+    let mut passed: u64 = 0;
+    while passed < reach || secrets.len() > known {
+        let mut header = [0; 12];
+        file.read_exact(&mut header).ok()?;
+        if header.starts_with(&SECTION.to_be_bytes()) {
+            section_order = Order::of(&header[8..], &[BYTE_ORDER_MAGIC]);
+        }
+        let order = section_order?;
+        let len = u64::from(order.u32(&header, 4)?);
+        let mut rest = file.by_ref().take(len.checked_sub(12).filter(|&len| len <= MAX_BLOCK as u64)?);
+        if order.u32(&header, 0)? == DECRYPTION_SECRETS && order.u32(&header, 8)? == TLS_KEY_LOG {
+            let mut log_len = [0; 4];
+            rest.read_exact(&mut log_len).ok()?;
+            rest.by_ref().take(order.u32(&log_len, 0)?.into()).read_to_end(secrets).ok()?;
+            secrets.push(b'\n');
+        }
+        io::copy(&mut rest, &mut io::sink()).ok().filter(|_| secrets.len() <= MAX_SECRETS)?;
+        passed += len;
+    }
+    Some(())
 }

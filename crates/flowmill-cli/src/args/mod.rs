@@ -210,6 +210,9 @@ pub struct Results {
     /// Also label flows by L7-filter .pat files, or folders of them; the option may be repeated
     #[arg(long = "patterns", value_name = "PATH")]
     pub l7_patterns: Vec<PathBuf>,
+    /// Decrypt TLS with the secrets in a key log, as programs write to $SSLKEYLOGFILE
+    #[arg(long, value_name = "FILE")]
+    pub tls_keys: Option<PathBuf>,
     /// Run Suricata or Snort 2 rules from a file, or a folder of them; the option may be repeated
     #[arg(long, value_name = "PATH")]
     pub rules: Vec<PathBuf>,

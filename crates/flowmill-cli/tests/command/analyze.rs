@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::{SAMPLE, analyze, complaint, lines};
+use crate::support::{RECORDINGS, SAMPLE, analyze, complaint, lines};
 
 #[test]
 fn the_sample_gives_a_summary_events_and_counters() {
@@ -114,4 +114,31 @@ fn rules_check_lists_and_counts_what_it_skips() {
         .code()),
         [0, 1, 1].map(Some)
     );
+}
+
+#[test]
+fn tls_is_decrypted_with_a_key_log_or_the_secrets_in_a_capture() {
+    let folder = tempfile::tempdir().unwrap();
+    let [capture, keys] = ["pcap", "keys"].map(|extension| format!("{RECORDINGS}/https.{extension}"));
+    let requests = |arguments: &[&str]| {
+        let output = analyze(&folder, arguments).args(["-o", "-", "--events", "http"]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        lines(&output.stdout).len()
+    };
+    assert_eq!((requests(&[&capture]), requests(&[&capture, "--tls-keys", &keys])), (0, 5));
+
+    // The secrets follow the packets that need them.
+    requests(&[&capture, "--dump", "both.pcapng"]);
+    let mut log = std::fs::read(&keys).unwrap();
+    let log_len = log.len() as u32;
+    log.resize(log.len().next_multiple_of(4), 0);
+    let len = log.len() as u32 + 20;
+    let block =
+        [[10, len, 0x544C_534B, log_len].map(u32::to_le_bytes).concat(), log, len.to_le_bytes().into()];
+    let path = folder.path().join("both.pcapng");
+    std::fs::write(&path, [std::fs::read(&path).unwrap(), block.concat()].concat()).unwrap();
+    assert_eq!(requests(&["both.pcapng"]), 5);
+
+    let refused = analyze(&folder, &[&capture, "--tls-keys", &capture]).output().unwrap();
+    assert!(complaint(&refused).contains("https.pcap: is not a key log") && !refused.status.success());
 }

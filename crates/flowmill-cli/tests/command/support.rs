@@ -7,6 +7,7 @@ use std::process::{Command, Output, Stdio};
 use serde_json::Value;
 
 pub const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/captures/sample.pcap");
+pub const RECORDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/captures");
 
 pub fn flowmill(folder: impl AsRef<Path>, verb: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_flowmill"));

@@ -44,6 +44,8 @@ impl Cargo {
 /// A second application layer of a flow, with the labels that the flow has while that is at work.
 pub(super) struct CarriedLayer {
     pub app: App,
+    /// For each direction, where its next bytes stand among those that were carried.
+    pub offsets: [u64; 2],
     protocol: Label,
     original_protocol: Label,
     handovers: u8,
@@ -51,7 +53,13 @@ pub(super) struct CarriedLayer {
 
 impl CarriedLayer {
     pub(super) fn within(carrier: Label) -> Self {
-        Self { app: App::default(), protocol: Label::NONE, original_protocol: carrier, handovers: 0 }
+        Self {
+            app: App::default(),
+            offsets: [0; 2],
+            protocol: Label::NONE,
+            original_protocol: carrier,
+            handovers: 0,
+        }
     }
 
     /// Gives the flow this layer's labels, or takes them back.

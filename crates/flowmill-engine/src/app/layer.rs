@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use flowmill_core::internal::{Continuation, Label, ParserOutcome, Sequel};
-use flowmill_core::{Direction, Error, Flow, Limit, Probe, Report, Upcoming};
+use flowmill_core::{Data, Direction, Error, Flow, Limit, Probe, Report, Upcoming};
 use flowmill_flow::{Slot, Tick};
 use flowmill_packet::{Side, Transport};
 use foldhash::HashMap;
@@ -25,6 +25,9 @@ use crate::protocol::{Protocol, ProtocolId};
 const MAX_HANDOVERS: u8 = 4;
 /// The bytes for which a parser that nobody reads still runs, to see whether it hands its flow over.
 const FOLLOWED_BYTES: u16 = 16 << 10;
+
+/// Something to do on a carried layer, which is given that layer's offsets too.
+type LayerWork<'a> = dyn FnMut(&mut AppLayer, &mut AppCursor<'_>, &mut [u64; 2]) + 'a;
 
 pub(crate) struct AppLayer {
     parsers: Vec<Box<dyn DynParser>>,
@@ -391,13 +394,15 @@ impl AppLayer {
             cursor.chain.services.reach_limit(Limit::Parsers, cursor.chain.protocols_decide, cursor.at.flow);
         } else if cursor.chain.identifies {
             cursor.app.set(Side::Low, StreamFlags::HAS_CARRIED, true);
-            self.within_carrier(cursor, |this, inner| {
+            self.enter_layer(cursor, &mut |this, inner, offsets| {
                 for (sender, bytes) in cargo.pieces() {
+                    let offset = &mut offsets[inner.at.flow.direction(sender)];
                     if bytes.is_empty() {
-                        this.gap(inner, sender, None)
+                        this.gap(inner, sender, None);
                     } else {
-                        this.feed(inner, sender, bytes)
+                        this.take_carried(inner, sender, *offset, bytes);
                     }
+                    *offset += bytes.len().max(1) as u64;
                 }
             });
         }
@@ -405,12 +410,26 @@ impl AppLayer {
         self.requests.cargo = cargo;
     }
 
+    /// Gives carried bytes to identification, the modules and the parser, in the same order as those of the wire.
+    fn take_carried(&mut self, cursor: &mut AppCursor<'_>, sender: Side, offset: u64, bytes: &[u8]) {
+        let identified = if cursor.app.is_undecided() { self.identify(cursor, sender, bytes) } else { None };
+        if cursor.at.flow.is_tcp() {
+            let data = Data::new(cursor.at.flow.direction(sender), offset, bytes, false);
+            cursor.chain.call(cursor.chain.carried, Hook::Carried(&data), &mut cursor.at);
+        }
+        match identified {
+            Some(rest) => self.start_parsing(cursor, sender, rest),
+            None if cursor.app.has_parser() => self.parse(cursor, sender, bytes),
+            None => {}
+        }
+    }
+
     /// Does `work` on the layer within the present one, if its parser has carried anything.
     #[inline(always)]
     fn within_carrier(
         &mut self,
         cursor: &mut AppCursor<'_>,
-        mut work: impl FnMut(&mut Self, &mut AppCursor<'_>),
+        mut work: impl FnMut(&mut Self, &mut AppCursor<'_>, &mut [u64; 2]),
     ) {
         if cursor.app.is(Side::Low, StreamFlags::HAS_CARRIED) {
             self.enter_layer(cursor, &mut work);
@@ -418,18 +437,14 @@ impl AppLayer {
     }
 
     #[inline(never)]
-    fn enter_layer(
-        &mut self,
-        AppCursor { at, chain, .. }: &mut AppCursor<'_>,
-        work: &mut dyn FnMut(&mut Self, &mut AppCursor<'_>),
-    ) {
+    fn enter_layer(&mut self, AppCursor { at, chain, .. }: &mut AppCursor<'_>, work: &mut LayerWork<'_>) {
         let key = (at.slot, self.depth);
         let mut layer = self.carried.remove(&key).unwrap_or_else(|| CarriedLayer::within(at.flow.protocol));
         let replay = std::mem::take(&mut self.requests.replay);
         layer.swap_labels(at.flow);
         self.depth += 1;
         let mut inner = AppCursor { at: at.showing(at.packet), app: &mut layer.app, chain };
-        work(self, &mut inner);
+        work(self, &mut inner, &mut layer.offsets);
         at.last_module = inner.at.last_module;
         self.depth -= 1;
         layer.swap_labels(at.flow);
@@ -442,7 +457,10 @@ impl AppLayer {
         self.leave_proxy_header(cursor, sender);
         if cursor.app.has_parser() {
             self.call_parser_and_sequel(cursor, sender, ParserInput::Gap(len));
-            self.within_carrier(cursor, |this, inner| this.gap(inner, sender, None));
+            self.within_carrier(cursor, |this, inner, offsets| {
+                offsets[inner.at.flow.direction(sender)] += 1;
+                this.gap(inner, sender, None);
+            });
         } else if cursor.app.is_undecided() {
             start_first_search(cursor);
             self.identifier.forget(cursor.app, sender);
@@ -455,7 +473,7 @@ impl AppLayer {
         cursor.app.set(sender, StreamFlags::ENDED, true);
         if cursor.app.has_parser() {
             self.call_parser_and_sequel(cursor, sender, ParserInput::End);
-            self.within_carrier(cursor, |this, inner| this.end_stream(inner, sender));
+            self.within_carrier(cursor, |this, inner, _| this.end_stream(inner, sender));
         }
         if cursor.app.is(sender.other(), StreamFlags::ENDED) {
             self.finish(cursor);
@@ -476,7 +494,7 @@ impl AppLayer {
             self.identifier.forget(cursor.app, Side::High);
         }
         if cursor.app.is(Side::Low, StreamFlags::HAS_CARRIED) {
-            self.enter_layer(cursor, &mut |this, inner| this.finish(inner));
+            self.enter_layer(cursor, &mut |this, inner, _| this.finish(inner));
             self.carried.remove(&(cursor.at.slot, self.depth));
             cursor.app.set(Side::Low, StreamFlags::HAS_CARRIED, false);
         }

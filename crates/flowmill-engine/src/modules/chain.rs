@@ -76,6 +76,7 @@ pub(crate) struct Chain {
     pub departures: Audience,
     pub step_ends: Audience,
     pub streams: Audience,
+    pub carried: Audience,
     pub datagrams: Audience,
     /// Those that hear of a flow's protocol.
     pub labels: Audience,
@@ -158,6 +159,7 @@ impl Chain {
         self.departures = audience(&|interest| interest.forwarded && policy.rewrites());
         self.step_ends = audience(&|interest| interest.steps);
         self.streams = audience(&|interest| interest.streams);
+        self.carried = audience(&|interest| interest.carried);
         self.datagrams = audience(&|interest| interest.datagrams);
         self.labels = audience(&|interest| interest.protocols);
         self.listeners = listeners;

@@ -136,6 +136,7 @@ impl<M: Module> DynModule for WithFlowStates<M> {
             Hook::Protocol => module.on_protocol(cx),
             Hook::Stream(data) => module.on_stream(toward(cx, data.direction), data),
             Hook::Gap(gap) => module.on_gap(toward(cx, gap.direction), gap),
+            Hook::Carried(data) => module.on_carried(toward(cx, data.direction), data),
             Hook::StreamEnd(direction) => module.on_stream_end(toward(cx, direction), direction),
             Hook::Datagram(data) => module.on_datagram(toward(cx, data.direction), data),
             Hook::Head(info, message) => {

@@ -11,6 +11,7 @@ pub(crate) enum Hook<'a> {
     Packet(&'a Packet<'a>),
     Protocol,
     Stream(&'a Data<'a>),
+    Carried(&'a Data<'a>),
     Gap(&'a Gap),
     StreamEnd(Direction),
     Datagram(&'a Data<'a>),

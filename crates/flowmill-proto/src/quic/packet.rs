@@ -11,6 +11,7 @@ use hkdf::Hkdf;
 use sha2::Sha256;
 
 use crate::common::wire::{Reader, Short};
+use crate::tls::derive::expand_label;
 
 const VERSION_2: u32 = 0x6B33_43CF;
 const VERSION_2_DRAFT: u32 = 0x709A_50C4;
@@ -144,9 +145,7 @@ impl<'a> Packet<'a> {
 
 /// HKDF-Expand-Label of RFC 8446, 7.1, with the label in two parts.
 fn expand<const N: usize>(secret: &Hkdf<Sha256>, first: &str, second: &str) -> Option<[u8; N]> {
-    let (mut out, lengths) = ([0; N], [0, N as u8, (6 + first.len() + second.len()) as u8]);
-    secret
-        .expand_multi_info(&[&lengths, b"tls13 ", first.as_bytes(), second.as_bytes(), &[0]], &mut out)
-        .ok()?;
+    let mut out = [0; N];
+    expand_label(secret, &[first, second], &mut out)?;
     Some(out)
 }

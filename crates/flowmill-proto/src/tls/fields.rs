@@ -212,7 +212,7 @@ impl TlsHandshake {
             if let Some(ja3) = Ja3::new(&hello, false) {
                 ja3.fields("ja3s", out);
             }
-            protocols("server_alpns", &hello, out);
+            protocols("server_alpns", &self.server_choices().unwrap_or(hello), out);
         }
         if self.is_resumed() {
             out.flag("session_resumed", true);

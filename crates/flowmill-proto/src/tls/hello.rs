@@ -57,6 +57,11 @@ impl<'a> Hello<'a> {
         read().ok()
     }
 
+    /// A view of the body of EncryptedExtensions (RFC 8446, 4.3.1), which is the second half of a server's hello.
+    pub(super) fn of_extensions(body: &'a [u8]) -> Option<Self> {
+        Some(Self { version: 0, ciphers: &[], extensions: Reader(body).counted(2).ok()?, is_whole: true })
+    }
+
     pub(super) fn extensions(&self) -> impl Iterator<Item = (u16, &'a [u8])> + Clone + use<'a> {
         let mut reader = Reader(self.extensions);
         std::iter::from_fn(move || Some((reader.u16().ok()?, reader.counted(2).ok()?)))

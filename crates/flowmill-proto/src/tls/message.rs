@@ -18,6 +18,8 @@ pub struct TlsHandshake {
     /// The bodies of the messages.
     pub(super) client_hello: Vec<u8>,
     pub(super) server_hello: Vec<u8>,
+    pub(super) encrypted_extensions: Vec<u8>,
+    /// The bodies of the Certificate messages, in the form of TLS 1.2.
     pub(super) chains: [Vec<u8>; 2],
     /// Whether the server changed ciphers straight after its hello.
     pub(super) was_abbreviated: bool,
@@ -36,6 +38,11 @@ impl TlsHandshake {
 
     pub(super) fn server(&self) -> Option<Hello<'_>> {
         Hello::new(&self.server_hello, false)
+    }
+
+    /// The server's extensions that hold its choice of a protocol.
+    pub(super) fn server_choices(&self) -> Option<Hello<'_>> {
+        Hello::of_extensions(&self.encrypted_extensions).or_else(|| self.server())
     }
 
     /// The name that the client asked for, as the bytes that it sent.
@@ -63,9 +70,9 @@ impl TlsHandshake {
         self.client().into_iter().flat_map(|hello| hello.protocols())
     }
 
-    /// The one that the server chose. TLS 1.3 encrypts it.
+    /// The one that the server chose. In TLS 1.3 that takes the keys.
     pub fn server_alpn(&self) -> Option<&[u8]> {
-        self.server()?.protocols().next()
+        self.server_choices()?.protocols().next()
     }
 
     /// Whether an earlier session was resumed.
@@ -74,12 +81,12 @@ impl TlsHandshake {
             || self.server().is_some_and(|hello| hello.extension(extension::PRE_SHARED_KEY).is_some())
     }
 
-    /// The server's certificates in DER, its own first. TLS 1.3 encrypts them.
+    /// The server's certificates in DER, its own first. In TLS 1.3 that takes the keys.
     pub fn certificates(&self) -> impl Iterator<Item = &[u8]> {
         self.chain(Direction::ToClient)
     }
 
-    /// The client's certificates in DER, its own first, if the server asked for them. TLS 1.3 encrypts them.
+    /// The client's certificates in DER, its own first, if the server asked for them. In TLS 1.3 that takes the keys.
     pub fn client_certificates(&self) -> impl Iterator<Item = &[u8]> {
         self.chain(Direction::ToServer)
     }
@@ -126,8 +133,14 @@ impl TlsHandshake {
             && !self.has_ssl2_hello
     }
 
+    pub(super) fn memory(&self) -> usize {
+        let messages = [&self.client_hello, &self.server_hello, &self.encrypted_extensions];
+        messages.into_iter().chain(&self.chains).map(Vec::capacity).sum()
+    }
+
     pub(super) fn clear(&mut self) {
-        for buffer in [&mut self.client_hello, &mut self.server_hello].into_iter().chain(&mut self.chains) {
+        let messages = [&mut self.client_hello, &mut self.server_hello, &mut self.encrypted_extensions];
+        for buffer in messages.into_iter().chain(&mut self.chains) {
             buffer.clear();
             buffer.shrink_to(16 << 10);
         }

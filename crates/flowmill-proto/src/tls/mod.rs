@@ -1,6 +1,10 @@
 //! SSL 3 and TLS: the handshake messages in the records, until the clear part is over.
 
 mod certificate;
+#[cfg(feature = "tls-keys")]
+mod decrypt;
+#[cfg(any(feature = "quic", feature = "tls-keys"))]
+pub(crate) mod derive;
 pub(crate) mod fields;
 pub(crate) mod fingerprint;
 pub(crate) mod hello;
@@ -14,6 +18,8 @@ use flowmill_core::{Field, Flow, Parse, Parser, Probe, Sample, SegmentKind, Sign
 
 use crate::common::wire::{Partial, split_up_to};
 use crate::detect::settle;
+#[cfg(feature = "tls-keys")]
+pub use decrypt::{DecryptingTls, TlsKeys};
 pub use message::TlsHandshake;
 use record::{ALERT, CHANGE_CIPHER, HANDSHAKE, HEARTBEAT};
 
@@ -32,6 +38,11 @@ const MAX_STRAY: u16 = 4096;
 /// The TLS parser.
 pub struct Tls;
 
+/// This parser, or the one that also decrypts.
+trait TlsParser: Parser<Message = TlsHandshake> {}
+
+impl TlsParser for Tls {}
+
 /// What the TLS parser keeps for a flow.
 #[derive(Default)]
 pub struct TlsState {
@@ -40,6 +51,8 @@ pub struct TlsState {
     has_emitted_head: [bool; 2],
     /// Whether the server has asked for the client's certificate, or may have done so in a gap.
     awaits_client_chain: bool,
+    /// Whether the server's head is to wait for the certificates that TLS 1.3 encrypts.
+    awaits_decryption: bool,
     /// Present if the handshake is wrapped in TDS.
     tds: Option<[tds::Packets; 2]>,
 }
@@ -61,7 +74,7 @@ struct Half {
 
 impl TlsState {
     /// Shows the modules a direction's hello, with the server's certificates, unless that has been done.
-    fn emit_head(&mut self, direction: Direction, cx: &mut Parse<'_, Tls>) {
+    fn emit_head(&mut self, direction: Direction, cx: &mut Parse<'_, impl TlsParser>) {
         let hello = [&self.handshake.client_hello, &self.handshake.server_hello][direction];
         let has_chain = direction == ToClient && !self.handshake.chains[ToClient].is_empty();
         if (!hello.is_empty() || has_chain) && !std::mem::replace(&mut self.has_emitted_head[direction], true)
@@ -72,17 +85,24 @@ impl TlsState {
     }
 
     /// Notes that nothing more is to be learnt from a direction, and shows the modules what they have not seen.
-    fn end_half(&mut self, direction: Direction, cx: &mut Parse<'_, Tls>) {
+    fn end_half(&mut self, direction: Direction, cx: &mut Parse<'_, impl TlsParser>) {
         if !std::mem::replace(&mut self.halves[direction].is_over, true) {
             self.emit_head(direction, cx);
-            if direction == ToServer && self.handshake.client_certificates().next().is_some() {
-                self.handshake.seconds = cx.flow().last_seen().as_secs();
-                cx.emit_head_of(&self.handshake, direction, || false);
+            if direction == ToServer {
+                self.emit_client_chain(cx);
             }
         }
     }
 
-    fn read_records(&mut self, direction: Direction, mut bytes: &[u8], cx: &mut Parse<'_, Tls>) {
+    /// Shows the modules the client's head again, if it now has a certificate.
+    fn emit_client_chain(&mut self, cx: &mut Parse<'_, impl TlsParser>) {
+        if self.handshake.client_certificates().next().is_some() {
+            self.handshake.seconds = cx.flow().last_seen().as_secs();
+            cx.emit_head_of(&self.handshake, ToServer, || false);
+        }
+    }
+
+    fn read_records(&mut self, direction: Direction, mut bytes: &[u8], cx: &mut Parse<'_, impl TlsParser>) {
         while !bytes.is_empty() && !self.halves[direction].is_over {
             let half = &mut self.halves[direction];
             if half.record_left > 0 {
@@ -133,7 +153,7 @@ impl TlsState {
         }
     }
 
-    fn read_messages(&mut self, direction: Direction, mut bytes: &[u8], cx: &mut Parse<'_, Tls>) {
+    fn read_messages(&mut self, direction: Direction, mut bytes: &[u8], cx: &mut Parse<'_, impl TlsParser>) {
         while !bytes.is_empty() && !self.halves[direction].is_over {
             let (half, handshake) = (&mut self.halves[direction], &mut self.handshake);
             if half.message_left == 0 {
@@ -166,11 +186,76 @@ impl TlsState {
                 _ if half.message_left > 0 => {}
                 (ToServer, CLIENT_HELLO) | (ToClient, CERTIFICATE) => self.emit_head(direction, cx),
                 (ToServer, _) => self.end_half(direction, cx),
+                (ToClient, _) if handshake.version() <= Some(0x0303) => {}
                 // From TLS 1.3 on, all after the hello is encrypted.
-                (ToClient, _) if handshake.version() > Some(0x0303) => self.end_half(direction, cx),
-                (ToClient, _) => {}
+                (ToClient, _) if self.awaits_decryption => half.is_over = true,
+                (ToClient, _) => self.end_half(direction, cx),
             }
         }
+    }
+
+    fn read(&mut self, mut bytes: &[u8], cx: &mut Parse<'_, impl TlsParser>) {
+        let direction = cx.direction();
+        if bytes.first() == Some(&tds::PRELOGIN) && self.is_new() {
+            self.tds = Some(Default::default());
+        }
+        while !bytes.is_empty() {
+            let records = match &mut self.tds {
+                Some(packets) => packets[direction].unwrap(&mut bytes),
+                None => std::mem::take(&mut bytes),
+            };
+            self.read_records(direction, records, cx);
+        }
+    }
+
+    fn pass_gap(&mut self, len: Option<u64>, cx: &mut Parse<'_, impl TlsParser>) {
+        let direction = cx.direction();
+        let (half, Some(len)) = (&mut self.halves[direction], len) else { return };
+        if half.is_over {
+            return;
+        }
+        self.awaits_client_chain |= direction == ToClient;
+        if let Some(packets) = &mut self.tds {
+            packets[direction].skip(len);
+        }
+        // What there is of a hello may still have the name, and of a chain the first certificate.
+        let is_in_chain = half.message_left > 0 && half.message == CERTIFICATE;
+        let record_left = half.record_left.saturating_sub(len.try_into().unwrap_or(usize::MAX));
+        *half = Half { record_left, stray: half.stray + 1, has_begun: true, ..Half::default() };
+        if is_in_chain || half.stray >= MAX_STRAY {
+            self.end_half(direction, cx);
+        } else if direction == ToServer {
+            self.emit_head(direction, cx);
+        }
+    }
+
+    fn is_new(&self) -> bool {
+        self.tds.is_none() && self.halves.iter().all(|half| !half.has_begun && half.record_header.is_empty())
+    }
+
+    /// Whether the clear part of the handshake has nothing more to tell.
+    fn is_over(&self) -> bool {
+        let [client, server] = &self.halves;
+        let awaits_client = client.message_left > 0 || self.awaits_client_chain && client.has_begun;
+        server.is_over && (client.is_over || !awaits_client)
+    }
+
+    /// Emits the handshake, and leaves the state as new.
+    fn conclude(&mut self, cx: &mut Parse<'_, impl TlsParser>) {
+        for direction in Direction::BOTH {
+            self.end_half(direction, cx);
+            self.emit_head(direction, cx);
+        }
+        if !self.handshake.has_whole_client_hello() {
+            cx.count("tls.hello_unread");
+        }
+        if !self.handshake.is_empty() {
+            self.handshake.original_protocol = cx.flow().original_protocol();
+            cx.emit(&self.handshake);
+        }
+        let mut handshake = std::mem::take(&mut self.handshake);
+        handshake.clear();
+        *self = Self { handshake, ..Self::default() };
     }
 }
 
@@ -192,68 +277,23 @@ impl Parser for Tls {
         settle(probe::judge(sample))
     }
 
-    fn parse(&mut self, state: &mut TlsState, mut bytes: &[u8], cx: &mut Parse<'_, Self>) {
-        let direction = cx.direction();
-        if bytes.first() == Some(&tds::PRELOGIN) && self.is_idle(state) {
-            state.tds = Some(Default::default());
-        }
-        while !bytes.is_empty() {
-            let records = match &mut state.tds {
-                Some(packets) => packets[direction].unwrap(&mut bytes),
-                None => std::mem::take(&mut bytes),
-            };
-            state.read_records(direction, records, cx);
-        }
-        let [client, server] = &state.halves;
-        let awaits_client = client.message_left > 0 || state.awaits_client_chain && client.has_begun;
-        if server.is_over && (client.is_over || !awaits_client) {
+    fn parse(&mut self, state: &mut TlsState, bytes: &[u8], cx: &mut Parse<'_, Self>) {
+        state.read(bytes, cx);
+        if state.is_over() {
             cx.stop();
         }
     }
 
     fn gap(&mut self, state: &mut TlsState, len: Option<u64>, cx: &mut Parse<'_, Self>) {
-        let direction = cx.direction();
-        let (half, Some(len)) = (&mut state.halves[direction], len) else { return };
-        if half.is_over {
-            return;
-        }
-        state.awaits_client_chain |= direction == ToClient;
-        if let Some(packets) = &mut state.tds {
-            packets[direction].skip(len);
-        }
-        // What there is of a hello may still have the name, and of a chain the first certificate.
-        let is_in_chain = half.message_left > 0 && half.message == CERTIFICATE;
-        let record_left = half.record_left.saturating_sub(len.try_into().unwrap_or(usize::MAX));
-        *half = Half { record_left, stray: half.stray + 1, has_begun: true, ..Half::default() };
-        if is_in_chain || half.stray >= MAX_STRAY {
-            state.end_half(direction, cx);
-        } else if direction == ToServer {
-            state.emit_head(direction, cx);
-        }
+        state.pass_gap(len, cx);
     }
 
-    fn memory(&self, TlsState { handshake, .. }: &TlsState) -> usize {
-        let [client_chain, server_chain] = &handshake.chains;
-        [&handshake.client_hello, &handshake.server_hello, client_chain, server_chain]
-            .map(Vec::capacity)
-            .iter()
-            .sum()
+    fn memory(&self, state: &TlsState) -> usize {
+        state.handshake.memory()
     }
 
     fn finish(&mut self, state: &mut TlsState, cx: &mut Parse<'_, Self>) {
-        for direction in Direction::BOTH {
-            state.end_half(direction, cx);
-        }
-        if !state.handshake.has_whole_client_hello() {
-            cx.count("tls.hello_unread");
-        }
-        if !state.handshake.is_empty() {
-            state.handshake.original_protocol = cx.flow().original_protocol();
-            cx.emit(&state.handshake);
-        }
-        let mut handshake = std::mem::take(&mut state.handshake);
-        handshake.clear();
-        *state = TlsState { handshake, ..TlsState::default() };
+        state.conclude(cx);
     }
 
     /// Segments that start with an alert, a heartbeat or a handshake still show their records' headers.
@@ -267,7 +307,6 @@ impl Parser for Tls {
     }
 
     fn is_idle(&self, state: &TlsState) -> bool {
-        state.tds.is_none()
-            && state.halves.iter().all(|half| !half.has_begun && half.record_header.is_empty())
+        state.is_new()
     }
 }

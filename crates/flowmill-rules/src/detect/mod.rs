@@ -181,7 +181,7 @@ impl Module for Ids {
         interest.file_hashes = subscriptions.file_hashes;
         interest.anomalies = !self.index.anomalies.is_empty();
         if *reads_streams {
-            interest = interest.streams();
+            interest = interest.streams().carried();
         }
         if self.index.rules.iter().any(Rule::uses_shared_tables) {
             interest = interest.in_packet_order();
@@ -245,6 +245,11 @@ impl Module for Ids {
     fn on_stream(&mut self, cx: &mut Context<'_, Self>, data: &Data<'_>) -> Verdict {
         let packet = cx.packet().filter(|_| data.is_whole_payload);
         self.detection.open(&self.index, cx).stream(data, packet);
+        Verdict::Pass
+    }
+
+    fn on_carried(&mut self, cx: &mut Context<'_, Self>, data: &Data<'_>) -> Verdict {
+        self.detection.open(&self.index, cx).carried(data);
         Verdict::Pass
     }
 

@@ -44,6 +44,8 @@ pub(super) struct Marks {
     pub speaker: Option<Direction>,
     /// For each direction, whether its stream has come to ciphertext.
     pub is_encrypted: [bool; 2],
+    /// Whether the streams that rules see are those that the flow's protocol carries.
+    pub is_carrier: bool,
     /// For each direction, whether it has had a packet since the protocol is known.
     pub was_identified: [bool; 2],
     pub ports: PortMemo,

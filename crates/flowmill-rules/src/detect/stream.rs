@@ -114,15 +114,30 @@ impl Inspection<'_> {
     /// Takes the next piece of a stream. With the `packet` whose whole payload it is, that is tried too.
     #[inline]
     pub(super) fn stream(&mut self, data: &Data<'_>, packet: Option<Packet<'_>>) {
-        let Data { direction, offset, bytes, .. } = *data;
-        let index = self.evaluator.index;
-        let flow = self.evaluator.flow;
+        let direction = data.direction;
         self.work.step.covered_offset = None;
-        match self.segment_kind(bytes) {
+        match self.segment_kind(data.bytes) {
+            _ if self.marks.is_carrier => return,
             SegmentKind::Clear => {}
             _ if self.marks.is_encrypted[direction] => return self.break_stream(direction),
             kind => self.marks.is_encrypted[direction] = kind == SegmentKind::Ciphertext,
         }
+        self.piece(data, packet);
+    }
+
+    /// Takes the next piece of a carried stream. From the first one on, those take the place of the wire's.
+    pub(super) fn carried(&mut self, data: &Data<'_>) {
+        if !std::mem::replace(&mut self.marks.is_carrier, true) {
+            Direction::BOTH.into_iter().for_each(|direction| self.break_stream(direction));
+        }
+        self.piece(data, None);
+    }
+
+    #[inline]
+    fn piece(&mut self, data: &Data<'_>, packet: Option<Packet<'_>>) {
+        let Data { direction, offset, bytes, .. } = *data;
+        let index = self.evaluator.index;
+        let flow = self.evaluator.flow;
         self.enter_piece(direction, offset);
 
         let route = Route::of(flow, direction);
