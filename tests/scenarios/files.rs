@@ -4,10 +4,10 @@ use flowmill::modules::{EveLog, FileSaver};
 use flowmill::testing::Conversation;
 use flowmill::{Direction, FileHash};
 use flowmill_traffic::Sender::Server;
-use flowmill_traffic::{Capture, Frame, Tcp, talks};
+use flowmill_traffic::{Capture, Frame, Sender, Tcp, talks};
 
 use crate::rules::{check, with, written};
-use crate::support::{Seen, engine, gzip, recording, source, steady};
+use crate::support::{Seen, conversations, engine, gzip, plain, recording, source, steady};
 
 const FIELDS: &[&str] = &["/fileinfo/filename", "/fileinfo/size", "/fileinfo/state", "/fileinfo/gaps"];
 
@@ -133,4 +133,44 @@ fn a_rule_stops_a_file_before_it_arrives_whole() {
         let transcript = conversation.run(with(&written([format!("drop http: {rule}").as_str()]))).unwrap();
         assert_eq!(transcript.received(Direction::ToClient) == response, is_whole, "{rule}");
     }
+}
+
+#[test]
+fn nfs_records_may_come_in_fragments() {
+    let fragmented = |turns: &[(Sender, Vec<u8>)], size: usize| -> Vec<(Sender, Vec<u8>)> {
+        let mut unread = [Vec::new(), Vec::new()];
+        let recut = |(sender, bytes): &(Sender, Vec<u8>)| {
+            let (unread, mut out) = (&mut unread[*sender as usize], Vec::new());
+            unread.extend(bytes);
+            while let Some(mark) = unread.first_chunk()
+                && let len = (u32::from_be_bytes(*mark) & 0x7FFF_FFFF) as usize
+                && unread.len() >= 4 + len
+            {
+                let record: Vec<u8> = unread.drain(..4 + len).skip(4).collect();
+                for (number, fragment) in (1..).zip(record.chunks(size)) {
+                    let last = if number * size >= len { 0x8000_0000 } else { 0 };
+                    out.extend((last | fragment.len() as u32).to_be_bytes().iter().chain(fragment));
+                }
+            }
+            (*sender, out)
+        };
+        turns.iter().map(recut).collect()
+    };
+    let mut large = talks::named("nfs").turns(0..1);
+    let reply = &mut large.last_mut().unwrap().1;
+    reply.truncate(reply.len() - 24);
+    let data: String = (0..50_000).map(|number| format!("{number:7}\n")).collect();
+    reply.extend([400_000, 1, 400_000].into_iter().flat_map(u32::to_be_bytes).chain(data.bytes()));
+    let mark = (0x8000_0000 | (reply.len() as u32 - 4)).to_be_bytes();
+    reply[..4].copy_from_slice(&mark);
+
+    let mut files = 0;
+    for turns in conversations("nfs").into_iter().chain([large]) {
+        let expected = saved(plain(2049, &turns));
+        for size in [20, 4000, 150_000] {
+            assert!(saved(plain(2049, &fragmented(&turns, size))) == expected, "{size}");
+        }
+        files += expected.1.iter().filter(|(text, is_partial)| text.len() > 10_000 && !is_partial).count();
+    }
+    assert_eq!(files, 4);
 }

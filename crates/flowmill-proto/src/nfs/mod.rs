@@ -3,6 +3,7 @@
 mod fields;
 mod message;
 mod probe;
+mod record;
 mod session;
 mod v3;
 mod v4;
@@ -13,11 +14,8 @@ use crate::common::framing::{Framed, Framer, Resync};
 use crate::common::wire::Reader;
 use crate::detect::{require, settle};
 pub use message::{NfsCall, UnixCredentials};
+use record::{LAST_FRAGMENT, MARK_LEN, Record};
 use session::{Session, Xdr};
-
-/// Over TCP, a mark comes before each fragment of a record (RFC 5531, 11).
-const MARK_LEN: usize = 4;
-const LAST_FRAGMENT: u8 = 0x80;
 
 /// The NFS parser.
 #[derive(Default)]
@@ -27,22 +25,39 @@ pub struct Nfs;
 #[derive(Default)]
 pub struct NfsState {
     framers: [Framer; 2],
-    /// By direction, whether the next fragment goes on with a record.
-    is_in_record: [bool; 2],
+    /// By direction, the record under way, if that has several fragments.
+    records: [Option<Record>; 2],
     session: Session,
 }
 
 impl NfsState {
-    /// Returns whether the fragment could be read.
-    fn take_fragment(&mut self, fragment: &[u8], cx: &mut Parse<'_, Nfs>) -> bool {
+    /// Takes the first bytes of a fragment with `len` bytes.
+    fn take_fragment(&mut self, start: &[u8], len: usize, cx: &mut Parse<'_, Nfs>) {
         let direction = cx.direction();
-        if std::mem::replace(&mut self.is_in_record[direction], fragment[0] & LAST_FRAGMENT == 0) {
-            self.session.spills[direction] = None;
-            self.session.transfers.lose_writes();
-            cx.count_limit("nfs.fragmented");
-            return true;
+        // The end of the last record may have been lost.
+        if self.records[direction].as_ref().is_some_and(|record| record.is_last) {
+            self.end_record(direction, cx);
         }
-        self.session.take(Xdr::new(fragment, MARK_LEN), cx).is_ok()
+        if self.records[direction].is_none() && start[0] & LAST_FRAGMENT != 0 {
+            return self.read_start(start, start.len() == len, cx);
+        }
+        self.records[direction].get_or_insert_with(Record::new).enter_fragment(start[0], len);
+        self.take_rest(&start[MARK_LEN..], MARK_LEN, cx);
+    }
+
+    /// Reads the first bytes of a record. They may be too few because of a gap, which is no fault of theirs.
+    fn read_start(&mut self, start: &[u8], is_whole: bool, cx: &mut Parse<'_, Nfs>) {
+        if self.session.take(Xdr::new(start, MARK_LEN), cx).is_err()
+            && (is_whole || start.len() >= Self::MOST)
+        {
+            cx.count_limit(Self::MALFORMED);
+        }
+    }
+
+    fn end_record(&mut self, direction: Direction, cx: &mut Parse<'_, Nfs>) {
+        if let Some(start) = self.records[direction].take().and_then(|record| record.start) {
+            self.read_start(&start, false, cx);
+        }
     }
 }
 
@@ -71,19 +86,33 @@ impl Framed<Nfs> for NfsState {
     }
 
     fn take(&mut self, pdu: &[u8], cx: &mut Parse<'_, Nfs>) {
-        if !self.take_fragment(pdu, cx) {
-            cx.count_limit(Self::MALFORMED);
-        }
+        self.take_fragment(pdu, pdu.len(), cx);
     }
 
-    fn take_start(&mut self, start: &[u8], _: usize, cx: &mut Parse<'_, Nfs>) {
-        if !self.take_fragment(start, cx) && start.len() == Self::MOST {
-            cx.count_limit(Self::MALFORMED);
-        }
+    fn take_start(&mut self, start: &[u8], len: usize, cx: &mut Parse<'_, Nfs>) {
+        self.take_fragment(start, len, cx);
     }
 
-    fn take_rest(&mut self, bytes: &[u8], offset: usize, cx: &mut Parse<'_, Nfs>) {
+    fn take_rest(&mut self, bytes: &[u8], mut offset: usize, cx: &mut Parse<'_, Nfs>) {
         let direction = cx.direction();
+        if let Some(record) = &mut self.records[direction] {
+            offset = offset.saturating_add(record.shift);
+            if let Some(mut start) = record.start.take() {
+                let follows = offset == start.len();
+                if follows {
+                    start.extend_from_slice(bytes);
+                }
+                let is_whole = record.is_last && start.len() == record.end;
+                if follows && !is_whole && start.len() < Self::MOST {
+                    record.start = Some(start);
+                } else {
+                    self.read_start(&start, is_whole, cx);
+                }
+                if follows {
+                    return;
+                }
+            }
+        }
         if let Some(spill) = self.session.spills[direction].take() {
             self.session.deliver(&spill, direction, (bytes, offset), cx);
             self.session.spills[direction] = Some(spill);
@@ -97,7 +126,7 @@ impl Framed<Nfs> for NfsState {
     }
 
     fn lose(&mut self, cx: &mut Parse<'_, Nfs>) {
-        self.is_in_record[cx.direction()] = false;
+        self.end_record(cx.direction(), cx);
     }
 }
 
@@ -106,7 +135,7 @@ impl Parser for Nfs {
     const PROTOCOL: &'static str = "nfs";
     const FIELDS: &'static [Field] = NfsCall::FIELDS;
     const ANOMALIES: &'static [(&'static str, &'static [&'static str])] =
-        &[("nfs.fragmented", &[]), ("nfs.malformed", &["nfs.malformed_data"])];
+        &[("nfs.malformed", &["nfs.malformed_data"])];
     const YIELDS: Yields = Yields::Heads;
     const HAS_FILES: bool = true;
     type Message = NfsCall;
@@ -140,6 +169,7 @@ impl Parser for Nfs {
     }
 
     fn memory(&self, state: &NfsState) -> usize {
-        state.session.memory()
+        let starts = state.records.iter().flatten().flat_map(|record| &record.start);
+        state.session.memory() + starts.map(Vec::capacity).sum::<usize>()
     }
 }
