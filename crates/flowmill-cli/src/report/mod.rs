@@ -1,6 +1,7 @@
 //! `analyze --report`: one HTML page about a run.
 
 mod chart;
+mod hosts;
 mod ranking;
 mod render;
 mod survey;

@@ -47,6 +47,10 @@ impl<K: Hash + Ord, const N: usize> Ranking<K, N> {
         other.counts.into_iter().for_each(|(key, counts)| self.add(&key, counts));
     }
 
+    pub fn get(&self, key: &K) -> Option<[u64; N]> {
+        self.counts.get(key).copied()
+    }
+
     /// All of them, the largest first.
     pub fn sorted(&self) -> Vec<(&K, [u64; N])> {
         let mut all: Vec<(&K, [u64; N])> = self.counts.iter().map(|(key, &counts)| (key, counts)).collect();

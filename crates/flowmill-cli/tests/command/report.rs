@@ -2,7 +2,7 @@
 
 use flowmill_traffic::{Capture, Tcp, workload};
 
-use crate::support::{analyze, lines};
+use crate::support::{RECORDINGS, analyze, lines};
 
 const MARKUP: &str = "<script>alert(1)</script>&\"\u{202e}";
 
@@ -58,4 +58,25 @@ fn a_filter_or_an_empty_capture_is_explained() {
             && !filtered.contains(".example")
     );
     assert!(page(&Capture::of([]), &[]).0.contains("There was no traffic."));
+}
+
+#[test]
+fn it_shows_conversations_hosts_and_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let captures = ["dhcp", "dns", "krb5", "samba", "rdp"].map(|name| format!("{RECORDINGS}/{name}.pcap"));
+    assert!(analyze(&folder, &["--report", "page"]).args(captures).output().unwrap().status.success());
+    let page = std::fs::read_to_string(folder.path().join("page")).unwrap();
+    for shown in [
+        "<td>127.0.0.1</td><td>127.0.0.1</td><td>smb</td>",
+        r#"<td>198.51.100.9</td><td>wheel <span class="note">dhcp</span>"#,
+        r#"<td>2001:db8::1</td><td>mill.example <span class="note">dns</span>"#,
+        r#"MILL <span class="note">smb</span>"#,
+        r#"wheel <span class="note">rdp</span>"#,
+        r#"WORKGROUP\root <span class="note">smb</span>"#,
+        r#"miller@MILL.EXAMPLE <span class="note">krb5</span>"#,
+        r#"<td>upload.txt</td><td>text/plain</td><td>smb</td><td>127.0.0.1</td><td>127.0.0.1</td><td class="number">27.79 kB</td><td class="number">2</td>"#,
+    ] {
+        assert!(page.contains(shown), "{shown} in {page}");
+    }
+    assert!(!page.contains("stranger"));
 }
