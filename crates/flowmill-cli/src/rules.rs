@@ -24,6 +24,8 @@ fn loader(paths: &[PathBuf], options: &RuleOptions) -> RuleLoader {
 /// Loads the rules for a run, and warns of those that it leaves out.
 pub fn load(paths: &[PathBuf], options: &RuleOptions) -> Result<Rules> {
     let rules = loader(paths, options).strict(options.strict).load()?;
+    // Compiling frees many megabytes that the threads of the pipelines would not use again.
+    crate::ALLOCATOR.trim();
     rules.skipped().iter().take(MOST_LISTED).for_each(|skipped| warn(format_args!("skipped {skipped}")));
     if let more @ 1.. = rules.skipped().len().saturating_sub(MOST_LISTED) {
         warn(format_args!("skipped {more} more; `flowmill rules check` lists them all"));

@@ -11,6 +11,15 @@ pub struct ExitingAllocator {
 }
 
 impl ExitingAllocator {
+    /// Gives freed memory back to the system. The GNU C library otherwise keeps it for the thread that has freed it.
+    pub fn trim(&self) {
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        // SAFETY: it has no precondition, and touches no memory that is in use.
+        unsafe {
+            libc::malloc_trim(0);
+        }
+    }
+
     #[inline(always)]
     fn checked(&self, memory: *mut u8) -> *mut u8 {
         if memory.is_null() {

@@ -74,7 +74,8 @@ impl<M: Module> WithFlowStates<M> {
     #[inline(never)]
     fn grow(&mut self, len: usize) {
         if len > self.states.capacity() {
-            let room = len.next_power_of_two().min(self.most_states).max(len);
+            // Room costs no memory until it is used, but each move has all states twice for a moment.
+            let room = len.saturating_mul(8).min(self.most_states).max(len);
             let mut states: Vec<M::FlowState> = Vec::with_capacity(room);
             prefer_huge_pages(states.as_ptr().cast()..states.as_ptr().wrapping_add(room).cast());
             states.append(&mut self.states);
