@@ -5,8 +5,8 @@ use flowmill::{Engine, PcapFile};
 use flowmill_traffic::Capture;
 use serde_json::json;
 
-use super::{fetch, run, sent_by, written};
-use crate::support::{Seen, Shared, engine, source};
+use super::{fetch, run, sent_by, with, written};
+use crate::support::{Seen, Shared, conversations, engine, plain, source};
 
 fn ids(rules: &[&str]) -> Ids {
     Ids::new(&Rules::parse(&written(rules.iter().copied())).unwrap())
@@ -102,4 +102,13 @@ fn a_flows_event_has_the_bits_that_silent_rules_set() {
         source(&Capture::of(flowmill_traffic::Tcp::open(7).client("flour").close().take())),
     );
     assert_eq!(seen.values("flow", &["/metadata/flowbits/0", "/flow/alerted"]), ["milled false"]);
+}
+
+#[test]
+fn an_alert_shows_nothing_of_an_earlier_flow() {
+    let after_starttls = conversations("smtp").remove(1);
+    let frames = [plain(25, &after_starttls), plain(443, &conversations("tls")[0])].concat();
+    let rules = written([r#"tls: flow:to_server; ja3.string; content:"771,";"#]);
+    let seen = Seen::with(with(&rules), source(&Capture::of(frames)));
+    assert_eq!(seen.values("alert", &["/tls/from_proto"]), ["smtp", "-"]);
 }

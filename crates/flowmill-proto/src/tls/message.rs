@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use flowmill_core::Direction;
+use flowmill_core::{Direction, Flow};
 
 use super::certificate;
 use super::fingerprint::{Ja3, ja4};
@@ -131,6 +131,12 @@ impl TlsHandshake {
             && self.server_hello.is_empty()
             && self.chains.iter().all(Vec::is_empty)
             && !self.has_ssl2_hello
+    }
+
+    /// Takes what it shows of its flow, before it is emitted.
+    pub(super) fn note_flow(&mut self, flow: &Flow) {
+        self.seconds = flow.last_seen().as_secs();
+        self.original_protocol = flow.original_protocol();
     }
 
     pub(super) fn memory(&self) -> usize {

@@ -79,7 +79,7 @@ impl TlsState {
         let has_chain = direction == ToClient && !self.handshake.chains[ToClient].is_empty();
         if (!hello.is_empty() || has_chain) && !std::mem::replace(&mut self.has_emitted_head[direction], true)
         {
-            self.handshake.seconds = cx.flow().last_seen().as_secs();
+            self.handshake.note_flow(cx.flow());
             cx.emit_head_of(&self.handshake, direction, || false);
         }
     }
@@ -97,7 +97,7 @@ impl TlsState {
     /// Shows the modules the client's head again, if it now has a certificate.
     fn emit_client_chain(&mut self, cx: &mut Parse<'_, impl TlsParser>) {
         if self.handshake.client_certificates().next().is_some() {
-            self.handshake.seconds = cx.flow().last_seen().as_secs();
+            self.handshake.note_flow(cx.flow());
             cx.emit_head_of(&self.handshake, ToServer, || false);
         }
     }
@@ -250,7 +250,7 @@ impl TlsState {
             cx.count("tls.hello_unread");
         }
         if !self.handshake.is_empty() {
-            self.handshake.original_protocol = cx.flow().original_protocol();
+            self.handshake.note_flow(cx.flow());
             cx.emit(&self.handshake);
         }
         let mut handshake = std::mem::take(&mut self.handshake);
