@@ -10,7 +10,7 @@ use crate::support::{Seen, engine, source};
 #[test]
 fn every_encapsulation_leads_to_the_inner_flow() {
     for (name, link, frame) in encapsulations::all() {
-        let seen = Seen::capture(&Capture::of([frame]).link(link));
+        let seen = Seen::capture(&Capture::of([frame]).link(link)).without_tunnels();
         assert_eq!(seen.datagrams, [b"inner"], "{name}");
         assert_eq!(seen.values("flow", &["/src_port", "/dest_port"]), ["40000 7"], "{name}");
     }

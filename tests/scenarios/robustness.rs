@@ -47,7 +47,8 @@ fn damaged_headers_are_each_counted_once() {
             frame
         });
         let capture = Capture::of(cut.chain(changed)).link(link);
-        let seen = Seen::with(engine().verify_checksums(name.len() % 2 == 0), source(&capture));
+        let seen =
+            Seen::with(engine().verify_checksums(name.len() % 2 == 0), source(&capture)).without_tunnels();
         let counts = seen.values("flow", &["/flow/pkts_toserver", "/flow/pkts_toclient"]).join(" ");
         let in_flows: u64 = counts.split_whitespace().map(|count| count.parse::<u64>().unwrap()).sum();
         assert_eq!(in_flows + seen.report.skipped.total(), capture.packets.len() as u64, "{name}");

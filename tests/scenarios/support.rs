@@ -162,6 +162,12 @@ impl Seen {
             .collect()
     }
 
+    /// Leaves out the events of tunnels, whose packets count in the flows inside as well.
+    pub fn without_tunnels(mut self) -> Self {
+        self.events.retain(|event| event.get("carried_flows").is_none());
+        self
+    }
+
     /// The message in each event of one type.
     pub fn messages(&self, event_type: &str) -> Vec<Value> {
         let events = self.events.iter().filter(|event| event["event_type"] == event_type);

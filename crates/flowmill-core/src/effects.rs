@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use flowmill_packet::FlowKey;
+
 use crate::actions::{Alias, Request};
 use crate::capture_ref::Captures;
 use crate::counts::Counts;
@@ -24,6 +26,8 @@ pub struct Findings {
     pub is_alerted: bool,
     /// The sids of those, in order, if they are [kept](HookEffects::keeps_signatures).
     pub signatures: Vec<u32>,
+    /// The tunnels around it that such a rule has matched.
+    pub alerted_tunnels: Vec<FlowKey>,
     /// Whether a `pass` rule has let the rest of it go.
     pub is_passed: bool,
     /// Once it has ended, the `metadata` of its event in JSON: its bits, integers and variables.

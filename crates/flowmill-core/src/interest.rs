@@ -16,6 +16,10 @@ use crate::protocol::Protocol;
 pub struct Interest {
     #[doc(hidden)]
     pub packets: bool,
+    /// The packets that come through IP in IP, whatever the verdicts on their flows. It is for counting them, so the hook's own
+    /// verdict is ignored.
+    #[doc(hidden)]
+    pub tunnelled_packets: bool,
     #[doc(hidden)]
     pub forwarded: bool,
     #[doc(hidden)]

@@ -32,6 +32,8 @@ pub struct Fragment {
     pub zone: u32,
     /// The VLANs and tunnels that it came through.
     pub path: PathId,
+    /// Whether one of those tunnels is IP in IP.
+    pub is_in_ip_tunnel: bool,
     /// Whether this is IPv6.
     pub ipv6: bool,
     /// Where the IP header starts.

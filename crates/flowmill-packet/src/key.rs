@@ -64,6 +64,11 @@ impl Transport {
     pub const fn is_icmp(self) -> bool {
         matches!(self, Self::ICMP | Self::ICMPV6)
     }
+
+    /// Whether its payload is itself a packet of IPv4 or IPv6 (RFC 2003, RFC 4213).
+    pub const fn is_ip_in_ip(self) -> bool {
+        matches!(self.number(), 4 | 41)
+    }
 }
 
 impl fmt::Display for Transport {

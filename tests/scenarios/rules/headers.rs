@@ -1,10 +1,13 @@
 //! Which packets and flows a rule is for.
 
+use flowmill::modules::EveLog;
 use flowmill::rules::{Ids, Rules};
 use flowmill_traffic::Sender::{Client, Server};
-use flowmill_traffic::{Tcp, datagram, endpoint, wire};
+use flowmill_traffic::{Capture, Frame, Tcp, datagram, endpoint, wire};
+use serde_json::Value;
 
 use super::{alerts, check, run, written};
+use crate::support::{Shared, engine, source};
 
 #[test]
 fn addresses_ports_and_directions() {
@@ -160,4 +163,45 @@ fn rules_on_addresses_see_the_ends_of_tunnels_too() {
         assert_eq!(fired(&["ip:"]).0, ["1 203.0.113.1", "1 10.0.0.1"]);
         assert_eq!(fired(&["ip:", "pass ip 203.0.113.1 any -> any any:"]).0, ["1 10.0.0.1"]);
     }
+}
+
+#[test]
+fn a_tunnel_of_ip_in_ip_has_one_flow_event_for_all_that_it_carries() {
+    let [here, there, elsewhere] =
+        ["203.0.113.1:0", "192.0.2.1:0", "192.0.2.9:0"].map(|end| endpoint(end).ip());
+    let mut frames: Vec<Frame> = Vec::new();
+    for host in 1..=20 {
+        let (client, server) = (endpoint(&format!("10.0.0.{host}:4000")), endpoint("10.0.1.1:7"));
+        let reply = wire::udp(server, client, b"meal");
+        frames.push(wire::ethernet(&wire::ip(here, there, 4, &wire::udp(client, server, b"flour"))));
+        // Some replies come back through the tunnel, some through another, and some through none.
+        frames.push(wire::ethernet(&match host % 4 {
+            0 => reply,
+            1 => wire::ip(elsewhere, here, 4, &reply),
+            _ => wire::ip(there, here, 4, &reply),
+        }));
+    }
+    // The flows of the first tunnel are dropped at their first packet, and their later packets still count.
+    let ids =
+        Ids::new(&Rules::parse(&written(["drop ip 203.0.113.1 any -> any any:"])).unwrap()).enforce(true);
+    let seen = run(ids.clone(), frames.clone());
+    let fields = [
+        "/carried_flows",
+        "/proto",
+        "/src_ip",
+        "/flow/pkts_toserver",
+        "/flow/pkts_toclient",
+        "/flow/bytes_toserver",
+        "/flow/alerted",
+    ];
+    let mut tunnels = seen.values("flow", &fields);
+    assert_eq!(tunnels.len(), 22);
+    tunnels.retain(|event| !event.starts_with('-'));
+    assert_eq!(tunnels, ["5 IP-in-IP 192.0.2.9 5 0 330 false", "20 IP-in-IP 203.0.113.1 20 10 1340 true"]);
+
+    let log = Shared::default();
+    let builder = engine().pipelines(3).pin(false).module(move |_| ids.clone()).module(|_| EveLog::new());
+    builder.output(log.clone()).run(source(&Capture::of(frames))).unwrap();
+    let events: Vec<Value> = log.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(events, seen.events);
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use flowmill_capture::Block;
 use flowmill_core::internal::{DropCause, FlowFlags, Label, Sequel};
 use flowmill_core::{
-    Error, FieldAudit, Flow, Forwarded, Interest, Module, Report, StepEnd, Upcoming, Verdict, Yields,
+    Error, FieldAudit, Flow, Forwarded, Interest, Module, Packet, Report, StepEnd, Upcoming, Verdict, Yields,
 };
 use flowmill_flow::Slot;
 use flowmill_match::Usage;
@@ -72,6 +72,8 @@ pub(crate) struct Chain {
     /// The modules that keep something for each flow, and see its traffic.
     stateful: Audience,
     pub packets: Audience,
+    /// Those that want only the packets that come through IP in IP.
+    tunnelled_packets: Audience,
     pub arrivals: Audience,
     pub departures: Audience,
     pub step_ends: Audience,
@@ -155,6 +157,7 @@ impl Chain {
         });
         self.subscribers = subscribers.collect();
         self.packets = audience(&|interest| interest.packets);
+        self.tunnelled_packets = audience(&|interest| interest.tunnelled_packets && !interest.packets);
         self.arrivals = audience(&|interest| interest.arrivals && policy.rewrites());
         self.departures = audience(&|interest| interest.forwarded && policy.rewrites());
         self.step_ends = audience(&|interest| interest.steps);
@@ -342,6 +345,14 @@ impl Chain {
     pub(crate) fn tell_all(&mut self, hook: Hook<'_>, at: FlowView<'_>) {
         for module in &mut self.modules {
             module.call(hook, at, &mut self.services);
+        }
+    }
+
+    /// Shows a packet that has come through IP in IP to the modules that count those, whatever the verdicts.
+    #[inline(never)]
+    pub(crate) fn tell_of_tunnelled(&mut self, packet: &Packet<'_>, at: FlowView<'_>) {
+        for &index in &self.listeners[self.tunnelled_packets.range()] {
+            self.modules[usize::from(index)].call(Hook::Packet(packet), at, &mut self.services);
         }
     }
 

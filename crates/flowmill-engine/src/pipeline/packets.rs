@@ -145,7 +145,7 @@ impl Worker {
             return self.process_unsteady(packet, self.table.find(packet.hash, &packet.headers.key), frames);
         };
         let segment = packet.segment(frames.frame(packet));
-        if self.needs.only_payload
+        if self.needs.only_payload & !packet.headers.is_in_ip_tunnel
             && !tracked.flow.flags.intersects(UNSTEADY)
             && tracked.flow.last_seen >= self.period_start
             && let Some(offset) = self.streams.reassembler.add_steady(&mut tracked.tcp, &segment)
@@ -277,6 +277,10 @@ impl Worker {
             inspector.cursor.at.flow.count(&packet.headers, packet.time, packet.packets, packet.wire_len);
             if arrival == Arrival::First {
                 inspector.start_flow(packet.view(inspector.cursor.at.flow, frames.frame(packet)));
+            }
+            if packet.headers.is_in_ip_tunnel {
+                let view = packet.view(inspector.cursor.at.flow, frames.frame(packet));
+                inspector.cursor.chain.tell_of_tunnelled(&view, inspector.cursor.at.view());
             }
             let is_read = needs.payload || inspector.may_announce_flows();
             let is_retransmission =

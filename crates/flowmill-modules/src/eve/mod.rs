@@ -4,19 +4,23 @@ mod flow;
 mod json;
 mod record;
 mod time;
+mod tunnels;
 
 use flowmill_core::Direction::{self, ToServer};
-use flowmill_core::{Context, Fields, FileHash, FilePiece, Flow, Interest, Match, Message, Module, Verdict};
+use flowmill_core::{
+    Context, Fields, FileHash, FilePiece, Flow, Interest, Match, Message, Module, Packet, Setup, Verdict,
+};
 use flowmill_match::Patterns;
 
 use flow::Outcome;
 pub use flow::counters as flow_counters;
 pub use json::Json;
 pub use record::{Origin, Recorder};
+use tunnels::{TunnelLog, TunnelShares};
 
 /// Writes events to the run's output (`Builder::output`), as EVE JSON lines.
 ///
-/// There is a `flow` event for each flow, a `flow_update` event for each
+/// There is a `flow` event for each flow and each tunnel of IP in IP, a `flow_update` event for each
 /// update (`Builder::flow_updates`) on one, a `match` event for each match, an `anomaly` event for
 /// each fault that a parser finds, a `fileinfo` event for each file, and an event for each
 /// message, whose type is its protocol's name. That includes the messages of your own parsers.
@@ -26,6 +30,7 @@ pub struct EveLog {
     patterns: Option<Patterns>,
     hashes: Vec<FileHash>,
     recorder: Recorder,
+    tunnels: TunnelShares,
 }
 
 impl EveLog {
@@ -114,13 +119,23 @@ impl Module for EveLog {
             true => self.hashes.iter().copied().fold(interest.files(), Interest::file_hash),
             false => interest,
         };
-        let interest = if self.wants("anomaly") { interest.anomalies() } else { interest };
+        let mut interest = if self.wants("anomaly") { interest.anomalies() } else { interest };
+        interest.tunnelled_packets = self.wants("flow");
         self.patterns.iter().fold(interest.passively(), Interest::matches_passively)
+    }
+
+    fn prepare(&mut self, setup: &mut Setup<'_>) {
+        setup.collect(TunnelLog::new);
     }
 
     fn on_flow_start(&mut self, cx: &mut Context<'_, Self>) -> Verdict {
         Origin::note_start(cx);
         cx.effects.logs_flows |= self.wants("flow");
+        Verdict::Pass
+    }
+
+    fn on_packet(&mut self, cx: &mut Context<'_, Self>, packet: &Packet<'_>) -> Verdict {
+        self.tunnels.count(packet, cx);
         Verdict::Pass
     }
 
@@ -189,5 +204,6 @@ impl Module for EveLog {
 
     fn on_flow_end(&mut self, cx: &mut Context<'_, Self>) {
         self.log_flow(cx, "flow");
+        self.tunnels.end_flow(cx);
     }
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use flowmill_core::internal::Label;
 use flowmill_core::{CommunityId, Context, Direction, Fields, Flow, Module};
-use flowmill_packet::{Timestamp, icmp_counterpart};
+use flowmill_packet::{Timestamp, Transport, icmp_counterpart};
 
 use super::json::Json;
 use super::time::Clock;
@@ -100,10 +100,7 @@ impl Recorder {
             address(&mut json, target.ip());
             json.raw(b"\",\"proto\":\"");
         }
-        match transport.name() {
-            Some(name) => json.raw(name.as_bytes()),
-            None => json.raw_number(transport.number().into()),
-        }
+        transport_name(&mut json, transport);
         json.raw(if source.is_ipv6() {
             b"\",\"ip_v\":6,\"community_id\":\""
         } else {
@@ -134,6 +131,24 @@ impl Json<'_> {
         self.raw(b"\"");
         address(self, ip);
         self.raw(b"\",");
+    }
+
+    /// A field with the protocol above IP.
+    pub fn transport(&mut self, name: &'static str, transport: Transport) {
+        self.name(name);
+        self.raw(b"\"");
+        transport_name(self, transport);
+        self.raw(b"\",");
+    }
+}
+
+#[inline]
+fn transport_name(json: &mut Json<'_>, transport: Transport) {
+    match transport.name() {
+        // Suricata keeps the earlier name of this protocol.
+        _ if transport.number() == 4 => json.raw(b"IP-in-IP"),
+        Some(name) => json.raw(name.as_bytes()),
+        None => json.raw_number(transport.number().into()),
     }
 }
 

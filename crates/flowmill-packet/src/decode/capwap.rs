@@ -62,6 +62,7 @@ impl Walk<'_> {
             kind: FragmentKind::Capwap { udp: tunnel.transport as usize },
             zone: self.zone,
             path: tunnel.path,
+            is_in_ip_tunnel: tunnel.is_in_ip_tunnel,
             ipv6: tunnel.key.is_ipv6(),
             network: tunnel.network as usize,
             header_end: self.at,

@@ -133,6 +133,7 @@ impl Walk<'_> {
             kind: FragmentKind::Ip { protocol, protocol_at },
             zone: self.zone,
             path: self.path,
+            is_in_ip_tunnel: self.is_in_ip_tunnel,
             ipv6: network.ipv6,
             network: network.start,
             header_end: if network.ipv6 { self.at - 8 } else { self.at },

@@ -79,6 +79,8 @@ pub struct Headers {
     pub sender: Side,
     /// Whether an IPv6 routing header names a later destination.
     pub source_routed: bool,
+    /// Whether one of the tunnels around the packet is [IP in IP](Transport::is_ip_in_ip).
+    pub is_in_ip_tunnel: bool,
 }
 
 impl Headers {
@@ -154,6 +156,7 @@ impl Decoder {
             flags: head[47],
             sender,
             source_routed: false,
+            is_in_ip_tunnel: false,
         })
     }
 
@@ -183,6 +186,7 @@ impl Decoder {
             flags: 0,
             sender,
             source_routed: false,
+            is_in_ip_tunnel: false,
         })
     }
 
@@ -200,8 +204,8 @@ impl Decoder {
 
     /// Decodes a datagram that was put together behind the headers of its `first` fragment.
     pub fn decode_datagram(&self, frame: &[u8], first: &Fragment) -> Decoded {
-        Walk { at: first.network, zone: first.zone, path: first.path, ..Walk::new(self, frame) }
-            .run(Layer::Ip)
+        let &Fragment { network, zone, path, is_in_ip_tunnel, .. } = first;
+        Walk { at: network, zone, path, is_in_ip_tunnel, ..Walk::new(self, frame) }.run(Layer::Ip)
     }
 }
 
@@ -291,13 +295,14 @@ struct Walk<'a> {
     at: usize,
     zone: u32,
     path: PathId,
+    is_in_ip_tunnel: bool,
     /// The packet as one of the enclosing tunnel's own flow.
     tunnel: Option<Headers>,
 }
 
 impl<'a> Walk<'a> {
     fn new(decoder: &'a Decoder, frame: &'a [u8]) -> Self {
-        Self { decoder, frame, at: 0, zone: 0, path: PathId::default(), tunnel: None }
+        Self { decoder, frame, at: 0, zone: 0, path: PathId::default(), is_in_ip_tunnel: false, tunnel: None }
     }
 
     fn run(mut self, mut layer: Layer) -> Decoded {

@@ -66,10 +66,12 @@ impl Walk<'_> {
             flags,
             sender,
             source_routed: network.source_routed,
+            is_in_ip_tunnel: self.is_in_ip_tunnel,
         };
         Ok(match inner {
             Some(layer) => {
                 self.tunnel = Some(headers);
+                self.is_in_ip_tunnel |= transport.is_ip_in_ip();
                 // A tunnel without an id is known by its ends, in either direction.
                 let ends = network.addresses[0].wrapping_add(network.addresses[1]);
                 self.enter_path((ends ^ ends >> 64 ^ ends >> 32) as u32);

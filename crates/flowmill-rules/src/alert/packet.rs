@@ -15,13 +15,7 @@ pub(super) fn write_tunnel(packet: &Packet<'_>, json: &mut Json<'_>) {
             json.number(port, end.port().into());
         }
     }
-    let name = match transport.number() {
-        4 => "IP-in-IP".into(),
-        41 => "IPv6".into(),
-        47 => "GRE".into(),
-        _ => transport.to_string(),
-    };
-    json.bytes("proto", name.as_bytes());
+    json.transport("proto", transport);
     json.number("depth", packet.tunnels().count() as u64);
     json.close();
 }

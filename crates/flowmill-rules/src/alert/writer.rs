@@ -50,6 +50,9 @@ impl AlertWriter {
         let alert = code.alert(index.rule(code.rule), flow, cx.time, cx.is_dry_run());
         let findings = cx.effects.findings.entry(cx.flow.serial).or_default();
         findings.is_alerted = true;
+        if details.tunnel.is_some() && !findings.alerted_tunnels.contains(&flow.key) {
+            findings.alerted_tunnels.push(flow.key);
+        }
         if cx.effects.keeps_signatures
             && let Err(place) = findings.signatures.binary_search(&alert.rule.sid())
         {
