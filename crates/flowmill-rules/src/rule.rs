@@ -256,6 +256,16 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// A rule on an application protocol alone is tried once in each direction. With a threshold or a rate filter it is tried
+    /// on each packet, since their counts are written for the packets that Suricata matches.
+    pub(crate) fn widen_scope_for_rates(&mut self) {
+        let has_rate = self.threshold.is_some()
+            || self.extras.as_ref().is_some_and(|extras| extras.rate_filter.is_some());
+        if has_rate && self.scope == Scope::Flow && !self.protocols.is_empty() {
+            self.scope = Scope::Packet;
+        }
+    }
+
     /// Its `sid`.
     pub fn sid(&self) -> u32 {
         self.about.sid

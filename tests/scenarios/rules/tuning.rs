@@ -1,6 +1,7 @@
 //! The files that adjust rules.
 
 use flowmill::rules::{Ids, Rules};
+use flowmill_traffic::Tcp;
 
 use super::{as_saved, folder, run, run_folder, sent_by, sids, written};
 
@@ -74,6 +75,22 @@ fn a_rate_filter_changes_the_action_for_one_source() {
     assert_eq!(
         seen.values("alert", &["/alert/action"]),
         ["allowed", "allowed", "blocked", "allowed", "blocked"]
+    );
+}
+
+#[test]
+fn the_rate_of_a_rule_on_a_protocol_alone_counts_packets() {
+    let mut tcp = Tcp::open(80);
+    let frames =
+        tcp.client("GET / HTTP/1.1\r\n").client("Host: a\r\n").client("Accept: b\r\n").client("\r\n").take();
+    let rules = written(["http:", "http: detection_filter:track by_src, count 2, seconds 9;", "http:"])
+        + "rate_filter gen_id 1, sig_id 3, track by_src, count 3, seconds 9, new_action drop, timeout 60";
+    let seen = run(Ids::new(&Rules::parse(&rules).unwrap()).enforce(true), frames);
+    let mut alerts = seen.values("alert", &["/alert/signature_id", "/alert/action"]);
+    alerts.sort();
+    assert_eq!(
+        alerts,
+        ["1 allowed", "2 allowed", "2 allowed", "3 allowed", "3 allowed", "3 allowed", "3 blocked"]
     );
 }
 

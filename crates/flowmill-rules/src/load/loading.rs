@@ -337,6 +337,7 @@ impl<'a, P> Loading<'a, P> {
 
     fn finish(mut self) -> Result<RuleSet<P>, RuleError> {
         self.apply_thresholds()?;
+        self.rules.iter_mut().for_each(Rule::widen_scope_for_rates);
         if self.loader.is_strict && !self.skipped.is_empty() {
             return Err(RuleError::Skipped(self.skipped.swap_remove(0)));
         }
