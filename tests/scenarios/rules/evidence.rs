@@ -2,7 +2,8 @@
 
 use flowmill::rules::{Ids, Rules};
 use flowmill::{Engine, PcapFile};
-use flowmill_traffic::Capture;
+use flowmill_traffic::Sender::Client;
+use flowmill_traffic::{Capture, datagram};
 use serde_json::json;
 
 use super::{fetch, run, sent_by, with, written};
@@ -33,6 +34,18 @@ fn an_alert_has_its_packet_number_its_flow_and_what_rules_remember() {
         json!({"flowbits": ["seen"], "flowints": {"count": 3}, "flowvars": [{"second": "b"}]})
     );
     assert_eq!(seen.values("flow", &["/flow/alerted", "/tcp/syn", "/tcp/rst"]), ["true true -"]);
+}
+
+#[test]
+fn an_alert_on_the_payload_of_a_datagram_shows_its_message() {
+    let rules = [r#"tftp: content:"boot";"#, r#"udp: content:"boot";"#];
+    let frames =
+        ["boot.img", "other", "reboot"].map(|name| datagram(Client, 69, format!("\0\x01{name}\0octet\0")));
+    let seen = run(ids(&rules), frames.into());
+    assert_eq!(
+        seen.values("alert", &["/alert/signature_id", "/tftp/file"]),
+        ["1 boot.img", "2 -", "1 reboot", "2 -"]
+    );
 }
 
 #[test]

@@ -374,13 +374,18 @@ impl<'a> Builder<'a> {
             let is_read = wanted.iter().any(|fields| !fields.is_empty());
             let has_bodies = protocol.yields == Yields::HeadsAndBodies;
             let mut own = self.rules.iter().filter(|rule| rule.protocols.contains(&protocol.label));
+            // The alert on a datagram's payload shows its message.
+            let is_shown = protocol.home_port.is_some()
+                && own
+                    .clone()
+                    .any(|rule| matches!(rule.scope, Scope::Packet | Scope::Stream) && !rule.is_silent);
             let reads_bodies = has_bodies && own.clone().any(|rule| rule.scope == Scope::Body);
             if protocol.has_files
                 && own.any(|rule| rule.is_tried_on_files(has_bodies) || rule.filestore().is_some())
             {
                 self.index.subscriptions.files.push(protocol.name);
             }
-            if let Some(message) = protocol.message.filter(|_| is_read) {
+            if let Some(message) = protocol.message.filter(|_| is_read || is_shown) {
                 let subscriptions = &mut self.index.subscriptions;
                 match protocol.yields {
                     Yields::Heads | Yields::HeadsAndBodies => subscriptions.heads.push(message),

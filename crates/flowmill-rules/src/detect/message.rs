@@ -1,5 +1,7 @@
 //! Trying rules on a message, on one direction's head of it, or on an anomaly that its parser has found.
 
+use std::ops::Range;
+
 use flowmill_core::internal::MessageInfo;
 use flowmill_core::{Direction, Message, Packet};
 use flowmill_match::Literals;
@@ -7,7 +9,9 @@ use flowmill_match::Literals;
 use super::body::Wait;
 use super::evaluator::{Admission, MatchInput};
 use super::state::{Half, Inspection, Workspace};
+use super::step::Scratch;
 use super::texts::{Text, TextId};
+use crate::alert::write_evidence;
 use crate::buffer::Buffer;
 use crate::compile::Occasion;
 use crate::condition::PacketHeaders;
@@ -20,6 +24,9 @@ impl Inspection<'_> {
         let flow = self.evaluator.flow;
         let Some(protocol) = index.protocol(flow) else { return };
         let route = Route::of(flow, info.direction);
+        if !flow.is_tcp() && packet.is_some() {
+            self.show_in_payload_alerts(message, info);
+        }
         self.halves[info.direction].body.clear(&mut self.work.windows);
         self.evaluator.scratch.begin_input();
         self.work.buffers.load(message, None, info.role, &protocol.wanted[info.role]);
@@ -54,6 +61,28 @@ impl Inspection<'_> {
             }
         }
         windows.blocks.recount(0, body.memory());
+    }
+
+    /// Makes a datagram's message the evidence of the rules for its protocol that have matched its payload.
+    /// A segment of TCP gives none, because its match may lie in another message than the one that it completes.
+    fn show_in_payload_alerts(&mut self, message: &dyn Message, info: &MessageInfo) {
+        let index = self.evaluator.index;
+        let Scratch { fired, evidence, writer, .. } = &mut *self.evaluator.scratch;
+        let mut written: Option<Range<usize>> = None;
+        for fired in fired.iter_mut().filter(|fired| !fired.is_silent && writer.events.alerts) {
+            let rule = index.rule(fired.code.rule);
+            if fired.evidence.is_empty()
+                && fired.code.direction == info.direction
+                && !rule.protocols.is_empty()
+            {
+                let write = || {
+                    let start = evidence.len();
+                    write_evidence(message, None, info, evidence);
+                    start..evidence.len()
+                };
+                fired.evidence = written.get_or_insert_with(write).clone();
+            }
+        }
     }
 
     /// Tries the rules that are about an anomaly.
