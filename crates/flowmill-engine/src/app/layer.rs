@@ -134,12 +134,18 @@ impl AppLayer {
         }
     }
 
+    /// The protocol whose servers listen on the port that the datagrams from `sender` go to.
+    #[inline]
+    pub(crate) fn home_of(&self, flow: &Flow, sender: Side) -> Option<ProtocolId> {
+        let port = flow.key.port(sender.other());
+        self.homes.iter().find(|home| home.0 == port).map(|home| home.1)
+    }
+
     /// Starts a decided flow's search again if this datagram is one of the protocol whose port it is sent to.
     #[inline]
     pub(crate) fn reconsider(&mut self, cursor: &mut AppCursor<'_>, sender: Side, datagram: &[u8]) {
         let flow = &*cursor.at.flow;
-        let port = flow.key.port(sender.other());
-        let Some(&(_, home)) = self.homes.iter().find(|home| home.0 == port) else { return };
+        let Some(home) = self.home_of(flow, sender) else { return };
         let is_searched = cursor.app.is_undecided() && flow.protocol == Label::NONE;
         let candidates = Candidates { flow, sender, scope: Scope::Only(home), parsers: &self.parsers };
         if flow.protocol != self.requests.protocols[usize::from(home)].label

@@ -30,9 +30,13 @@ impl DecodedPacket {
     /// Only its payload means anything for other transports than TCP.
     #[inline(always)]
     pub(crate) fn segment<'a>(&self, frame: &'a [u8]) -> Segment<'a> {
+        Segment { payload: self.headers.payload(frame), ..self.segment_without_payload() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn segment_without_payload(&self) -> Segment<'static> {
         let Headers { sender, path, seq, ack, flags, missing, .. } = self.headers;
-        let payload = self.headers.payload(frame);
-        Segment { sender, path, seq, ack, flags, payload, missing: missing.into() }
+        Segment { sender, path, seq, ack, flags, payload: &[], missing: missing.into() }
     }
 
     #[inline(always)]

@@ -12,9 +12,13 @@ use flowmill_packet::Transport;
 use super::inspect::Inspector;
 use super::prefetch::{GROUP, STEPS, group};
 use super::streams::Streams;
+use super::tracked::TrackedFlow;
 use super::worker::Worker;
 use crate::ingress::{DecodedPacket, Frames, Stretch};
 use crate::modules::{DropScope, EditHook, Hook};
+
+/// With any of these, each of a flow's packets takes the whole way to its verdict.
+const UNSTEADY: FlowFlags = FlowFlags::UNINSPECTED.union(FlowFlags::DUMPED).union(FlowFlags::WOULD_DROP);
 
 /// How a packet has come to its flow.
 #[derive(Clone, Copy, PartialEq)]
@@ -139,15 +143,14 @@ impl Worker {
     /// `guess` is most likely the slot of the packet's flow, and may be any number.
     #[inline(always)]
     fn process_one(&mut self, packet: &DecodedPacket, guess: Slot, frames: &mut (impl Frames + ?Sized)) {
-        const UNSTEADY: FlowFlags =
-            FlowFlags::UNINSPECTED.union(FlowFlags::DUMPED).union(FlowFlags::WOULD_DROP);
         let Some((tracked, deadline)) = self.table.confirm(guess, &packet.headers.key) else {
             return self.process_unsteady(packet, self.table.find(packet.hash, &packet.headers.key), frames);
         };
         let segment = packet.segment(frames.frame(packet));
-        if self.needs.only_payload & !packet.headers.is_in_ip_tunnel
+        let is_only_watched = self.needs.only_payload & !packet.headers.is_in_ip_tunnel
             && !tracked.flow.flags.intersects(UNSTEADY)
-            && tracked.flow.last_seen >= self.period_start
+            && tracked.flow.last_seen >= self.period_start;
+        if is_only_watched
             && let Some(offset) = self.streams.reassembler.add_steady(&mut tracked.tcp, &segment)
         {
             tracked.flow.count(&packet.headers, packet.time, packet.packets, packet.wire_len);
@@ -165,8 +168,40 @@ impl Worker {
                 self.process_steady(packet, guess, offset, frames);
             }
         } else {
-            self.process_unsteady(packet, Some(guess), frames);
+            let may_be_quiet = is_only_watched && (segment.payload.is_empty() || !tracked.flow.is_tcp());
+            if !(may_be_quiet && self.process_if_quiet(packet, guess)) {
+                self.process_unsteady(packet, Some(guess), frames);
+            }
         }
+    }
+
+    /// Processes a datagram, or a segment without data, if it yields nothing for any module or parser. That holds for
+    /// most segments that open or close a connection, and for the datagrams of flows without a parser.
+    /// Returns whether it has.
+    #[inline(never)]
+    fn process_if_quiet(&mut self, packet: &DecodedPacket, slot: Slot) -> bool {
+        let TrackedFlow { flow, tcp, app, .. } = &mut self.table[slot];
+        let is_quiet = match flow.transport() {
+            Transport::TCP => {
+                let segment = packet.segment_without_payload();
+                self.chain.step_ends.is_empty()
+                    && tcp.surely_owns(&segment)
+                    && !self.streams.is_replaced(tcp, &segment)
+                    && self.streams.reassembler.add_bare(tcp, &segment)
+            }
+            Transport::UDP => {
+                self.needs.only_parsing
+                    && flow.has_payload()
+                    && app.is_done()
+                    && self.layer.home_of(flow, packet.headers.sender).is_none()
+            }
+            _ => false,
+        };
+        if is_quiet {
+            flow.count(&packet.headers, packet.time, packet.packets, packet.wire_len);
+            self.renew(slot);
+        }
+        is_quiet
     }
 
     #[inline(never)]

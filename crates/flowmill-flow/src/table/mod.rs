@@ -188,6 +188,8 @@ impl<T: Keyed> FlowTable<T> {
         if let Some(&next) = self.free.last() {
             self.prefetch(next);
             self.wheel.prefetch(next);
+        } else if let Some(unused) = self.entries.spare_capacity_mut().first() {
+            prefetch(unused);
         }
         slot
     }

@@ -171,6 +171,19 @@ impl Reassembler {
         Some(std::mem::replace(next, *next + len))
     }
 
+    /// Takes a segment if nothing can be delivered because of it: it has no data and no FIN, and nothing waits.
+    /// Returns whether it has. The phase may change.
+    #[inline(always)]
+    pub fn add_bare(&mut self, connection: &mut Connection, segment: &Segment<'_>) -> bool {
+        let is_bare = segment.payload.is_empty()
+            & (segment.flags & FIN == 0)
+            & (connection.backlog | segment.missing == 0);
+        if is_bare {
+            self.follow(connection, segment);
+        }
+        is_bare
+    }
+
     /// Follows a connection's opening and closing and reassembles nothing, then or later.
     #[inline]
     pub fn track(&mut self, connection: &mut Connection, segment: &Segment<'_>) {
