@@ -1,5 +1,6 @@
 //! Timing the stages. Each run has one more than the last, so nothing is added to a packet's way.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::hint::black_box;
 use std::time::Instant;
 
@@ -50,6 +51,11 @@ enum Run {
 /// Seconds: on the clock, of all threads, and of the calling one.
 type Times = [f64; 3];
 
+/// Packets a second, from the times for one.
+fn rate_of([clock, ..]: Times) -> f64 {
+    1.0 / clock.max(1e-12)
+}
+
 /// The core's cycles a second, from a chain of operations that each take one.
 pub fn clock_rate() -> f64 {
     const STEPS: u32 = 10_000_000;
@@ -99,8 +105,8 @@ impl Bench<'_> {
 
     /// The least that each run takes for a packet, without what it takes for none. They take turns, so that
     /// a busy moment of the machine does not spoil all rounds of one.
-    fn best<const N: usize>(&self, runs: [Run; N]) -> Result<[Times; N]> {
-        let mut best = [[[f64::INFINITY; 3]; 2]; N];
+    fn best(&self, runs: &[Run]) -> Result<Vec<Times>> {
+        let mut best: Vec<[Times; 2]> = vec![[[f64::INFINITY; 3]; 2]; runs.len()];
         for _ in 0..ROUNDS {
             for (&run, best) in runs.iter().zip(&mut best) {
                 for (best, packets) in best.iter_mut().zip([0, self.packets]) {
@@ -110,9 +116,10 @@ impl Bench<'_> {
                 }
             }
         }
-        Ok(best.map(|[none, all]| {
+        let for_a_packet = |[none, all]: [Times; 2]| -> Times {
             std::array::from_fn(|kind| (all[kind] - none[kind]).max(0.0) / self.packets as f64)
-        }))
+        };
+        Ok(best.into_iter().map(for_a_packet).collect())
     }
 
     fn builder(&self, depth: Depth) -> Result<Builder> {
@@ -145,15 +152,16 @@ impl Bench<'_> {
 
     /// Packets a second of a whole run.
     pub fn rate(&self, pipelines: usize) -> Result<f64> {
-        let [[clock, ..]] = self.best([Run::Engine(Depth::Output, pipelines)])?;
-        Ok(1.0 / clock.max(1e-12))
+        Ok(rate_of(self.best(&[Run::Engine(Depth::Output, pipelines)])?[0]))
     }
 
-    pub fn costs(&self) -> Result<Costs> {
+    /// What the stages cost, and the packets a second of whole runs on each of these `counts` of pipelines. All are
+    /// timed in the same rounds, so that a prediction and its test have had the same machine.
+    pub fn costs_and_rates(&self, counts: &BTreeSet<usize>) -> Result<(Costs, BTreeMap<usize, f64>)> {
         let engine = |depth: Depth| Run::Engine(depth, 1);
         let has_patterns = self.sensor.ids.is_some() || self.sensor.patterns.is_some();
         let has_cores = std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
-        let [read, decode, shared, flow, identify, parse, side_by_side, matching, output] = self.best([
+        let stages = [
             Run::Read,
             Run::Ingress(1),
             Run::Ingress(2),
@@ -163,8 +171,15 @@ impl Bench<'_> {
             if has_cores { Run::SideBySide } else { Run::Skipped },
             if has_patterns { engine(Depth::Match) } else { Run::Skipped },
             engine(Depth::Output),
-        ])?;
-        let contention = (side_by_side[1] / 2.0 / parse[1].max(1e-12)).clamp(1.0, 2.0);
+        ];
+        let whole_runs = counts.iter().map(|&count| Run::Engine(Depth::Output, count));
+        let mut times = self.best(&stages.into_iter().chain(whole_runs).collect::<Vec<Run>>())?;
+        let rates = counts.iter().copied().zip(times.drain(stages.len()..).map(rate_of)).collect();
+        let [read, decode, shared, flow, identify, parse, side_by_side, matching, output] =
+            std::array::from_fn(|stage| times[stage]);
+        // Cores hinder each other mostly in waiting for packets and flows, so the later stages add nothing to that.
+        let hindrance = side_by_side[1] / 2.0 - parse[1];
+        let contention = (1.0 + hindrance / output[1].max(1e-12)).clamp(1.0, 2.0);
         // A sole pipeline loads the capture while it works on earlier packets, so reading costs it less than it
         // costs alone. One of several gets no such overlap.
         let alone = decode[1].min(flow[1]);
@@ -177,12 +192,13 @@ impl Bench<'_> {
                 reached += cost;
                 cost
             });
-        Ok(Costs {
+        let costs = Costs {
             stages: [read, decode, dispatch, flow, identify, parse, matching, output_cost],
             writing: output[2].min(output_cost),
             shares: probe::ingress(&self.sensor.builder()?, self.source(self.packets)?, SHARES)?,
             is_streamed: !self.source(0)?.is_mapped(),
             contention,
-        })
+        };
+        Ok((costs, rates))
     }
 }

@@ -3,6 +3,7 @@
 mod measure;
 mod model;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Write, stdout};
 
 use anyhow::{Result, bail, ensure};
@@ -17,6 +18,8 @@ use model::{Costs, STAGES};
 
 /// With fewer packets, the times are mostly noise.
 const ENOUGH_PACKETS: u64 = 100_000;
+/// The numbers of pipelines that always have a prediction.
+const USUAL_COUNTS: [usize; 5] = [1, 2, 4, 8, 16];
 
 fn print_stages(costs: &Costs, out: &mut impl Write) -> Result<()> {
     let clock = measure::clock_rate();
@@ -37,17 +40,18 @@ fn print_stages(costs: &Costs, out: &mut impl Write) -> Result<()> {
     )?)
 }
 
-fn print_rates(bench: &Bench<'_>, costs: &Costs, cores: usize, out: &mut impl Write) -> Result<()> {
-    let asked = bench.options.common.engine.pipelines.map(usize::from);
-    let mut counts: Vec<usize> =
-        [1, 2, 4, 8, 16, costs.advise(cores).pipelines].into_iter().chain(asked).collect();
-    counts.sort_unstable();
-    counts.dedup();
+/// `rates` are those that have been measured, by the number of pipelines.
+fn print_rates(
+    costs: &Costs,
+    rates: &BTreeMap<usize, f64>,
+    cores: usize,
+    out: &mut impl Write,
+) -> Result<()> {
     writeln!(out, "\nMillions of packets a second\npipelines  predicted  measured")?;
-    for count in counts {
-        let is_run = count <= cores || Some(count) == asked;
-        let predicted = costs.predict(count, if is_run { cores } else { usize::MAX }).rate;
-        let measured = match is_run.then(|| bench.rate(count)).transpose()? {
+    for count in USUAL_COUNTS.into_iter().chain(rates.keys().copied()).collect::<BTreeSet<usize>>() {
+        let rate = rates.get(&count);
+        let predicted = costs.predict(count, if rate.is_some() { cores } else { usize::MAX }).rate;
+        let measured = match rate {
             Some(rate) => format!("{:10.2}  predicted {:+.0}%", rate / 1e6, 100.0 * (predicted / rate - 1.0)),
             None => "         -  with a core for each thread".into(),
         };
@@ -91,10 +95,16 @@ pub fn run(options: &Profile) -> Result<()> {
         DecimalBytes(report.bytes),
         HumanCount(report.flows)
     )?;
-    let costs = bench.costs()?;
+    let asked = options.common.engine.pipelines.map(usize::from);
+    let counts: BTreeSet<usize> =
+        USUAL_COUNTS.into_iter().filter(|&count| count <= cores).chain(asked).collect();
+    let (costs, mut rates) = bench.costs_and_rates(&counts)?;
     print_stages(&costs, out)?;
-    print_rates(&bench, &costs, cores, out)?;
     let plan = costs.advise(cores);
+    if !counts.contains(&plan.pipelines) {
+        rates.insert(plan.pipelines, bench.rate(plan.pipelines)?);
+    }
+    print_rates(&costs, &rates, cores, out)?;
     let gbits = plan.rate * report.bytes as f64 / report.packets as f64 * 8e-9;
     writeln!(out, "\nBottleneck: {}", plan.bottleneck)?;
     let cores = format!("{cores} core{}", if cores == 1 { "" } else { "s" });
