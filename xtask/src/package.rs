@@ -30,7 +30,9 @@ pub fn test(shell: &Shell) -> Result<()> {
         .run()?;
     let excluded = UNPUBLISHED.iter().flat_map(|name| ["--exclude", name]);
     // Cargo takes a packaged version for unchanged, so it would check against what an earlier run has packaged.
-    let packaging = folder.path().join("packaging");
+    // It keeps that in its home under the name of this folder, which must therefore change with the sources.
+    let tree = cmd!(shell, "git write-tree").quiet().read()?;
+    let packaging = folder.path().join(format!("packaging-{tree}"));
     cmd!(shell, "cargo package --quiet --workspace {excluded...} --target-dir {packaging}").run()?;
     for package in shell
         .read_dir(packaging.join("package"))?
