@@ -7,7 +7,7 @@ use flowmill_traffic::{Capture, Frame, Tcp, datagram, endpoint, wire};
 use serde_json::Value;
 
 use super::{alerts, check, run, written};
-use crate::support::{Shared, engine, source};
+use crate::support::{Seen, Shared, engine, source};
 
 #[test]
 fn addresses_ports_and_directions() {
@@ -204,4 +204,16 @@ fn a_tunnel_of_ip_in_ip_has_one_flow_event_for_all_that_it_carries() {
     builder.output(log.clone()).run(source(&Capture::of(frames))).unwrap();
     let events: Vec<Value> = log.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(events, seen.events);
+}
+
+#[test]
+fn only_eight_tunnels_are_counted_for_one_flow() {
+    let datagram = wire::udp(endpoint("10.0.0.1:4000"), endpoint("10.0.1.1:7"), b"flour");
+    let through = |host: u8| {
+        let ends = [format!("203.0.113.{host}:0"), "192.0.2.1:0".into()].map(|end| endpoint(&end).ip());
+        wire::ethernet(&wire::ip(ends[0], ends[1], 4, &datagram))
+    };
+    let seen = Seen::frames((1..=10).map(through));
+    assert_eq!(seen.values("flow", &["/carried_flows"]).iter().filter(|flows| *flows == "1").count(), 8);
+    assert_eq!(seen.report.counters.get("flow.tunnel_limit"), 2);
 }

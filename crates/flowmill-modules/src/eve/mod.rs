@@ -125,7 +125,9 @@ impl Module for EveLog {
     }
 
     fn prepare(&mut self, setup: &mut Setup<'_>) {
-        setup.collect(TunnelLog::new);
+        if self.wants("flow") {
+            setup.collect(TunnelLog::new);
+        }
     }
 
     fn on_flow_start(&mut self, cx: &mut Context<'_, Self>) -> Verdict {

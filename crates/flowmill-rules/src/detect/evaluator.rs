@@ -14,7 +14,7 @@ use super::findings::{Finding, Variable, assign};
 use super::shared::Full;
 use super::step::{Fired, Scratch, acts_on_flow};
 use super::texts::{Text, TextId};
-use crate::alert::{Code, write_context, write_evidence};
+use crate::alert::{Code, write_context};
 use crate::buffer::{Buffer, BufferId};
 use crate::compile::{Index, RuleId};
 use crate::condition::PacketHeaders;
@@ -252,18 +252,10 @@ impl Evaluator<'_> {
             return true;
         }
         self.bits.is_passed |= fired.action == Action::Pass && acts_on_flow(rule, self.flow);
-        let scratch = &mut *self.scratch;
-        if let Some((message, info)) =
-            input.message.filter(|_| !fired.is_silent && scratch.writer.events.alerts)
-        {
-            let write = || {
-                let start = scratch.evidence.len();
-                write_evidence(message, input.file, info, &mut scratch.evidence);
-                start..scratch.evidence.len()
-            };
-            fired.evidence = scratch.present_evidence.get_or_insert_with(write).clone();
+        if let Some((message, info)) = input.message.filter(|_| !fired.is_silent) {
+            fired.evidence = self.scratch.evidence_of(message, input.file, info);
         }
-        scratch.fired.push(fired);
+        self.scratch.fired.push(fired);
         true
     }
 

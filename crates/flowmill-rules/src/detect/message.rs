@@ -1,7 +1,5 @@
 //! Trying rules on a message, on one direction's head of it, or on an anomaly that its parser has found.
 
-use std::ops::Range;
-
 use flowmill_core::internal::MessageInfo;
 use flowmill_core::{Direction, Message, Packet};
 use flowmill_match::Literals;
@@ -9,9 +7,7 @@ use flowmill_match::Literals;
 use super::body::Wait;
 use super::evaluator::{Admission, MatchInput};
 use super::state::{Half, Inspection, Workspace};
-use super::step::Scratch;
 use super::texts::{Text, TextId};
-use crate::alert::write_evidence;
 use crate::buffer::Buffer;
 use crate::compile::Occasion;
 use crate::condition::PacketHeaders;
@@ -24,11 +20,11 @@ impl Inspection<'_> {
         let flow = self.evaluator.flow;
         let Some(protocol) = index.protocol(flow) else { return };
         let route = Route::of(flow, info.direction);
+        self.halves[info.direction].body.clear(&mut self.work.windows);
+        self.evaluator.scratch.begin_input();
         if !flow.is_tcp() && packet.is_some() {
             self.show_in_payload_alerts(message, info);
         }
-        self.halves[info.direction].body.clear(&mut self.work.windows);
-        self.evaluator.scratch.begin_input();
         self.work.buffers.load(message, None, info.role, &protocol.wanted[info.role]);
         self.gather_in_buffers(info, &route);
 
@@ -67,20 +63,15 @@ impl Inspection<'_> {
     /// A segment of TCP gives none, because its match may lie in another message than the one that it completes.
     fn show_in_payload_alerts(&mut self, message: &dyn Message, info: &MessageInfo) {
         let index = self.evaluator.index;
-        let Scratch { fired, evidence, writer, .. } = &mut *self.evaluator.scratch;
-        let mut written: Option<Range<usize>> = None;
-        for fired in fired.iter_mut().filter(|fired| !fired.is_silent && writer.events.alerts) {
-            let rule = index.rule(fired.code.rule);
-            if fired.evidence.is_empty()
+        let scratch = &mut *self.evaluator.scratch;
+        for place in 0..scratch.fired.len() {
+            let fired = &scratch.fired[place];
+            if !fired.is_silent
+                && fired.evidence.is_empty()
                 && fired.code.direction == info.direction
-                && !rule.protocols.is_empty()
+                && !index.rule(fired.code.rule).protocols.is_empty()
             {
-                let write = || {
-                    let start = evidence.len();
-                    write_evidence(message, None, info, evidence);
-                    start..evidence.len()
-                };
-                fired.evidence = written.get_or_insert_with(write).clone();
+                scratch.fired[place].evidence = scratch.evidence_of(message, None, info);
             }
         }
     }

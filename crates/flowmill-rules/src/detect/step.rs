@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use flowmill_core::{Context, Flow, Verdict};
+use flowmill_core::internal::MessageInfo;
+use flowmill_core::{Context, File, Flow, Message, Verdict};
 use flowmill_packet::Transport;
 use foldhash::HashMap;
 
@@ -14,7 +15,7 @@ use super::search::{SHORT_TEXT, Searcher};
 use super::shared::Shared;
 use super::tags::Allowance;
 use super::texts::{Text, TextCache};
-use crate::alert::{AlertWriter, Code, Details, Outcome, write_memory};
+use crate::alert::{AlertWriter, Code, Details, Outcome, write_evidence, write_memory};
 use crate::compile::Index;
 use crate::regex::Exhausted;
 use crate::rule::{Action, Route, Rule, Scope, Section};
@@ -63,6 +64,23 @@ impl Scratch {
     pub(super) fn begin_input(&mut self) {
         self.texts.clear();
         self.present_evidence = None;
+    }
+
+    /// Where the evidence of the present message is. It is written when it is first needed, unless alerts have no events.
+    pub(super) fn evidence_of(
+        &mut self,
+        message: &dyn Message,
+        file: Option<&File>,
+        info: &MessageInfo,
+    ) -> Range<usize> {
+        let write = || {
+            let start = self.evidence.len();
+            if self.writer.events.alerts {
+                write_evidence(message, file, info, &mut self.evidence);
+            }
+            start..self.evidence.len()
+        };
+        self.present_evidence.get_or_insert_with(write).clone()
     }
 
     /// Ends a step: a `pass` outweighs all else in it.
