@@ -146,7 +146,8 @@ impl<M: Module + ?Sized> Context<'_, M> {
     /// one timer for each flow, which this sets anew.
     ///
     /// In a run over captures the call comes before the flow's first packet after that time, or at the next whole
-    /// second if that is earlier. So it has the same place on any number of pipelines.
+    /// second if that is earlier. So it has the same place on any number of pipelines. A timer that runs out at a whole
+    /// second is the cheapest, since no packet has to look for it.
     pub fn wake_after(&mut self, delay: Duration) {
         self.request(Action::Wake(self.time.after(delay.max(Duration::from_nanos(1)))));
     }

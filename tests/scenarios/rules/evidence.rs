@@ -3,7 +3,7 @@
 use flowmill::rules::{Ids, Rules};
 use flowmill::{Engine, PcapFile};
 use flowmill_traffic::Sender::Client;
-use flowmill_traffic::{Capture, datagram};
+use flowmill_traffic::{Capture, Tcp, datagram};
 use serde_json::json;
 
 use super::{fetch, run, sent_by, with, written};
@@ -124,4 +124,54 @@ fn an_alert_shows_nothing_of_an_earlier_flow() {
     let rules = written([r#"tls: flow:to_server; ja3.string; content:"771,";"#]);
     let seen = Seen::with(with(&rules), source(&Capture::of(frames)));
     assert_eq!(seen.values("alert", &["/tls/from_proto"]), ["smtp", "-"]);
+}
+
+#[test]
+fn an_alert_on_a_request_shows_the_response_unless_rules_are_enforced() {
+    let rules = [r#"http: http.uri; content:"/ab";"#, r#"http: http.stat_code; content:"200";"#];
+    let fields = ["/alert/signature_id", "/pcap_cnt", "/http/url", "/http/status", "/http/length"];
+    assert_eq!(
+        run(ids(&rules), fetch("/ab", "")).values("alert", &fields),
+        ["1 4 /ab 200 4", "2 5 /ab 200 4"]
+    );
+    assert_eq!(
+        run(ids(&rules).enforce(true), fetch("/ab", "")).values("alert", &fields),
+        ["1 4 /ab - 0", "2 5 /ab 200 0"]
+    );
+}
+
+#[test]
+fn pipelined_requests_get_their_own_responses_and_one_threshold() {
+    let rules = [r#"http: http.uri; content:"/"; threshold:type threshold,track by_src,count 2,seconds 60;"#];
+    let mut tcp = Tcp::open(80);
+    for number in 1..=4 {
+        tcp.client(format!("GET /{number} HTTP/1.1\r\n\r\n"));
+    }
+    for number in 1..=3 {
+        tcp.server(format!("HTTP/1.1 40{number} No\r\nContent-Length: 0\r\n\r\n"));
+    }
+    let seen = run(ids(&rules), tcp.take());
+    assert_eq!(seen.values("alert", &["/http/url", "/http/status"]), ["/2 402", "/4 -"]);
+    assert_eq!(seen.report.alerts, 2);
+}
+
+#[test]
+fn an_alert_waits_two_seconds_at_most_and_shows_what_has_come_by_then() {
+    let mut tcp = Tcp::open(80);
+    tcp.client("GET /ab HTTP/1.1\r\n\r\n").server("HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nab");
+    let capture = Capture::of(tcp.take()).wait(2).then([sent_by(1, "hi")]).then(tcp.server("cd").take());
+    let rules = written([r#"http: http.uri; content:"/ab";"#, r#"udp: content:"hi";"#]);
+    let seen = Seen::with(with(&rules), source(&capture));
+    assert_eq!(
+        seen.values("alert", &["/alert/signature_id", "/http/status", "/http/length"]),
+        ["1 200 0", "2 - -"]
+    );
+}
+
+#[test]
+fn an_alert_without_room_to_wait_is_written_at_once() {
+    let requests = "GET /ab HTTP/1.1\r\n\r\n".repeat(70);
+    let seen = run(ids(&[r#"http: http.uri; content:"/ab";"#]), Tcp::open(80).client(requests).take());
+    assert_eq!(seen.values("alert", &["/http/url"]), ["/ab"; 70]);
+    assert_eq!(seen.report.counters.get("rules.waiting_alert_limit"), 6);
 }

@@ -132,7 +132,7 @@ fn an_alert_follows_its_packet_and_describes_its_rule() {
                 "/alert/severity"
             ]
         ),
-        ["40000 to_server http h /x - 2", "80 to_client http h /x 403 1"]
+        ["40000 to_server http h /x 403 2", "80 to_client http h /x 403 1"]
     );
     assert_eq!(
         seen.messages("alert")[1],

@@ -22,7 +22,11 @@ impl Worker {
         for Request { slot, module, action } in requests.drain(..) {
             match action {
                 Action::Wake(deadline) => {
-                    self.timers.set(slot, self.table[slot].flow.serial, module, deadline)
+                    self.timers.set(slot, self.table[slot].flow.serial, module, deadline);
+                    // A tick fires a timer that runs out at a whole second, so packets need not look for it.
+                    if deadline.subsec_nanos() == 0 {
+                        continue;
+                    }
                 }
                 Action::Hold { id, deadline, default, sender } if policy.may_forward => {
                     self.holds.begin(slot, module, (id, deadline), default, sender);
@@ -48,7 +52,7 @@ impl Worker {
     #[inline]
     pub(crate) fn poll(&mut self, number: u64, now: impl FnOnce() -> Timestamp) {
         self.take_requests();
-        if self.has_acted {
+        if self.has_acted || !self.timers.is_empty() {
             let now = now();
             let position = OrderKey::before(number);
             while let Some(slot) = self.timers.first_due(now) {
@@ -70,8 +74,10 @@ impl Worker {
         if !requests.is_empty() {
             requests.retain(|request| request.slot != slot);
         }
-        if self.has_acted {
+        if !self.timers.is_empty() {
             self.timers.cancel(slot, self.table[slot].flow.serial);
+        }
+        if self.has_acted {
             self.answers.remove(slot);
             self.end_translation(slot);
         }

@@ -68,7 +68,8 @@ pub(crate) struct Worker {
     /// The flows that have the tuple of the present packet, where that is in question.
     pub(super) candidates: Vec<Slot>,
     pub(super) allowance: ReplyAllowance,
-    /// Whether any module has asked for one of the following. Until then they cost nothing.
+    /// Whether any module has asked for one of the following, other than a timer for a whole second. Until then they cost
+    /// a packet nothing.
     pub(super) has_acted: bool,
     pub(super) answers: Answers,
     pub(super) holds: Holds,

@@ -5,7 +5,7 @@ use flowmill_core::{Fields, File, Flow, Message, Value};
 use flowmill_modules::{Json, flow_counters};
 use flowmill_packet::Transport;
 
-use super::Alert;
+use super::{Alert, Transaction};
 use crate::compile::Index;
 use crate::detect::Variable;
 use crate::memory::Name;
@@ -27,6 +27,8 @@ pub(crate) struct Details<'a> {
     /// The tunnel that the alert is about, in place of its flow.
     pub tunnel: Option<&'a Flow>,
     pub evidence: &'a [u8],
+    /// The transaction whose later messages are to replace the evidence.
+    pub awaited: Option<Transaction>,
     pub context: &'a [u8],
     pub memory: &'a [u8],
 }
@@ -110,7 +112,7 @@ pub(crate) fn write_memory(
     });
 }
 
-/// Goes on with the event of an alert whose flow began at `start`.
+/// Goes on with the event of an alert whose flow began at `start`, up to its evidence.
 pub(super) fn write(alert: &Alert<'_>, details: Details<'_>, start: &[u8; 31], json: &mut Json<'_>) {
     let rule = alert.rule;
     let flow = alert.flow;
@@ -136,7 +138,6 @@ pub(super) fn write(alert: &Alert<'_>, details: Details<'_>, start: &[u8; 31], j
     write_metadata(rule, json);
     json.close();
     write_verdict(details.outcome, flow.transport(), json);
-    json.raw(details.evidence);
     if let Some(protocol) = flow.protocol() {
         json.bytes("app_proto", protocol.as_bytes());
     }

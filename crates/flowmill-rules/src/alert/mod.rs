@@ -1,23 +1,27 @@
 //! From matches to alerts.
 //!
 //! A pipeline formats each alert. If it has a threshold or a callback, which span all pipelines, it goes to the
-//! output stage as a note.
+//! output stage as a note. If its event is `waiting` for a response, a second note brings that later.
 
 mod event;
 mod packet;
 mod threshold;
+mod waiting;
 mod writer;
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use flowmill_core::{Collector, Counts, Direction, Flow, Note};
 use flowmill_packet::Timestamp;
+use foldhash::HashSet;
 
 use crate::compile::{Index, RuleId};
 use crate::detect::Shared;
 use crate::rule::{Route, Rule, Threshold};
 pub(crate) use event::{Details, Outcome, write_context, write_evidence, write_memory};
 pub(crate) use threshold::Thresholds;
+pub(crate) use waiting::Transaction;
 pub(crate) use writer::{AlertWriter, Events};
 
 /// A rule that has matched, and has got past its threshold.
@@ -62,7 +66,7 @@ impl From<Code> for u64 {
 impl From<u64> for Code {
     fn from(bits: u64) -> Self {
         let direction = Direction::BOTH[(bits >> 2 & 1) as usize];
-        Self { rule: (bits >> 3) as RuleId, direction, is_counted: bits & 2 != 0, is_blocked: bits & 1 != 0 }
+        Self { rule: bits as RuleId >> 3, direction, is_counted: bits & 2 != 0, is_blocked: bits & 1 != 0 }
     }
 }
 
@@ -79,33 +83,74 @@ impl Code {
     }
 }
 
+/// What pairs the note of a match with the later note of its event. It is the upper half of their codes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Ticket(NonZeroU32);
+
+impl Default for Ticket {
+    fn default() -> Self {
+        Self(NonZeroU32::MIN)
+    }
+}
+
+impl Ticket {
+    /// Returns this ticket, and leaves the next in its place.
+    fn take(&mut self) -> Self {
+        std::mem::replace(self, self.0.checked_add(1).map(Self).unwrap_or_default())
+    }
+
+    fn of(code: u64) -> Option<Self> {
+        NonZeroU32::new((code >> 32) as u32).map(Self)
+    }
+
+    /// The code of the event's note, which has no subject.
+    fn for_event(self) -> u64 {
+        u64::from(self.0.get()) << 32
+    }
+
+    fn for_match(self, code: Code) -> u64 {
+        self.for_event() | u64::from(code)
+    }
+}
+
 /// The output stage's part.
 pub(crate) struct Reporter {
     is_dry_run: bool,
     callback: Option<Callback>,
     thresholds: Thresholds,
+    /// The matches that have got past their thresholds and whose events are still to come, with their flows' serials.
+    admitted: HashSet<(u64, Ticket)>,
     alerts: u64,
     shared: Arc<Shared>,
 }
 
 impl Reporter {
     pub(crate) fn new(is_dry_run: bool, callback: Option<Callback>, shared: Arc<Shared>) -> Self {
-        Self { is_dry_run, callback, thresholds: Thresholds::default(), alerts: 0, shared }
+        Self {
+            is_dry_run,
+            callback,
+            thresholds: Thresholds::default(),
+            admitted: HashSet::default(),
+            alerts: 0,
+            shared,
+        }
     }
 }
 
 impl Collector for Reporter {
     fn take(&mut self, Note { flow, time, code, subject, .. }: &Note, _: &mut Vec<u8>) -> bool {
-        let code = Code::from(*code);
+        let ticket = Ticket::of(*code).map(|ticket| (flow.serial, ticket));
         let Some(index) = subject.as_ref().and_then(|subject| subject.downcast_ref::<Index>()) else {
-            return false;
+            return ticket.is_some_and(|ticket| self.admitted.remove(&ticket));
         };
+        let code = Code::from(*code);
         let rule = index.rule(code.rule);
         if let Some(threshold) = code.threshold(rule)
             && !self.thresholds.admit((rule, threshold), flow, &Route::of(flow, code.direction), *time)
         {
             return false;
         }
+        self.admitted.extend(ticket);
         self.alerts += 1;
         if let Some(callback) = &self.callback {
             callback(&code.alert(rule, flow, *time, self.is_dry_run));

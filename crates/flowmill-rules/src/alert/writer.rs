@@ -6,7 +6,8 @@ use flowmill_core::{Context, Fields, Module, Packet};
 use flowmill_modules::{Json, Origin, Recorder};
 
 use super::event::{self, Details, Outcome};
-use super::{Code, packet};
+use super::waiting::{WaitingEvent, WaitingEvents};
+use super::{Code, Ticket, packet};
 use crate::compile::Index;
 use crate::rule::Rule;
 
@@ -31,11 +32,14 @@ pub(crate) struct AlertWriter {
     pub events: Events,
     has_callback: bool,
     recorder: Recorder,
+    pub waiting: WaitingEvents,
+    next_ticket: Ticket,
 }
 
 impl AlertWriter {
-    pub(crate) fn new(events: Events, has_callback: bool) -> Self {
-        Self { events, has_callback, recorder: Recorder::default() }
+    /// Up to `waiting_bytes` of its events may wait for the rest of their transactions.
+    pub(crate) fn new(events: Events, has_callback: bool, waiting_bytes: usize) -> Self {
+        Self { events, has_callback, waiting: WaitingEvents::new(waiting_bytes), ..Self::default() }
     }
 
     /// Raises the alert for a match.
@@ -81,13 +85,31 @@ impl AlertWriter {
                     packet::write_frame(packet, &mut json);
                 }
             }
+            json.raw(details.evidence);
             json.finish();
         };
-        if self.has_callback || code.threshold(alert.rule).is_some() {
-            cx.note_about(flow, code.into(), Some(index.clone()), format);
+        let has_threshold = code.threshold(alert.rule).is_some();
+        let waiting = details.awaited.map(|transaction| {
+            let mut text: Vec<u8> = Vec::new();
+            format(&mut text);
+            let ticket = has_threshold.then(|| self.next_ticket.take());
+            WaitingEvent::new(transaction, text, details.evidence.len(), ticket)
+        });
+        let mut write_now = |out: &mut Vec<u8>| {
+            if waiting.is_none() {
+                format(out);
+            }
+        };
+        if self.has_callback || has_threshold {
+            let ticket = waiting.as_ref().and_then(|event| event.ticket);
+            let note = ticket.map_or(code.into(), |ticket| ticket.for_match(code));
+            cx.note_about(flow, note, Some(index.clone()), write_now);
         } else {
-            format(cx.output.buffer());
+            write_now(cx.output.buffer());
             cx.effects.alerts += 1;
+        }
+        if let Some(event) = waiting {
+            self.waiting.add(event, cx);
         }
     }
 

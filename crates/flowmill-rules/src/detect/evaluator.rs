@@ -14,7 +14,7 @@ use super::findings::{Finding, Variable, assign};
 use super::shared::Full;
 use super::step::{Fired, Scratch, acts_on_flow};
 use super::texts::{Text, TextId};
-use crate::alert::{Code, write_context};
+use crate::alert::{Code, Transaction, write_context};
 use crate::buffer::{Buffer, BufferId};
 use crate::compile::{Index, RuleId};
 use crate::condition::PacketHeaders;
@@ -239,6 +239,7 @@ impl Evaluator<'_> {
             rejects: rule.rejects,
             is_silent: rule.is_silent_on(input.route),
             evidence: 0..0,
+            awaited: None,
             tunnel: None,
             context,
         };
@@ -254,6 +255,9 @@ impl Evaluator<'_> {
         self.bits.is_passed |= fired.action == Action::Pass && acts_on_flow(rule, self.flow);
         if let Some((message, info)) = input.message.filter(|_| !fired.is_silent) {
             fired.evidence = self.scratch.evidence_of(message, input.file, info);
+            if input.file.is_none() && self.scratch.awaits_responses() {
+                fired.awaited = Some(Transaction::of(info));
+            }
         }
         self.scratch.fired.push(fired);
         true

@@ -23,6 +23,7 @@ mod texts;
 mod tunnel;
 mod window;
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -44,11 +45,14 @@ use state::{Detection, FlowState, StepProgress};
 
 /// The most bytes of bodies that are scanned for one packet, which only decompression can reach.
 const MAX_STEP_BODY: usize = 64 << 20;
+/// The limit on the alerts that wait for responses is that on look-back, divided by this.
+const LOOK_BACK_PER_WAITING_BYTE: usize = 32;
 
 /// Runs [rules](RuleSet) on every flow.
 ///
 /// Alerts are `alert` events in the run's output (`Builder::output`), and the
-/// [`Report`](flowmill_core::Report) counts them. Thresholds span all pipelines.
+/// [`Report`](flowmill_core::Report) counts them. Thresholds span all pipelines. Unless rules are
+/// [enforced](Self::enforce), the event of an alert on a request waits up to two seconds to show the response.
 #[must_use]
 pub struct Ids {
     index: Latest<Index>,
@@ -176,6 +180,9 @@ impl Module for Ids {
         let mut interest = Interest::flows().protocols().datagrams().steps();
         interest.messages.extend(&subscriptions.messages);
         interest.heads.extend(&subscriptions.heads);
+        if self.detection.scratch.awaits_responses() {
+            interest.messages.extend(&subscriptions.heads);
+        }
         interest.bodies.extend(&subscriptions.bodies);
         interest.files.extend(&subscriptions.files);
         interest.file_hashes = subscriptions.file_hashes;
@@ -205,7 +212,8 @@ impl Module for Ids {
         let is_dry_run = setup.is_dry_run;
         let shared = setup.shared::<Shared>();
         setup.collect(|| Reporter::new(is_dry_run, self.callback.clone(), shared));
-        let writer = AlertWriter::new(self.events, self.callback.is_some());
+        let waiting_bytes = setup.limits.look_back_bytes / LOOK_BACK_PER_WAITING_BYTE;
+        let writer = AlertWriter::new(self.events, self.callback.is_some(), waiting_bytes);
         let is_enforcing = *self.is_enforcing.get_or_insert(setup.is_inline);
         self.has_device = setup.has_device;
         self.detection = Detection::new(&self.index, is_enforcing, writer, setup);
@@ -271,14 +279,30 @@ impl Module for Ids {
     }
 
     fn on_head(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message, _: Direction) -> Verdict {
-        self.on_message(cx, message)
-    }
-
-    fn on_message(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message) -> Verdict {
         if let Some(info) = cx.message {
             let packet = cx.packet();
             self.detection.open(&self.index, cx).message(message, info, packet);
+            self.detection.scratch.update_alerts(message, info, false, cx);
         }
+        Verdict::Pass
+    }
+
+    /// Rules that have seen a message's heads are not tried on it again.
+    fn on_message(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message) -> Verdict {
+        if let Some(info) = cx.message {
+            if self.index.subscriptions.messages.contains(&(message as &dyn Any).type_id()) {
+                let packet = cx.packet();
+                self.detection.open(&self.index, cx).message(message, info, packet);
+            } else {
+                self.detection.scratch.present_evidence = None;
+            }
+            self.detection.scratch.update_alerts(message, info, true, cx);
+        }
+        Verdict::Pass
+    }
+
+    fn on_timer(&mut self, cx: &mut Context<'_, Self>) -> Verdict {
+        self.detection.scratch.writer.waiting.write_all(cx);
         Verdict::Pass
     }
 
@@ -334,6 +358,7 @@ impl Module for Ids {
         }
         inspection.forget_files();
         self.conclude(cx);
+        self.detection.scratch.writer.waiting.write_all(cx);
         if cx.effects.logs_flows {
             self.detection.scratch.leave_memory(&self.index, cx);
         }

@@ -15,10 +15,13 @@ use super::search::{SHORT_TEXT, Searcher};
 use super::shared::Shared;
 use super::tags::Allowance;
 use super::texts::{Text, TextCache};
-use crate::alert::{AlertWriter, Code, Details, Outcome, write_evidence, write_memory};
+use crate::alert::{AlertWriter, Code, Details, Outcome, Transaction, write_evidence, write_memory};
 use crate::compile::Index;
 use crate::regex::Exhausted;
 use crate::rule::{Action, Route, Rule, Scope, Section};
+
+/// So many of a step's latest matches can still be shown a later part of their transaction from that same step.
+const RECENT_MATCHES: usize = 256;
 
 pub(super) struct Fired {
     pub code: Code,
@@ -29,6 +32,8 @@ pub(super) struct Fired {
     /// Where the evidence of its message is, and the context that its search has found.
     pub evidence: Range<usize>,
     pub context: Range<usize>,
+    /// The transaction of its message, until that is whole.
+    pub awaited: Option<Transaction>,
     /// The tunnel around the flow, if the match is on that.
     pub tunnel: Option<Box<Flow>>,
 }
@@ -81,6 +86,35 @@ impl Scratch {
             start..self.evidence.len()
         };
         self.present_evidence.get_or_insert_with(write).clone()
+    }
+
+    /// Whether an alert on the start of a transaction waits for the rest. Where rules drop, it is written with its verdict.
+    pub(super) fn awaits_responses(&self) -> bool {
+        self.writer.events.alerts && !self.is_enforcing
+    }
+
+    /// Shows the present message in the alerts on earlier parts of its transaction. They wait no longer if it `is_whole`.
+    #[inline]
+    pub(super) fn update_alerts(
+        &mut self,
+        message: &dyn Message,
+        info: &MessageInfo,
+        is_whole: bool,
+        cx: &mut Context<'_, Ids>,
+    ) {
+        let transaction = Transaction::of(info);
+        // A segment that fills a hole can bring a million messages in one step, so not all of its matches are looked at.
+        for place in self.fired.len().saturating_sub(RECENT_MATCHES)..self.fired.len() {
+            if self.fired[place].awaited == Some(transaction) {
+                self.fired[place].evidence = self.evidence_of(message, None, info);
+                self.fired[place].awaited = (!is_whole).then_some(transaction);
+            }
+        }
+        if self.writer.waiting.awaits(cx.flow.serial, transaction) {
+            let mut evidence: Vec<u8> = Vec::new();
+            write_evidence(message, None, info, &mut evidence);
+            self.writer.waiting.update(transaction, &evidence, is_whole, cx);
+        }
     }
 
     /// Ends a step: a `pass` outweighs all else in it.
@@ -169,13 +203,14 @@ impl Scratch {
             let variables = [self.variables.of_flow(cx.flow.serial), &self.variables.of_packet];
             write_memory(index, &cx.state.common.bits.values, variables, &mut self.evidence);
         }
-        for Fired { code, action, evidence, context, tunnel, .. } in
+        for Fired { code, action, evidence, context, awaited, tunnel, .. } in
             fired.iter().filter(|fired| !fired.is_silent)
         {
             let details = Details {
                 outcome,
                 tunnel: tunnel.as_deref(),
                 evidence: &self.evidence[evidence.clone()],
+                awaited: *awaited,
                 context: &self.evidence[context.clone()],
                 memory: &self.evidence[memory_start..],
             };
