@@ -151,7 +151,9 @@ fn the_keywords_of_tls_dns_and_ftp() {
             .take(),
         "
         + ftp: ftp.mode:passive; ftp.dynamic_port:258; ftp.reply_received:yes;
+        + ftp any any -> any 21: flow:to_server; ftp.mode:passive; ftp.dynamic_port:258;
         - ftp: ftp.mode:active;
+        - ftp: flow:to_server; ftp.command; absent;
         ",
     );
 }

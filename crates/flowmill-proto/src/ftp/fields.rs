@@ -6,7 +6,7 @@ use memchr::memmem;
 
 use super::{FtpExchange, data};
 
-// For rules, these two are in the command or the reply that names the port.
+// For rules, these two are in the command that names the port. One that a reply names is in both directions.
 const PORT: Field = Field::number("announced_port").for_rules().keywords(&[Name("ftp.dynamic_port")]);
 const MODE: Field = Field::number("mode_number")
     .for_rules()
@@ -68,15 +68,16 @@ impl Message for FtpExchange {
     }
 
     fn buffers(&self, direction: Direction, out: &mut Buffers<'_>) {
-        let port = match direction {
-            Direction::ToServer => {
-                self.argument().and_then(|argument| data::port_of_command(self.command(), argument))
-            }
-            Direction::ToClient => self.replied_port(),
-        };
-        if let Some(port) = port {
+        let replied_port = self.replied_port();
+        let own_port =
+            || self.argument().and_then(|argument| data::port_of_command(self.command(), argument));
+        if let Some(port) = replied_port.or_else(|| own_port().filter(|_| direction == Direction::ToServer)) {
             out.put_number(&PORT, port.into());
-            out.put_number(&MODE, direction as u64);
+            out.put_number(&MODE, replied_port.is_some().into());
+        }
+        // Rules have had the command itself before its reply.
+        if direction == Direction::ToServer && replied_port.is_some() {
+            return out.set_apart();
         }
         out.put_number(&REPLIED, (!self.codes.is_empty()).into());
         self.fields(out);

@@ -58,6 +58,10 @@ impl Session {
         if let Some(exchange) = self.waiting.remove(index)
             && !(exchange.line.is_empty() && exchange.text.is_empty())
         {
+            // A rule on the port of a passive transfer is usually written for the client's direction.
+            if exchange.replied_port().is_some() {
+                cx.emit_head_of(&exchange, Direction::ToServer, || false);
+            }
             if !exchange.codes.is_empty() {
                 cx.emit_head_of(&exchange, Direction::ToClient, || false);
             }
