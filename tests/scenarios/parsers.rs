@@ -222,7 +222,12 @@ impl Module for Auditor {
     type FlowState = ();
 
     fn interest(&self) -> Interest {
-        Interest::flows().all_messages()
+        // A QUIC server's hello is only a head.
+        Interest::flows().all_messages().heads::<flowmill::quic::QuicHello>()
+    }
+
+    fn on_head(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message, _: Direction) -> Verdict {
+        self.on_message(cx, message)
     }
 
     fn on_message(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message) -> Verdict {

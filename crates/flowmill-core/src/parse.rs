@@ -207,6 +207,12 @@ impl<P: Parser + ?Sized> Parse<'_, P> {
         }
     }
 
+    /// Whether any module reads [heads](Self::emit_head).
+    #[inline]
+    pub fn wants_heads(&self) -> bool {
+        self.wants_heads
+    }
+
     /// Whether any module reads bodies. If none does, skip them by their length.
     #[inline]
     pub fn wants_bodies(&self) -> bool {

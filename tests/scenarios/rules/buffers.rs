@@ -143,7 +143,15 @@ fn what_real_programs_sent() {
         recording("tls"),
         r#"+ tls: tls.cert_subject; content:"CN="; tls.cert_issuer; content:"CN="; tls.cert_serial; content:":";"#,
     );
-    check_source(recording("quic"), r#"+ quic: ja4.hash; content:"q13"; startswith;"#);
+    check_source(
+        recording("quic"),
+        r#"
+        + quic: ja4.hash; content:"q13"; startswith;
+        + quic: flow:to_client; ja3s.string; content:"771,4865,51-43"; bsize:14;
+        + quic: ja3s.hash; content:"eb1d94daa7e0344597e756a1fb6e7054";
+        - quic: ja3s.string; content:!"771,";
+        "#,
+    );
     check_source(
         recording("http2"),
         "+ http: http.method; content:\"GET\"; http.protocol; content:\"HTTP/2\";\n- http1: http.protocol; content:\"HTTP/2\";",

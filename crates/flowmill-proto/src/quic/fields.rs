@@ -5,9 +5,14 @@ use flowmill_core::{Buffers, Direction, Field, Fields, Message};
 
 use super::QuicHello;
 use crate::tls::fields::{JA3_HASH, JA3_TEXT, JA4, client_fields};
+use crate::tls::fingerprint::Ja3;
 
 /// Rules see the version's four bytes, and events its text.
 const VERSION: Field = Field::text("version_bytes").for_rules().keywords(&[Name("quic.version")]).to_server();
+
+// The server's hello comes after the event, so only rules see these.
+const JA3S_HASH: Field = Field::text("ja3s.hash").for_rules().keywords(&[Name("ja3s.hash")]).to_client();
+const JA3S_TEXT: Field = Field::text("ja3s.string").for_rules().keywords(&[Name("ja3s.string")]).to_client();
 
 pub(super) const DECLARED: &[Field] = &[
     VERSION,
@@ -16,6 +21,8 @@ pub(super) const DECLARED: &[Field] = &[
     Field::text("ua").to_server(),
     JA3_HASH,
     JA3_TEXT,
+    JA3S_HASH,
+    JA3S_TEXT,
     JA4,
     Field::text("client_alpns").to_server().repeated(),
 ];
@@ -23,7 +30,15 @@ pub(super) const DECLARED: &[Field] = &[
 impl Message for QuicHello {
     fn buffers(&self, _: Direction, out: &mut Buffers<'_>) {
         out.put(&VERSION, &self.version.to_be_bytes());
+        if let Some(ja3s) = self.server_hello().and_then(|hello| Ja3::new(&hello, false)) {
+            out.put(&JA3S_HASH, ja3s.hash().as_bytes());
+            out.put(&JA3S_TEXT, ja3s.text());
+        }
         self.fields(out);
+    }
+
+    fn transaction(&self) -> Option<u32> {
+        Some(self.transaction)
     }
 
     fn fields(&self, out: &mut dyn Fields) {

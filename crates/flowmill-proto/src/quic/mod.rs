@@ -1,4 +1,4 @@
-//! QUIC, up to each client's hello. Initial packets are encrypted with keys that anyone can derive.
+//! QUIC, up to each connection's hellos. Initial packets are encrypted with keys that anyone can derive.
 //!
 //! A client may open any number of connections from one port, one after another or at the same time. Their
 //! connection ids tell them apart.
@@ -12,7 +12,8 @@ mod probe;
 use std::hash::{BuildHasher, RandomState};
 
 use arrayvec::ArrayVec;
-use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature, Yields};
+use flowmill_core::Direction::{ToClient, ToServer};
+use flowmill_core::{Field, Parse, Parser, Probe, Sample, Signature, Yields};
 
 use crate::common::wire::Reader;
 use crate::detect::settle;
@@ -76,6 +77,9 @@ struct Emitted {
     name_hash: u64,
     /// Whether the server has told the client to start again, and the client has yet to do so.
     is_restarted: bool,
+    transaction: u32,
+    /// The server's hello so far, for as long as a module waits for it.
+    answer: Option<CryptoStream>,
 }
 
 impl Quic {
@@ -84,9 +88,32 @@ impl Quic {
         hello.clone_into(&mut self.hello.bytes);
     }
 
-    fn emit(&self, cx: &mut Parse<'_, Self>) {
-        cx.emit_head_of(&self.hello, Direction::ToServer, || false);
+    fn emit(&mut self, cx: &mut Parse<'_, Self>) {
+        self.hello.transaction = cx.new_transaction();
+        cx.emit_head_of(&self.hello, ToServer, || false);
         cx.emit(&self.hello);
+    }
+
+    /// Reads an Initial if it is a server's whose hello is awaited, and returns whether it is. That hello is only a head,
+    /// because the connection's message must not wait for it.
+    fn read_answer(&mut self, state: &mut QuicState, packet: &Packet<'_>, cx: &mut Parse<'_, Self>) -> bool {
+        for Emitted { attempt, transaction, answer, .. } in state.emitted.iter_mut().rev() {
+            if let Some(stream) = answer.as_mut().filter(|_| *attempt.source == *packet.destination)
+                && let Some(frames) = packet.open(ToClient, &attempt.keyed_by, &mut self.plain)
+            {
+                if stream.add_frames(&self.plain[frames], is_google(packet.version)).is_err() {
+                    cx.count_limit("quic.bad_frames");
+                }
+                if QuicHello::is_enough(stream.start()) {
+                    self.load(packet.version, stream.start());
+                    self.hello.transaction = *transaction;
+                    cx.emit_head_of(&self.hello, ToClient, || false);
+                    *answer = None;
+                }
+                return true;
+            }
+        }
+        false
     }
 
     fn read_initial(&mut self, state: &mut QuicState, packet: &Packet<'_>, cx: &mut Parse<'_, Self>) {
@@ -94,13 +121,15 @@ impl Quic {
             |attempt: &Attempt| attempt.version == packet.version && *attempt.source == *packet.source;
         let known =
             state.opening.iter().enumerate().filter(|(_, opening)| is_alike(&opening.attempt)).find_map(
-                |(index, opening)| Some((index, packet.open(&opening.attempt.keyed_by, &mut self.plain)?)),
+                |(index, opening)| {
+                    Some((index, packet.open(ToServer, &opening.attempt.keyed_by, &mut self.plain)?))
+                },
             );
         let (index, frames) = match known {
             Some(known) => known,
             // A client's first packets have the id that their keys come from.
             None => {
-                let Some(frames) = packet.open(packet.destination, &mut self.plain) else { return };
+                let Some(frames) = packet.open(ToServer, packet.destination, &mut self.plain) else { return };
                 let attempt = Attempt {
                     version: packet.version,
                     keyed_by: packet.destination.iter().copied().collect(),
@@ -140,17 +169,21 @@ impl Quic {
                 false => earlier.attempt == attempt,
             }
         };
-        match state.emitted.iter_mut().rfind(is_repeated) {
+        let (transaction, answer) = match state.emitted.iter_mut().rfind(is_repeated) {
             Some(_) if !is_whole => return,
-            Some(earlier) => earlier.is_restarted &= earlier.attempt == attempt,
+            Some(earlier) => {
+                earlier.is_restarted &= earlier.attempt == attempt;
+                (earlier.transaction, earlier.answer.take())
+            }
             None => {
                 self.emit(cx);
                 if !is_whole {
                     cx.count("quic.hello_unread");
                 }
+                (self.hello.transaction, cx.wants_heads().then(CryptoStream::default))
             }
-        }
-        state.remember(Emitted { attempt, hello_hash, name_hash, is_restarted: false });
+        };
+        state.remember(Emitted { attempt, hello_hash, name_hash, is_restarted: false, transaction, answer });
     }
 
     /// Google's early versions have a connection id of eight bytes, and may send several hellos under it.
@@ -162,7 +195,15 @@ impl Quic {
             self.load(version, &datagram[start..]);
             self.emit(cx);
             let attempt = Attempt { version, keyed_by, source: ConnectionId::new() };
-            state.remember(Emitted { attempt, hello_hash: 0, name_hash: 0, is_restarted: false });
+            let transaction = self.hello.transaction;
+            state.remember(Emitted {
+                attempt,
+                hello_hash: 0,
+                name_hash: 0,
+                is_restarted: false,
+                transaction,
+                answer: None,
+            });
         }
     }
 
@@ -236,7 +277,7 @@ impl Parser for Quic {
                 }
                 let mut datagram = Reader(bytes);
                 while let Ok(packet) = Packet::read(&mut datagram) {
-                    if packet.is_initial {
+                    if packet.is_initial && !self.read_answer(state, &packet, cx) {
                         self.read_initial(state, &packet, cx);
                     }
                 }
@@ -256,7 +297,9 @@ impl Parser for Quic {
     }
 
     fn memory(&self, state: &QuicState) -> usize {
-        let hellos: usize = state.opening.iter().map(|opening| opening.stream.bytes.capacity()).sum();
+        let answers = state.emitted.iter().flat_map(|emitted| &emitted.answer);
+        let streams = state.opening.iter().map(|opening| &opening.stream).chain(answers);
+        let hellos: usize = streams.map(|stream| stream.bytes.capacity()).sum();
         hellos + state.opening.capacity() * size_of::<Opening>() + size_of_val(&state.emitted[..])
     }
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 use aes::Aes128;
 use aes::cipher::BlockCipherEncrypt;
 use aes_gcm::{AeadInOut, Aes128Gcm, KeyInit};
+use flowmill_core::Direction;
 use hex_literal::hex;
 use hkdf::Hkdf;
 use sha2::Sha256;
@@ -115,21 +116,22 @@ impl<'a> Packet<'a> {
         Ok(Self { version, is_initial: kind == INITIAL, destination, source, has_token, header, sealed })
     }
 
-    /// Decrypts a client's Initial into `buffer`, with the keys that come of the connection id `id`.
+    /// Decrypts an Initial that goes in `direction` into `buffer`, with the keys that come of the connection id `id`.
     /// Returns where its frames lie there.
-    pub(super) fn open(&self, id: &[u8], buffer: &mut Vec<u8>) -> Option<Range<usize>> {
-        let client: [u8; 32] = expand(&Hkdf::new(Some(&salt(self.version)?), id), "client", " in")?;
-        let client = Hkdf::from_prk(&client).ok()?;
+    pub(super) fn open(&self, direction: Direction, id: &[u8], buffer: &mut Vec<u8>) -> Option<Range<usize>> {
+        let sender = ["client", "server"][direction];
+        let secret: [u8; 32] = expand(&Hkdf::new(Some(&salt(self.version)?), id), sender, " in")?;
+        let secret = Hkdf::from_prk(&secret).ok()?;
         let prefix = if matches!(self.version, VERSION_2 | VERSION_2_DRAFT) { "quicv2" } else { "quic" };
 
         let mut mask = (*self.sealed.get(4..)?.first_chunk::<16>()?).into();
-        Aes128::new(&expand::<16>(&client, prefix, " hp")?.into()).encrypt_block(&mut mask);
+        Aes128::new(&expand::<16>(&secret, prefix, " hp")?.into()).encrypt_block(&mut mask);
         let (sealed, tag) = self.sealed.split_last_chunk::<16>()?;
         buffer.clear();
         buffer.extend_from_slice(self.header);
         buffer.extend_from_slice(sealed);
         buffer[0] ^= mask[0] & 0x0F;
-        let (number_len, mut nonce) = (usize::from(buffer[0] & 3) + 1, expand::<12>(&client, prefix, " iv")?);
+        let (number_len, mut nonce) = (usize::from(buffer[0] & 3) + 1, expand::<12>(&secret, prefix, " iv")?);
         let (header, payload) = buffer.split_at_mut_checked(self.header.len() + number_len)?;
         for ((byte, mask), nonce) in
             header[self.header.len()..].iter_mut().zip(&mask[1..]).zip(&mut nonce[12 - number_len..])
@@ -137,7 +139,7 @@ impl<'a> Packet<'a> {
             *byte ^= mask;
             *nonce ^= *byte;
         }
-        let cipher = Aes128Gcm::new(&expand::<16>(&client, prefix, " key")?.into());
+        let cipher = Aes128Gcm::new(&expand::<16>(&secret, prefix, " key")?.into());
         cipher.decrypt_inout_detached(&nonce.into(), header, payload.into(), tag.into()).ok()?;
         Some(header.len()..buffer.len())
     }

@@ -39,6 +39,10 @@ impl Ja3 {
         self.0.push(b',');
     }
 
+    pub(crate) fn text(&self) -> &[u8] {
+        &self.0
+    }
+
     pub(crate) fn hash(&self) -> ArrayString<32> {
         ArrayString::from(const_hex::Buffer::<16>::new().format(&Md5::digest(&self.0).into()))
             .unwrap_or_default()
