@@ -11,7 +11,7 @@ use flowmill_traffic::Sender::{self, Client, Server};
 use flowmill_traffic::{Capture, Tcp};
 use proptest::prelude::*;
 
-use crate::support::{Seen, engine, gzip, mangled, plain, scripted, seeded, source, zstd};
+use crate::support::{Seen, engine, gzip, mangled, plain, scripted, seeded, source, turns, zstd};
 
 fn exchanges(seen: &Seen) -> Vec<String> {
     seen.values("http", &["/http/http_method", "/http/url", "/http/status", "/http/length"])
@@ -269,4 +269,16 @@ fn headers_without_a_version_and_a_status_with_letters_are_read() {
         .server("HTTP/1.1 2XX Fine\r\nContent-Length: 5\r\n\r\nflour");
     let fields = ["/http/hostname", "/http/status", "/http/status_string", "/http/length"];
     assert_eq!(Seen::tcp(tcp.close()).values("http", &fields), ["mill - 2XX 5"]);
+}
+
+#[test]
+fn no_cut_parts_a_request_without_a_version_from_its_headers() {
+    let turns = turns(&[
+        b">POST /gate.php\r\nHost: mill\r\nContent-Length: 2\r\n\r\nhiGET /next\r\nHost: barn\r\n\r\n",
+        b"<HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\nHTTP/1.1 404 No\r\nContent-Length: 0\r\n\r\n",
+    ]);
+    let fields = ["/tx_id", "/http/hostname", "/http/status"];
+    for cutting in scripted(80, &turns).cuttings() {
+        assert_eq!(Seen::of(&cutting).values("http", &fields), ["0 mill 200", "1 barn 404"], "{cutting:?}");
+    }
 }

@@ -10,8 +10,8 @@ use super::decoder::{Decoder, Reserve};
 use super::files::{Paused, Source};
 use super::framing::{Framing, Piece};
 use super::head::{Head, Known, MAX_HEAD, Progress};
-use super::start_line::method_len;
-use super::state::{Files, Half, HeadPool, Phase, Stray};
+use super::start_line::{MAX_METHOD, starts_with_header};
+use super::state::{Files, Half, HeadPool, Phase, SimpleRequest, Stray};
 use super::{Http, Http2, HttpState};
 use crate::common::text::strip_caseless;
 
@@ -70,6 +70,11 @@ impl Connection<'_, '_> {
     }
 
     fn read_start(&mut self, direction: Direction, bytes: &mut &[u8]) {
+        let follows_simple_request =
+            direction == ToServer && self.state.simple_request == SimpleRequest::Ended;
+        if follows_simple_request && self.reopen_simple_request(bytes) {
+            return;
+        }
         let half = &mut self.state.halves[direction];
         let is_lost = matches!(half.phase, Phase::Lost);
         let mut head = half.head.take().unwrap_or_else(|| self.heads.take(direction));
@@ -88,12 +93,14 @@ impl Connection<'_, '_> {
             self.cx.count("http.malformed");
             self.half(direction).phase = Phase::Lost;
         }
+        if follows_simple_request && (head.bytes.is_empty() || progress != Progress::Hungry) {
+            self.state.simple_request = SimpleRequest::None;
+        }
         if head.bytes.is_empty() {
             return self.heads.put(direction, Some(head));
         }
         // An HTTP/0.9 request is only its line. Some malware leaves out the version and sends headers with it.
-        let has_headers = || bytes.get(method_len(bytes)) == Some(&b':');
-        let is_simple = direction == ToServer && head.part(2).is_empty() && !has_headers();
+        let is_simple = direction == ToServer && head.part(2).is_empty() && !starts_with_header(bytes);
         self.half(direction).head = Some(head);
         if let Progress::Started { .. } = progress {
             self.end_stray(direction, false);
@@ -136,6 +143,29 @@ impl Connection<'_, '_> {
             response.phase = Phase::Doubt(Framing::ToClose, 0);
         }
         self.end_message(ToServer, Phase::Start);
+        self.state.simple_request = SimpleRequest::Ended;
+    }
+
+    /// Takes the latest request up again if `bytes` show that headers follow its line after all, and it has had no answer.
+    /// Returns whether it has. Modules then get its head a second time.
+    #[cold]
+    fn reopen_simple_request(&mut self, bytes: &[u8]) -> bool {
+        let HttpState { halves: [request, response], exchanges, simple_request, .. } = &mut *self.state;
+        let begun: &[u8] = request.head.as_ref().map_or(&[], |head| &head.bytes);
+        let line: Vec<u8> = begun.iter().chain(bytes).take(MAX_METHOD + 1).copied().collect();
+        let is_unanswered = exchanges.len() > 1 || response.phase == Phase::Doubt(Framing::ToClose, 0);
+        let goes_on = request.phase == Phase::Start && is_unanswered && starts_with_header(&line);
+        let last = exchanges.len().checked_sub(1).filter(|_| goes_on);
+        let Some(mut exchange) = last.and_then(|last| exchanges.remove(last)) else { return false };
+        if exchanges.is_empty() {
+            response.phase = Phase::Start;
+        }
+        *simple_request = SimpleRequest::Reopened(exchange.transaction);
+        let begun = std::mem::replace(&mut request.head, exchange.heads[ToServer].take());
+        request.phase = Phase::Headers;
+        self.read(ToServer, begun.as_ref().map_or(&[], |head| &head.bytes));
+        self.heads.put(ToServer, begun);
+        true
     }
 
     fn read_headers(&mut self, direction: Direction, bytes: &mut &[u8]) {
@@ -168,7 +198,11 @@ impl Connection<'_, '_> {
             self.abandon(ToServer);
         }
         if direction == ToServer || self.state.exchanges.is_empty() {
-            self.state.exchanges.push_new(self.cx.new_transaction());
+            let transaction = match std::mem::take(&mut self.state.simple_request) {
+                SimpleRequest::Reopened(transaction) => transaction,
+                _ => self.cx.new_transaction(),
+            };
+            self.state.exchanges.push_new(transaction);
         }
         if let Some(exchange) = self.state.exchanges.current(direction) {
             exchange.heads[direction] = head;

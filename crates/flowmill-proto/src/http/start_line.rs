@@ -8,7 +8,7 @@ use crate::common::text::{Span, strip_caseless};
 /// Methods that are looked for inside other bytes. At a message's start any token will do.
 pub(super) const METHODS: [&str; 9] =
     ["GET", "POST", "HEAD", "PUT", "DELETE", "OPTIONS", "PATCH", "CONNECT", "PROPFIND"];
-const MAX_METHOD: usize = 32;
+pub(super) const MAX_METHOD: usize = 32;
 
 /// Method, target and version; or version, status and reason.
 pub(super) type Parts = [Span; 3];
@@ -30,6 +30,11 @@ pub(super) fn method_len(line: &[u8]) -> usize {
         table
     };
     line.iter().take(MAX_METHOD).take_while(|&&byte| IS_TOKEN[usize::from(byte)]).count()
+}
+
+/// Whether `bytes` start with a name and a colon. Only a name that is no longer than a method is looked for.
+pub(super) fn starts_with_header(bytes: &[u8]) -> bool {
+    bytes.get(method_len(bytes)) == Some(&b':')
 }
 
 #[inline]

@@ -70,6 +70,18 @@ pub(super) enum Stray {
     Beheaded,
 }
 
+/// What has become of a request line without a version, whose headers may come in a later segment.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum SimpleRequest {
+    /// The client's latest line was not one.
+    #[default]
+    None,
+    /// It has been taken for a whole request of HTTP/0.9.
+    Ended,
+    /// Its headers are being read, and it keeps this transaction.
+    Reopened(u32),
+}
+
 #[derive(Default)]
 pub(super) struct Half {
     pub phase: Phase,
@@ -88,6 +100,7 @@ pub(super) struct Half {
 pub struct HttpState {
     pub(super) halves: [Half; 2],
     pub(super) exchanges: Queue,
+    pub(super) simple_request: SimpleRequest,
     /// It is there once a module has wanted files.
     pub(super) files: Option<Box<Files>>,
 }
