@@ -98,7 +98,8 @@ impl PcapFile {
 
     /// The lines of the TLS key logs that the captures hold, in pcapng's Decryption Secrets Blocks.
     ///
-    /// A file that has none in its first 16 MiB is not searched further, and a pipe is not searched at all.
+    /// A file that has none in its first 16 MiB is not searched further, and a pipe is not searched at all. Secrets that
+    /// are missed in this way give a warning at the end of the run.
     pub fn tls_secrets(&self) -> Vec<u8> {
         let mut secrets: Vec<u8> = Vec::new();
         for input in self.timeline.inputs() {
@@ -156,7 +157,7 @@ impl fmt::Debug for PcapFile {
 
 impl Source for PcapFile {
     fn into_origin(self) -> Origin {
-        Origin::File(self)
+        Origin::File(Box::new(self))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use flowmill_packet::Timestamp;
 
@@ -24,6 +24,8 @@ pub(crate) struct Input {
     /// The time of its first packet, where it has company and can be read twice.
     pub start: Timestamp,
     origin: Origin,
+    /// Once it has been searched for the secrets of TLS, whether any were found.
+    has_found_secrets: OnceLock<bool>,
 }
 
 enum Origin {
@@ -37,7 +39,13 @@ enum Origin {
 
 impl Input {
     fn new(path: &Path, len: Option<u64>, origin: Origin) -> Self {
-        Self { path: path.to_owned(), len, start: Timestamp::default(), origin }
+        Self {
+            path: path.to_owned(),
+            len,
+            start: Timestamp::default(),
+            origin,
+            has_found_secrets: OnceLock::new(),
+        }
     }
 
     pub(crate) fn file(path: &Path) -> Result<Self, CaptureError> {
@@ -83,7 +91,22 @@ impl Input {
     }
 
     /// Appends the key logs that it holds, unless it is a pipe. Faults are left for the reading of its packets to report.
-    pub(crate) fn find_tls_secrets(&self, secrets: &mut Vec<u8>) -> Option<()> {
+    pub(crate) fn find_tls_secrets(&self, secrets: &mut Vec<u8>) {
+        let known = secrets.len();
+        self.search_for_secrets(secrets);
+        self.has_found_secrets.get_or_init(|| secrets.len() > known);
+    }
+
+    /// What to tell the user if the reading of its packets has come upon secrets that the search has not found.
+    pub(crate) fn missed_secrets_warning(&self) -> Option<String> {
+        let fault =
+            "its TLS secrets were not used, because they come through a pipe or after its first 16 MiB";
+        let remedy = "`editcap --extract-secrets` makes a key log of them";
+        (self.has_found_secrets.get() == Some(&false))
+            .then(|| format!("{}: {fault}; {remedy}", self.path.display()))
+    }
+
+    fn search_for_secrets(&self, secrets: &mut Vec<u8>) -> Option<()> {
         /// Tools put secrets at the start of a capture, or beside the handshakes that they belong to.
         const REACH: u64 = 16 << 20;
         let bytes: Bytes = match &self.origin {

@@ -99,6 +99,8 @@ pub struct Notes {
     pub damaged: u64,
     /// Timestamps that were replaced, because they lay far from those before and after them.
     pub stray_timestamps: u64,
+    /// Whether the file that was finished last holds a key log of TLS.
+    pub has_tls_secrets: bool,
 }
 
 impl Notes {
@@ -120,7 +122,7 @@ pub trait Source {
 /// A source of any kind.
 pub enum Origin {
     /// Packets that wait to be read.
-    File(PcapFile),
+    File(Box<PcapFile>),
     /// Packets that do not.
     #[cfg(target_os = "linux")]
     Wire(Box<dyn crate::live::PacketIo>),

@@ -81,6 +81,7 @@ impl StreamReader {
     pub(crate) fn finish(&mut self, notes: &mut Notes) {
         notes.warnings.append(&mut self.notes.warnings);
         notes.damaged += self.notes.damaged;
+        notes.has_tls_secrets = self.notes.has_tls_secrets;
     }
 }
 

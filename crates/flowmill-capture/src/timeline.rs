@@ -214,6 +214,9 @@ impl Timeline {
         if let Some(mut open) = self.open[index].take() {
             self.active.retain(|&other| other != index);
             open.reader.finish(&self.inputs[index].path, &mut self.notes);
+            if self.notes.has_tls_secrets {
+                self.notes.warnings.extend(self.inputs[index].missed_secrets_warning());
+            }
             self.open_compressed -= usize::from(self.inputs[index].is_compressed());
         }
     }

@@ -37,6 +37,8 @@ struct Faults {
     /// Whether the parser is searching for the next record after a damaged one.
     lost: bool,
     unknown_links: Vec<u16>,
+    /// Whether it has passed over a key log of TLS, which only a search beforehand reads.
+    has_tls_secrets: bool,
 }
 
 impl Faults {
@@ -112,6 +114,7 @@ impl Format {
         self.kind = fork.kind;
         self.faults.damaged += fork.faults.damaged;
         self.faults.lost = fork.faults.lost;
+        self.faults.has_tls_secrets |= fork.faults.has_tls_secrets;
         for number in fork.faults.unknown_links {
             self.faults.link(number);
         }
@@ -119,7 +122,7 @@ impl Format {
 
     /// Sums up a file that ended with or without the start of a record left over.
     pub(crate) fn finish(&self, path: &Path, left_over: bool, notes: &mut Notes) {
-        let Faults { damaged, lost, unknown_links } = &self.faults;
+        let Faults { damaged, lost, unknown_links, has_tls_secrets } = &self.faults;
         let mut warn = |text: String| notes.warnings.push(format!("{}: {text}", path.display()));
         for number in unknown_links {
             warn(format!("link type {number} is not supported, so its packets are skipped"));
@@ -134,6 +137,7 @@ impl Format {
         if cut {
             warn("ends inside a packet".into());
         }
+        notes.has_tls_secrets = *has_tls_secrets;
         notes.damaged += damaged + u64::from(cut);
     }
 }

@@ -104,6 +104,7 @@ impl Pcapng {
                     Some(record) => records.push(record),
                     None => faults.damaged += 1,
                 },
+                DECRYPTION_SECRETS => faults.has_tls_secrets |= order.u32(body, 0) == Some(TLS_KEY_LOG),
                 _ => {}
             }
             at += len;

@@ -138,6 +138,11 @@ fn tls_is_decrypted_with_a_key_log_or_the_secrets_in_a_capture() {
     let path = folder.path().join("both.pcapng");
     std::fs::write(&path, [std::fs::read(&path).unwrap(), block.concat()].concat()).unwrap();
     assert_eq!(requests(&["both.pcapng"]), 5);
+    let warns = |name: &str| {
+        let output = analyze(&folder, &[name]).stdin(std::fs::File::open(&path).unwrap()).output().unwrap();
+        String::from_utf8(output.stderr).unwrap().contains("its TLS secrets were not used")
+    };
+    assert_eq!([warns("both.pcapng"), warns("-")], [false, true]);
 
     let refused = analyze(&folder, &[&capture, "--tls-keys", &capture]).output().unwrap();
     assert!(complaint(&refused).contains("https.pcap: is not a key log") && !refused.status.success());

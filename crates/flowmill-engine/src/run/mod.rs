@@ -30,7 +30,7 @@ impl Builder {
     fn run_origin(mut self, origin: Origin) -> (Report, Option<Error>) {
         let control = Arc::new(Control::new(self.stop.clone()));
         let started = match origin {
-            Origin::File(file) => files::run(&mut self, file, &control),
+            Origin::File(file) => files::run(&mut self, *file, &control),
             #[cfg(target_os = "linux")]
             Origin::Wire(mut wire) => live::run(&mut self, &mut *wire, &control),
         };
