@@ -157,3 +157,29 @@ fn the_keywords_of_tls_dns_and_ftp() {
         ",
     );
 }
+
+#[test]
+fn a_bounce_is_a_command_that_names_a_third_host() {
+    let bounces = |command: &str| {
+        let frames = Tcp::open(21).server("220 Hello\r\n").client(format!("{command}\r\n")).take();
+        alerts(&[r#"tcp: content:"RT "; ftpbounce;"#], frames).len()
+    };
+    assert_eq!(
+        ["PORT 10,0,0,9,0,25", "port 10,0,0,9,0,25 RT ", "EPRT |2|2001:db8::1|25|"].map(bounces),
+        [1; 3]
+    );
+    assert_eq!(["PORT 10,0,0,1,195,80", "EPRT |1|10.0.0.1|50000|", "PORT nowhere"].map(bounces), [0; 3]);
+}
+
+#[test]
+fn cyu_lists_the_tags_of_a_hello_of_google_quic() {
+    let hello = [&b"CHLO\x02\0\0\0SNI\0\x01\0\0\0UAID\x02\0\0\0ab"[..], &[0; 1200]].concat();
+    let packet = [&b"\x0912345678Q043\x01"[..], &[0; 12], b"\xa0\x01", &counted(2, hello)].concat();
+    check(
+        vec![datagram(Sender::Client, 443, packet)],
+        r#"
+        + quic: quic.cyu.string; content:"43,SNI-UAID"; bsize:11;
+        + quic: quic.cyu.hash; content:"9f946d5dc2772006371ed3360664cb84";
+        "#,
+    );
+}

@@ -1,7 +1,9 @@
 //! The commands and replies that announce a data connection (RFC 959, 4.1.2, and RFC 2428).
 //!
-//! Only the port is read. The address is that of the control connection's end, unless address translation has made
-//! it wrong or it names a third host, which nothing should be opened to (RFC 2577, 3).
+//! Only the port is used to expect that connection. The address is that of the control connection's end, unless address
+//! translation has made it wrong or it names a third host, which nothing should be opened to (RFC 2577, 3).
+
+use std::net::IpAddr;
 
 use flowmill_core::{Direction, Parse, Parser};
 use flowmill_packet::Transport;
@@ -14,6 +16,15 @@ pub(super) fn port_of_command(command: &str, argument: &[u8]) -> Option<u16> {
     match command {
         "PORT" => port_after_address(argument),
         "EPRT" => delimited_port(argument),
+        _ => None,
+    }
+}
+
+/// The address that a client's command tells the server to connect to.
+pub(super) fn address_of_command(command: &str, argument: &[u8]) -> Option<IpAddr> {
+    match command {
+        "PORT" => six_numbers(argument).map(|[address @ .., _, _]| address.into()),
+        "EPRT" => str::from_utf8(delimited(argument, 1)?).ok()?.parse().ok(),
         _ => None,
     }
 }
@@ -40,21 +51,28 @@ pub(super) fn expect(
     }
 }
 
-/// The port in the first `h1,h2,h3,h4,p1,p2` of `text`. What stands around that varies (RFC 1123, 4.1.2.6).
-fn port_after_address(text: &[u8]) -> Option<u16> {
-    let port_in = |list: &[u8]| {
+/// The first `h1,h2,h3,h4,p1,p2` of `text`. What stands around that varies (RFC 1123, 4.1.2.6).
+fn six_numbers(text: &[u8]) -> Option<[u8; 6]> {
+    let numbers_in = |list: &[u8]| {
         let numbers =
             list.split(|&byte| byte == b',').map(|number| u8::try_from(decimal(number.trim_ascii())?).ok());
-        let [_, _, _, _, high, low] = numbers.take(7).collect::<Option<Vec<u8>>>()?[..] else { return None };
-        Some(u16::from_be_bytes([high, low]))
+        numbers.take(7).collect::<Option<Vec<u8>>>()?.try_into().ok()
     };
-    text.split(|byte| !matches!(byte, b'0'..=b'9' | b',' | b' ')).find_map(port_in)
+    text.split(|byte| !matches!(byte, b'0'..=b'9' | b',' | b' ')).find_map(numbers_in)
 }
 
-/// The port in `|family|address|port|`, where the delimiter is whichever character comes first.
-fn delimited_port(text: &[u8]) -> Option<u16> {
+fn port_after_address(text: &[u8]) -> Option<u16> {
+    six_numbers(text).map(|[.., high, low]| u16::from_be_bytes([high, low]))
+}
+
+/// One of the parts of `|family|address|port|`, where the delimiter is whichever character comes first.
+fn delimited(text: &[u8], place: usize) -> Option<&[u8]> {
     let (delimiter, fields) = text.trim_ascii_start().split_first()?;
-    decimal(fields.split(|byte| byte == delimiter).nth(2)?)?.try_into().ok()
+    fields.split(|byte| byte == delimiter).nth(place)
+}
+
+fn delimited_port(text: &[u8]) -> Option<u16> {
+    decimal(delimited(text, 2)?)?.try_into().ok()
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ const MODE: Field = Field::number("mode_number")
     .for_rules()
     .keywords(&[Name("ftp.mode")])
     .names(&[("active", 0), ("passive", 1)]);
+const BOUNCE: Field = Field::flag("bounce").for_rules().keywords(&[Name("ftpbounce")]).to_server();
 /// A command is tried before any reply, so no rule can ask that there be none.
 const REPLIED: Field = Field::number("replied")
     .for_rules()
@@ -26,6 +27,7 @@ pub(super) const DECLARED: &[Field] = &[
     Field::text("reply").to_client().repeated(),
     PORT,
     MODE,
+    BOUNCE,
     REPLIED,
     // A command and its replies both show these, so a rule would match twice.
     Field::number("dynamic_port").keywords(&[]),
@@ -79,6 +81,7 @@ impl Message for FtpExchange {
         if direction == Direction::ToServer && replied_port.is_some() {
             return out.set_apart();
         }
+        out.put_number(&BOUNCE, self.is_bounce.into());
         out.put_number(&REPLIED, (!self.codes.is_empty()).into());
         self.fields(out);
     }

@@ -13,6 +13,8 @@ pub struct FtpExchange {
     pub(super) codes: Vec<u16>,
     /// The replies' lines without their codes, each followed by a line feed.
     pub(super) text: Vec<u8>,
+    /// Whether the command tells the server to connect to another host than the client (RFC 2577, 3).
+    pub(super) is_bounce: bool,
     /// It has one from its command on, or else from when it is emitted.
     pub(super) transaction: Option<u32>,
 }

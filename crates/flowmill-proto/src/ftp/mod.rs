@@ -130,8 +130,10 @@ impl Session {
     fn take_command(&mut self, text: &[u8], cx: &mut Parse<'_, Ftp>) {
         let mut line = text.to_vec();
         line.iter_mut().take_while(|byte| **byte != b' ').for_each(u8::make_ascii_uppercase);
-        let exchange =
+        let mut exchange =
             FtpExchange { line, transaction: Some(cx.new_transaction()), ..FtpExchange::default() };
+        let named = data::address_of_command(exchange.command(), exchange.argument().unwrap_or_default());
+        exchange.is_bounce = named.is_some_and(|address| address != cx.flow().client().ip());
         cx.emit_head(&exchange);
         // The rest of a line, which may be a password, must not pass for a command.
         if std::mem::take(&mut self.may_be_cut) && !pairing::is_known(exchange.command()) {

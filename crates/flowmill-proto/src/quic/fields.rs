@@ -2,6 +2,7 @@
 
 use flowmill_core::Keyword::Name;
 use flowmill_core::{Buffers, Direction, Field, Fields, Message};
+use md5::{Digest, Md5};
 
 use super::QuicHello;
 use crate::tls::fields::{JA3_HASH, JA3_TEXT, JA4, client_fields};
@@ -10,6 +11,8 @@ use crate::tls::fingerprint::Ja3;
 /// Rules see the version's four bytes, and events its text.
 const VERSION: Field = Field::text("version_bytes").for_rules().keywords(&[Name("quic.version")]).to_server();
 
+const CYU_HASH: Field = Field::text("cyu.hash").for_rules().to_server();
+const CYU_TEXT: Field = Field::text("cyu.string").for_rules().to_server();
 // The server's hello comes after the event, so only rules see these.
 const JA3S_HASH: Field = Field::text("ja3s.hash").for_rules().keywords(&[Name("ja3s.hash")]).to_client();
 const JA3S_TEXT: Field = Field::text("ja3s.string").for_rules().keywords(&[Name("ja3s.string")]).to_client();
@@ -19,6 +22,8 @@ pub(super) const DECLARED: &[Field] = &[
     Field::text("version").keywords(&[]),
     Field::text("sni").to_server(),
     Field::text("ua").to_server(),
+    CYU_HASH,
+    CYU_TEXT,
     JA3_HASH,
     JA3_TEXT,
     JA3S_HASH,
@@ -30,6 +35,10 @@ pub(super) const DECLARED: &[Field] = &[
 impl Message for QuicHello {
     fn buffers(&self, _: Direction, out: &mut Buffers<'_>) {
         out.put(&VERSION, &self.version.to_be_bytes());
+        if let Some(cyu) = self.cyu() {
+            out.write(&CYU_HASH, |text| text.extend(const_hex::encode(Md5::digest(&cyu)).bytes()));
+            out.put(&CYU_TEXT, &cyu);
+        }
         if let Some(ja3s) = self.server_hello().and_then(|hello| Ja3::new(&hello, false)) {
             out.put(&JA3S_HASH, ja3s.hash().as_bytes());
             out.put(&JA3S_TEXT, ja3s.text());

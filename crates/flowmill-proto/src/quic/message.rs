@@ -29,17 +29,29 @@ impl QuicHello {
 
     /// A value in a CHLO, which has a table of tags and of the offsets at which their values end.
     pub(super) fn tagged(&self, wanted: &[u8; 4]) -> Option<&[u8]> {
-        let mut table = Reader(self.bytes.strip_prefix(b"CHLO")?);
-        let count = table.len_le(4).ok()? & 0xFFFF;
-        let (values, mut start) = (table.at(8 * count).0, 0);
-        for _ in 0..count {
-            let (tag, end) = (table.take(4).ok()?, table.len_le(4).ok()?);
+        let (table, values) = self.table_and_values()?;
+        let mut start: usize = 0;
+        for [tag @ .., a, b, c, d] in table {
+            let end = u32::from_le_bytes([*a, *b, *c, *d]) as usize;
             if tag == wanted {
                 return values.get(start..end);
             }
             start = end;
         }
         None
+    }
+
+    fn table_and_values(&self) -> Option<(&[[u8; 8]], &[u8])> {
+        let mut hello = Reader(self.bytes.strip_prefix(b"CHLO")?);
+        let count = hello.len_le(4).ok()? & 0xFFFF;
+        Some((hello.up_to(8 * count).as_chunks().0, hello.0))
+    }
+
+    /// The text of the CYU fingerprint, which is Google's number of the version and the tags of its CHLO.
+    pub(super) fn cyu(&self) -> Option<Vec<u8>> {
+        let (table, _) = self.table_and_values()?;
+        let names = table.iter().flat_map(|entry| entry[..4].split(|&byte| byte == 0).next());
+        Some([&self.version.to_be_bytes()[2..], b",", &names.collect::<Vec<&[u8]>>().join(&b'-')].concat())
     }
 
     /// Whether the rest of the hello would add nothing.
