@@ -1,11 +1,13 @@
 //! QUIC. The recordings show that the keys agree with a real implementation's.
 
+use flowmill::quic::QuicHello;
+use flowmill::{Context, Direction, Interest, Message, Module, Verdict};
 use flowmill_traffic::Sender::{Client, Server};
 use flowmill_traffic::datagram;
 use flowmill_traffic::quic::{VERSION_2, crypto, initial};
 use hex_literal::hex;
 
-use crate::support::{Seen, counted};
+use crate::support::{Seen, counted, engine, recording};
 use crate::tls::client_hello;
 
 const ID: &[u8] = b"12345678";
@@ -92,4 +94,33 @@ fn a_hello_that_is_sent_again_after_a_retry_is_one_connection() {
         datagram(Client, 443, initial(1, b"retried!", b"retried!", &hello)),
     ]);
     assert_eq!(seen.values("quic", &["/quic/sni"]), ["mill.example"]);
+}
+
+#[test]
+fn the_head_of_the_server_has_the_name_that_the_client_asked_for() {
+    #[derive(Default)]
+    struct Names(Vec<(Direction, Option<Vec<u8>>)>);
+
+    impl Module for Names {
+        type FlowState = ();
+
+        fn interest(&self) -> Interest {
+            Interest::flows().heads::<QuicHello>()
+        }
+
+        fn on_head(
+            &mut self,
+            _: &mut Context<'_, Self>,
+            head: &dyn Message,
+            direction: Direction,
+        ) -> Verdict {
+            self.0.push((direction, head.downcast_ref().and_then(QuicHello::sni).map(Vec::from)));
+            Verdict::Pass
+        }
+    }
+
+    let mut report = engine().pipelines(1).module(|_| Names::default()).run(recording("quic")).unwrap();
+    let Names(heads) = report.take_modules().remove(0);
+    let connection = Direction::BOTH.map(|direction| (direction, Some(b"localhost".to_vec())));
+    assert_eq!(heads, [connection.clone(), connection].concat());
 }

@@ -103,7 +103,8 @@ pub trait Module: Send + 'static {
 
     /// A message of which only the part that goes in `direction` need be known: the head of an HTTP request or
     /// response, a TLS or QUIC hello, an SSH banner, a DNS message, or an FTP command or its replies.
-    /// A verdict stops the packet that completes it.
+    /// A verdict stops the packet that completes it. A head comes again if more of it becomes known, as with the
+    /// port that answers FTP's `PASV`.
     fn on_head(
         &mut self,
         cx: &mut Context<'_, Self>,

@@ -9,12 +9,14 @@ use crate::tls::hello::Hello;
 
 /// A QUIC connection's version, and what its client said in its Initial packets, as far as that was seen.
 ///
-/// The server's hello comes later, and only as [a head](flowmill_core::Module::on_head) that has none of the client's values.
+/// The server's hello comes later, and gives only [a head](flowmill_core::Module::on_head). That has the client's values too.
 #[derive(Clone, Default)]
 pub struct QuicHello {
     pub(super) version: u32,
-    /// A TLS ClientHello with its header, or Google's CHLO. In the server's head, it is a ServerHello.
+    /// A TLS ClientHello with its header, or Google's CHLO.
     pub(super) bytes: Vec<u8>,
+    /// In the server's head, its ServerHello with its header.
+    pub(super) answer: Vec<u8>,
     pub(super) transaction: u32,
 }
 
@@ -24,7 +26,7 @@ impl QuicHello {
     }
 
     pub(super) fn server_hello(&self) -> Option<Hello<'_>> {
-        Hello::new(self.bytes.strip_prefix(&[2])?.get(3..)?, false)
+        Hello::new(self.answer.strip_prefix(&[2])?.get(3..)?, false)
     }
 
     /// A value in a CHLO, which has a table of tags and of the offsets at which their values end.

@@ -78,14 +78,21 @@ struct Emitted {
     /// Whether the server has told the client to start again, and the client has yet to do so.
     is_restarted: bool,
     transaction: u32,
-    /// The server's hello so far, for as long as a module waits for it.
-    answer: Option<CryptoStream>,
+    /// It is there for as long as a module waits for the server's hello.
+    answer: Option<Answer>,
+}
+
+/// The server's hello so far, and the client's that it answers.
+struct Answer {
+    client_hello: Vec<u8>,
+    stream: CryptoStream,
 }
 
 impl Quic {
     fn load(&mut self, version: u32, hello: &[u8]) {
         self.hello.version = version;
         hello.clone_into(&mut self.hello.bytes);
+        self.hello.answer.clear();
     }
 
     fn emit(&mut self, cx: &mut Parse<'_, Self>) {
@@ -98,14 +105,16 @@ impl Quic {
     /// because the connection's message must not wait for it.
     fn read_answer(&mut self, state: &mut QuicState, packet: &Packet<'_>, cx: &mut Parse<'_, Self>) -> bool {
         for Emitted { attempt, transaction, answer, .. } in state.emitted.iter_mut().rev() {
-            if let Some(stream) = answer.as_mut().filter(|_| *attempt.source == *packet.destination)
+            if let Some(Answer { client_hello, stream }) =
+                answer.as_mut().filter(|_| *attempt.source == *packet.destination)
                 && let Some(frames) = packet.open(ToClient, &attempt.keyed_by, &mut self.plain)
             {
                 if stream.add_frames(&self.plain[frames], is_google(packet.version)).is_err() {
                     cx.count_limit("quic.bad_frames");
                 }
                 if QuicHello::is_enough(stream.start()) {
-                    self.load(packet.version, stream.start());
+                    self.load(packet.version, client_hello);
+                    self.hello.answer.extend_from_slice(stream.start());
                     self.hello.transaction = *transaction;
                     cx.emit_head_of(&self.hello, ToClient, || false);
                     *answer = None;
@@ -180,7 +189,9 @@ impl Quic {
                 if !is_whole {
                     cx.count("quic.hello_unread");
                 }
-                (self.hello.transaction, cx.wants_heads().then(CryptoStream::default))
+                let answer =
+                    || Answer { client_hello: stream.start().into(), stream: CryptoStream::default() };
+                (self.hello.transaction, cx.wants_heads().then(answer))
             }
         };
         state.remember(Emitted { attempt, hello_hash, name_hash, is_restarted: false, transaction, answer });
@@ -298,8 +309,9 @@ impl Parser for Quic {
 
     fn memory(&self, state: &QuicState) -> usize {
         let answers = state.emitted.iter().flat_map(|emitted| &emitted.answer);
-        let streams = state.opening.iter().map(|opening| &opening.stream).chain(answers);
-        let hellos: usize = streams.map(|stream| stream.bytes.capacity()).sum();
+        let answers = answers.map(|answer| answer.client_hello.capacity() + answer.stream.bytes.capacity());
+        let openings = state.opening.iter().map(|opening| opening.stream.bytes.capacity());
+        let hellos: usize = openings.chain(answers).sum();
         hellos + state.opening.capacity() * size_of::<Opening>() + size_of_val(&state.emitted[..])
     }
 
