@@ -231,7 +231,8 @@ impl Module for Auditor {
     }
 
     fn on_message(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message) -> Verdict {
-        if let Some(audit) = self.0.get_mut(cx.event_type()) {
+        let own = cx.flow.protocol().unwrap_or_default();
+        if let Some(audit) = self.0.get_mut(own) {
             audit.check(message);
         }
         Verdict::Pass
@@ -293,9 +294,13 @@ fn the_built_in_parsers_write_all_fields_that_they_declare_and_no_others() {
         let report = engine().pipelines(1).module(move |_| Auditor(audits.clone())).run(source).unwrap();
         audits = report.modules::<Auditor>().next().unwrap().0.clone();
     }
+    // HTTP/1 declares the fields that it shares with HTTP/2, even if only that writes them.
+    let unwritten_by_http2: Vec<&str> = audits["http2"].unwritten().collect();
     let faults: Vec<String> = (audits.iter())
         .flat_map(|(name, audit)| {
-            let unwritten = audit.unwritten().filter(|_| wholly_shown.contains(name));
+            let unwritten = audit.unwritten().filter(|path| {
+                wholly_shown.contains(name) && (*name != "http" || unwritten_by_http2.contains(path))
+            });
             audit.undeclared().chain(unwritten).map(move |path| format!("{name}.{path}"))
         })
         .collect();

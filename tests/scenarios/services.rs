@@ -183,6 +183,12 @@ fn each_protocol_has_suricatas_keywords() {
         + dcerpc: dcerpc.iface:04030201-0605-0807-090a-0b0c0d0e0f10; dcerpc.opnum:1-3; dcerpc.stub_data; content:"grain";
         - dcerpc: dcerpc.opnum:2,4-9;
         + ldap: ldap.request.operation:del_request;
+        + ldap: ldap.responses.operation:del_response,-1; ldap.responses.result_code:success,all;
+        + ldap: ldap.responses.operation:11,0;
+        - ldap: ldap.responses.operation:11,1;
+        - ldap: ldap.responses.result_code:!success,any;
+        + dcerpc: dcerpc.stub_data; byte_test:2,=,0x7267,0,dce;
+        - dcerpc: dcerpc.stub_data; byte_test:2,=,0x7267,0;
         + ldap: ldap.request.dn; content:"sack1";
         + mqtt: mqtt.type:PUBLISH; mqtt.qos:1; mqtt.publish.topic; content:"sack1";
         - mqtt: mqtt.flags:retain;

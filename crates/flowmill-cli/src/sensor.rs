@@ -209,7 +209,11 @@ impl<'a> Sensor<'a> {
         builder = add(builder, Census { parses_all, patterns: unlogged });
         // Rules mark a file before it is saved, and its event says whether it was.
         if let Some((ids, _)) = &self.ids {
-            builder = add(builder, ids.clone());
+            let ids = match &results.save_certificates {
+                Some(folder) => ids.clone().save_certificates(folder).context(outputs::name(folder))?,
+                None => ids.clone(),
+            };
+            builder = add(builder, ids);
         }
         if let Some(folder) = &results.save_files {
             let saver = FileSaver::new(folder).context(outputs::name(folder))?;

@@ -1,7 +1,7 @@
 //! What the hooks of one pipeline leave for the engine besides their verdicts and their output.
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,6 +19,9 @@ use crate::label::Label;
 use crate::metrics::StreamMetrics;
 use crate::order::OrderKey;
 
+/// The anomaly of a connection whose second direction opens in another protocol than its first.
+pub const PROTOCOL_MISMATCH: &str = "flow.protocol_mismatch";
+
 /// What rules have made of a flow.
 #[derive(Default)]
 pub struct Findings {
@@ -30,6 +33,8 @@ pub struct Findings {
     pub alerted_tunnels: Vec<FlowKey>,
     /// Whether a `pass` rule has let the rest of it go.
     pub is_passed: bool,
+    /// The latest transactions whose events a `config` rule has turned off.
+    pub unlogged: VecDeque<u32>,
     /// Once it has ended, the `metadata` of its event in JSON: its bits, integers and variables.
     pub memory: Vec<u8>,
 }
@@ -60,6 +65,8 @@ pub struct HookEffects {
     pub past_limit: Option<bool>,
     /// For each open related flow, by its serial.
     pub parents: HashMap<u64, Parent>,
+    /// By serial, for the open flows with a [`PROTOCOL_MISMATCH`], the direction that has another protocol, and that protocol.
+    pub mismatches: HashMap<u64, (Direction, Label)>,
     /// What parsers open their files from.
     pub files: FileStore,
     /// By serial, for the open flows that rules have matched.
@@ -109,6 +116,9 @@ impl HookEffects {
         self.files.forget(flow);
         if !self.parents.is_empty() {
             self.parents.remove(&flow.serial);
+        }
+        if !self.mismatches.is_empty() {
+            self.mismatches.remove(&flow.serial);
         }
         if !self.findings.is_empty() {
             self.findings.remove(&flow.serial);

@@ -40,6 +40,10 @@ pub struct Field {
     pub apart: Option<Direction>,
     #[doc(hidden)]
     pub within: Option<&'static str>,
+    #[doc(hidden)]
+    pub is_in_updates: bool,
+    #[doc(hidden)]
+    pub is_indexed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +83,8 @@ pub enum Keyword {
     Length(&'static str, &'static str),
     /// A letter after an expression, as in `pcre:"/a/U";`.
     PcreFlag(char),
+    /// It takes no value and has a match save the field's texts, as `tls.store;` does with certificates.
+    Store(&'static str),
 }
 
 /// A keyword whose value has a syntax of its own, such as `dnp3_obj:22,1`, with the function that turns a value into the
@@ -116,6 +122,8 @@ impl Field {
             is_date: false,
             apart: None,
             within: None,
+            is_in_updates: false,
+            is_indexed: false,
         }
     }
 
@@ -176,6 +184,17 @@ impl Field {
     /// Says that a message may have several, so that a rule which names it twice may mean two of them.
     pub const fn repeated(self) -> Self {
         Self { is_repeated: true, ..self }
+    }
+
+    /// Says that it is a [repeated](Self::repeated) number of which a rule may choose one, as in `keyword:5,-1`, or `all`.
+    pub const fn indexed(self) -> Self {
+        Self { is_indexed: true, is_repeated: true, ..self }
+    }
+
+    /// Says that it may get its value after the head, in [an update](crate::Parse::emit_update). A rule that names it is
+    /// tried on heads and on updates, and matches once in each direction of a transaction.
+    pub const fn in_updates(self) -> Self {
+        Self { is_in_updates: true, ..self.for_rules() }
     }
 
     /// Says that in `direction` it comes in a later head than the other fields. No rule can then combine them.

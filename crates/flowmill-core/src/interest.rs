@@ -42,6 +42,9 @@ pub struct Interest {
     pub all_messages: bool,
     #[doc(hidden)]
     pub anomalies: bool,
+    /// The counters of the anomalies that it wants, if it does not want all. Other parsers need not run for it.
+    #[doc(hidden)]
+    pub named_anomalies: Vec<&'static str>,
     #[doc(hidden)]
     pub all_bodies: bool,
     #[doc(hidden)]
@@ -59,6 +62,9 @@ pub struct Interest {
     pub bodies: Vec<TypeId>,
     #[doc(hidden)]
     pub heads: Vec<TypeId>,
+    /// The messages whose [updates](crate::Parse::emit_update) it wants, which come as heads.
+    #[doc(hidden)]
+    pub updates: Vec<TypeId>,
     #[doc(hidden)]
     pub patterns: Option<Patterns>,
     #[doc(hidden)]
@@ -250,7 +256,13 @@ impl Interest {
         protocol.has_files && (self.all_files || self.files.contains(&protocol.name))
     }
 
-    /// The same for anything that its parser yields.
+    /// Whether it asks for the anomaly with this counter.
+    #[doc(hidden)]
+    pub fn reads_anomaly(&self, counter: &'static str) -> bool {
+        self.anomalies || self.named_anomalies.contains(&counter)
+    }
+
+    /// Whether it asks for anything that a protocol's parser yields.
     #[doc(hidden)]
     pub fn reads(&self, protocol: &Protocol) -> bool {
         let reads_parts = |message: TypeId| {

@@ -32,6 +32,11 @@ pub trait Message: Any + Send {
         None
     }
 
+    /// Whether the numbers in its buffers have their lowest byte first. A rule reads them that way if it says `dce`.
+    fn is_little_endian(&self) -> bool {
+        false
+    }
+
     /// The files in a `window` on a body that goes to the server, as in a form with several parts. The default takes
     /// the whole body for one file. `is_at_start` says whether the window has the body's first byte.
     fn uploads<'a>(&self, window: &'a [u8], is_at_start: bool) -> Option<Vec<FilePart<'a>>> {
@@ -156,6 +161,8 @@ pub struct MessageInfo {
     pub role: Direction,
     /// Whether a body may follow this head.
     pub has_body: bool,
+    /// Whether this head is [an update](crate::Parse::emit_update).
+    pub is_update: bool,
     /// Whether the sender waits for an answer to each piece of this file.
     pub awaits_answer: bool,
     /// The id of its transaction.

@@ -131,7 +131,8 @@ pub trait Module: Send + 'static {
         Verdict::Pass
     }
 
-    /// A parser has counted one of its [anomalies](crate::Parser::ANOMALIES), such as `dns.malformed`.
+    /// A parser has counted one of its [anomalies](crate::Parser::ANOMALIES), such as `dns.malformed`. Or the two
+    /// directions of a connection have opened in different protocols, which is `flow.protocol_mismatch`.
     fn on_anomaly(&mut self, cx: &mut Context<'_, Self>, name: &'static str) -> Verdict {
         Verdict::Pass
     }

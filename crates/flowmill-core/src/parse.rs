@@ -64,6 +64,8 @@ pub trait ParserHost: Send {
     fn flow(&self) -> &Flow;
     fn emit(&mut self, message: &dyn Message, part: Part);
     fn emit_head(&mut self, message: &dyn Message, part: Part, has_body: bool);
+    fn wants_updates(&self) -> bool;
+    fn emit_update(&mut self, message: &dyn Message, part: Part);
     /// No bytes mean the end of the body.
     fn emit_body(&mut self, message: &dyn Message, part: Part, bytes: &[u8], is_partial: bool);
     fn open_file(&mut self, direction: Direction) -> OpenFile;
@@ -71,6 +73,7 @@ pub trait ParserHost: Send {
     fn recycle_file(&mut self, file: OpenFile);
     fn new_transaction(&mut self) -> u32;
     fn count(&mut self, name: &'static str, direction: Direction, is_limit: bool);
+    fn count_for(&mut self, name: &'static str, part: Part);
     fn pass_on(&mut self, direction: Direction, bytes: &[u8]);
     /// No bytes mean a gap.
     fn carry(&mut self, direction: Direction, bytes: &[u8]);
@@ -213,6 +216,16 @@ impl<P: Parser + ?Sized> Parse<'_, P> {
         self.wants_heads
     }
 
+    /// Whether any rule names a field that comes [in updates](crate::Field::in_updates).
+    pub fn wants_updates(&self) -> bool {
+        self.host.wants_updates()
+    }
+
+    /// Shows those rules a message again, because the part that goes in `direction` has got such a field.
+    pub fn emit_update(&mut self, message: &P::Message, direction: Direction) {
+        self.host.emit_update(message, self.part(message, direction));
+    }
+
     /// Whether any module reads bodies. If none does, skip them by their length.
     #[inline]
     pub fn wants_bodies(&self) -> bool {
@@ -239,6 +252,12 @@ impl<P: Parser + ?Sized> Parse<'_, P> {
     /// Counts something unusual, under a name such as `http.bad_chunk`.
     pub fn count(&mut self, name: &'static str) {
         self.host.count(name, self.direction(), false);
+    }
+
+    /// The same for a fault in a message whose head has been emitted. Otherwise rules take a fault to be one of the next
+    /// message in the call's direction.
+    pub fn count_for(&mut self, name: &'static str, message: &P::Message, direction: Direction) {
+        self.host.count_for(name, self.part(message, direction));
     }
 
     /// Counts that something is too large to parse in full. That is [`Limit::Parsers`](crate::Limit::Parsers), at which an

@@ -1,6 +1,6 @@
 //! The protocols that rules may name, and the buffers and keywords that follow from their declared fields.
 
-use flowmill_core::internal::{FieldKind, Label, Protocol};
+use flowmill_core::internal::{FieldKind, Label, PROTOCOL_MISMATCH, Protocol};
 use flowmill_core::{Direction, Error, Field, File, Keyword, Yields};
 use foldhash::HashMap;
 
@@ -19,6 +19,8 @@ pub(crate) enum Usage {
     Number,
     /// It wants a flag set.
     Flag,
+    /// A match saves its texts.
+    Store,
 }
 
 /// A buffer of messages. Several fields may fill it, in different protocols or directions.
@@ -42,6 +44,14 @@ impl MessageBuffer {
     pub(crate) fn goes(&self, direction: Direction) -> bool {
         self.sources.iter().any(|source| source.1.directions[direction])
     }
+}
+
+/// A fault that parsers count, and where it can occur.
+pub(crate) struct Anomaly {
+    pub counter: &'static str,
+    /// None means any.
+    pub protocols: Vec<Label>,
+    pub directions: [bool; 2],
 }
 
 #[derive(Default)]
@@ -90,6 +100,7 @@ impl Catalog {
             field.keywords.filter(|keywords| {
                 let prefix = keywords.first().and_then(|&first| name_of(first)?.split('.').next());
                 prefix == Some(protocol.event_name)
+                    || prefix == Some(protocol.name)
                     || protocols.iter().all(|other| Some(other.name) != prefix)
             })
         };
@@ -130,6 +141,7 @@ impl Catalog {
                     let is_caseless = matches!(keyword, Keyword::CaselessContent(_));
                     self.keywords.insert(name.into(), (buffer, Usage::Content { is_caseless }));
                 }
+                Keyword::Store(name) => _ = self.keywords.insert(name.into(), (buffer, Usage::Store)),
                 Keyword::Length(name, form) => self.lengths.push((name, form, buffer)),
                 Keyword::PcreFlag(flag) => _ = self.pcre_flags.insert(flag, buffer),
                 _ => {}
@@ -179,13 +191,33 @@ impl Catalog {
         named.map(|known| known.label)
     }
 
-    /// The protocols and the counter that a rule means by a name such as `dns.malformed`.
-    pub(crate) fn anomaly(&self, name: &str) -> Option<(Vec<Label>, &'static str)> {
+    /// The anomaly that a rule means by a name such as `dns.malformed`.
+    pub(crate) fn anomaly(&self, name: &str) -> Option<Anomaly> {
+        if [PROTOCOL_MISMATCH, "applayer_mismatch_protocol_both_directions"].contains(&name) {
+            return Some(Anomaly {
+                counter: PROTOCOL_MISMATCH,
+                protocols: Vec::new(),
+                directions: [true; 2],
+            });
+        }
         let is_it = |&&(counter, others): &&(&str, &[&str])| counter == name || others.contains(&name);
-        let counter = self.protocols.iter().flat_map(|protocol| protocol.anomalies).find(is_it)?.0;
+        let &(counter, others) = self.protocols.iter().flat_map(|protocol| protocol.anomalies).find(is_it)?;
         let counting =
             self.protocols.iter().filter(|protocol| protocol.anomalies.iter().any(|own| own.0 == counter));
-        Some((counting.map(|protocol| protocol.label).collect(), counter))
+        // Suricata names some faults once for requests and once for responses.
+        let has_twin =
+            |own: &str, other: &str| name.contains(own) && others.contains(&&*name.replace(own, other));
+        Some(Anomaly {
+            counter,
+            protocols: counting.map(|protocol| protocol.label).collect(),
+            directions: [!has_twin("response", "request"), !has_twin("request", "response")],
+        })
+    }
+
+    /// Whether a protocol's heads say if a body follows. That holds where one of the parsers of its messages yields bodies.
+    pub(crate) fn announces_bodies(&self, label: Label) -> bool {
+        let own = self.protocols.iter().find(|known| known.label == label).and_then(|known| known.message);
+        self.protocols.iter().any(|known| known.yields == Yields::HeadsAndBodies && known.message == own)
     }
 
     /// The protocols whose parsers open files.

@@ -4,12 +4,13 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use flowmill_core::internal::Label;
-use flowmill_core::{Direction, Flow, Packet};
-use flowmill_packet::tcp_flags::ACK;
-use flowmill_packet::{LinkHeaders, Transport};
+use flowmill_core::{Direction, Flow};
+use flowmill_packet::Transport;
+use flowmill_packet::tcp_flags::{ACK, FIN, RST};
 
 use crate::buffer::Header;
 use crate::feeds::Reputations;
+use crate::packet_headers::{Field, PacketHeaders, options};
 
 /// The numbers in a range, or all others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,26 +54,6 @@ impl Relation {
     }
 }
 
-/// A number in a packet's headers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Field {
-    PayloadLen,
-    Ttl,
-    Id,
-    Tos,
-    Seq,
-    Ack,
-    Window,
-    Mss,
-    WindowScale,
-    VlanLayers,
-    IcmpType,
-    IcmpCode,
-    IcmpId,
-    IcmpSeq,
-    Mtu,
-}
-
 /// A test of some flags.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Flags {
@@ -95,21 +76,91 @@ impl Flags {
     }
 }
 
-/// Which of a flow's protocols is meant, where it has gone on from one to another.
-#[derive(Clone, Copy, PartialEq)]
+/// Which of a flow's protocols is meant, where it has gone on from one to another or its directions differ.
+#[derive(Clone, Copy)]
 pub(crate) enum Stage {
     Original,
     Final,
+    /// That of either direction.
     Either,
+    Toward(Direction),
+    /// That of the direction in which the rule is tried.
+    Present,
 }
 
-/// Which of a packet's VLAN tags must have an id.
-#[derive(Clone, Copy)]
-pub(crate) enum VlanLayer {
+/// The test of `app-layer-protocol`.
+pub(crate) struct ProtocolTest {
+    pub labels: Vec<Label>,
+    /// Whether it lists `failed`, for a flow whose payload has not been identified.
+    pub has_failed: bool,
+    /// Whether it lists `unknown`, which is also for a flow that has had no payload.
+    pub has_unknown: bool,
+    pub is_negated: bool,
+    pub stage: Stage,
+}
+
+impl ProtocolTest {
+    fn holds(&self, &Circumstances { flow, direction, mismatch, .. }: &Circumstances<'_>) -> bool {
+        let toward = |direction: Direction| {
+            mismatch.filter(|other| other.0 == direction).map_or(flow.label(), |other| other.1)
+        };
+        let meant: [Label; 2] = match self.stage {
+            Stage::Original => [flow.original_protocol.or(flow.label()); 2],
+            Stage::Final => [flow.label(); 2],
+            Stage::Either => Direction::BOTH.map(toward),
+            Stage::Toward(direction) => [toward(direction); 2],
+            Stage::Present => [toward(direction); 2],
+        };
+        if meant == [Label::NONE; 2] {
+            return !self.is_negated && (self.has_unknown || self.has_failed && flow.has_payload());
+        }
+        meant.iter().any(|label| self.labels.contains(label)) != self.is_negated
+    }
+}
+
+/// Which directions of a flow must pass a test.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Directions {
+    Only(Direction),
+    Either,
+    Both,
+}
+
+impl Directions {
+    #[inline]
+    pub(crate) fn pass(self, test: impl Fn(Direction) -> bool) -> bool {
+        match self {
+            Self::Only(direction) => test(direction),
+            Self::Either => Direction::BOTH.into_iter().any(test),
+            Self::Both => Direction::BOTH.into_iter().all(test),
+        }
+    }
+}
+
+/// Which of several values is meant, such as a packet's VLAN ids.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Occurrence {
     Any,
+    /// There must be at least one.
     All,
-    /// It counts from the outermost as 0, or from the innermost as -1.
+    /// It counts from the first as 0, or from the last as -1.
     At(isize),
+}
+
+impl Occurrence {
+    /// Whether the `values` that it means pass a `test`.
+    pub(crate) fn passes<T>(
+        self,
+        mut values: impl DoubleEndedIterator<Item = T>,
+        mut test: impl FnMut(T) -> bool,
+    ) -> bool {
+        match self {
+            Self::Any => values.any(test),
+            Self::All => values.next().is_some_and(&mut test) && values.all(test),
+            Self::At(index @ 0..) => values.nth(index as usize).is_some_and(test),
+            Self::At(back) => values.nth_back(back.unsigned_abs() - 1).is_some_and(test),
+        }
+    }
 }
 
 /// What a flow has had so far.
@@ -148,12 +199,12 @@ pub(crate) enum Condition {
     Ipv6(bool),
     SameIp,
     Transport(Compare),
-    /// Whether the flow's protocol is one of these. None stands for `failed`.
-    Protocol(Vec<Label>, bool, Stage),
-    /// It must hold for one of these directions.
-    Flow(FlowMeasure, [bool; 2], Compare),
+    Protocol(ProtocolTest),
+    Flow(FlowMeasure, Directions, Compare),
+    /// For a TCP connection that is being set up, is established and is closing, whether that passes.
+    Session([bool; 3]),
     Reputation(Box<Reputation>),
-    VlanId(VlanLayer, Compare),
+    VlanId(Occurrence, Compare),
     Field(Field, Compare),
     TcpFlags(Flags),
     /// Whether the packet, or one of the fragments that it was made of, has these bits.
@@ -161,115 +212,21 @@ pub(crate) enum Condition {
     Fragmented(bool),
     /// An IPv4 option of this type, or any.
     IpOption(Option<u8>),
+    /// Whether the checksum of a header is right, in a packet that has this header.
+    Checksum(Header, bool),
+    /// A call of ONC RPC with this program, version and procedure, where they are given.
+    Rpc([Option<u32>; 3]),
 }
 
-/// What rules see of a packet besides its payload.
-#[derive(Clone, Copy)]
-pub(crate) struct PacketHeaders<'a> {
-    pub link: LinkHeaders<'a>,
-    pub ip: &'a [u8],
-    pub upper: &'a [u8],
-    pub transport: Transport,
-    pub payload_len: usize,
-    pub was_fragmented: bool,
-}
-
-pub(crate) fn big_endian(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
-}
-
-/// The type and value of each option of IPv4 or TCP.
-fn options(header: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
-    let mut rest = header.get(20..).unwrap_or_default();
-    std::iter::from_fn(move || {
-        let len = match *rest {
-            [0, ..] => rest.len(),
-            [1, ..] => 1,
-            [_, len @ 2..=255, ..] => len.into(),
-            _ => return None,
-        };
-        rest.split_off(..len).map(|option| (option[0], option.get(2..).unwrap_or_default()))
-    })
-}
-
-/// An ICMP header with the fixed fields of its type (RFC 792, RFC 950 and RFC 1256).
-fn icmp_header<'a>(packet: &Packet<'a>) -> &'a [u8] {
-    let header = packet.transport_header();
-    let more: usize = match *header {
-        [9, _, _, _, addresses, words, ..] => usize::from(addresses) * usize::from(words) * 4,
-        [13 | 14, ..] => 12,
-        [17 | 18, ..] => 4,
-        _ => return header,
-    };
-    let end = packet.headers.payload as usize;
-    &packet.frame()[end - header.len()..end + more.min(packet.payload().len())]
-}
-
-impl<'a> PacketHeaders<'a> {
-    #[inline]
-    pub(crate) fn of(packet: &Packet<'a>, flow: &Flow) -> Self {
-        Self {
-            link: packet.link(),
-            ip: packet.ip_header(),
-            upper: if flow.transport() == Transport::ICMP {
-                icmp_header(packet)
-            } else {
-                packet.transport_header()
-            },
-            transport: flow.transport(),
-            payload_len: packet.payload().len(),
-            was_fragmented: packet.fragments() > 1,
-        }
-    }
-
-    /// One of its headers, if the packet has it.
-    #[inline]
-    pub(crate) fn header(&self, header: Header) -> Option<&'a [u8]> {
-        match (header, self.transport) {
-            (Header::Ipv4, _) => Some(self.ip).filter(|ip| matches!(ip, [0x40..0x50, ..])),
-            (Header::Ipv6, _) => Some(self.ip).filter(|ip| matches!(ip, [0x60..0x70, ..])),
-            (Header::Tcp, Transport::TCP)
-            | (Header::Udp, Transport::UDP)
-            | (Header::Icmpv4, Transport::ICMP)
-            | (Header::Icmpv6, Transport::ICMPV6) => Some(self.upper),
-            _ => None,
-        }
-    }
-
-    fn field(&self, field: Field) -> Option<u64> {
-        let (ipv4, tcp) = (self.header(Header::Ipv4), self.header(Header::Tcp));
-        let icmp = Some(self.upper).filter(|_| self.transport.is_icmp());
-        // Echoes, and the other requests and replies of RFC 792 and RFC 950.
-        let numbered = icmp.filter(|icmp| {
-            matches!(
-                (self.transport, icmp),
-                (Transport::ICMP, [0 | 8 | 13..=18, ..]) | (Transport::ICMPV6, [128 | 129, ..])
-            )
-        });
-        let (header, range) = match field {
-            Field::PayloadLen => return Some(self.payload_len as u64),
-            Field::Mss => {
-                return options(tcp?).find(|option| option.0 == 2).map(|option| big_endian(option.1));
-            }
-            Field::WindowScale => {
-                return options(tcp?).find(|option| option.0 == 3).map(|option| big_endian(option.1));
-            }
-            Field::VlanLayers => return Some(self.link.vlans().count() as u64),
-            Field::Ttl if ipv4.is_none() => (Some(self.ip), 7..8),
-            Field::Ttl => (ipv4, 8..9),
-            Field::Id => (ipv4, 4..6),
-            Field::Tos => (ipv4, 1..2),
-            Field::Seq => (tcp, 4..8),
-            Field::Ack => (tcp, 8..12),
-            Field::Window => (tcp, 14..16),
-            Field::IcmpType => (icmp, 0..1),
-            Field::IcmpCode => (icmp, 1..2),
-            Field::IcmpId => (numbered, 4..6),
-            Field::IcmpSeq => (numbered, 6..8),
-            Field::Mtu => (self.header(Header::Icmpv6).filter(|icmp| icmp.starts_with(&[2])), 4..8),
-        };
-        header?.get(range).map(big_endian)
-    }
+/// What a condition is tested on.
+pub(crate) struct Circumstances<'a> {
+    pub flow: &'a Flow,
+    pub direction: Direction,
+    /// The source and the destination.
+    pub addresses: &'a [u128; 2],
+    pub packet: Option<&'a PacketHeaders<'a>>,
+    /// The direction that has another protocol than the flow, and that protocol.
+    pub mismatch: Option<(Direction, Label)>,
 }
 
 /// As Suricata has it: after the three packets of the handshake, or for other transports from the first reply on.
@@ -295,6 +252,8 @@ impl Condition {
                 | Self::FragmentBits(_)
                 | Self::Fragmented(_)
                 | Self::IpOption(_)
+                | Self::Checksum(..)
+                | Self::Rpc(_)
         )
     }
 
@@ -308,12 +267,8 @@ impl Condition {
     }
 
     #[inline]
-    pub(crate) fn holds(
-        &self,
-        flow: &Flow,
-        addresses: &[u128; 2],
-        packet: Option<&PacketHeaders<'_>>,
-    ) -> bool {
+    pub(crate) fn holds(&self, at: &Circumstances<'_>) -> bool {
+        let &Circumstances { flow, addresses, packet, .. } = at;
         let header = |header: Header| packet.and_then(|packet| packet.header(header)).unwrap_or_default();
         let was_fragmented = || packet.is_some_and(|packet| packet.was_fragmented);
         match self {
@@ -321,35 +276,30 @@ impl Condition {
             Self::Ipv6(wanted) => flow.client().is_ipv6() == *wanted,
             Self::SameIp => flow.client().ip() == flow.server().ip(),
             Self::Transport(compare) => compare.holds(flow.transport().number().into()),
-            Self::Protocol(labels, wanted, stage) => {
-                let original = flow.original_protocol.or(flow.label());
-                let first = if *stage == Stage::Final { flow.label() } else { original };
-                let last = if *stage == Stage::Original { original } else { flow.label() };
-                match (first, last) {
-                    (Label::NONE, Label::NONE) => labels.is_empty() && *wanted && flow.has_payload(),
-                    _ => (labels.contains(&first) || labels.contains(&last)) == *wanted,
-                }
+            Self::Protocol(test) => test.holds(at),
+            Self::Session([in_setup, once_established, while_closing]) => {
+                let flags = flow.tcp_flags(Direction::ToServer) | flow.tcp_flags(Direction::ToClient);
+                let phase_passes = if is_established(flow) { once_established } else { in_setup };
+                flow.is_tcp() && flags & RST == 0 && (*phase_passes || *while_closing && flags & FIN != 0)
             }
+            Self::Checksum(header, wanted) => {
+                packet.and_then(|packet| packet.has_right_checksum(*header)) == Some(*wanted)
+            }
+            Self::Rpc(wanted) => packet.and_then(PacketHeaders::rpc_call).is_some_and(|call| {
+                wanted.iter().zip(call).all(|(wanted, seen)| wanted.is_none_or(|wanted| wanted == seen))
+            }),
             Self::Flow(measure, directions, compare) => {
                 let of = |direction: Direction| match measure {
                     FlowMeasure::Seconds => flow.last_seen().as_secs() - flow.first_seen().as_secs(),
                     FlowMeasure::Packets => flow.packets(direction),
                     FlowMeasure::Bytes => flow.bytes(direction),
                 };
-                Direction::BOTH
-                    .into_iter()
-                    .any(|direction| directions[direction] && compare.holds(of(direction)))
+                directions.pass(|direction| compare.holds(of(direction)))
             }
             Self::Reputation(reputation) => reputation.holds(*addresses),
             Self::VlanId(layer, compare) => {
                 let ids: Vec<u16> = packet.iter().flat_map(|packet| packet.link.vlans()).collect();
-                let fits = |id: &u16| compare.holds((*id).into());
-                match *layer {
-                    VlanLayer::Any => ids.iter().any(fits),
-                    VlanLayer::All => !ids.is_empty() && ids.iter().all(fits),
-                    VlanLayer::At(index @ 0..) => ids.get(index as usize).is_some_and(fits),
-                    VlanLayer::At(back) => ids.iter().nth_back(back.unsigned_abs() - 1).is_some_and(fits),
-                }
+                layer.passes(ids.into_iter(), |id| compare.holds(id.into()))
             }
             Self::Field(field, compare) => {
                 packet.and_then(|packet| packet.field(*field)).is_some_and(|value| compare.holds(value))

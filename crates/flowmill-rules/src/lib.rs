@@ -18,6 +18,7 @@ mod feeds;
 mod file_test;
 mod load;
 mod memory;
+mod packet_headers;
 mod program;
 mod ranges;
 mod regex;

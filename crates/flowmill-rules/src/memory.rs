@@ -1,12 +1,23 @@
 //! What a rule may remember of a flow or a host, and its tests of that.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::condition::{Compare, Relation};
+use crate::condition::{Compare, Directions, Relation};
 
 /// The number that stands for the name of a bit or an integer.
 pub(crate) type Name = u64;
+
+/// The number for a name, which is the same in every set so that bits outlast a reload. Each `kind` has names of its own.
+pub(crate) fn name_of(kind: char, text: &str) -> Name {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((kind, text))
+}
+
+/// The name of the bit that an anomaly with this counter sets in its transaction.
+pub(crate) fn anomaly_bit(counter: &str) -> Name {
+    name_of('a', counter)
+}
 
 /// A set of names of flow bits that may seem to hold others too.
 #[derive(Clone, Copy, Default)]
@@ -58,8 +69,9 @@ pub(crate) enum Bit {
     /// Whether any of these is set, or with `false`, whether any is not.
     Is(Holder, Vec<Name>, bool),
     Integer(Name, Relation, Amount),
-    /// Whether the request of the present transaction has matched the other half of its rule.
-    Request(Name),
+    /// Whether the present transaction has a bit, or with `false`, whether it lacks it. `xbits` sets such bits, and so do
+    /// anomalies and the first half of a rule with `=>`.
+    OfTransaction(Name, bool),
     /// Whether a variable that an expression has captured, for the flow or else the packet, has these bytes in it.
     Variable {
         is_of_flow: bool,
@@ -67,11 +79,9 @@ pub(crate) enum Bit {
         content: Vec<u8>,
     },
     /// The bytes sent in a direction, counting the SYN.
-    StreamSize {
-        directions: [bool; 2],
-        needs_both: bool,
-        compare: Compare,
-    },
+    StreamSize(Directions, Compare),
+    /// Whether a direction has exceeded the rate of an elephant flow.
+    Elephant(Directions),
 }
 
 impl Bit {
@@ -88,6 +98,20 @@ pub(crate) enum Effect {
     Bit(Holder, Name, Option<bool>, Duration),
     /// `=`, `+` or `-`.
     Integer(Name, char, Amount),
-    /// Notes that the request of the present transaction has matched.
-    Request(Name),
+    /// Sets a bit of the present transaction to a value, or else toggles it.
+    OfTransaction(Name, Option<bool>),
+}
+
+/// How often a rule matches that would otherwise do so again and again. It is counted in each direction.
+#[derive(Clone, Copy)]
+pub(crate) enum Once {
+    PerFlow(Name),
+    PerTransaction(Name),
+}
+
+/// A flow is an elephant once it has sent so many bytes within so many seconds.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ElephantRate {
+    pub bytes: u64,
+    pub seconds: u64,
 }

@@ -56,13 +56,33 @@ impl Content {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum ByteOrder {
+    #[default]
+    Big,
+    Little,
+    /// That which the message gives for its buffers, as one of DCE/RPC does. Elsewhere it is the big one.
+    OfMessage,
+}
+
+/// What `asn1` looks for. Any one is enough.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Asn1Faults {
+    /// More unused bits than a bit string has.
+    pub in_bit_string: bool,
+    /// Too many digits in a real number.
+    pub in_real: bool,
+    /// An element that is longer than this.
+    pub longest: Option<u32>,
+}
+
 /// How a number is taken from a buffer.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Read {
     pub len: Operand,
     pub offset: Operand,
     pub is_relative: bool,
-    pub is_little_endian: bool,
+    pub byte_order: ByteOrder,
     /// For digits. With 0, their prefix decides.
     pub radix: Option<u32>,
     /// Whether a length of 0 stands for all the digits that there are.
@@ -138,6 +158,13 @@ pub(crate) enum Op {
     },
     /// The whole buffer as a key of a dataset.
     Lookup(Arc<Lookup>),
+    /// It always holds, and a match saves the whole buffer.
+    Store,
+    Asn1 {
+        faults: Asn1Faults,
+        offset: i64,
+        is_relative: bool,
+    },
     Test {
         read: Read,
         test: Test,
@@ -170,13 +197,27 @@ impl Op {
             Self::Content(Content { is_relative, .. })
             | Self::Regex { is_relative, .. }
             | Self::DataAt { is_relative, .. }
+            | Self::Asn1 { is_relative, .. }
             | Self::Base64 { is_relative, .. } => *is_relative,
             Self::Test { read, .. } | Self::Jump { read, .. } | Self::Extract { read, .. } => {
                 read.is_relative
             }
-            Self::Size(_) | Self::Number(_) | Self::Named { .. } | Self::Entropy { .. } | Self::Lookup(_) => {
-                false
+            Self::Size(_)
+            | Self::Number(_)
+            | Self::Named { .. }
+            | Self::Entropy { .. }
+            | Self::Lookup(_)
+            | Self::Store => false,
+        }
+    }
+
+    /// Whether it reads a number in the byte order of its message.
+    pub(crate) fn needs_byte_order(&self) -> bool {
+        match self {
+            Self::Test { read, .. } | Self::Jump { read, .. } | Self::Extract { read, .. } => {
+                read.byte_order == ByteOrder::OfMessage
             }
+            _ => false,
         }
     }
 
@@ -209,8 +250,8 @@ impl Op {
             Self::Regex { regex, is_negated, .. } => !is_negated && !regex.looks_ahead,
             Self::DataAt { is_negated, .. } => !is_negated,
             Self::Size(_) | Self::Number(_) | Self::Jump { origin: Origin::End, .. } => false,
-            Self::Named { .. } | Self::Entropy { .. } | Self::Lookup(_) => false,
-            Self::Test { .. } | Self::Jump { .. } | Self::Extract { .. } => true,
+            Self::Named { .. } | Self::Entropy { .. } | Self::Lookup(_) | Self::Store => false,
+            Self::Test { .. } | Self::Jump { .. } | Self::Extract { .. } | Self::Asn1 { .. } => true,
             Self::Base64 { ops, .. } => ops.iter().all(Self::is_monotone),
         }
     }

@@ -8,10 +8,10 @@ use flowmill_core::Direction;
 use flowmill_core::internal::Label;
 
 use crate::buffer::Buffer;
-use crate::condition::Condition;
+use crate::condition::{Condition, Occurrence};
 use crate::feeds::Lookup;
 use crate::file_test::{FileTest, Filestore};
-use crate::memory::{Bit, BitSummary, Effect, Holder};
+use crate::memory::{Bit, BitSummary, Effect, Holder, Once};
 use crate::program::Op;
 use crate::ranges::{Ranges, number_of};
 use crate::transform::Transforms;
@@ -39,12 +39,21 @@ pub(crate) enum Scope {
     /// Each piece of a TCP stream with what came before it, and the payload of other packets.
     Stream,
     Message,
+    /// A message at its head, and again at each update.
+    Update,
     /// A message together with its body.
     Body,
     /// A file, by more than its content, together with its message.
     File,
     /// Something unusual that a parser has counted.
     Anomaly,
+}
+
+impl Scope {
+    /// Whether a rule of this scope is tried with a message at hand, and so with its transaction.
+    pub(crate) fn has_message(self) -> bool {
+        matches!(self, Self::Message | Self::Update | Self::Body | Self::File)
+    }
 }
 
 /// Addresses and ports, the source's first.
@@ -102,18 +111,34 @@ pub(crate) struct Section {
     pub transforms: Transforms,
     pub ops: Vec<Op>,
     pub absence: Absence,
+    pub occurrence: Occurrence,
+    /// Whether a step reads a number in the byte order of the message.
+    pub needs_byte_order: bool,
     /// Whether [a drop may hang on](crate::compile::stake) its rule.
     pub decides: bool,
 }
 
 impl Section {
     pub(crate) fn new(buffer: Buffer, transforms: Transforms) -> Self {
-        Self { buffer, transforms, ops: Vec::new(), absence: Absence::Fails, decides: false }
+        Self {
+            buffer,
+            transforms,
+            ops: Vec::new(),
+            absence: Absence::Fails,
+            occurrence: Occurrence::Any,
+            needs_byte_order: false,
+            decides: false,
+        }
     }
 
     /// Whether it asks for nothing.
     pub(crate) fn is_empty(&self) -> bool {
         self.ops.is_empty() && self.absence != Absence::Needed
+    }
+
+    /// Whether each text of a repeated field must be tried, because it is saved or is a key for a dataset that rules change.
+    pub(crate) fn takes_every_text(&self) -> bool {
+        matches!(self.ops[..], [Op::Store]) || self.changing_lookups().next().is_some()
     }
 
     /// Its lookups in datasets that rules change.
@@ -209,6 +234,9 @@ pub(crate) struct Extras {
     pub filestore: Option<Filestore>,
     /// The counter of the anomaly that it is about.
     pub anomaly: Option<&'static str>,
+    pub once: Option<Once>,
+    /// Whether a match turns off the events of its transaction.
+    pub stops_logging: bool,
 }
 
 /// What an alert says of its rule.
@@ -326,6 +354,17 @@ impl Rule {
     #[inline]
     pub(crate) fn rate_filter(&self) -> Option<&RateFilter> {
         self.extras.as_ref()?.rate_filter.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn once(&self) -> Option<Once> {
+        self.extras.as_ref()?.once
+    }
+
+    /// Whether it may match a message because that has no body.
+    #[inline]
+    pub(crate) fn allows_absent_body(&self) -> bool {
+        self.sections.iter().any(|section| section.buffer.is_body() && section.absence != Absence::Fails)
     }
 
     #[inline]

@@ -217,3 +217,28 @@ fn only_eight_tunnels_are_counted_for_one_flow() {
     assert_eq!(seen.values("flow", &["/carried_flows"]).iter().filter(|flows| *flows == "1").count(), 8);
     assert_eq!(seen.report.counters.get("flow.tunnel_limit"), 2);
 }
+
+#[test]
+fn checksums_and_calls_of_rpc() {
+    let call: Vec<u8> = [7u32, 0, 2, 100_000, 2, 3].into_iter().flat_map(u32::to_be_bytes).collect();
+    let frame = wire::ethernet(&wire::udp(endpoint("10.0.0.1:700"), endpoint("10.0.0.2:111"), &call));
+    check(
+        vec![frame.clone()],
+        "+ udp: rpc:100000;
+        + udp: rpc:100000, *, 3;
+        - udp: rpc:100000, 3;
+        - udp: rpc:100003;
+        + ip: ipv4-csum:valid; udpv4-csum:valid; tos:!x20;
+        - ip: udpv4-csum:invalid;
+        - ip: udpv6-csum:valid;
+        - ip: tcpv4-csum:valid;
+        - ip: ip_proto:vrrp;",
+    );
+    let mut damaged = frame;
+    // The time to live, and the type of the message.
+    for place in [22, 49] {
+        damaged[place] ^= 1;
+    }
+    check(vec![damaged], "+ ip: ipv4-csum:invalid; udpv4-csum:invalid;\n- udp: rpc:100000;");
+    check(Tcp::open(111).client([&[0x80, 0, 0, 24], &call[..]].concat()).take(), "+ tcp: rpc:100000, 2, 3;");
+}

@@ -34,7 +34,7 @@ fn each_skipped_rule_has_its_line_keyword_and_reason() {
         (r#"tcp: pcre:"/(?R)/";"#, "pcre: recursion, conditions and other special groups are not supported"),
         (r#"tcp: pcre:"/(a{999}){999}/";"#, "pcre: its repetitions need more than 200000 states"),
         ("tcp: byte_test:4,>,size,0;", "byte_test: `size` is neither a number nor a variable"),
-        ("tcp: byte_jump:4,0,dce;", "byte_jump: `dce` is not supported here"),
+        ("tcp: byte_jump:4,0,middle;", "byte_jump: `middle` is not supported here"),
         ("tcp: threshold:type limit, count 1, seconds 1;", "threshold: `track` is missing"),
         (r#"ssh: file.data; content:"a";"#, "file.data: this buffer is not supported for ssh"),
         (

@@ -1,14 +1,18 @@
 //! Rules. With the `cuda` feature their fast patterns are matched on that backend.
 
+mod anomalies;
 mod buffers;
 mod evidence;
 mod feeds;
+mod flows;
+mod frames;
 mod headers;
 mod keywords;
 mod loading;
 mod payload;
 mod state;
 mod streams;
+mod transactions;
 mod tuning;
 
 use std::collections::BTreeSet;

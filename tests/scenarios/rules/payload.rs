@@ -1,7 +1,7 @@
 //! The keywords that search bytes.
 
 use flowmill_traffic::Sender::Client;
-use flowmill_traffic::{Capture, datagram};
+use flowmill_traffic::{Capture, Tcp, datagram};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -184,4 +184,25 @@ proptest! {
         let expected: Vec<u64> = (1..).zip(&rules).filter(|(_, steps)| model(steps, &text, 0)).map(|(sid, _)| sid).collect();
         prop_assert_eq!(alerts(&lines.iter().map(String::as_str).collect::<Vec<_>>(), vec![datagram(Client, 7, &text)]), expected);
     }
+}
+
+#[test]
+fn asn1_finds_what_overflows_decoders() {
+    let sent = |element: &[u8]| Tcp::open(7).client([b"at:\x30\x80\x02\x01\x05", element].concat()).take();
+    check(
+        sent(b"\x03\x01\x09"),
+        r#"
+        + tcp: asn1:bitstring_overflow, absolute_offset 3;
+        + tcp: content:"t:"; asn1:double_overflow, bitstring_overflow, relative_offset 0;
+        - tcp: content:"t:"; asn1:bitstring_overflow, relative_offset -9;
+        - tcp: asn1:double_overflow, oversize_length 1, absolute_offset 3;
+        "#,
+    );
+    check(sent(b"\x03\x02\x07\x80"), "- tcp: asn1:bitstring_overflow, absolute_offset 3;");
+    check(
+        sent(&[&b"\x09\x82\x01\x2c\x01"[..], &[b'1'; 299]].concat()),
+        "+ tcp: asn1:double_overflow absolute_offset 3;
+        + tcp: asn1:oversize_length 299, absolute_offset 3;
+        - tcp: asn1:oversize_length 300, absolute_offset 3;",
+    );
 }

@@ -198,6 +198,9 @@ pub struct Results {
     /// Save only the files that a rule with `filestore` has matched
     #[arg(long, requires = "save_files", requires = "rules")]
     pub only_filestore: bool,
+    /// Save each certificate that a rule with `tls.store` has matched, under its fingerprint
+    #[arg(long, value_name = "DIR", requires = "rules")]
+    pub save_certificates: Option<PathBuf>,
     /// Put these hashes in fileinfo events, which also have any that a rule needs
     #[arg(long, value_name = "HASHES", value_delimiter = ',', ignore_case = true, value_parser = file_hashes())]
     pub file_hashes: Vec<FileHash>,

@@ -62,9 +62,16 @@ fn print_rates(
 
 pub fn run(options: &Profile) -> Result<()> {
     let results = &options.common.results;
-    let writes_files = [&results.stats, &results.dump, &results.save_streams, &results.save_bodies]
-        .iter()
-        .any(|path| path.is_some());
+    let writes_files = [
+        &results.stats,
+        &results.dump,
+        &results.save_streams,
+        &results.save_bodies,
+        &results.save_files,
+        &results.save_certificates,
+    ]
+    .iter()
+    .any(|path| path.is_some());
     if writes_files || results.kafka.is_some() || results.output.as_ref().is_some_and(|path| path == "-") {
         bail!(BadUsage("profile runs many times, so its only output can be a file for --output".into()));
     }

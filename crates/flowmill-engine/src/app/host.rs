@@ -59,6 +59,16 @@ impl Host<'_, '_> {
         }
     }
 
+    /// Counts something, and tells the modules if it is one of the parser's anomalies.
+    fn note(&mut self, name: &'static str, direction: Direction, info: Option<&MessageInfo>) {
+        self.chain.services.effects.counters.add(name, 1);
+        let protocol = usize::from(self.protocol);
+        if self.requests.protocols[protocol].anomalies.iter().any(|anomaly| anomaly.0 == name) {
+            let hook = Hook::Anomaly(name, self.on_the_wire(direction), info);
+            self.chain.call(self.chain.subscribers[protocol].anomalies, hook, self.at);
+        }
+    }
+
     #[inline]
     fn describe(&self, part: Part, has_body: bool) -> MessageInfo {
         MessageInfo {
@@ -66,6 +76,7 @@ impl Host<'_, '_> {
             direction: self.on_the_wire(part.direction),
             role: part.role,
             has_body,
+            is_update: false,
             awaits_answer: false,
             transaction: part.transaction.unwrap_or(*self.transaction),
         }
@@ -96,6 +107,16 @@ impl ParserHost for Host<'_, '_> {
     fn emit_head(&mut self, message: &dyn Message, part: Part, has_body: bool) {
         let audience = self.chain.subscribers[usize::from(self.protocol)].heads;
         self.chain.call(audience, Hook::Head(&self.describe(part, has_body), message), self.at);
+    }
+
+    fn wants_updates(&self) -> bool {
+        !self.chain.subscribers[usize::from(self.protocol)].updates.is_empty()
+    }
+
+    fn emit_update(&mut self, message: &dyn Message, part: Part) {
+        let info = MessageInfo { is_update: true, ..self.describe(part, false) };
+        let audience = self.chain.subscribers[usize::from(self.protocol)].updates;
+        self.chain.call(audience, Hook::Head(&info, message), self.at);
     }
 
     fn emit_body(&mut self, message: &dyn Message, part: Part, bytes: &[u8], is_partial: bool) {
@@ -138,16 +159,15 @@ impl ParserHost for Host<'_, '_> {
     }
 
     fn count(&mut self, name: &'static str, direction: Direction, is_limit: bool) {
-        self.chain.services.effects.counters.add(name, 1);
-        let protocol = usize::from(self.protocol);
-        if self.requests.protocols[protocol].anomalies.iter().any(|anomaly| anomaly.0 == name) {
-            let hook = Hook::Anomaly(name, self.on_the_wire(direction));
-            self.chain.call(self.chain.subscribers[protocol].anomalies, hook, self.at);
-        }
+        self.note(name, direction, None);
         if is_limit {
-            let matters = self.chain.subscribers[protocol].decide;
+            let matters = self.chain.subscribers[usize::from(self.protocol)].decide;
             self.chain.services.reach_limit(Limit::Parsers, matters, self.at.flow);
         }
+    }
+
+    fn count_for(&mut self, name: &'static str, part: Part) {
+        self.note(name, part.direction, Some(&self.describe(part, false)));
     }
 
     fn pass_on(&mut self, direction: Direction, bytes: &[u8]) {

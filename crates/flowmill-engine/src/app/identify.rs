@@ -146,6 +146,12 @@ impl Identifier {
         found.is_some_and(|(_, probe)| !matches!(probe, Probe::Likely(_)))
     }
 
+    /// The protocol that a stream's first bytes are enough to identify.
+    #[inline]
+    pub(super) fn opening(&self, candidates: Candidates<'_>, bytes: &[u8]) -> Option<ProtocolId> {
+        self.signatures.opening(candidates.input(bytes, &[], true))
+    }
+
     fn search_datagram<'b>(
         &self,
         search: &mut DatagramSearch,

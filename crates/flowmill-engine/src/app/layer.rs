@@ -30,9 +30,9 @@ const FOLLOWED_BYTES: u16 = 16 << 10;
 type LayerWork<'a> = dyn FnMut(&mut AppLayer, &mut AppCursor<'_>, &mut [u64; 2]) + 'a;
 
 pub(crate) struct AppLayer {
-    parsers: Vec<Box<dyn DynParser>>,
-    requests: ParserRequests,
-    identifier: Identifier,
+    pub(super) parsers: Vec<Box<dyn DynParser>>,
+    pub(super) requests: ParserRequests,
+    pub(super) identifier: Identifier,
     /// The protocols that have a UDP port of their own.
     homes: Vec<(u16, ProtocolId)>,
     pub classifier: Option<Classifier>,

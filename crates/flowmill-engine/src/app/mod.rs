@@ -13,6 +13,7 @@ mod framing;
 mod host;
 mod identify;
 mod layer;
+mod mismatch;
 mod parsers;
 mod proxy_header;
 mod signatures;

@@ -224,6 +224,15 @@ impl Signatures {
         found.or(waits.then_some(Search::Undecided { at }))
     }
 
+    /// The parser that says yes to the first bytes of a stream.
+    #[inline]
+    pub(super) fn opening(&self, input: ProbeInput<'_>) -> Option<u8> {
+        match self.probe_at(input, 0, false)? {
+            Search::Found { parser, .. } => Some(parser),
+            Search::Undecided { .. } => None,
+        }
+    }
+
     /// Looks for a message that starts within the first `reach` bytes.
     #[inline]
     pub(super) fn stream(&self, input: ProbeInput<'_>, start: Start, reach: usize) -> Search {

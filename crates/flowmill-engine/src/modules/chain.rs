@@ -5,7 +5,7 @@ use std::ops::{IndexMut, Range};
 use std::sync::Arc;
 
 use flowmill_capture::Block;
-use flowmill_core::internal::{DropCause, FlowFlags, Label, Sequel};
+use flowmill_core::internal::{DropCause, FlowFlags, Label, PROTOCOL_MISMATCH, Sequel};
 use flowmill_core::{
     Error, FieldAudit, Flow, Forwarded, Interest, Module, Packet, Report, StepEnd, Upcoming, Verdict, Yields,
 };
@@ -45,6 +45,7 @@ impl Audience {
 pub(crate) struct Subscribers {
     pub messages: Audience,
     pub heads: Audience,
+    pub updates: Audience,
     pub bodies: Audience,
     pub files: Audience,
     pub anomalies: Audience,
@@ -82,6 +83,8 @@ pub(crate) struct Chain {
     pub datagrams: Audience,
     /// Those that hear of a flow's protocol.
     pub labels: Audience,
+    /// Those that hear when the two directions of a flow have different protocols.
+    pub mismatches: Audience,
     /// Those of each protocol.
     pub subscribers: Vec<Subscribers>,
     /// For each protocol, what a sample of its messages has written.
@@ -147,8 +150,11 @@ impl Chain {
                 messages: audience(&|interest| interest.reads_messages(protocol)),
                 bodies: audience(&|interest| is_among(interest.all_bodies, &interest.bodies)),
                 heads: audience(&|interest| is_among(false, &interest.heads)),
+                updates: audience(&|interest| is_among(false, &interest.updates)),
                 files: audience(&|interest| interest.reads_files(protocol)),
-                anomalies: audience(&|interest| interest.anomalies && !protocol.anomalies.is_empty()),
+                anomalies: audience(&|interest| {
+                    protocol.anomalies.iter().any(|anomaly| interest.reads_anomaly(anomaly.0))
+                }),
                 decide: stakes().any(|stake| stake.reads(protocol))
                     || (sequel == Sequel::Parsed || carries) && self.protocols_decide,
                 transactions: self.subscribers.get(index).map_or(0, |earlier| earlier.transactions),
@@ -165,6 +171,7 @@ impl Chain {
         self.carried = audience(&|interest| interest.carried);
         self.datagrams = audience(&|interest| interest.datagrams);
         self.labels = audience(&|interest| interest.protocols);
+        self.mismatches = audience(&|interest| interest.reads_anomaly(PROTOCOL_MISMATCH));
         self.listeners = listeners;
         self.services.effects.files.hashes =
             std::array::from_fn(|kind| interests.iter().any(|interest| interest.file_hashes[kind]));

@@ -156,7 +156,10 @@ impl<M: Module> DynModule for WithFlowStates<M> {
                 cx.message = Some(info);
                 module.on_file(cx, piece)
             }
-            Hook::Anomaly(name, direction) => module.on_anomaly(toward(cx, direction), name),
+            Hook::Anomaly(name, direction, info) => {
+                cx.message = info;
+                module.on_anomaly(toward(cx, direction), name)
+            }
             Hook::Match(found) => module.on_match(toward(cx, found.direction), found),
             Hook::Timer => module.on_timer(cx),
             Hook::StepEnd(end) => module.on_step_end(cx, &end),

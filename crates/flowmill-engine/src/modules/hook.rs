@@ -19,7 +19,8 @@ pub(crate) enum Hook<'a> {
     Body(&'a MessageInfo, &'a Body<'a>),
     Message(&'a MessageInfo, &'a dyn Message),
     File(&'a MessageInfo, &'a FilePiece<'a>),
-    Anomaly(&'static str, Direction),
+    /// It has the message that it is in, if that has had its head.
+    Anomaly(&'static str, Direction, Option<&'a MessageInfo>),
     Match(&'a Match),
     StepEnd(StepEnd),
     Timer,

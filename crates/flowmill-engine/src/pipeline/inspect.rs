@@ -92,6 +92,8 @@ impl Inspector<'_> {
         if let Some(content) = content {
             if is_datagram && self.cursor.chain.identifies {
                 self.layer.reconsider(&mut self.cursor, sender, content);
+            } else if offset == 0 && !is_datagram && !self.cursor.chain.mismatches.is_empty() {
+                self.layer.compare_opening(&mut self.cursor, sender, content);
             }
             if self.cursor.app.is_undecided() && (self.cursor.chain.identifies || self.may_announce_flows()) {
                 identified = self.layer.identify(&mut self.cursor, sender, content);

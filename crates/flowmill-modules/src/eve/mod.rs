@@ -7,6 +7,7 @@ mod time;
 mod tunnels;
 
 use flowmill_core::Direction::{self, ToServer};
+use flowmill_core::internal::PROTOCOL_MISMATCH;
 use flowmill_core::{
     Context, Fields, FileHash, FilePiece, Flow, Interest, Match, Message, Module, Packet, Setup, Verdict,
 };
@@ -91,10 +92,17 @@ impl EveLog {
             };
             let memory = findings.map(|findings| findings.memory.clone());
             let parent = cx.parent().map(Flow::id);
+            let mismatch = cx.effects.mismatches.get(&flow.serial).copied();
             let times = [flow.first_seen(), flow.last_seen()].map(|time| self.recorder.time(time));
             let mut json = self.record(cx, event_type, ToServer);
             if let Some(parent) = parent {
                 json.number("parent_id", parent);
+            }
+            if let Some((direction, label)) = mismatch {
+                json.bytes(
+                    ["app_proto_ts", "app_proto_tc"][direction],
+                    label.name().unwrap_or_default().as_bytes(),
+                );
             }
             if let Some(memory) = memory {
                 json.raw(&memory);
@@ -142,23 +150,32 @@ impl Module for EveLog {
     }
 
     fn on_anomaly(&mut self, cx: &mut Context<'_, Self>, name: &'static str) -> Verdict {
-        let (protocol, event) =
-            name.split_once('.').unwrap_or((cx.flow.protocol().unwrap_or_default(), name));
+        let own = cx.flow.protocol().unwrap_or_default();
+        let (protocol, event, layer) = match name.split_once('.') {
+            _ if name == PROTOCOL_MISMATCH => {
+                (own, "APPLAYER_MISMATCH_PROTOCOL_BOTH_DIRECTIONS", "proto_detect")
+            }
+            Some((protocol, event)) => (protocol, event, "proto_parser"),
+            None => (own, name, "proto_parser"),
+        };
         let direction = cx.direction().unwrap_or(ToServer);
         let mut json = self.record(cx, "anomaly", direction);
         json.open_group("anomaly");
         json.bytes("app_proto", protocol.as_bytes());
         json.bytes("type", b"applayer");
         json.bytes("event", event.as_bytes());
-        json.bytes("layer", b"proto_parser");
+        json.bytes("layer", layer.as_bytes());
         json.finish();
         Verdict::Pass
     }
 
     fn on_message(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message) -> Verdict {
         let event_type = cx.event_type();
-        if self.wants(event_type) {
-            let transaction = cx.transaction().unwrap_or_default();
+        let transaction = cx.transaction().unwrap_or_default();
+        let findings = cx.effects.findings_of(cx.flow);
+        if self.wants(event_type)
+            && !findings.is_some_and(|findings| findings.unlogged.contains(&transaction))
+        {
             // A message that names its own role, as one of DNS does, is an event of its own sender.
             let direction = message.role().and(cx.direction()).unwrap_or(ToServer);
             let mut json = self.record(cx, event_type, direction);

@@ -88,6 +88,7 @@ struct Fragment<'a> {
     kind: u8,
     stub: &'a [u8],
     is_last: bool,
+    is_little_endian: bool,
 }
 
 #[derive(Default)]
@@ -123,7 +124,12 @@ impl Association {
         let mut call = self.resume(id.into(), direction, cx, sink);
         call.id = id;
         call.version = (major, minor);
-        let mut fragment = Fragment { kind, stub: &[], is_last: flags & LAST_FRAGMENT != 0 };
+        let mut fragment = Fragment {
+            kind,
+            stub: &[],
+            is_last: flags & LAST_FRAGMENT != 0,
+            is_little_endian: fields.is_little_endian,
+        };
         match kind {
             REQUEST | RESPONSE => {
                 fields.u32()?;
@@ -175,7 +181,14 @@ impl Association {
             ..earlier
         };
         let is_last = flags & IS_FRAGMENT == 0 || flags & LAST_FRAGMENT != 0;
-        self.add(key, call, direction, Fragment { kind, stub, is_last }, cx, sink);
+        self.add(
+            key,
+            call,
+            direction,
+            Fragment { kind, stub, is_last, is_little_endian: fields.is_little_endian },
+            cx,
+            sink,
+        );
         Ok(())
     }
 
@@ -200,7 +213,7 @@ impl Association {
         key: u64,
         mut call: DcerpcCall,
         direction: Direction,
-        Fragment { kind, stub, is_last }: Fragment<'_>,
+        Fragment { kind, stub, is_last, is_little_endian }: Fragment<'_>,
         cx: &mut Parse<'_, P>,
         sink: Sink<'_, P>,
     ) {
@@ -217,6 +230,7 @@ impl Association {
             cx.count_limit("dcerpc.stub_too_long");
         }
         half.kind = Some(kind);
+        half.is_little_endian = is_little_endian;
         half.fragments = half.fragments.saturating_add(matches!(kind, REQUEST | RESPONSE).into());
         half.stub_len += stub.len() as u64;
         half.stub.extend_from_slice(&stub[..stub.len().min(room)]);

@@ -106,6 +106,10 @@ flowmill_core::fields! {
         stub: text.for_rules().keywords(STUB) = call.latest_stub(),
     }
 
+    fn is_little_endian(&self) -> bool {
+        self.is_latest_little_endian()
+    }
+
     fn transaction(&self) -> Option<u32> {
         Some(self.transaction)
     }

@@ -33,6 +33,7 @@ pub(crate) struct Half {
     pub fragments: u32,
     pub stub_len: u64,
     pub stub: Vec<u8>,
+    pub is_little_endian: bool,
     /// Whether its last fragment has come.
     pub is_complete: bool,
 }
@@ -90,6 +91,11 @@ impl DcerpcCall {
     pub(crate) fn latest_stub(&self) -> Option<&[u8]> {
         let half = self.halves.iter().rfind(|half| half.kind.is_some())?;
         Some(&half.stub[..]).filter(|stub| !stub.is_empty())
+    }
+
+    /// Whether the numbers in that stub have their lowest byte first.
+    pub(crate) fn is_latest_little_endian(&self) -> bool {
+        self.halves.iter().rfind(|half| half.kind.is_some()).is_some_and(|half| half.is_little_endian)
     }
 
     pub(crate) fn memory(&self) -> usize {

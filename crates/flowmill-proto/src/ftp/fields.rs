@@ -13,12 +13,11 @@ const MODE: Field = Field::number("mode_number")
     .keywords(&[Name("ftp.mode")])
     .names(&[("active", 0), ("passive", 1)]);
 const BOUNCE: Field = Field::flag("bounce").for_rules().keywords(&[Name("ftpbounce")]).to_server();
-/// A command is tried before any reply, so no rule can ask that there be none.
+/// It has no value while a command still waits.
 const REPLIED: Field = Field::number("replied")
-    .for_rules()
+    .in_updates()
     .keywords(&[Name("ftp.reply_received")])
-    .names(&[("yes", 1), ("on", 1), ("true", 1)])
-    .to_client();
+    .names(&[("yes", 1), ("on", 1), ("true", 1), ("no", 0), ("off", 0), ("false", 0)]);
 
 pub(super) const DECLARED: &[Field] = &[
     Field::text("command").to_server().common(),
@@ -82,7 +81,9 @@ impl Message for FtpExchange {
             return out.set_apart();
         }
         out.put_number(&BOUNCE, self.is_bounce.into());
-        out.put_number(&REPLIED, (!self.codes.is_empty()).into());
+        if !self.codes.is_empty() || self.is_given_up {
+            out.put_number(&REPLIED, (!self.is_given_up).into());
+        }
         self.fields(out);
     }
 

@@ -15,6 +15,8 @@ pub struct FtpExchange {
     pub(super) text: Vec<u8>,
     /// Whether the command tells the server to connect to another host than the client (RFC 2577, 3).
     pub(super) is_bounce: bool,
+    /// Whether it is known that the command gets no reply.
+    pub(super) is_given_up: bool,
     /// It has one from its command on, or else from when it is emitted.
     pub(super) transaction: Option<u32>,
 }

@@ -55,14 +55,17 @@ struct Session {
 
 impl Session {
     fn emit(&mut self, index: usize, cx: &mut Parse<'_, Ftp>) {
-        if let Some(exchange) = self.waiting.remove(index)
+        if let Some(mut exchange) = self.waiting.remove(index)
             && !(exchange.line.is_empty() && exchange.text.is_empty())
         {
             // A rule on the port of a passive transfer is usually written for the client's direction.
             if exchange.replied_port().is_some() {
                 cx.emit_head_of(&exchange, Direction::ToServer, || false);
             }
-            if !exchange.codes.is_empty() {
+            exchange.is_given_up = exchange.codes.is_empty();
+            if exchange.is_given_up {
+                cx.emit_update(&exchange, Direction::ToServer);
+            } else {
                 cx.emit_head_of(&exchange, Direction::ToClient, || false);
             }
             cx.emit(&exchange);

@@ -8,7 +8,7 @@ use flowmill_core::{Parse, Parser};
 use super::codec::Fault;
 use super::decoder::{Decoder, Reserve};
 use super::files::{Paused, Source};
-use super::framing::{Framing, Piece};
+use super::framing::{Framing, Piece, count_faults};
 use super::head::{Head, Known, MAX_HEAD, Progress};
 use super::start_line::{MAX_METHOD, starts_with_header};
 use super::state::{Files, Half, HeadPool, Phase, SimpleRequest, Stray};
@@ -183,8 +183,8 @@ impl Connection<'_, '_> {
     /// Moves the head that was read to its exchange.
     fn accept_head(&mut self, direction: Direction) {
         let head = self.half(direction).head.take();
-        if head.as_ref().is_some_and(|head| head.has_conflicting_lengths()) {
-            self.cx.count("http.conflicting_lengths");
+        if let Some(head) = &head {
+            count_faults(head, direction, self.cx);
         }
         if direction == ToServer {
             self.make_room();
@@ -206,9 +206,7 @@ impl Connection<'_, '_> {
         }
         if let Some(exchange) = self.state.exchanges.current(direction) {
             exchange.heads[direction] = head;
-            let has_body =
-                || exchange.head(direction).is_some_and(|head| Framing::of(head, direction) != Framing::DONE);
-            self.cx.emit_head_of(exchange, direction, has_body);
+            self.cx.emit_head_of(exchange, direction, || Framing::has_body(exchange, direction));
         }
     }
 
@@ -327,7 +325,9 @@ impl Connection<'_, '_> {
                 }
                 Piece::Nothing => {}
                 Piece::Malformed => {
-                    self.cx.count("http.bad_chunk");
+                    if let Some(exchange) = self.state.exchanges.current(direction) {
+                        self.cx.count_for("http.bad_chunk", exchange, direction);
+                    }
                     self.half(direction).phase = Phase::Body(framing);
                     return self.abandon(direction);
                 }
@@ -360,7 +360,7 @@ impl Connection<'_, '_> {
         exchange.is_undecoded[direction] = true;
         match fault {
             Fault::TooLarge => self.cx.count_limit("http.decoded_too_large"),
-            Fault::Corrupt => self.cx.count("http.bad_encoding"),
+            Fault::Corrupt => self.cx.count_for("http.bad_encoding", exchange, direction),
             Fault::Unfinished => {}
         }
     }

@@ -4,9 +4,9 @@ use flowmill_core::Keyword::{self, Content, Length, Modifier, Name, PcreFlag};
 use flowmill_core::{Buffers, Direction, Field, Fields, FilePart, Message};
 
 use super::files::ContentRange;
-use super::head::Known;
+use super::head::{Head, Known};
 use super::message::Http2Stream;
-use super::{HttpExchange, HttpHalf, buffers, form};
+use super::{HttpExchange, HttpHalf, buffers, form, frames};
 use crate::detect::contains;
 
 /// A buffer of Suricata's, which `buffers` writes.
@@ -162,6 +162,15 @@ pub(super) const DECLARED: &[Field] = &[
     CONTENT_LENGTH,
 ];
 
+/// HTTP/2 also has the fields of its frames.
+pub(super) const DECLARED_FOR_HTTP2: &[Field] = &{
+    let mut all = [METHOD; DECLARED.len() + frames::DECLARED.len()];
+    let (shared, own) = all.split_at_mut(DECLARED.len());
+    shared.copy_from_slice(DECLARED);
+    own.copy_from_slice(&frames::DECLARED);
+    all
+};
+
 /// A header whose name has one of these words most likely holds something that lets its reader log in.
 const SECRET_WORDS: [&str; 7] = ["auth", "cookie", "key", "pass", "secret", "session", "token"];
 
@@ -178,6 +187,29 @@ fn write_range(raw: &[u8], range: Option<ContentRange>, out: &mut dyn Fields) {
     out.close();
 }
 
+/// The headers of a `head` of HTTP/2 as they were sent, with the pseudo-headers first.
+fn sent_headers<'a>(head: &'a Head, pseudo_headers: &'a [u8]) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+    let lines = pseudo_headers.split(|&byte| byte == b'\n');
+    let pseudo = lines.filter_map(|line| Some(line.split_at(memchr::memchr(b' ', line)?)));
+    pseudo.chain(head.headers().filter(|(name, _)| !name.eq_ignore_ascii_case(b"host")))
+}
+
+fn stream_buffers(
+    exchange: &HttpExchange,
+    stream: &Http2Stream,
+    direction: Direction,
+    out: &mut Buffers<'_>,
+) {
+    if let Some(frames) = &stream.frames {
+        frames[direction].buffers(out);
+    }
+    if let Some(head) = exchange.head(direction).filter(|_| out.wants(&frames::HEADER_NAME)) {
+        for (name, _) in sent_headers(head, &stream.pseudo_headers[direction]).chain(head.trailers()) {
+            out.put(&frames::HEADER_NAME, name);
+        }
+    }
+}
+
 fn write_stream(exchange: &HttpExchange, stream: &Http2Stream, out: &mut dyn Fields) {
     out.bytes("version", b"2");
     out.open_group("http2");
@@ -185,11 +217,8 @@ fn write_stream(exchange: &HttpExchange, stream: &Http2Stream, out: &mut dyn Fie
     out.close();
     for (direction, list) in Direction::BOTH.into_iter().zip(["request_headers", "response_headers"]) {
         let Some(head) = exchange.head(direction) else { continue };
-        let lines = stream.pseudo_headers[direction].split(|&byte| byte == b'\n');
-        let pseudo = lines.filter_map(|line| Some(line.split_at(memchr::memchr(b' ', line)?)));
-        let others = head.headers().filter(|(name, _)| !name.eq_ignore_ascii_case(b"host"));
         out.open_list(list);
-        for (name, value) in pseudo.chain(others) {
+        for (name, value) in sent_headers(head, &stream.pseudo_headers[direction]) {
             out.open_group("header");
             out.bytes("name", name);
             match name != b":authority" && SECRET_WORDS.iter().any(|word| contains(name, word)) {
@@ -259,6 +288,9 @@ impl Message for HttpExchange {
 
     fn buffers(&self, direction: Direction, out: &mut Buffers<'_>) {
         buffers::write(self, direction, out);
+        if let Some(stream) = &self.stream {
+            stream_buffers(self, stream, direction, out);
+        }
         if out.wants_event_fields() {
             self.fields(out);
         }

@@ -1,9 +1,36 @@
 //! Where a body ends (RFC 9112, 6.3 and 7.1).
 
-use flowmill_core::Direction;
+use flowmill_core::{Direction, Parse};
 use memchr::memchr;
 
 use super::head::{Head, Known};
+use super::{Http, HttpExchange};
+
+/// The transfer codings in the IANA registry.
+const CODINGS: [&str; 7] = ["chunked", "compress", "deflate", "gzip", "identity", "x-compress", "x-gzip"];
+
+/// Counts what leaves the end of a body in doubt. Requests are smuggled past a proxy in these ways (RFC 9112, 11.2).
+#[inline]
+pub(super) fn count_faults(head: &Head, direction: Direction, cx: &mut Parse<'_, Http>) {
+    if head.has_conflicting_lengths() {
+        cx.count("http.conflicting_lengths");
+    } else if head.known(Known::ContentLength).is_some() && head.content_length().is_none() {
+        cx.count("http.bad_content_length");
+    }
+    if head.known(Known::TransferEncoding).is_some_and(|codings| !are_valid(codings, direction)) {
+        cx.count("http.bad_transfer_encoding");
+    }
+}
+
+/// Each coding must be known. `chunked` may only be the last, and in a request it must be (RFC 9112, 6.1).
+fn are_valid(codings: &[u8], direction: Direction) -> bool {
+    let mut codings = codings.rsplit(|&byte| byte == b',').map(<[u8]>::trim_ascii);
+    let is_among =
+        |names: &[&str], coding: &[u8]| names.iter().any(|name| coding.eq_ignore_ascii_case(name.as_bytes()));
+    let last_names = if direction == Direction::ToServer { &CODINGS[..1] } else { &CODINGS };
+    codings.next().is_some_and(|last| is_among(last_names, last))
+        && codings.all(|coding| is_among(&CODINGS[1..], coding))
+}
 
 /// A position in a body.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,6 +73,13 @@ impl Framing {
             _ if direction == Direction::ToServer => Self::DONE,
             _ => Self::ToClose,
         }
+    }
+
+    /// Whether a body may follow the head that goes in `direction`.
+    pub(super) fn has_body(exchange: &HttpExchange, direction: Direction) -> bool {
+        let is_ruled_out = direction == Direction::ToClient
+            && (exchange.method() == "HEAD" || matches!(exchange.status(), Some(204 | 304)));
+        !is_ruled_out && exchange.head(direction).is_some_and(|head| Self::of(head, direction) != Self::DONE)
     }
 
     /// Takes at least one of `bytes`, unless they are malformed.

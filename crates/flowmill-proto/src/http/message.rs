@@ -6,6 +6,7 @@ use flowmill_core::Direction;
 use memchr::{memchr, memchr3};
 
 use super::files::ContentRange;
+use super::frames::Frames;
 use super::head::{Head, Headers, Known};
 use crate::common::text::{decimal, strip_caseless};
 
@@ -32,6 +33,8 @@ pub(super) struct Http2Stream {
     pub id: u32,
     /// By direction, the pseudo-headers as they were sent. Each is a line of its name, a space and its value.
     pub pseudo_headers: [Vec<u8>; 2],
+    /// By direction, if rules ask about them.
+    pub frames: Option<Box<[Frames; 2]>>,
 }
 
 /// One side of an [`HttpExchange`].

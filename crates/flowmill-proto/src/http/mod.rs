@@ -7,6 +7,7 @@ mod decoder;
 mod fields;
 mod files;
 mod form;
+mod frames;
 mod framing;
 mod head;
 mod message;
@@ -60,7 +61,21 @@ impl Parser for Http {
     const FIELDS: &'static [Field] = fields::DECLARED;
     const ANOMALIES: &'static [(&'static str, &'static [&'static str])] = &[
         ("http.bad_chunk", &["http.invalid_request_chunk_len", "http.invalid_response_chunk_len"]),
+        (
+            "http.bad_content_length",
+            &[
+                "http.invalid_content_length_field_in_request",
+                "http.invalid_content_length_field_in_response",
+            ],
+        ),
         ("http.bad_encoding", &["http.gzip_decompression_failed"]),
+        (
+            "http.bad_transfer_encoding",
+            &[
+                "http.invalid_transfer_encoding_value_in_request",
+                "http.invalid_transfer_encoding_value_in_response",
+            ],
+        ),
         (
             "http.conflicting_lengths",
             &[

@@ -170,12 +170,12 @@ flowmill_core::fields! {
         responses: list(response in exchange.responses().filter_map(parse)).to_client() {
             operation: text.keywords(&[]) = name_of(OPERATIONS, response.protocol_op.tag().0),
             message_id: number = exchange.request.is_none().then_some(response.message_id.0),
-            operation_number: number.for_rules().keywords(&[Name("ldap.responses.operation")]).names(OPERATIONS)
+            operation_number: number.for_rules().keywords(&[Name("ldap.responses.operation")]).names(OPERATIONS).indexed()
                 = response.protocol_op.tag().0,
             dn: text.for_rules() = entry_of(&response.protocol_op),
             attribute_type: texts.for_rules() = attributes_of(&response.protocol_op),
             outcome: with(result in result_of(&response.protocol_op)).for_rules() {
-                result_code: number.names(RESULTS) = result.result_code.0,
+                result_code: number.names(RESULTS).indexed() = result.result_code.0,
                 message: text = result.diagnostic_message.0,
             },
             search_result_entry: group(entry in operation!(response, SearchResultEntry)) {

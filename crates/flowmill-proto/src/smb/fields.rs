@@ -13,8 +13,8 @@ use super::names::{
 use crate::common::names::{name_of, name_or_number};
 use crate::common::text::uuid;
 use crate::common::variant;
-use crate::dcerpc::DcerpcInterface;
 use crate::dcerpc::fields::{OPERATION, STUB, UUID, VERSION};
+use crate::dcerpc::{DcerpcCall, DcerpcInterface};
 
 /// A GUID or a file's id, in the order of bytes that Suricata writes it in.
 fn identifier(bytes: &[u8]) -> String {
@@ -144,6 +144,10 @@ flowmill_core::fields! {
             called_version: number.for_rules().keywords(VERSION) = call.called().map(|interface| interface.version.0),
             stub: text.for_rules().keywords(STUB) = call.latest_stub(),
         },
+    }
+
+    fn is_little_endian(&self) -> bool {
+        self.dcerpc().is_some_and(DcerpcCall::is_latest_little_endian)
     }
 
     fn transaction(&self) -> Option<u32> {

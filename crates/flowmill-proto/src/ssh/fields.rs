@@ -10,19 +10,22 @@ const SOFTWARE: &[Keyword] = &[Name("ssh.software"), Name("ssh_software")];
 
 /// By direction, HASSH and its text. Each comes in a head of its own, after that of the banner.
 const HASSH: [Field; 2] = [
-    Field::text("client.hassh.hash").keywords(&[Name("ssh.hassh")]).to_server().apart(Direction::ToServer),
+    Field::text("client.hassh.hash")
+        .keywords(&[Name("ssh.hassh"), Name("ssh-hassh")])
+        .to_server()
+        .apart(Direction::ToServer),
     Field::text("server.hassh.hash")
-        .keywords(&[Name("ssh.hassh.server")])
+        .keywords(&[Name("ssh.hassh.server"), Name("ssh-hassh-server")])
         .to_client()
         .apart(Direction::ToClient),
 ];
 const HASSH_TEXT: [Field; 2] = [
     Field::text("client.hassh.string")
-        .keywords(&[Name("ssh.hassh.string")])
+        .keywords(&[Name("ssh.hassh.string"), Name("ssh-hassh-string")])
         .to_server()
         .apart(Direction::ToServer),
     Field::text("server.hassh.string")
-        .keywords(&[Name("ssh.hassh.server.string")])
+        .keywords(&[Name("ssh.hassh.server.string"), Name("ssh-hassh-server-string")])
         .to_client()
         .apart(Direction::ToClient),
 ];

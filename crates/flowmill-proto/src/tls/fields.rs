@@ -1,11 +1,12 @@
 //! What events, filters and rules see of a handshake.
 
-use flowmill_core::Keyword::{self, CaselessContent, Content, Name};
-use flowmill_core::{Buffers, Direction, Field, Fields, Message};
+use flowmill_core::Keyword::{self, CaselessContent, Content, Name, Store};
+use flowmill_core::{Buffers, Direction, Field, Fields, Message, Shorthand};
 
 use super::fingerprint::{Ja3, ja4};
 use super::hello::Hello;
 use super::{TlsHandshake, certificate};
+use crate::common::names::{Expansion, Names, number_named};
 
 /// For rules, this is a field of the certificate of whichever end sends the head.
 const fn of_certificate(path: &'static str) -> Field {
@@ -13,7 +14,11 @@ const fn of_certificate(path: &'static str) -> Field {
 }
 
 const ALPN: &[Keyword] = &[Name("tls.alpn")];
-const CERTIFICATE: Field = of_certificate("certs").for_rules().repeated();
+const CERTIFICATE: Field = of_certificate("certs").for_rules().repeated().keywords(&[
+    Name("tls.certs"),
+    Store("tls.store"),
+    Store("tls_store"),
+]);
 const VERSION: Field = Field::number("version_number")
     .for_rules()
     .keywords(&[Name("tls.version"), Name("ssl_version")])
@@ -29,10 +34,20 @@ const VERSION: Field = Field::number("version_number")
         ("1.2", 0x0303),
         ("1.3", 0x0304),
     ]);
-const STATE: Field = Field::number("state")
-    .for_rules()
-    .keywords(&[Name("ssl_state")])
-    .names(&[("client_hello", 0), ("server_hello", 1)]);
+const HELLOS: Names = &[("client_hello", 0), ("server_hello", 1)];
+/// No handshake is in the state that Suricata calls `unknown`.
+const STATES: Names =
+    &[("client_hello", 0), ("server_hello", 1), ("client_keyx", 2), ("server_keyx", 3), ("unknown", 4)];
+const HELLO: Field = Field::number("hello").for_rules().names(HELLOS);
+const STATE: Field = Field::number("state").in_updates().names(STATES);
+pub(super) const SHORTHANDS: &[Shorthand] = &[("ssl_state", state)];
+
+/// Most rules name only a hello. They need no updates, and keep their fast patterns.
+fn state(list: &str) -> Expansion {
+    let is_hello = |name: &str| number_named(HELLOS, name.trim().trim_start_matches('!')).is_ok();
+    Ok(vec![(if list.split([',', '|']).all(is_hello) { "tls.hello" } else { "tls.state" }, list.into())])
+}
+
 // A hello's random bytes, and the two parts of them that TLS 1.2 has.
 const RANDOM: Field = Field::text("random").for_rules();
 const RANDOM_TIME: Field = Field::text("random_time").for_rules();
@@ -99,6 +114,7 @@ pub(super) const DECLARED: &[Field] = &[
     Field::text("server_alpns").keywords(ALPN).to_client().repeated(),
     CERTIFICATE,
     VERSION,
+    HELLO,
     STATE,
     RANDOM,
     RANDOM_TIME,
@@ -148,6 +164,7 @@ impl Message for TlsHandshake {
     }
 
     fn buffers(&self, direction: Direction, out: &mut Buffers<'_>) {
+        out.put_number(&STATE, direction as u64 + if self.has_key_exchange[direction] { 2 } else { 0 });
         // The client's certificates come in a head of their own, after that of its hello.
         if direction == Direction::ToServer && self.client_certificates().next().is_some() {
             if out.wants_event_fields() {
@@ -157,7 +174,7 @@ impl Message for TlsHandshake {
             return self.chain_buffers(direction, out);
         }
         if let Some(random) = [&self.client_hello, &self.server_hello][direction].get(2..34) {
-            out.put_number(&STATE, direction as u64);
+            out.put_number(&HELLO, direction as u64);
             out.put(&RANDOM, random);
             out.put(&RANDOM_TIME, &random[..4]);
             out.put(&RANDOM_BYTES, &random[4..]);

@@ -25,6 +25,8 @@ pub struct TlsHandshake {
     pub(super) was_abbreviated: bool,
     /// Whether the client's hello had the format of SSL 2, which has no fingerprint.
     pub(super) has_ssl2_hello: bool,
+    /// Whether each end has begun its key exchange message.
+    pub(super) has_key_exchange: [bool; 2],
     /// When rules are shown it, in seconds since 1970.
     pub(super) seconds: u64,
     /// The protocol that the flow started with, as before STARTTLS.
@@ -150,7 +152,9 @@ impl TlsHandshake {
             buffer.clear();
             buffer.shrink_to(16 << 10);
         }
-        (self.was_abbreviated, self.has_ssl2_hello) = (false, false);
+        self.was_abbreviated = false;
+        self.has_ssl2_hello = false;
+        self.has_key_exchange = [false; 2];
     }
 
     /// As Suricata spells it.

@@ -14,7 +14,7 @@ mod record;
 mod tds;
 
 use flowmill_core::Direction::{self, ToClient, ToServer};
-use flowmill_core::{Field, Flow, Parse, Parser, Probe, Sample, SegmentKind, Signature, Yields};
+use flowmill_core::{Field, Flow, Parse, Parser, Probe, Sample, SegmentKind, Shorthand, Signature, Yields};
 
 use crate::common::wire::{Partial, split_up_to};
 use crate::detect::settle;
@@ -26,6 +26,7 @@ use record::{ALERT, CHANGE_CIPHER, HANDSHAKE, HEARTBEAT};
 const CLIENT_HELLO: u8 = 1;
 const SERVER_HELLO: u8 = 2;
 const CERTIFICATE: u8 = 11;
+const SERVER_KEY_EXCHANGE: u8 = 12;
 const CERTIFICATE_REQUEST: u8 = 13;
 const SERVER_HELLO_DONE: u8 = 14;
 const CLIENT_KEY_EXCHANGE: u8 = 16;
@@ -49,8 +50,9 @@ pub struct TlsState {
     halves: [Half; 2],
     handshake: TlsHandshake,
     has_emitted_head: [bool; 2],
-    /// Whether the server has asked for the client's certificate, or may have done so in a gap.
-    awaits_client_chain: bool,
+    /// Whether the client's next flight is of use. That is so if the server has asked for its certificate, or may have done so
+    /// in a gap, and if rules ask about its key exchange.
+    awaits_client: bool,
     /// Whether the server's head is to wait for the certificates that TLS 1.3 encrypts.
     awaits_decryption: bool,
     /// Present if the handshake is wrapped in TDS.
@@ -159,12 +161,17 @@ impl TlsState {
             if half.message_left == 0 {
                 let Some([kind, high, middle, low]) = half.message_header.fill(&mut bytes) else { return };
                 half.message_left = u32::from_be_bytes([0, high, middle, low]) as usize;
+                if kind == [CLIENT_KEY_EXCHANGE, SERVER_KEY_EXCHANGE][direction] && cx.wants_updates() {
+                    handshake.has_key_exchange[direction] = true;
+                    cx.emit_update(handshake, direction);
+                }
                 half.message = match (direction, kind) {
                     (ToServer, CLIENT_HELLO) if handshake.client_hello.is_empty() => kind,
                     (ToClient, SERVER_HELLO) if handshake.server_hello.is_empty() => kind,
                     (_, CERTIFICATE) if handshake.chains[direction].is_empty() => kind,
                     (_, CERTIFICATE_REQUEST | SERVER_HELLO_DONE | CLIENT_KEY_EXCHANGE) => {
-                        self.awaits_client_chain |= kind == CERTIFICATE_REQUEST;
+                        self.awaits_client |=
+                            kind == CERTIFICATE_REQUEST || kind == SERVER_HELLO_DONE && cx.wants_updates();
                         return self.end_half(direction, cx);
                     }
                     _ => 0,
@@ -214,7 +221,7 @@ impl TlsState {
         if half.is_over {
             return;
         }
-        self.awaits_client_chain |= direction == ToClient;
+        self.awaits_client |= direction == ToClient;
         if let Some(packets) = &mut self.tds {
             packets[direction].skip(len);
         }
@@ -236,7 +243,7 @@ impl TlsState {
     /// Whether the clear part of the handshake has nothing more to tell.
     fn is_over(&self) -> bool {
         let [client, server] = &self.halves;
-        let awaits_client = client.message_left > 0 || self.awaits_client_chain && client.has_begun;
+        let awaits_client = client.message_left > 0 || self.awaits_client && client.has_begun;
         server.is_over && (client.is_over || !awaits_client)
     }
 
@@ -264,6 +271,7 @@ impl Parser for Tls {
     const PROTOCOL: &'static str = "tls";
     const RULE_NAMES: &'static [&'static str] = &["ssl"];
     const FIELDS: &'static [Field] = fields::DECLARED;
+    const SHORTHANDS: &'static [Shorthand] = fields::SHORTHANDS;
     const ANOMALIES: &'static [(&'static str, &'static [&'static str])] = &[("tls.message_too_long", &[])];
     const YIELDS: Yields = Yields::Heads;
     type Message = TlsHandshake;

@@ -1,9 +1,9 @@
 //! Making the groups.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use flowmill_core::internal::{Label, WantedFields};
+use flowmill_core::internal::{Label, PROTOCOL_MISMATCH, WantedFields};
 use flowmill_core::{Direction, Field, Yields};
 use flowmill_match::{Literals, PatternError};
 use flowmill_packet::tcp_flags::ACK;
@@ -18,7 +18,7 @@ use crate::buffer::Buffer;
 use crate::catalog::Catalog;
 use crate::condition::Condition;
 use crate::file_test::FileTest;
-use crate::memory::{Bit, BitSummary};
+use crate::memory::{Bit, BitSummary, anomaly_bit};
 use crate::ranges::{PortTable, Ranges};
 use crate::rule::{Absence, Rule, Scope};
 use crate::transform::{Transform, Transforms};
@@ -128,13 +128,32 @@ impl Index {
         });
         let reads_streams = rules.iter().any(|rule| {
             rule.reads(|buffer| buffer == Buffer::Payload)
-                || rule.bits.iter().any(|bit| matches!(bit, Bit::StreamSize { .. }))
+                || rule.bits.iter().any(|bit| matches!(bit, Bit::StreamSize(..)))
         });
-        let index = builder.index;
-        let of_anomaly = |(id, rule): (RuleId, &Rule)| Some((rule.extras.as_ref()?.anomaly?, id));
-        let anomalies = (0..).zip(&rules).filter_map(of_anomaly).collect();
+        let mut index = builder.index;
+        index.sort_anomalies(&rules);
         let has_host_tags = rules.iter().flat_map(Rule::tags).any(|tag| tag.host.is_some());
-        Ok(Self { rules, anomalies, has_host_tags, flow_rules, reads_streams, stake, ..index })
+        Ok(Self { rules, has_host_tags, flow_rules, reads_streams, stake, ..index })
+    }
+
+    /// Lists the rules that are about an anomaly alone, and the anomalies that any rule needs.
+    fn sort_anomalies(&mut self, rules: &[Rule]) {
+        let mut needed: BTreeSet<&'static str> = BTreeSet::new();
+        let mut noted: BTreeSet<&'static str> = BTreeSet::new();
+        for (id, rule) in (0..).zip(rules) {
+            if rule.conditions.iter().any(|condition| matches!(condition, Condition::Protocol(_))) {
+                needed.insert(PROTOCOL_MISMATCH);
+            }
+            let Some(counter) = rule.extras.as_ref().and_then(|extras| extras.anomaly) else { continue };
+            needed.insert(counter);
+            if rule.scope == Scope::Anomaly {
+                self.anomalies.push((counter, id));
+            } else {
+                noted.insert(counter);
+            }
+        }
+        self.subscriptions.anomalies = needed.into_iter().collect();
+        self.anomaly_bits = noted.into_iter().map(|counter| (counter, anomaly_bit(counter))).collect();
     }
 }
 
@@ -307,9 +326,7 @@ impl<'a> Builder<'a> {
         let mut fields: HashMap<(Buffer, &Transforms), Vec<RuleId>> = HashMap::default();
         let mut of_body: Option<Vec<RuleId>> = None;
         for (id, rule) in self.numbered() {
-            if !matches!(rule.scope, Scope::Message | Scope::Body | Scope::File)
-                || !rule.directions[direction]
-            {
+            if !rule.scope.has_message() || !rule.directions[direction] {
                 continue;
             }
             let buffers =
@@ -326,6 +343,13 @@ impl<'a> Builder<'a> {
             let trigger = patterned.or_else(|| Some((unpatterned()?, &no_transforms)));
             for used in buffers().chain(trigger.map(|trigger| trigger.0)).filter_map(Buffer::id) {
                 self.is_wanted[direction][used as usize] = true;
+            }
+            if rule.scope == Scope::Update {
+                self.index.for_updates[direction].push(id);
+                continue;
+            }
+            if rule.scope == Scope::Body {
+                of_body.get_or_insert_default();
             }
             if rule.scope == Scope::File && patterned.is_none() {
                 of_body.get_or_insert_default().push(id);
@@ -371,9 +395,15 @@ impl<'a> Builder<'a> {
                     .filter(|((label, field), _)| *label == protocol.label && field.directions[direction]);
                 own.map(|(source, id)| (source.1, id)).collect::<Vec<(Field, u32)>>()
             });
-            let is_read = wanted.iter().any(|fields| !fields.is_empty());
+
             let has_bodies = protocol.yields == Yields::HeadsAndBodies;
             let mut own = self.rules.iter().filter(|rule| rule.protocols.contains(&protocol.label));
+            let is_read = wanted.iter().any(|fields| !fields.is_empty())
+                || own.clone().any(|rule| {
+                    matches!(rule.scope, Scope::Message | Scope::Body)
+                        && !rule.reads(|buffer| buffer.id().is_some())
+                });
+            let reads_updates = own.clone().any(|rule| rule.scope == Scope::Update);
             // The alert on a datagram's payload shows its message.
             let is_shown = protocol.home_port.is_some()
                 && own
@@ -393,6 +423,9 @@ impl<'a> Builder<'a> {
                 }
                 if reads_bodies {
                     subscriptions.bodies.push(message);
+                }
+                if reads_updates {
+                    subscriptions.updates.push(message);
                 }
             }
             let protocols = &mut self.index.protocols;

@@ -20,7 +20,7 @@ use foldhash::HashMap;
 
 use crate::buffer::BufferId;
 use crate::feeds::Dataset;
-use crate::memory::{BitSummary, Name};
+use crate::memory::{BitSummary, ElephantRate, Name};
 use crate::ranges::PortTable;
 use crate::rule::{Route, Rule};
 use crate::transform::Transforms;
@@ -147,12 +147,15 @@ pub(crate) struct ProtocolNeeds {
     pub segment_kind: fn(&Flow, &[u8]) -> SegmentKind,
 }
 
-/// The types of the messages of which rules need the whole, the heads and the bodies.
+/// The types of the messages of which rules need the whole, the heads, the bodies and the updates.
 #[derive(Default)]
 pub(crate) struct Subscriptions {
     pub messages: Vec<TypeId>,
     pub heads: Vec<TypeId>,
     pub bodies: Vec<TypeId>,
+    pub updates: Vec<TypeId>,
+    /// The counters of the anomalies that they need.
+    pub anomalies: Vec<&'static str>,
     /// The protocols whose files they need, and by kind whether they need the hash.
     pub files: Vec<&'static str>,
     pub file_hashes: [bool; 3],
@@ -174,6 +177,12 @@ pub(crate) struct Index {
     pub for_any_message: [Vec<RuleId>; 2],
     /// The rules about anomalies, each with its counter.
     pub anomalies: Vec<(&'static str, RuleId)>,
+    /// The counters of the anomalies that rules combine with a search, each with its bit.
+    pub anomaly_bits: Vec<(&'static str, Name)>,
+    /// By direction, the rules that are tried on heads and on updates.
+    pub for_updates: [Vec<RuleId>; 2],
+    /// It is there if a rule asks about elephant flows.
+    pub elephant_rate: Option<ElephantRate>,
     pub has_host_tags: bool,
     /// The names of flow bits, and as `true` of integers, for alerts to show.
     pub names: HashMap<Name, (Box<str>, bool)>,

@@ -32,7 +32,8 @@ impl Stake {
         let mut setters: HashMap<Name, Vec<usize>> = HashMap::default();
         for (id, rule) in rules.iter().enumerate() {
             for effect in &rule.effects {
-                let (Effect::Bit(_, name, ..) | Effect::Integer(name, ..) | Effect::Request(name)) = effect;
+                let (Effect::Bit(_, name, ..) | Effect::Integer(name, ..) | Effect::OfTransaction(name, _)) =
+                    effect;
                 setters.entry(*name).or_default().push(id);
             }
             for name in datasets_of(rule) {
@@ -79,7 +80,7 @@ pub(crate) fn names_tested(bit: &Bit) -> Vec<Name> {
     match *bit {
         Bit::Is(_, ref names, _) => names.clone(),
         Bit::Integer(name, _, Amount::Integer(other)) => vec![name, other],
-        Bit::Integer(name, ..) | Bit::Request(name) => vec![name],
-        Bit::StreamSize { .. } | Bit::Variable { .. } => Vec::new(),
+        Bit::Integer(name, ..) | Bit::OfTransaction(name, _) => vec![name],
+        Bit::StreamSize(..) | Bit::Elephant(_) | Bit::Variable { .. } => Vec::new(),
     }
 }

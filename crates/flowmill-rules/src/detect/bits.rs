@@ -1,18 +1,24 @@
 //! What rules remember: bits and integers of a flow, and bits of hosts.
 
-use flowmill_core::internal::Turn;
+use flowmill_core::Direction;
+use flowmill_core::internal::{Label, Turn};
 use flowmill_packet::Timestamp;
 
 use super::shared::Shared;
-use crate::memory::{Amount, Bit, BitSummary, Effect, Holder, Name};
+use crate::memory::{Amount, Bit, BitSummary, Effect, Holder, Name, Once};
 use crate::rule::Route;
 
-/// A rule with `=>` remembers so many transactions of a flow, which is more than a parser keeps open.
+/// Bits are kept for so many transactions of a flow, which is more than a parser keeps open.
 const OPEN_TRANSACTIONS: u32 = 1024;
 
-/// The name under which a rule's note on a transaction is kept.
-fn request_name(rule: Name, transaction: u32) -> Name {
-    rule.wrapping_add((transaction % OPEN_TRANSACTIONS).into())
+/// The name under which a bit of a transaction is kept. Its value is the transaction.
+fn in_transaction(name: Name, transaction: u32) -> Name {
+    name.wrapping_add((transaction % OPEN_TRANSACTIONS).into())
+}
+
+/// The name under which one direction's bit is kept. It is below those of the transactions of `name`.
+fn in_direction(name: Name, direction: Direction) -> Name {
+    name.wrapping_sub((1 + direction as Name) * Name::from(OPEN_TRANSACTIONS))
 }
 
 /// Where and when a rule is tried.
@@ -45,6 +51,9 @@ pub(super) struct FlowBits {
     pub sent: [u64; 2],
     /// Whether a `pass` rule has let the rest of the flow go.
     pub is_passed: bool,
+    pub is_elephant: [bool; 2],
+    /// The direction that has opened in another protocol than the flow's, and that protocol.
+    pub mismatch: Option<(Direction, Label)>,
 }
 
 impl FlowBits {
@@ -89,20 +98,51 @@ impl FlowBits {
                 .get(*name)
                 .zip(self.amount(*amount))
                 .is_some_and(|(left, right)| relation.holds(left.into(), right.into())),
-            Bit::Request(name) => {
-                at.transaction.is_none_or(|id| self.get(request_name(*name, id)) == Some(id))
+            Bit::OfTransaction(name, wanted) => {
+                at.transaction.is_none_or(|id| self.is_set_in(*name, id) == *wanted)
             }
             // The evaluator has the variables.
             Bit::Variable { .. } => true,
-            Bit::StreamSize { directions, needs_both, compare } => {
-                let mut results = self
-                    .sent
-                    .iter()
-                    .zip(directions)
-                    .filter(|(_, is_meant)| **is_meant)
-                    .map(|(sent, _)| compare.holds(sent + 1));
-                if *needs_both { results.all(|holds| holds) } else { results.any(|holds| holds) }
+            Bit::StreamSize(directions, compare) => {
+                directions.pass(|direction| compare.holds(self.sent[direction] + 1))
             }
+            Bit::Elephant(directions) => directions.pass(|direction| self.is_elephant[direction]),
+        }
+    }
+
+    fn is_set_in(&self, name: Name, transaction: u32) -> bool {
+        self.get(in_transaction(name, transaction)) == Some(transaction)
+    }
+
+    fn set_in(&mut self, name: Name, transaction: u32, is_set: bool) {
+        self.set(in_transaction(name, transaction), is_set.then_some(transaction));
+    }
+
+    /// Notes a match of a rule that has only one, and returns whether it is the first.
+    pub(super) fn is_first(&mut self, once: Once, direction: Direction, transaction: Option<u32>) -> bool {
+        let (name, transaction) = match once {
+            Once::PerFlow(name) => (name, 0),
+            Once::PerTransaction(name) => (name, transaction.unwrap_or(0)),
+        };
+        let name = in_direction(name, direction);
+        let is_first = !self.is_set_in(name, transaction);
+        self.set_in(name, transaction, true);
+        is_first
+    }
+
+    /// Notes an anomaly. Without a `transaction`, it waits for the next message in its direction.
+    pub(super) fn note_anomaly(&mut self, name: Name, direction: Direction, transaction: Option<u32>) {
+        match transaction {
+            Some(transaction) => self.set_in(name, transaction, true),
+            None => self.set(in_direction(name, direction), Some(1)),
+        }
+    }
+
+    /// Gives the transaction of a new message an anomaly, if that waits for it.
+    pub(super) fn adopt_anomaly(&mut self, name: Name, direction: Direction, transaction: u32) {
+        if self.get(in_direction(name, direction)).is_some() {
+            self.set(in_direction(name, direction), None);
+            self.set_in(name, transaction, true);
         }
     }
 
@@ -116,9 +156,9 @@ impl FlowBits {
                 *at.shared.lock(at.turn).host_bits.entry(at.key(holder, name), at.time) =
                     (at.time.after(lifetime), value);
             }
-            Effect::Request(name) => {
+            Effect::OfTransaction(name, value) => {
                 if let Some(id) = at.transaction {
-                    self.set(request_name(name, id), Some(id));
+                    self.set_in(name, id, value.unwrap_or_else(|| !self.is_set_in(name, id)));
                 }
             }
             Effect::Integer(name, sign, amount) => {

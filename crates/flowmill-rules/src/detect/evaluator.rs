@@ -17,9 +17,10 @@ use super::texts::{Text, TextId};
 use crate::alert::{Code, Transaction, write_context};
 use crate::buffer::{Buffer, BufferId};
 use crate::compile::{Index, RuleId};
-use crate::condition::PacketHeaders;
+use crate::condition::{Circumstances, Occurrence};
 use crate::feeds::{Lookup, Operation};
 use crate::memory::Bit;
+use crate::packet_headers::PacketHeaders;
 use crate::program::CaptureKind;
 use crate::rule::{Absence, Action, Route, Rule, Section};
 
@@ -34,6 +35,8 @@ pub(super) struct MatchInput<'a> {
     pub message: Option<(&'a dyn Message, &'a MessageInfo)>,
     pub buffers: Option<&'a BufferStore>,
     pub body: Text<'a>,
+    /// Whether the message has said that it has no body.
+    pub lacks_body: bool,
     /// The file whose content that is.
     pub file: Option<&'a File>,
 }
@@ -51,6 +54,7 @@ impl<'a> MatchInput<'a> {
             message: None,
             buffers: None,
             body: empty,
+            lacks_body: false,
             file: None,
         }
     }
@@ -82,14 +86,18 @@ impl Evaluator<'_> {
     #[inline]
     pub(super) fn admits(&self, rule: &Rule, input: &MatchInput<'_>) -> Admission {
         let flow = self.flow;
+        let circumstances = Circumstances {
+            flow,
+            direction: input.direction,
+            addresses: &input.route.addresses,
+            packet: input.packet,
+            mismatch: self.bits.mismatch,
+        };
         let is_carried = rule.transports.is_empty() || rule.transports.contains(&flow.transport().number());
         if self.bits.is_passed
             || !is_carried
             || !rule.ends.allow(input.route)
-            || !rule
-                .conditions
-                .iter()
-                .all(|condition| condition.holds(flow, &input.route.addresses, input.packet))
+            || !rule.conditions.iter().all(|condition| condition.holds(&circumstances))
         {
             return Admission::No;
         }
@@ -164,8 +172,15 @@ impl Evaluator<'_> {
                 }
             }
             Buffer::Field(wanted) | Buffer::FileField(wanted) => {
-                input.buffers.is_some_and(|buffers| self.finds_in_field(section, wanted, buffers))
+                self.scratch.searcher.is_little_endian = section.needs_byte_order
+                    && input.message.is_some_and(|(message, _)| message.is_little_endian());
+                let is_found =
+                    input.buffers.is_some_and(|buffers| self.finds_in_field(section, wanted, buffers));
+                self.scratch.searcher.is_little_endian = false;
+                is_found
             }
+            Buffer::Body(_) | Buffer::Files(_) if input.lacks_body => section.absence != Absence::Fails,
+            Buffer::Body(_) | Buffer::Files(_) if section.absence == Absence::Needed => false,
             Buffer::Body(_) => self.scratch.search(section, input.body),
             Buffer::Files(_) => self.finds_in_files(section, input),
         }
@@ -173,14 +188,18 @@ impl Evaluator<'_> {
 
     #[inline]
     fn finds_in_field(&mut self, section: &Section, wanted: BufferId, buffers: &BufferStore) -> bool {
+        let entries = buffers.entries.iter().enumerate().filter(|entry| entry.1.0 == wanted);
+        let texts =
+            entries.map(|(place, (_, range))| Text::new(TextId::Buffer(place), &buffers.text[range.clone()]));
+        if section.occurrence != Occurrence::Any {
+            return section.occurrence.passes(texts, |text| self.scratch.search(section, text));
+        }
         let mut is_present = false;
         let mut is_found = false;
-        for (place, (_, range)) in buffers.entries.iter().enumerate().filter(|entry| entry.1.0 == wanted) {
+        for text in texts {
             is_present = true;
-            let text = Text::new(TextId::Buffer(place), &buffers.text[range.clone()]);
             is_found |= section.absence != Absence::Needed && self.scratch.search(section, text);
-            // Each of a repeated field's texts is a key for a dataset that rules change.
-            if is_found && section.changing_lookups().next().is_none() {
+            if is_found && !section.takes_every_text() {
                 break;
             }
         }
@@ -212,7 +231,7 @@ impl Evaluator<'_> {
     pub(super) fn fire(&mut self, id: RuleId, input: &MatchInput<'_>) -> bool {
         let rule = self.index.rule(id);
         let holds = |bit: &Bit| match bit {
-            Bit::Request(_) => input.message.is_some(),
+            Bit::OfTransaction(..) => input.message.is_some(),
             bit => !bit.is_shared() || self.bits.holds(bit, self.scope(input)),
         };
         if !rule.bits.iter().all(holds)
@@ -221,6 +240,12 @@ impl Evaluator<'_> {
             return false;
         }
         let transaction = input.message.map(|(_, info)| info.transaction);
+        if rule.once().is_some_and(|once| !self.bits.is_first(once, input.direction, transaction)) {
+            return false;
+        }
+        if rule.extras.as_ref().is_some_and(|extras| extras.stops_logging) {
+            self.scratch.unlogged.extend(transaction);
+        }
         let at = BitScope {
             route: input.route,
             time: self.time,
@@ -317,7 +342,7 @@ impl Evaluator<'_> {
     /// Keeps the variables that a match has captured, and returns where the context of its alert is.
     #[inline]
     fn keep_findings(&mut self) -> Range<usize> {
-        let Scratch { searcher, variables, limits, evidence, .. } = &mut *self.scratch;
+        let Scratch { searcher, variables, limits, evidence, stored, .. } = &mut *self.scratch;
         if searcher.findings.is_empty() {
             return 0..0;
         }
@@ -335,6 +360,7 @@ impl Evaluator<'_> {
                 }
                 Finding::Captured(CaptureKind::Alert, variable) => assign(&mut texts, variable),
                 Finding::Context(variable) => assign(&mut objects, variable),
+                Finding::Stored(bytes) => stored.push(bytes),
                 Finding::Key(..) => {}
             }
         }

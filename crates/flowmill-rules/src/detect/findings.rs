@@ -20,6 +20,8 @@ pub(super) enum Finding {
     Context(Variable),
     /// A key for a dataset that rules change. It is looked up once all else has matched.
     Key(Arc<Lookup>, Vec<u8>),
+    /// A buffer that is to be saved.
+    Stored(Vec<u8>),
 }
 
 /// A name and its bytes.

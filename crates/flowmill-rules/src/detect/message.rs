@@ -10,7 +10,7 @@ use super::state::{Half, Inspection, Workspace};
 use super::texts::{Text, TextId};
 use crate::buffer::Buffer;
 use crate::compile::Occasion;
-use crate::condition::PacketHeaders;
+use crate::packet_headers::PacketHeaders;
 use crate::rule::{Route, Scope};
 
 impl Inspection<'_> {
@@ -20,14 +20,26 @@ impl Inspection<'_> {
         let flow = self.evaluator.flow;
         let Some(protocol) = index.protocol(flow) else { return };
         let route = Route::of(flow, info.direction);
-        self.halves[info.direction].body.clear(&mut self.work.windows);
+        for &(_, bit) in &index.anomaly_bits {
+            self.evaluator.bits.adopt_anomaly(bit, info.direction, info.transaction);
+        }
+        if !info.is_update {
+            self.halves[info.direction].body.clear(&mut self.work.windows);
+        }
         self.evaluator.scratch.begin_input();
         if !flow.is_tcp() && packet.is_some() {
             self.show_in_payload_alerts(message, info);
         }
         self.work.buffers.load(message, None, info.role, &protocol.wanted[info.role]);
-        self.gather_in_buffers(info, &route);
-
+        if info.is_update {
+            self.work.candidates.clear();
+        } else {
+            self.gather_in_buffers(info, &route);
+        }
+        if !index.for_updates[info.role].is_empty() {
+            self.work.candidates.rules.extend(&index.for_updates[info.role]);
+            self.work.candidates.sort();
+        }
         let Workspace { candidates, windows, buffers, joined_stream, .. } = &mut *self.work;
         let Half { stream, body } = &mut self.halves[info.direction];
         let packet = packet.filter(|packet| packet.direction() == info.direction);
@@ -41,8 +53,13 @@ impl Inspection<'_> {
         joined_stream.clear();
         for &id in &candidates.rules {
             let rule = index.rule(id);
-            if rule.scope == Scope::Message && !rule.reads(|buffer| buffer == Buffer::Payload) {
+            if matches!(rule.scope, Scope::Message | Scope::Update)
+                && !rule.reads(|buffer| buffer == Buffer::Payload)
+            {
                 self.evaluator.try_rule(id, &input);
+            } else if !info.has_body && rule.allows_absent_body() {
+                let payload = stream.latest_turn(windows, self.captures, joined_stream);
+                self.evaluator.try_rule(id, &MatchInput { payload, lacks_body: true, ..input });
             } else if !rule.is_tried_on_files(protocol.has_bodies)
                 && self.evaluator.admits(rule, &input) != Admission::No
                 && self.evaluator.may_find(rule, &input)
@@ -76,9 +93,12 @@ impl Inspection<'_> {
         }
     }
 
-    /// Tries the rules that are about an anomaly.
-    pub(super) fn anomaly(&mut self, name: &str, direction: Direction) {
+    /// Tries the rules that are about an anomaly alone, and notes it for those that also have a search.
+    pub(super) fn anomaly(&mut self, name: &str, direction: Direction, transaction: Option<u32>) {
         let index = self.evaluator.index;
+        if let Some(&(_, bit)) = index.anomaly_bits.iter().find(|anomaly| anomaly.0 == name) {
+            self.evaluator.bits.note_anomaly(bit, direction, transaction);
+        }
         let route = Route::of(self.evaluator.flow, direction);
         for &(_, id) in index.anomalies.iter().filter(|anomaly| anomaly.0 == name) {
             if index.rule(id).directions[direction] {

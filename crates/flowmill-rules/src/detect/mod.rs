@@ -4,9 +4,11 @@
 //! `packet`, `stream`, `message`, `body` and `file` decide what each candidate sees, with a `window` on earlier bytes, and the
 //! `evaluator` tries it. The matches of a `step` become alerts and a verdict at its end.
 
+mod asn1;
 mod bits;
 mod blocks;
 mod body;
+mod elephants;
 mod evaluator;
 mod file;
 mod findings;
@@ -17,6 +19,7 @@ mod search;
 mod shared;
 mod state;
 mod step;
+mod store;
 mod stream;
 mod tags;
 mod texts;
@@ -25,11 +28,12 @@ mod window;
 
 use std::any::Any;
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use flowmill_core::{
-    Body, Context, Data, Direction, FilePiece, Gap, Interest, Message, Module, Setup, StepEnd, Upcoming,
-    Verdict,
+    Body, Context, Data, Direction, FilePiece, Gap, Interest, Message, Module, Packet, Setup, StepEnd,
+    Upcoming, Verdict,
 };
 use flowmill_modules::{Latest, Origin};
 use flowmill_packet::simd::prefetch;
@@ -48,6 +52,9 @@ const MAX_STEP_BODY: usize = 64 << 20;
 /// The limit on the alerts that wait for responses is that on look-back, divided by this.
 const LOOK_BACK_PER_WAITING_BYTE: usize = 32;
 
+/// A flow remembers so many transactions whose events are turned off, which is as many as a parser keeps open.
+const MOST_UNLOGGED: usize = 1024;
+
 /// Runs [rules](RuleSet) on every flow.
 ///
 /// Alerts are `alert` events in the run's output (`Builder::output`), and the
@@ -60,6 +67,7 @@ pub struct Ids {
     is_enforcing: Option<bool>,
     events: Events,
     callback: Option<Callback>,
+    certificate_folder: Option<PathBuf>,
     has_device: bool,
     detection: Detection,
 }
@@ -76,6 +84,7 @@ impl Ids {
             is_enforcing: None,
             events: Events::default(),
             callback: None,
+            certificate_folder: None,
             has_device: false,
             detection: Detection::default(),
         }
@@ -112,6 +121,13 @@ impl Ids {
         self
     }
 
+    /// Saves the certificates that rules with `tls.store` match in `folder`, which is created if need be. Each is saved once,
+    /// as `FINGERPRINT.der`.
+    pub fn save_certificates(self, folder: impl AsRef<Path>) -> std::io::Result<Self> {
+        std::fs::create_dir_all(&folder)?;
+        Ok(Self { certificate_folder: Some(folder.as_ref().into()), ..self })
+    }
+
     /// Replaces the rules of this module and all of its clones, in running pipelines from the next second on.
     ///
     /// Flows keep their bits and the bytes that rules look back on, and thresholds their counts. Whoever lets
@@ -143,6 +159,24 @@ impl Ids {
         has_room
     }
 
+    /// Carries out what the matches on a message ask for at once, so that the modules after this one know of it.
+    #[inline]
+    fn carry_out_requests(&mut self, cx: &mut Context<'_, Self>) {
+        let scratch = &mut self.detection.scratch;
+        while let Some(transaction) = scratch.unlogged.pop() {
+            let unlogged = &mut cx.effects.findings.entry(cx.flow.serial).or_default().unlogged;
+            unlogged.truncate(MOST_UNLOGGED - 1);
+            unlogged.push_front(transaction);
+        }
+        while let Some(bytes) = scratch.stored.pop() {
+            if let Some(folder) = &self.certificate_folder
+                && let Err(error) = store::save(folder, &bytes)
+            {
+                cx.fail(format!("{}: {error}", folder.display()));
+            }
+        }
+    }
+
     /// Raises the alerts of a step, and returns its verdict.
     #[inline]
     fn conclude(&mut self, cx: &mut Context<'_, Self>) -> Verdict {
@@ -160,6 +194,7 @@ impl Clone for Ids {
             is_enforcing: self.is_enforcing,
             events: self.events,
             callback: self.callback.clone(),
+            certificate_folder: self.certificate_folder.clone(),
             ..Self::on(self.index.clone())
         }
     }
@@ -186,7 +221,9 @@ impl Module for Ids {
         interest.bodies.extend(&subscriptions.bodies);
         interest.files.extend(&subscriptions.files);
         interest.file_hashes = subscriptions.file_hashes;
-        interest.anomalies = !self.index.anomalies.is_empty();
+        interest.updates.extend(&subscriptions.updates);
+        interest.named_anomalies.extend(&subscriptions.anomalies);
+        interest.packets = self.index.elephant_rate.is_some();
         if *reads_streams {
             interest = interest.streams().carried();
         }
@@ -243,9 +280,21 @@ impl Module for Ids {
         Verdict::Pass
     }
 
+    fn on_packet(&mut self, cx: &mut Context<'_, Self>, packet: &Packet<'_>) -> Verdict {
+        let direction = packet.direction();
+        let is_elephant = &mut cx.state.common.bits.is_elephant[direction];
+        if let Some(rate) = self.index.elephant_rate.filter(|_| !*is_elephant) {
+            *is_elephant =
+                self.detection.scratch.elephants.exceeds(rate, cx.flow, direction, packet.wire_len.into());
+        }
+        Verdict::Pass
+    }
+
     fn on_anomaly(&mut self, cx: &mut Context<'_, Self>, name: &'static str) -> Verdict {
+        cx.state.common.bits.mismatch = cx.effects.mismatches.get(&cx.flow.serial).copied();
         if let Some(direction) = cx.direction() {
-            self.detection.open(&self.index, cx).anomaly(name, direction);
+            let transaction = cx.transaction();
+            self.detection.open(&self.index, cx).anomaly(name, direction, transaction);
         }
         Verdict::Pass
     }
@@ -283,6 +332,7 @@ impl Module for Ids {
             let packet = cx.packet();
             self.detection.open(&self.index, cx).message(message, info, packet);
             self.detection.scratch.update_alerts(message, info, false, cx);
+            self.carry_out_requests(cx);
         }
         Verdict::Pass
     }
@@ -297,6 +347,7 @@ impl Module for Ids {
                 self.detection.scratch.present_evidence = None;
             }
             self.detection.scratch.update_alerts(message, info, true, cx);
+            self.carry_out_requests(cx);
         }
         Verdict::Pass
     }
@@ -322,12 +373,14 @@ impl Module for Ids {
         } else if self.has_room_for(body.bytes, cx) {
             self.detection.open(&self.index, cx).body(body.direction).take(&content, info.role, group);
         }
+        self.carry_out_requests(cx);
         Verdict::Pass
     }
 
     fn on_file(&mut self, cx: &mut Context<'_, Self>, piece: &FilePiece<'_>) -> Verdict {
         if let Some(info) = cx.message.filter(|_| piece.is_last || self.has_room_for(piece.bytes, cx)) {
             self.detection.open(&self.index, cx).file(piece, info);
+            self.carry_out_requests(cx);
         }
         Verdict::Pass
     }
@@ -357,6 +410,7 @@ impl Module for Ids {
             inspection.break_stream(direction);
         }
         inspection.forget_files();
+        self.carry_out_requests(cx);
         self.conclude(cx);
         self.detection.scratch.writer.waiting.write_all(cx);
         if cx.effects.logs_flows {

@@ -10,7 +10,7 @@ use super::scan::Tail;
 use super::state::Inspection;
 use super::texts::{Text, TextId};
 use crate::compile::Occasion;
-use crate::condition::PacketHeaders;
+use crate::packet_headers::PacketHeaders;
 use crate::rule::{Route, Scope};
 
 impl Inspection<'_> {

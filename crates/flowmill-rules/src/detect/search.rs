@@ -7,11 +7,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::asn1;
 use super::findings::{Finding, LONGEST_VARIABLE};
 use super::texts::{Derived, Text, TextId};
-use crate::condition::big_endian;
 use crate::feeds::Lookup;
-use crate::program::{Capture, Content, Op, Operand, Origin, Read, Test, VARIABLES};
+use crate::packet_headers::big_endian;
+use crate::program::{ByteOrder, Capture, Content, Op, Operand, Origin, Read, Test, VARIABLES};
 use crate::regex::{Exhausted, Regex};
 use crate::transform::{base64_prefix, is_space};
 
@@ -53,6 +54,8 @@ pub(super) struct Searcher {
     screened: Vec<usize>,
     /// What the searches of the present rule have found, where they have matched.
     pub findings: Vec<Finding>,
+    /// The byte order of the message whose buffer is being searched, if a step asks for it.
+    pub is_little_endian: bool,
 }
 
 impl Searcher {
@@ -221,6 +224,15 @@ impl Search<'_> {
                 start < end && compare.holds(entropy(&bytes[start..end]))
             }
             Op::Lookup(lookup) => self.look_up(lookup),
+            Op::Store => {
+                self.searcher.findings.push(Finding::Stored(bytes.into()));
+                true
+            }
+            &Op::Asn1 { faults, offset, .. } => {
+                self.spend(asn1::MOST_ELEMENTS)?;
+                let start = usize::try_from(base + offset).ok();
+                start.and_then(|start| bytes.get(start..)).is_some_and(|rest| asn1::has_fault(rest, faults))
+            }
             Op::Test { read, test, is_negated, value } => self.read(read, base).is_ok_and(|(number, _)| {
                 *is_negated
                     != match test {
@@ -378,6 +390,8 @@ impl Search<'_> {
         let (at, len) = (base + self.distance(read.offset), self.distance(read.len) as usize);
         let bytes =
             usize::try_from(at).ok().and_then(|at| self.bytes.get(at..)?.get(..len)).ok_or(Miss::Here)?;
+        let is_little_endian = read.byte_order == ByteOrder::Little
+            || read.byte_order == ByteOrder::OfMessage && self.searcher.is_little_endian;
         let (number, len) = match read.radix {
             Some(radix) if len == 0 && read.is_open => {
                 digits(&self.bytes[at as usize..], radix).ok_or(Miss::Here)?
@@ -385,7 +399,7 @@ impl Search<'_> {
             _ if len == 0 => (0, 0),
             Some(radix) => digits(bytes, radix).ok_or(Miss::Here)?,
             None if len > 8 => return Err(Miss::Here),
-            None if read.is_little_endian => (big_endian(bytes).swap_bytes() >> (64 - 8 * len), len),
+            None if is_little_endian => (big_endian(bytes).swap_bytes() >> (64 - 8 * len), len),
             None => (big_endian(bytes), len),
         };
         let number = read.mask.map_or(number, |mask| (number & mask) >> (mask.trailing_zeros() % 64));

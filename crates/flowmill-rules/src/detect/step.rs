@@ -9,6 +9,7 @@ use flowmill_packet::Transport;
 use foldhash::HashMap;
 
 use super::Ids;
+use super::elephants::Elephants;
 use super::file::WantedFiles;
 use super::findings::Variables;
 use super::search::{SHORT_TEXT, Searcher};
@@ -48,6 +49,10 @@ pub(super) struct Scratch {
     pub texts: TextCache,
     pub variables: Variables,
     pub wanted_files: WantedFiles,
+    pub elephants: Elephants,
+    /// The transactions whose events the present hook's matches have turned off, and the buffers that they want saved.
+    pub unlogged: Vec<u32>,
+    pub stored: Vec<Vec<u8>>,
     /// By the flows' serials.
     pub tagged_flows: HashMap<u64, Allowance>,
     /// The matches of the present step, and the JSON that their alerts will show.
@@ -134,6 +139,7 @@ impl Scratch {
     pub(super) fn end_flow(&mut self, flow: &Flow) {
         self.variables.end_flow(flow.serial);
         self.wanted_files.end_flow(flow.serial);
+        self.elephants.end_flow(flow.serial);
         if !self.tagged_flows.is_empty() {
             self.tagged_flows.remove(&flow.serial);
         }
@@ -257,7 +263,7 @@ impl Scratch {
 /// Whether an action holds for the rest of the flow, and not for just one packet.
 pub(super) fn acts_on_flow(rule: &Rule, flow: &Flow) -> bool {
     match rule.scope {
-        Scope::Packet => !rule.protocols.is_empty(),
+        Scope::Packet => !rule.protocols.is_empty() || rule.once().is_some(),
         Scope::Stream => !rule.protocols.is_empty() || flow.transport() == Transport::TCP,
         _ => true,
     }

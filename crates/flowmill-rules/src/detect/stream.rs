@@ -12,8 +12,8 @@ use super::state::{Half, Inspection, Workspace};
 use super::texts::{Text, TextId};
 use super::window::{Window, WindowPool};
 use crate::compile::{Occasion, RuleId};
-use crate::condition::PacketHeaders;
 use crate::memory::BitSummary;
+use crate::packet_headers::PacketHeaders;
 use crate::rule::{Route, Rule, Scope};
 
 /// How far into an unidentified stream the patterns of all protocols are looked for.

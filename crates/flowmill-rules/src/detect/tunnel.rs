@@ -7,7 +7,7 @@ use flowmill_core::{Direction, Flow, Packet};
 use super::evaluator::{Evaluator, MatchInput};
 use super::state::Inspection;
 use crate::compile::RuleId;
-use crate::condition::PacketHeaders;
+use crate::packet_headers::PacketHeaders;
 use crate::rule::{Action, Route};
 
 impl Inspection<'_> {

@@ -14,8 +14,8 @@ use crate::catalog::Catalog;
 use crate::compile::Index;
 use crate::compile::stake::names_tested;
 use crate::feeds::Reputations;
-use crate::memory::{Effect, Name};
-use crate::rule::{Action, Rule};
+use crate::memory::{Bit, Effect, Name};
+use crate::rule::{Action, Extras, Rule};
 use crate::syntax::{Fault, Syntax, Variables, number_in};
 use crate::tuning::{self, Adjustment, FileKind, Selected, Selection, SelectionKind, Settings};
 
@@ -166,10 +166,13 @@ impl<'a, P> Loading<'a, P> {
             folder,
             self.loader.data_folder.as_deref().unwrap_or(folder),
         );
-        let Settings { variables, datasets, categories, scores, includes } =
+        let Settings { variables, datasets, categories, scores, elephant_rate, includes } =
             settings.map_err(|reason| bad_file(path, reason))?;
         variables.iter().for_each(|(name, value)| self.set_variable(name, value));
         self.syntax.feeds.configured.extend(datasets);
+        if elephant_rate.bytes > 0 && elephant_rate.seconds > 0 {
+            self.syntax.elephant_rate = Some(elephant_rate);
+        }
         self.warnings.extend(includes.iter().map(|name| {
             format!("{}: {name} is included, and is not read unless it is named too", path.display())
         }));
@@ -229,7 +232,8 @@ impl<'a, P> Loading<'a, P> {
                 self.set_variable(name, value.split('#').next().unwrap_or_default());
                 Ok(())
             }
-            ("config", rest) => {
+            // `config` is also an action, and a rule has a sid.
+            ("config", rest) if number_in(rest, "sid").is_none() => {
                 let class = rest
                     .split_once(':')
                     .filter(|(what, _)| what.trim().eq_ignore_ascii_case("classification"));
@@ -303,7 +307,7 @@ impl<'a, P> Loading<'a, P> {
         let mut setters: HashMap<Name, Vec<usize>> = HashMap::default();
         for (index, rule) in self.disabled_setters.iter().enumerate() {
             for effect in &rule.effects {
-                if let Effect::Bit(_, name, ..) = effect {
+                if let Effect::Bit(_, name, ..) | Effect::OfTransaction(name, _) = effect {
                     setters.entry(*name).or_default().push(index);
                 }
             }
@@ -319,7 +323,12 @@ impl<'a, P> Loading<'a, P> {
                 .filter_map(|index| disabled[index].take())
             {
                 tested.extend(rule.bits.iter().flat_map(names_tested));
-                self.rules.push(Rule { action: Action::Alert, is_silent: true, extras: None, ..rule });
+                // What decides whether it matches stays.
+                let extras = rule.extras.map(|extras| {
+                    let Extras { file_tests, anomaly, once, .. } = *extras;
+                    Extras { file_tests, anomaly, once, ..Extras::default() }.into()
+                });
+                self.rules.push(Rule { action: Action::Alert, is_silent: true, extras, ..rule });
             }
         }
     }
@@ -371,6 +380,9 @@ impl<'a, P> Loading<'a, P> {
         let mut index = Index::new(self.rules, &self.syntax.catalog).map_err(too_large)?;
         index.saved = self.syntax.feeds.saved();
         index.names = self.syntax.names;
+        let tests_rate =
+            index.rules.iter().flat_map(|rule| &rule.bits).any(|bit| matches!(bit, Bit::Elephant(_)));
+        index.elephant_rate = self.syntax.elephant_rate.filter(|_| tests_rate);
         let warnings = self.warnings.into_iter().collect();
         Ok(RuleSet { protocols: PhantomData, index: index.into(), skipped: self.skipped, warnings })
     }

@@ -1,13 +1,17 @@
-//! The keywords about packets' headers, flows, bits and rates.
+//! The keywords about packets' headers, bits and rates.
 
 use std::time::Duration;
 
 use super::Parsed;
 use super::draft::Draft;
 use super::rates::{tag, threshold};
-use super::values::{self, compare, items, look_up, negation, number, seconds, unknown, word_and_rest};
-use crate::condition::{Compare, Condition, Field, Flags, FlowMeasure, Relation, Stage, VlanLayer};
+use super::values::{
+    self, compare, items, look_up, negation, number, occurrence, seconds, unknown, word_and_rest,
+};
+use crate::buffer::Header;
+use crate::condition::{Compare, Condition, Flags, Relation};
 use crate::memory::{Amount, Bit, Effect, Holder, Name};
+use crate::packet_headers::Field;
 use crate::rule::{Rate, Scope};
 
 /// How long a host's bit lasts unless the rule says.
@@ -37,6 +41,8 @@ const IP_OPTIONS: &[(&str, u8)] = &[
     ("esec", 133),
     ("satid", 136),
     ("ssrr", 137),
+    ("cipso", 134),
+    ("rtralt", 148),
 ];
 const TRANSPORTS: &[(&str, u64)] = &[
     ("icmp", 1),
@@ -51,6 +57,32 @@ const TRANSPORTS: &[(&str, u64)] = &[
     ("ospf", 89),
     ("pim", 103),
     ("sctp", 132),
+    ("ipencap", 4),
+    ("egp", 8),
+    ("dccp", 33),
+    ("ipv6-route", 43),
+    ("ipv6-frag", 44),
+    ("rsvp", 46),
+    ("ipv6-nonxt", 59),
+    ("ipv6-opts", 60),
+    ("eigrp", 88),
+    ("ipip", 94),
+    ("etherip", 97),
+    ("ipcomp", 108),
+    ("vrrp", 112),
+    ("l2tp", 115),
+    ("isis", 124),
+    ("udplite", 136),
+];
+/// The keywords for checksums, each with its header and whether it is for IPv6.
+const CHECKSUMS: &[(&str, (Header, bool))] = &[
+    ("ipv4-csum", (Header::Ipv4, false)),
+    ("tcpv4-csum", (Header::Tcp, false)),
+    ("tcpv6-csum", (Header::Tcp, true)),
+    ("udpv4-csum", (Header::Udp, false)),
+    ("udpv6-csum", (Header::Udp, true)),
+    ("icmpv4-csum", (Header::Icmpv4, false)),
+    ("icmpv6-csum", (Header::Icmpv6, true)),
 ];
 const HOLDERS: &[(&str, Holder)] = &[
     ("ip_src", Holder::Source),
@@ -100,37 +132,20 @@ fn flags(value: &str, letters: &[(char, u8)]) -> Parsed<Flags> {
     })
 }
 
-fn stream_size(value: &str) -> Parsed<Bit> {
-    let (side, test) = value.split_once(',').ok_or("it must be `SIDE, OPERATOR, NUMBER`")?;
-    let sides =
-        [("client", [true, false]), ("server", [false, true]), ("both", [true; 2]), ("either", [true; 2])];
-    let (directions, needs_both) = (look_up(&sides, side.trim())?, side.trim().eq_ignore_ascii_case("both"));
-    Ok(Bit::StreamSize { directions, needs_both, compare: compare(&test.replace([',', ' '], ""))? })
+/// `PROGRAM, VERSION, PROCEDURE`, where the last two may be `*` or left out.
+fn rpc(value: &str) -> Parsed<Condition> {
+    let mut wanted: [Option<u32>; 3] = [None; 3];
+    for (place, item) in items(value).enumerate() {
+        let part = wanted.get_mut(place).ok_or("it must be `PROGRAM, VERSION, PROCEDURE`")?;
+        *part = (item != "*" || place == 0).then(|| number(item)).transpose()?;
+    }
+    Ok(Condition::Rpc(wanted))
 }
 
 /// `ID` or `ID,LAYER`.
 fn vlan_id(value: &str) -> Parsed<Condition> {
-    let (id, layer) = value.split_once(',').unwrap_or((value, "any"));
-    let named = look_up(&[("any", VlanLayer::Any), ("all", VlanLayer::All)], layer.trim());
-    Ok(Condition::VlanId(named.or_else(|_| number(layer).map(VlanLayer::At))?, compare(id)?))
-}
-
-/// `flow.pkts:toserver,>5` and `flow.pkts_toserver:>5`, and the same for bytes.
-fn flow_total(keyword: &str, value: &str) -> Parsed<Option<Condition>> {
-    let (name, direction, test) = match keyword.split_once('_') {
-        Some((name, direction)) => (name, direction, value),
-        None => value
-            .split_once(',')
-            .map(|(direction, test)| (keyword, direction, test))
-            .ok_or("it must be `DIRECTION, NUMBER`")?,
-    };
-    let Ok(measure) =
-        look_up(&[("flow.pkts", FlowMeasure::Packets), ("flow.bytes", FlowMeasure::Bytes)], name)
-    else {
-        return Ok(None);
-    };
-    let directions = [("toserver", [true, false]), ("toclient", [false, true]), ("either", [true; 2])];
-    Ok(Some(Condition::Flow(measure, look_up(&directions, direction.trim())?, compare(test)?)))
+    let (id, layer) = occurrence(value)?;
+    Ok(Condition::VlanId(layer, compare(id)?))
 }
 
 impl Draft<'_> {
@@ -138,7 +153,6 @@ impl Draft<'_> {
     pub(super) fn condition(&mut self, keyword: &str, value: &str) -> Parsed<bool> {
         let (rule, value) = (&mut self.rule, value.trim_matches('"'));
         match keyword {
-            "flow" => items(value).try_for_each(|item| self.flow(item))?,
             "flags" | "tcp.flags" => rule.conditions.push(Condition::TcpFlags(flags(value, TCP_FLAGS)?)),
             "fragbits" => rule.conditions.push(Condition::FragmentBits(flags(value, FRAGMENT_BITS)?)),
             // Every datagram has a first fragment, and some have more.
@@ -163,23 +177,27 @@ impl Draft<'_> {
                 let versions = [("ipv4", false), ("ip4", false), ("ipv6", true), ("ip6", true)];
                 rule.conditions.push(Condition::Ipv6(look_up(&versions, value)?));
             }
-            "app-layer-protocol" => self.protocol(value)?,
-            "app-layer-event" => {
-                let (protocols, counter) = self
-                    .syntax
-                    .catalog
-                    .anomaly(&value.to_ascii_lowercase())
-                    .map_or_else(|| unknown(value), Ok)?;
-                rule.extras_mut().anomaly = Some(counter);
-                rule.protocols = protocols;
-            }
             "vlan.id" => rule.conditions.push(vlan_id(value)?),
-            "flow.age" => {
-                rule.conditions.push(Condition::Flow(FlowMeasure::Seconds, [true, false], compare(value)?))
+            "rpc" => rule.conditions.push(rpc(value)?),
+            "tos" if negation(value).1.starts_with(['x', 'X']) => rule.conditions.push(Condition::Field(
+                Field::Tos,
+                compare(&value.to_ascii_lowercase().replacen('x', "0x", 1))?,
+            )),
+            _ if keyword.ends_with("-csum") => {
+                let Ok((header, is_ipv6)) = look_up(CHECKSUMS, keyword) else { return Ok(false) };
+                let is_valid = look_up(&[("valid", true), ("invalid", false)], value)?;
+                rule.conditions.extend([Condition::Ipv6(is_ipv6), Condition::Checksum(header, is_valid)]);
             }
-            _ if keyword.starts_with("flow.pkts") || keyword.starts_with("flow.bytes") => {
-                let Some(condition) = flow_total(keyword, value)? else { return Ok(false) };
-                rule.conditions.push(condition);
+            "config" => {
+                let words: Vec<(String, &str)> = items(value).map(word_and_rest).collect();
+                let has = |word: &str, rest: &str| {
+                    words.iter().any(|own| own.0 == word && own.1.eq_ignore_ascii_case(rest))
+                };
+                if words.len() != 3 || !(has("logging", "disable") && has("type", "tx") && has("scope", "tx"))
+                {
+                    return Err("only `logging disable, type tx, scope tx` is supported".into());
+                }
+                rule.extras_mut().stops_logging = true;
             }
             "flowvar" | "pktvar" => {
                 let (name, content) = value.split_once(',').ok_or("it must be `NAME, \"CONTENT\"`")?;
@@ -193,7 +211,7 @@ impl Draft<'_> {
             "tag" => rule.extras_mut().tags.push(tag(value)?),
             "bypass" => Self::bare(value).map(|()| rule.extras_mut().bypasses = true)?,
             "alert" => Self::bare(value).map(|()| rule.is_silent = false)?,
-            "stream_size" => rule.bits.push(stream_size(value)?),
+
             "threshold" | "detection_filter" if rule.threshold.is_some() => {
                 return Err("a rule can have one threshold or detection filter".into());
             }
@@ -212,42 +230,6 @@ impl Draft<'_> {
         Ok(true)
     }
 
-    /// A flow has one protocol for both directions, so the forms that name a direction mean its final one.
-    fn protocol(&mut self, value: &str) -> Parsed {
-        const STAGES: &[(&str, Stage)] = &[
-            ("original", Stage::Original),
-            ("either", Stage::Either),
-            ("final", Stage::Final),
-            ("direction", Stage::Final),
-            ("to_server", Stage::Final),
-            ("to_client", Stage::Final),
-        ];
-        let (name, stage) = value.split_once(',').unwrap_or((value, "final"));
-        let (is_negated, name) = negation(name.trim());
-        let name = name.to_ascii_lowercase();
-        let labels =
-            if name == "failed" || name == "unknown" { Vec::new() } else { self.syntax.protocols(&name)? };
-        self.rule.conditions.push(Condition::Protocol(labels, !is_negated, look_up(STAGES, stage.trim())?));
-        Ok(())
-    }
-
-    fn flow(&mut self, item: &str) -> Parsed {
-        let rule = &mut self.rule;
-        match &*item.to_ascii_lowercase() {
-            "to_server" | "from_client" => rule.directions[1] = false,
-            "to_client" | "from_server" => rule.directions[0] = false,
-            "established" => rule.conditions.push(Condition::Established(true)),
-            "not_established" => rule.conditions.push(Condition::Established(false)),
-            "stateless" => {}
-            "only_frag" => rule.conditions.push(Condition::Fragmented(true)),
-            "no_frag" => rule.conditions.push(Condition::Fragmented(false)),
-            "only_stream" => self.scope = Some(Scope::Stream),
-            "no_stream" => self.scope = Some(Scope::Packet),
-            _ => return unknown(item),
-        }
-        if rule.directions == [false; 2] { Err("it names both directions".into()) } else { Ok(()) }
-    }
-
     fn bits(&mut self, keyword: &str, value: &str) -> Parsed {
         let mut items = items(value);
         let (verb, names) =
@@ -262,6 +244,9 @@ impl Draft<'_> {
         );
         for (word, rest) in items.map(word_and_rest) {
             match (keyword, &*word) {
+                ("xbits", "track") if rest.eq_ignore_ascii_case("tx") => {
+                    return self.transaction_bit(&verb, names);
+                }
                 ("xbits", "track") => holder = Some(look_up(HOLDERS, rest)?),
                 ("xbits", "expire") => time = seconds(rest)?,
                 ("hostbits", _) => holder = Some(look_up(HOLDERS, &word)?),
@@ -288,6 +273,17 @@ impl Draft<'_> {
                 }
                 _ => return unknown(&verb),
             }
+        }
+        Ok(())
+    }
+
+    fn transaction_bit(&mut self, verb: &str, name: &str) -> Parsed {
+        let name = self.syntax.name('t', name)?;
+        match verb {
+            "isset" | "isnotset" => self.rule.bits.push(Bit::OfTransaction(name, verb == "isset")),
+            "set" | "unset" => self.rule.effects.push(Effect::OfTransaction(name, Some(verb == "set"))),
+            "toggle" => self.rule.effects.push(Effect::OfTransaction(name, None)),
+            _ => return unknown(verb),
         }
         Ok(())
     }

@@ -9,8 +9,9 @@ use crate::buffer::Buffer;
 use crate::catalog::MessageBuffer;
 use crate::condition::Condition;
 use crate::file_test::Filestore;
+use crate::memory::{Bit, Effect, Once, anomaly_bit, name_of};
 use crate::program::Op;
-use crate::rule::{Rule, Scope, Section};
+use crate::rule::{Absence, Rule, Scope, Section};
 use crate::transform::Transforms;
 
 pub(super) const UNKNOWN_KEYWORD: &str = "this keyword is not supported";
@@ -98,6 +99,7 @@ impl<'a> Draft<'a> {
     fn test(&mut self, keyword: &str, value: &str) -> Parsed {
         let is_known = self.half.map_or(Ok(false), |own| self.is_for_other_half(own, keyword, value))?
             || self.payload_option(keyword, value)?
+            || self.flow_option(keyword, value)?
             || self.condition(keyword, value)?
             || self.buffer_option(keyword, value)?
             || self.file_option(keyword, value)?
@@ -183,6 +185,15 @@ impl<'a> Draft<'a> {
             }
         }
         protocols.dedup();
+        if sections.iter().any(|section| section.buffer.is_body() && section.absence != Absence::Fails) {
+            protocols.retain(|&label| self.syntax.catalog.announces_bodies(label));
+            if protocols.is_empty() {
+                return Err(Fault::new(
+                    "absent",
+                    "the messages of this protocol do not say whether they have a body",
+                ));
+            }
+        }
         // Each head is tried as it arrives.
         let is_apart =
             |buffer: &&MessageBuffer| buffer.field.apart.is_some_and(|apart| !directions[apart.reverse()]);
@@ -195,6 +206,10 @@ impl<'a> Draft<'a> {
         }
     }
 
+    fn is_in_updates(&self, buffer: Buffer) -> bool {
+        self.syntax.catalog.is(buffer, |field| field.is_in_updates)
+    }
+
     fn scope(&self) -> Scope {
         let rule = &self.rule;
         let has = |is_meant: fn(Buffer) -> bool| rule.reads(is_meant);
@@ -204,18 +219,18 @@ impl<'a> Draft<'a> {
         let is_of_flow = rule.conditions.iter().all(|condition| {
             matches!(condition, Condition::Ipv6(_) | Condition::Transport(_) | Condition::Reputation(_))
         });
+        let has_anomaly = rule.extras.as_ref().is_some_and(|extras| extras.anomaly.is_some());
+        let has_bodies = rule.protocols.iter().any(|&label| self.syntax.catalog.has_bodies(label));
         match self.scope {
-            _ if rule.extras.as_ref().is_some_and(|extras| extras.anomaly.is_some()) => Scope::Anomaly,
             _ if self.is_about_files() => Scope::File,
+            _ if has_anomaly && rule.sections.is_empty() => Scope::Anomaly,
             _ if has(Buffer::is_body) => Scope::Body,
-            // What it looks for in the stream may come after the head.
-            _ if is_of_message
-                && has(|buffer| buffer == Buffer::Payload)
-                && rule.protocols.iter().any(|&label| self.syntax.catalog.has_bodies(label)) =>
-            {
+            _ if rule.reads(|buffer| self.is_in_updates(buffer)) => Scope::Update,
+            // What it looks for in the stream may come after the head, and so may an anomaly.
+            _ if has_bodies && (has_anomaly || is_of_message && has(|buffer| buffer == Buffer::Payload)) => {
                 Scope::Body
             }
-            _ if is_of_message => Scope::Message,
+            _ if is_of_message || has_anomaly => Scope::Message,
             _ if needs_packet => Scope::Packet,
             scope if !rule.sections.is_empty() => scope.unwrap_or(Scope::Stream),
             None if is_of_flow && rule.bits.is_empty() && rule.directions == [true; 2] => Scope::Flow,
@@ -254,13 +269,76 @@ impl<'a> Draft<'a> {
                 content.build_finder();
             }
         }
-        if scope == Scope::Anomaly && !self.rule.sections.is_empty() {
-            return Err(Fault::new("app-layer-event", "a rule about an anomaly cannot search a buffer"));
-        }
+        self.check_scope()?;
+        self.limit_matches();
         if let Some(own) = self.half {
             self.link_half(own).map_err(|reason| Fault::new("header", reason))?;
         }
         Ok(self.rule)
+    }
+
+    /// Refuses what cannot be had at the moment when the rule is tried. An anomaly that it combines with a search becomes a test
+    /// of that anomaly's bit.
+    fn check_scope(&mut self) -> Result<(), Fault> {
+        let reads_updates = self.rule.reads(|buffer| self.is_in_updates(buffer));
+        let rule = &mut self.rule;
+        if reads_updates && (rule.scope != Scope::Update || rule.reads(Buffer::is_bulk)) {
+            return Err(Fault::new(
+                "syntax",
+                "a keyword on frames or on a later state cannot go with a search of the payload, a body or a file",
+            ));
+        }
+        let Some(extras) = &rule.extras else { return self.check_transaction() };
+        if let Some(counter) = extras.anomaly.filter(|_| rule.scope != Scope::Anomaly) {
+            if rule.protocols.is_empty() {
+                return Err(Fault::new(
+                    "app-layer-event",
+                    "with a search, this anomaly needs an application protocol in the header",
+                ));
+            }
+            rule.bits.push(Bit::OfTransaction(anomaly_bit(counter), true));
+        }
+        self.check_transaction()
+    }
+
+    fn check_transaction(&self) -> Result<(), Fault> {
+        let rule = &self.rule;
+        let uses_bits = rule.bits.iter().any(|bit| matches!(bit, Bit::OfTransaction(..)))
+            || rule.effects.iter().any(|effect| matches!(effect, Effect::OfTransaction(..)));
+        let keyword = match &rule.extras {
+            _ if rule.scope.has_message() => return Ok(()),
+            Some(extras) if extras.stops_logging => "config",
+            _ if uses_bits => "xbits",
+            _ => return Ok(()),
+        };
+        Err(Fault::new(keyword, "it is about a transaction, so the rule needs a buffer of a message"))
+    }
+
+    /// A rule on updates matches each transaction once. One that asks only for a protocol matches each flow once, as in Suricata.
+    fn limit_matches(&mut self) {
+        let rule = &mut self.rule;
+        let name = || name_of('o', &format!("{}:{}", rule.gid(), rule.sid()));
+        // A flow may yet be identified, so the lack of a protocol must not decide on all of it.
+        let is_protocol = |condition: &Condition| matches!(condition, Condition::Protocol(test) if !rule.may_act() || !test.has_failed && !test.has_unknown);
+        let is_lasting = |condition: &Condition| {
+            is_protocol(condition)
+                || matches!(
+                    condition,
+                    Condition::Established(true) | Condition::Ipv6(_) | Condition::Transport(_)
+                )
+        };
+        let once = match rule.scope {
+            Scope::Update => Once::PerTransaction(name()),
+            Scope::Packet
+                if rule.sections.is_empty()
+                    && rule.conditions.iter().any(is_protocol)
+                    && rule.conditions.iter().all(is_lasting) =>
+            {
+                Once::PerFlow(name())
+            }
+            _ => return,
+        };
+        rule.extras_mut().once = Some(once);
     }
 
     /// Refuses a value for a keyword that takes none.

@@ -11,7 +11,7 @@ use super::files::direction_of;
 use super::values::unknown;
 use crate::catalog::Usage;
 use crate::memory::{Bit, Effect};
-use crate::rule::{Action, Extras, Scope};
+use crate::rule::{Action, Extras};
 
 impl Draft<'_> {
     /// Whether an option is a search that belongs to the other half than `own`.
@@ -26,7 +26,17 @@ impl Draft<'_> {
             || catalog.lengths.iter().find(|known| known.0 == keyword).map(|known| (known.2, Usage::Number));
         let Some((buffer, usage)) = catalog.keywords.get(keyword).copied().or_else(length) else {
             return Ok(self.is_in_other_half
-                && !matches!(keyword, "flow" | "flowbits" | "xbits" | "flowint" | "threshold" | "noalert"));
+                && !matches!(
+                    keyword,
+                    "flow"
+                        | "flowbits"
+                        | "xbits"
+                        | "flowint"
+                        | "threshold"
+                        | "noalert"
+                        | "app-layer-event"
+                        | "config"
+                ));
         };
         let known =
             catalog.describe(buffer).ok_or("a rule with `=>` can search only the buffers of messages")?;
@@ -49,10 +59,10 @@ impl Draft<'_> {
     pub(super) fn link_half(&mut self, own: Direction) -> Parsed {
         let name = self.syntax.name('r', &format!("{}:{}", self.rule.gid(), self.rule.sid()))?;
         let rule = &mut self.rule;
-        if !matches!(rule.scope, Scope::Message | Scope::Body | Scope::File) {
+        if !rule.scope.has_message() {
             return Err("a rule with `=>` needs a buffer of the request and one of the response".into());
         } else if own == Direction::ToClient {
-            rule.bits.push(Bit::Request(name));
+            rule.bits.push(Bit::OfTransaction(name, true));
             return Ok(());
         }
         rule.is_request_half = true;
@@ -62,7 +72,7 @@ impl Draft<'_> {
         let file_tests = rule.extras.take().map(|extras| extras.file_tests).filter(|tests| !tests.is_empty());
         rule.extras = file_tests.map(|file_tests| Extras { file_tests, ..Extras::default() }.into());
         rule.bits.clear();
-        rule.effects = vec![Effect::Request(name)];
+        rule.effects = vec![Effect::OfTransaction(name, Some(true))];
         Ok(())
     }
 }

@@ -236,6 +236,7 @@ impl Draft<'_> {
             "alert" => (Action::Alert, false),
             "pass" => (Action::Pass, true),
             "drop" | "block" | "reject" | "rejectsrc" | "rejectdst" | "rejectboth" => (Action::Drop, false),
+            "config" => (Action::Alert, true),
             "sdrop" => (Action::Drop, true),
             _ => return Err(format!("the action `{}` is not supported", excerpt(action))),
         };

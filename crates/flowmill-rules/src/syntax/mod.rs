@@ -4,6 +4,7 @@ mod conditions;
 mod draft;
 mod feeds;
 mod files;
+mod flows;
 mod halves;
 mod header;
 mod numbers;
@@ -14,7 +15,7 @@ mod transforms;
 pub(crate) mod values;
 
 use std::borrow::Cow;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use std::sync::Arc;
 
 use flowmill_core::Direction;
@@ -23,7 +24,7 @@ use foldhash::HashMap;
 
 use crate::catalog::Catalog;
 use crate::feeds::Feeds;
-use crate::memory::Name;
+use crate::memory::{ElephantRate, Name, name_of};
 use crate::regex::{Options, Regex};
 use crate::rule::Rule;
 use draft::{Draft, UNKNOWN_KEYWORD};
@@ -54,6 +55,7 @@ pub(crate) struct Syntax {
     dfa_states: usize,
     pub catalog: Catalog,
     pub feeds: Feeds,
+    pub elephant_rate: Option<ElephantRate>,
     /// The names of flow bits, and as `true` of integers.
     pub names: HashMap<Name, (Box<str>, bool)>,
     regexes: HashMap<(String, Options), Arc<Regex>>,
@@ -66,6 +68,7 @@ impl Syntax {
             dfa_states,
             catalog,
             feeds: Feeds::default(),
+            elephant_rate: None,
             names: HashMap::default(),
             regexes: HashMap::default(),
         }
@@ -127,12 +130,12 @@ impl Syntax {
         Err(Fault::new("syntax", format!("it has more than {MAX_OPTIONS} options")))
     }
 
-    /// The number for a name, which is the same in every set so that bits outlast a reload. Each `kind` has names of its own.
+    /// The [number](name_of) for a name that a rule has written.
     fn name(&self, kind: char, name: &str) -> Parsed<Name> {
         if name.trim().is_empty() {
             return Err("a name is missing".into());
         }
-        Ok(BuildHasherDefault::<DefaultHasher>::new().hash_one((kind, name.trim())))
+        Ok(name_of(kind, name.trim()))
     }
 
     /// The same for a name that alerts show if it is one of a flow.

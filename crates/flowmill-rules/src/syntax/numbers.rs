@@ -4,7 +4,7 @@ use super::Parsed;
 use super::draft::Draft;
 use super::values::{items, negation, number, unknown, word_and_rest};
 use crate::condition::Relation;
-use crate::program::{Arithmetic, Op, Operand, Origin, Read, Test, VARIABLES};
+use crate::program::{Arithmetic, Asn1Faults, ByteOrder, Op, Operand, Origin, Read, Test, VARIABLES};
 
 fn arithmetic(sign: &str) -> Parsed<Arithmetic> {
     Ok(match sign {
@@ -22,8 +22,10 @@ fn arithmetic(sign: &str) -> Parsed<Arithmetic> {
 fn read_option(read: &mut Read, word: &str, rest: &str) -> Parsed {
     match (word, &*rest.to_ascii_lowercase()) {
         ("relative", "") => read.is_relative = true,
-        ("big" | "little", "") => read.is_little_endian = word == "little",
-        ("endian", order @ ("big" | "little")) => read.is_little_endian = order == "little",
+        ("big" | "little" | "dce", "") => read_option(read, "endian", word)?,
+        ("endian", "big") => read.byte_order = ByteOrder::Big,
+        ("endian", "little") => read.byte_order = ByteOrder::Little,
+        ("endian", "dce") => read.byte_order = ByteOrder::OfMessage,
         ("string", "") => read.radix = read.radix.or(Some(0)),
         ("string", radix) => read_option(read, radix, "")?,
         ("dec", "") => read.radix = Some(10),
@@ -78,6 +80,31 @@ impl Draft<'_> {
         };
         let value = self.wide_operand(value, section)?;
         self.push(section, Op::Test { read, test, is_negated, value });
+        Ok(())
+    }
+
+    /// Its words are separated by commas or by spaces.
+    pub(super) fn add_asn1(&mut self, value: &str) -> Parsed {
+        let mut faults = Asn1Faults::default();
+        let mut offset: i64 = 0;
+        let mut is_relative = false;
+        let mut words = value.split([',', ' ', '\t']).filter(|word| !word.is_empty());
+        while let Some(word) = words.next().map(str::to_ascii_lowercase) {
+            match &*word {
+                "bitstring_overflow" => faults.in_bit_string = true,
+                "double_overflow" => faults.in_real = true,
+                "oversize_length" => faults.longest = Some(number(words.next().unwrap_or_default())?),
+                "absolute_offset" | "relative_offset" => {
+                    is_relative = word == "relative_offset";
+                    offset = number::<i32>(words.next().unwrap_or_default())?.into();
+                }
+                _ => return unknown(&word),
+            }
+        }
+        if faults == Asn1Faults::default() {
+            return Err("it names no fault to look for".into());
+        }
+        self.push(self.home(is_relative), Op::Asn1 { faults, offset, is_relative });
         Ok(())
     }
 

@@ -6,11 +6,12 @@ use super::Parsed;
 use super::draft::Draft;
 use super::transforms::transform;
 use super::values::{
-    self, compare, compare_with, date, excerpt, in_quotes, items, negation, number, unknown, word_and_rest,
+    self, compare, compare_with, date, excerpt, in_quotes, items, negation, number, occurrence, unknown,
+    word_and_rest,
 };
 use crate::buffer::Buffer;
 use crate::catalog::Usage;
-use crate::condition::Compare;
+use crate::condition::{Compare, Occurrence};
 use crate::program::{Capture, CaptureKind, Content, Op, Operand};
 use crate::regex::{Options, Regex};
 use crate::rule::{Absence, Section};
@@ -33,6 +34,7 @@ impl Draft<'_> {
             "bsize" => self.push(self.sticky, Op::Size(compare(value)?)),
             "entropy" => self.add_entropy(value)?,
             "absent" => self.set_absence(value)?,
+            "asn1" => self.add_asn1(value)?,
             "byte_test" => self.add_test(value)?,
             "byte_jump" => self.add_jump(value)?,
             "byte_extract" => self.add_extract(value)?,
@@ -70,6 +72,10 @@ impl Draft<'_> {
                 }
             }
             Usage::Number => self.add_number(buffer, value)?,
+            Usage::Store => {
+                let section = self.new_section(buffer, Transforms::default());
+                self.push(section, Op::Store);
+            }
             Usage::Flag => self.add_to(buffer, Op::Number(Compare::equal(1))),
         }
         Ok(true)
@@ -80,6 +86,7 @@ impl Draft<'_> {
         let Some(field) = self.syntax.catalog.describe(buffer).map(|known| known.field) else {
             return unknown(value);
         };
+        let (value, which) = if field.is_indexed { occurrence(value)? } else { (value, Occurrence::Any) };
         let named = |text: &str| {
             let (is_negated, name) = negation(text.trim().trim_matches('"'));
             let values =
@@ -100,7 +107,9 @@ impl Draft<'_> {
             None if field.is_date => Op::Number(compare_with(value, date)?),
             None => Op::Number(compare(value)?),
         };
-        self.add_to(buffer, op);
+        let section = self.section(buffer);
+        self.rule.sections[section].occurrence = which;
+        self.push(section, op);
         Ok(())
     }
 
@@ -127,8 +136,10 @@ impl Draft<'_> {
 
     fn set_absence(&mut self, value: &str) -> Parsed {
         let section = &mut self.rule.sections[self.sticky];
-        if !matches!(section.buffer, Buffer::Field(_)) || !section.ops.is_empty() {
-            return Err("it must come first after the sticky buffer of a message, other than a body".into());
+        if !matches!(section.buffer, Buffer::Field(_) | Buffer::Body(_) | Buffer::Files(_))
+            || !section.ops.is_empty()
+        {
+            return Err("it must come first after the sticky buffer of a message".into());
         }
         section.absence = match &*value.to_ascii_lowercase() {
             "" => Absence::Needed,
@@ -181,6 +192,7 @@ impl Draft<'_> {
         if op.moves() || matches!(op, Op::Content(_) | Op::Regex { .. }) {
             self.latest = section;
         }
+        self.rule.sections[section].needs_byte_order |= op.needs_byte_order();
         self.rule.sections[section].ops.push(op);
     }
 

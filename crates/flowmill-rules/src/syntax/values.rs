@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use flowmill_modules::Recorder;
+use flowmill_packet::Timestamp;
+
 use super::Parsed;
-use crate::condition::Compare;
+use crate::condition::{Compare, Occurrence};
 use crate::transform::hex;
 
 /// The start of `text`, for a message.
@@ -56,7 +59,7 @@ pub(crate) fn seconds(text: &str) -> Parsed<Duration> {
 }
 
 /// A number that may have a unit of size, such as `2kb`.
-pub(super) fn size(text: &str) -> Parsed<u64> {
+pub(crate) fn size(text: &str) -> Parsed<u64> {
     let lower = text.trim().to_ascii_lowercase();
     let units = [("kb", 10), ("kib", 10), ("mb", 20), ("mib", 20), ("gb", 30), ("gib", 30)];
     match units.iter().find_map(|&(unit, shift)| Some((lower.strip_suffix(unit)?, shift))) {
@@ -102,9 +105,21 @@ pub(super) fn compare_with(value: &str, read: impl Fn(&str) -> Parsed<u64>) -> P
     Ok(Compare { least, most, is_negated, mask: u64::MAX })
 }
 
+/// A test, and after a comma which of several values it is about: `any`, `all` or an index.
+pub(super) fn occurrence(value: &str) -> Parsed<(&str, Occurrence)> {
+    let (test, which) = value.split_once(',').unwrap_or((value, "any"));
+    let named = look_up(&[("any", Occurrence::Any), ("all", Occurrence::All)], which.trim());
+    Ok((test, named.or_else(|_| number(which).map(Occurrence::At))?))
+}
+
 /// A time in UTC from `2015` to `2015-10-22T23:59:59`, as the number 20151022235959. What is left out is its start.
+/// A greater number than a year counts the seconds since 1970.
 pub(super) fn date(text: &str) -> Parsed<u64> {
     const PARTS: [(u64, u64); 6] = [(1000, 9999), (1, 12), (1, 31), (0, 23), (0, 59), (0, 60)];
+    if let Ok(seconds @ 10_000..) = text.trim().parse::<u32>() {
+        let written = Recorder::default().time(Timestamp::from_secs(seconds.into()));
+        return date(&String::from_utf8_lossy(&written[.."2015-10-22T23:59:59".len()]));
+    }
     let mut given = text.trim().split(['-', 'T', ' ', ':']);
     let date = PARTS.iter().try_fold(0, |date, &(least, most)| {
         let part = given.next().map_or(Some(least), |digits| digits.parse().ok());

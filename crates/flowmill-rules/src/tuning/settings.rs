@@ -1,4 +1,5 @@
-//! What rules need of a `suricata.yaml`: its variables, its datasets and its files of reputations.
+//! What rules need of a `suricata.yaml`: its variables, its datasets, its files of reputations and the rate of
+//! elephant flows.
 
 use std::path::{Path, PathBuf};
 
@@ -6,6 +7,8 @@ use foldhash::HashMap;
 use yaml_rust2::parser::{Event, Parser};
 
 use crate::feeds::{Definition, KeyType};
+use crate::memory::ElephantRate;
+use crate::syntax::values::{number, size};
 
 const LONGEST: usize = 4 << 20;
 const DEEPEST: usize = 64;
@@ -16,6 +19,7 @@ pub(crate) struct Settings {
     pub datasets: HashMap<String, Definition>,
     pub categories: Option<PathBuf>,
     pub scores: Vec<PathBuf>,
+    pub elephant_rate: ElephantRate,
     /// The other files that it would have Suricata read.
     pub includes: Vec<String>,
 }
@@ -110,6 +114,10 @@ impl Settings {
                 ["reputation-categories-file"] => settings.categories = Some(folder.join(value()?)),
                 ["default-reputation-path"] => reputation_folder = folder.join(value()?),
                 ["reputation-files"] if !value()?.is_empty() => settings.scores.push(value()?.into()),
+                ["flow", "rate-tracking", "bytes"] => settings.elephant_rate.bytes = size(value()?)?,
+                ["flow", "rate-tracking", "interval"] => {
+                    settings.elephant_rate.seconds = number::<u32>(value()?)?.into()
+                }
                 ["include"] => settings.includes.push(value()?.into()),
                 _ => {}
             }

@@ -5,22 +5,17 @@ mod probe;
 mod resync;
 mod streams;
 
-use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Signature, Yields};
+use flowmill_core::{Direction, Field, Parse, Parser, Probe, Sample, Shorthand, Signature, Yields};
 use loona_hpack::Decoder;
 
 use super::decoder::Reserve;
+use super::frames::{self, CONTINUATION, DATA, Frames, HEADERS, PUSH_PROMISE, RST_STREAM, SETTINGS};
 use super::{Http, HttpExchange};
 use crate::common::wire::{Partial, Reader, Short, split_up_to};
 use streams::{Block, Streams};
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
-const DATA: u8 = 0;
-const HEADERS: u8 = 1;
-const RST_STREAM: u8 = 3;
-const SETTINGS: u8 = 4;
-const PUSH_PROMISE: u8 = 5;
-const CONTINUATION: u8 = 9;
 /// The highest type that is registered (RFC 9218, 7.1).
 const PRIORITY_UPDATE: u8 = 16;
 
@@ -67,6 +62,8 @@ struct Half {
     /// The block under way: the frame that began it, the stream that it is about, and its bytes.
     opener: Option<(Frame, u32)>,
     block: Vec<u8>,
+    /// What the frames of that block have said, if rules ask about frames.
+    frames: Option<Box<Frames>>,
     decoder: Option<Box<Decoder<'static>>>,
     /// The most that its table can have come to.
     table_bytes: usize,
@@ -139,6 +136,8 @@ impl Http2 {
                     return Err(Short);
                 }
                 HEADERS | PUSH_PROMISE | CONTINUATION => half.block.extend_from_slice(piece),
+                // No other frame can come within a block of headers, so its room is free.
+                _ if cx.wants_updates() => half.block.extend(piece.iter().take(MAX_BLOCK - half.block.len())),
                 _ => {}
             }
             if half.left == 0 {
@@ -155,6 +154,15 @@ impl Http2 {
         cx: &mut Parse<'_, Self>,
     ) -> Result<(), Short> {
         let Frame { kind, flags, stream, len } = half.frame;
+        if cx.wants_updates() {
+            half.frames.get_or_insert_default().add(kind, &half.block);
+        }
+        if !matches!(kind, HEADERS | PUSH_PROMISE | CONTINUATION) {
+            half.block.clear();
+            if let Some(frames) = half.frames.take() {
+                streams.show_frames(stream, *frames, cx);
+            }
+        }
         match kind {
             DATA => {
                 let overhead = if flags & PADDED != 0 { 1 + usize::from(half.padding) } else { 0 };
@@ -165,7 +173,10 @@ impl Http2 {
                 let mut payload = Reader(&half.block);
                 let padding = if flags & PADDED != 0 { payload.len(1)? } else { 0 };
                 let subject = if kind == PUSH_PROMISE { payload.u32()? & 0x7FFF_FFFF } else { stream };
-                payload.take(if kind == HEADERS && flags & PRIORITY != 0 { 5 } else { 0 })?;
+                let priority = payload.take(if kind == HEADERS && flags & PRIORITY != 0 { 5 } else { 0 })?;
+                if let Some(frames) = &mut half.frames {
+                    frames.weight = priority.last().copied();
+                }
                 let (start, len) =
                     (len - payload.0.len(), payload.0.len().checked_sub(padding).ok_or(Short)?);
                 half.block.drain(..start);
@@ -195,13 +206,17 @@ impl Http2 {
             // Each header may have become an entry.
             half.table_bytes = (half.table_bytes + self.block.new_bytes(half.block.len())).min(2 * MAX_TABLE);
             cx.grew(self.block.new_bytes(half.block.len()) as isize);
+            let mut frames = half.frames.take();
+            if let Some(frames) = &mut frames {
+                frames.add_table_sizes(&half.block);
+            }
             half.block.clear();
             // A promise is a whole request that the server makes for the client.
             let (direction, is_last) = match opener.kind {
                 PUSH_PROMISE => (Direction::ToServer, true),
                 _ => (cx.direction(), opener.flags & END_STREAM != 0),
             };
-            streams.add_headers(subject, direction, &self.block, is_last, cx);
+            streams.add_headers(subject, direction, (&self.block, frames.as_deref()), is_last, cx);
         }
         Ok(())
     }
@@ -212,7 +227,8 @@ impl Parser for Http2 {
     const PROTOCOL: &'static str = "http2";
     const EVENT: &'static str = "http";
     const RULE_NAMES: &'static [&'static str] = &["http"];
-    const FIELDS: &'static [Field] = super::fields::DECLARED;
+    const FIELDS: &'static [Field] = super::fields::DECLARED_FOR_HTTP2;
+    const SHORTHANDS: &'static [Shorthand] = frames::SHORTHANDS;
     const ANOMALIES: &'static [(&'static str, &'static [&'static str])] = &[
         ("http2.headers_too_long", &[]),
         ("http2.malformed", &["http2.invalid_frame_data"]),

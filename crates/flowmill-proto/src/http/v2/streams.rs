@@ -9,6 +9,7 @@ use super::Http2;
 use super::bodies::{Body, Common};
 use crate::http::HttpExchange;
 use crate::http::files::Paused;
+use crate::http::frames::Frames;
 use crate::http::head::{Head, Known, Progress};
 use crate::http::message::Http2Stream;
 
@@ -92,6 +93,10 @@ impl Stream {
         lines.clone_into(&mut self.exchange.stream.get_or_insert_default().pseudo_headers[direction]);
     }
 
+    fn frames(&mut self) -> &mut [Frames; 2] {
+        self.exchange.stream.get_or_insert_default().frames.get_or_insert_default()
+    }
+
     /// Notes that `len` bytes of a body are lost. With 0, it is not known how many.
     fn lose(&mut self, len: u64, common: &mut Common, cx: &mut Parse<'_, Http2>) {
         let direction = cx.direction();
@@ -168,30 +173,40 @@ impl Streams {
         &mut self,
         id: u32,
         direction: Direction,
-        block: &Block,
+        (block, frames): (&Block, Option<&Frames>),
         is_last: bool,
         cx: &mut Parse<'_, Http2>,
     ) {
         let parts: Option<[&[u8]; 3]> = match (direction, &block.status[..]) {
             (ToServer, _) => (!block.method.is_empty()).then_some([&block.method, &block.path, b"HTTP/2"]),
-            (ToClient, [b'1', ..]) => return,
+
             (ToClient, status) => {
                 matches!(status, [b'2'..=b'9', b'0'..=b'9', b'0'..=b'9']).then_some([b"HTTP/2", status, b""])
             }
         };
-        if parts.is_none() && !self.open.contains_key(&id) {
+        let is_interim = direction == ToClient && block.status.starts_with(b"1");
+        if is_interim || parts.is_none() && !self.open.contains_key(&id) {
+            if let Some(frames) = frames {
+                self.show_frames(id, frames.clone(), cx);
+            }
             return;
         }
         self.highest = self.highest.max(id);
         let stream = self.open.entry(id).or_insert_with(|| Stream::new(id, cx));
+        if let Some(frames) = frames {
+            stream.frames()[direction].merge(frames);
+        }
         match (&mut stream.exchange.heads[direction], parts) {
             (Some(head), _) => head.add_trailers(&block.lines),
             (head, Some(parts)) => {
                 *head = Some(Head::from_parts(parts, &block.lines).into());
                 stream.set_pseudo_headers(direction, &block.pseudo);
-                cx.emit_head_of(&stream.exchange, direction, || false);
+                cx.emit_head_of(&stream.exchange, direction, || !is_last);
             }
             (None, None) => {}
+        }
+        if frames.is_some() {
+            cx.emit_update(&stream.exchange, direction);
         }
         let cost = block.method.len() + block.path.len() + block.pseudo.len() + block.lines.len();
         (stream.cost, self.held) = (stream.cost + cost, self.held + cost);
@@ -202,6 +217,20 @@ impl Streams {
         {
             cx.count_limit("http2.too_many_streams");
             self.reset(oldest, cx);
+        }
+    }
+
+    /// Shows rules the latest frames in the call's direction. Those of the connection, or of a stream that is not open, are a
+    /// transaction of their own, which has no event.
+    pub(super) fn show_frames(&mut self, id: u32, frames: Frames, cx: &mut Parse<'_, Http2>) {
+        let direction = cx.direction();
+        if let Some(stream) = self.open.get_mut(&id) {
+            stream.frames()[direction].merge(&frames);
+            cx.emit_update(&stream.exchange, direction);
+        } else {
+            let mut stream = Stream::new(id, cx);
+            stream.frames()[direction] = frames;
+            cx.emit_update(&stream.exchange, direction);
         }
     }
 

@@ -9,7 +9,7 @@ mod sender;
 mod session;
 mod suite;
 
-use flowmill_core::{Field, Flow, Parse, Parser, Probe, Sample, SegmentKind, Signature, Yields};
+use flowmill_core::{Field, Flow, Parse, Parser, Probe, Sample, SegmentKind, Shorthand, Signature, Yields};
 
 use super::{Tls, TlsHandshake, TlsParser, TlsState};
 pub use keys::TlsKeys;
@@ -61,6 +61,7 @@ impl Parser for DecryptingTls {
     const PROTOCOL: &'static str = Tls::PROTOCOL;
     const RULE_NAMES: &'static [&'static str] = Tls::RULE_NAMES;
     const FIELDS: &'static [Field] = Tls::FIELDS;
+    const SHORTHANDS: &'static [Shorthand] = Tls::SHORTHANDS;
     const ANOMALIES: &'static [(&'static str, &'static [&'static str])] = Tls::ANOMALIES;
     const YIELDS: Yields = Tls::YIELDS;
     const CARRIES: bool = true;
