@@ -156,3 +156,23 @@ fn the_connections_on_one_tuple_are_limited() {
     let seen = Seen::with(engine(), source(&Capture::of((1..=70).flat_map(syn))));
     assert_eq!((seen.report.flows, seen.report.counters.get("tcp.tuple_limit")), (64, 6));
 }
+
+#[test]
+fn datagrams_with_one_tuple_are_told_apart_by_their_vlans() {
+    let ask = |id: u8| on_vlan(id, vec![flowmill_traffic::datagram(Client, 7, "ask")]);
+    let answer = |id: u8| on_vlan(id, vec![flowmill_traffic::datagram(Server, 7, "answer")]);
+    let flows = |frames: &[Vec<Frame>]| {
+        Seen::frames(frames.concat())
+            .values("flow", &["/vlan/0", "/flow/pkts_toserver", "/flow/pkts_toclient"])
+    };
+    assert_eq!(flows(&[ask(1), ask(2), answer(2), ask(2), ask(1), answer(1), ask(2)]), ["1 2 1", "2 3 1"]);
+    assert_eq!(flows(&[ask(1), answer(2), ask(1), answer(2)]), ["1 2 2"]);
+
+    let mut routed = ask(2);
+    // The time to live.
+    routed[0][26] -= 1;
+    assert_eq!(flows(&[ask(1), routed, answer(2), answer(1)]), ["1 2 2"]);
+
+    let seen = Seen::frames((0..70).flat_map(ask));
+    assert_eq!((seen.report.flows, seen.report.counters.get("tcp.tuple_limit")), (64, 6));
+}

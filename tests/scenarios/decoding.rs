@@ -2,7 +2,11 @@
 
 use flowmill_traffic::encapsulations::{self, capwap_fragments, inner, inner6, over_ip, over_udp};
 use flowmill_traffic::wire::{self, MACS, ethernet, fragments};
-use flowmill_traffic::{Capture, Frame, Sender::Client, Tcp, datagram, endpoint};
+use flowmill_traffic::{
+    Capture, Frame,
+    Sender::{Client, Server},
+    Tcp, datagram, endpoint,
+};
 
 use crate::inline::{Middlebox, ips};
 use crate::support::{Seen, engine, source};
@@ -87,7 +91,9 @@ fn what_is_not_inspected_is_counted_by_reason() {
 
 #[test]
 fn vlan_and_tunnel_ids_join_the_key_only_when_asked() {
-    let vlans = [5, 6].map(|id| [&MACS[..], &[0x81, 0, 0, id, 8, 0], &inner()].concat());
+    // A datagram and its answer.
+    let vlans = [(Client, 5), (Server, 6)]
+        .map(|(sender, id)| [&MACS[..], &[0x81, 0, 0, id], &datagram(sender, 7, "?")[12..]].concat());
     let tunnels = [5, 6].map(|id| over_udp(4789, &[8, 0, 0, 0, 0, 0, id, 0], &ethernet(&inner())));
     let flows = |frames: &[Frame], vlan, tunnel| {
         let builder = engine().key_by_vlan(vlan).key_by_tunnel(tunnel);

@@ -1,6 +1,7 @@
 //! When flows start and end, and what their events say.
 
 use flowmill_traffic::Sender::{Client, Server};
+use flowmill_traffic::encapsulations::{over_ip, over_udp};
 use flowmill_traffic::wire::{self, SYN};
 use flowmill_traffic::{Capture, Tcp, datagram, endpoint, interleave, workload};
 
@@ -81,4 +82,60 @@ fn the_protocol_corrects_the_guess_of_who_the_client_is() {
     let mut tcp = Tcp::between(endpoint("10.0.0.1:999"), endpoint("10.0.0.2:60000"));
     let seen = Seen::tcp(tcp.server("HTTP/1.1 204 No Content\r\n\r\n"));
     assert_eq!(seen.values("flow", &["/src_port", "/app_proto"]), ["999 http"]);
+}
+
+#[test]
+fn a_flow_event_has_the_state_of_tcp_and_its_gaps() {
+    let state = |tcp: &mut Tcp| Seen::tcp(tcp).values("flow", &["/tcp/state"]).remove(0);
+    let handshake = Tcp::open(7).take();
+    let opening =
+        |len: usize| Seen::frames(handshake[..len].to_vec()).values("flow", &["/tcp/state"]).remove(0);
+    assert_eq!([1, 2, 3].map(opening), ["syn_sent", "syn_recv", "established"]);
+    let talk = || Tcp::open(7).client("ask").server("answer").clone();
+    assert_eq!(state(talk().fin(Client)), "fin_wait1");
+    assert_eq!(state(talk().fin(Client).ack(Server)), "fin_wait2");
+    assert_eq!(state(talk().fin(Client).fin(Server)), "time_wait");
+    assert_eq!(state(talk().fin(Server)), "close_wait");
+    assert_eq!(state(talk().fin(Server).fin(Client)), "last_ack");
+    assert_eq!(state(talk().close()), "closed");
+    assert_eq!(state(talk().reset(Server)), "closed");
+
+    let gaps =
+        |tcp: &mut Tcp| Seen::tcp(tcp).values("flow", &["/tcp/ts_gap", "/tcp/tc_gap", "/tcp/ts_partial"]);
+    assert_eq!(gaps(talk().unseen(Server, 5).server("more")), ["- true true"]);
+}
+
+#[test]
+fn a_flow_event_counts_the_transactions() {
+    let mut tcp = Tcp::open(80);
+    tcp.client("GET /a HTTP/1.1\r\n\r\n")
+        .server("HTTP/1.1 204 Done\r\n\r\n")
+        .client("GET /b HTTP/1.1\r\n\r\n");
+    assert_eq!(Seen::tcp(&mut tcp).values("flow", &["/flow/tx_cnt"]), ["2"]);
+    assert_eq!(Seen::tcp(Tcp::open(7).client("?")).values("flow", &["/flow/tx_cnt"]), ["-"]);
+}
+
+#[test]
+fn each_association_of_esp_is_a_flow_on_request() {
+    let [near, far] = ["10.0.0.1", "10.0.0.2"].map(|address| address.parse().unwrap());
+    let packet =
+        |from, to, spi: u32| wire::ethernet(&wire::ip(from, to, 50, &[spi.to_be_bytes(); 6].concat()));
+    let frames = [packet(near, far, 0x1234_5678), packet(far, near, 9), packet(near, far, 0x1234_5678)];
+    let fields = ["/src_ip", "/spi", "/flow/pkts_toserver", "/flow/pkts_toclient"];
+    let seen = Seen::with(engine().key_by_spi(true), source(&Capture::of(frames.clone())));
+    assert_eq!(seen.values("flow", &fields), ["10.0.0.1 305419896 2 0", "10.0.0.2 9 1 0"]);
+    let ids = seen.values("flow", &["/community_id"]);
+    assert_eq!(ids[0], ids[1]);
+    assert_eq!(Seen::frames(frames).values("flow", &fields), ["10.0.0.1 - 2 1"]);
+}
+
+#[test]
+fn bytes_leave_out_the_tunnels_around_a_flow() {
+    let frame = datagram(Client, 7, [0; 100]);
+    let bytes = |frames: Vec<_>| Seen::frames(frames).values("flow", &["/flow/bytes_toserver"]);
+    let in_vxlan = over_udp(4789, &[8, 0, 0, 0, 0, 0, 1, 0], &frame);
+    assert_eq!(bytes(vec![frame.clone()]), ["142"]);
+    assert_eq!(bytes(wire::fragments(&in_vxlan, 1, 64)), ["142"]);
+    assert_eq!(bytes(vec![in_vxlan]), ["142"]);
+    assert_eq!(bytes(vec![over_ip(47, &[0, 0, 8, 0], &frame[14..])]), ["128"]);
 }

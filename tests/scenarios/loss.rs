@@ -207,3 +207,22 @@ fn a_gap_that_is_reported_after_its_reply_shifts_nothing() {
     let seen = Seen::capture(&Capture::of(early).wait(9).then(tcp.client("MAIL FROM:<b>\r\n").take()));
     assert_eq!(seen.values("smtp", &["/smtp/mail_from"]), ["<a>", "<b>"]);
 }
+
+#[test]
+fn a_request_line_that_is_cut_short_is_a_partial_request() {
+    let requests = |tcp: &mut Tcp| {
+        Seen::tcp(tcp)
+            .values("http", &["/http/url", "/http/protocol", "/http/request_partial", "/http/status"])
+    };
+    let response = "HTTP/1.1 204 Done\r\n\r\n";
+    for line in ["GET /cut", "GET /cut ", "GET /cut HT"] {
+        assert_eq!(requests(Tcp::open(80).client(line).reset(Client)), ["/cut - true -"], "{line}");
+        assert_eq!(requests(Tcp::open(80).client(line).close()), ["/cut - true -"], "{line}");
+    }
+    let mut snapped = Tcp::open(80);
+    for line in ["GET /one", "GET /two HTTP/1.1\r"] {
+        snapped.client(line).unseen(Client, 100).client("\r\n").server(response);
+    }
+    assert_eq!(requests(&mut snapped), ["/one - true 204", "/two HTTP/1.1 true 204"]);
+    assert_eq!(requests(Tcp::open(80).client("GET it").close()), [""; 0]);
+}

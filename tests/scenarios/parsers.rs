@@ -251,15 +251,18 @@ fn rare_fields() -> Vec<Frame> {
         record(10, &[0]),
         record(12, &[0]),
         record(44, &[1; 9]),
+        record(41, &[0, 10, 0, 1, 7]),
     ]
     .concat();
     let dns =
-        [&[0, 1, 0x87, 0xC0, 0, 1, 0, 7, 0, 7, 0, 7], &dns::query("a.example", 1)[12..], &section.repeat(3)]
+        [&[0, 1, 0x87, 0xC0, 0, 1, 0, 8, 0, 8, 0, 8], &dns::query("a.example", 1)[12..], &section.repeat(3)]
             .concat();
     let mut http = Tcp::open(8080);
     let common = "Connection: close\r\nContent-Type: a/b\r\nContent-Length: 9\r\n\r\ncut";
     let accepts = "Accept: a\r\nAccept-Encoding: a\r\nAccept-Language: a\r\n";
-    http.client(format!("POST / HTTP/1.1\r\nReferer: /\r\nCookie: a\r\n{accepts}{common}"));
+    http.client(format!(
+        "POST / HTTP/1.1\r\nReferer: /\r\nX-Forwarded-For: 192.0.2.1\r\nCookie: a\r\n{accepts}{common}"
+    ));
     http.server(format!("HTTP/1.1 302 Found\r\nServer: a\r\nLocation: /\r\n{common}"));
     let hello = [&b"CHLO\x02\0\0\0SNI\0\x01\0\0\0UAID\x02\0\0\0ab"[..], &[0; 1200]].concat();
     let quic = [&b"\x0912345678Q043\x01"[..], &[0; 12], b"\xa0\x01", &counted(2, hello)].concat();

@@ -118,8 +118,10 @@ impl<'a> Sensor<'a> {
     pub fn builder(&self) -> Result<Builder> {
         let results = &self.options.results;
         let period = results.flow_updates.unwrap_or(if self.stance.is_live() { 60 } else { 0 });
+        let is_watching = !matches!(self.stance, Stance::Inline { .. });
         let builder = (self.options.engine.builder())
             .flow_updates(Duration::from_secs(if results.logs("flow_update") { period.into() } else { 0 }))
+            .key_by_spi(is_watching && results.firewall.is_none())
             .dry_run(!matches!(self.stance, Stance::Simulating | Stance::Inline { is_dry_run: false }));
         let mut builder = self.l7_patterns.iter().fold(builder, Builder::l7_patterns);
         if let Some(filter) = &results.filter {

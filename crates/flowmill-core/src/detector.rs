@@ -77,6 +77,8 @@ pub struct Sample<'a> {
     pub sender: Side,
     #[doc(hidden)]
     pub is_opening: bool,
+    #[doc(hidden)]
+    pub is_cut_short: bool,
 }
 
 impl<'a> Sample<'a> {
@@ -102,6 +104,13 @@ impl<'a> Sample<'a> {
     #[inline]
     pub fn is_opening(&self) -> bool {
         self.is_opening
+    }
+
+    /// Whether a gap or the flow's end follows the bytes. A probe that has needed more of a stream's first bytes is asked
+    /// once more then.
+    #[inline]
+    pub fn is_cut_short(&self) -> bool {
+        self.is_cut_short
     }
 
     /// The sender's port, and the receiver's.

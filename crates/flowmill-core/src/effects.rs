@@ -39,6 +39,19 @@ pub struct Findings {
     pub memory: Vec<u8>,
 }
 
+/// What the engine knows of a flow beyond its [`Flow`], for its event. The arrays are indexed by side.
+#[derive(Clone, Copy, Default)]
+pub struct FlowProgress {
+    /// Those of its latest protocol, if that is parsed.
+    pub transactions: u32,
+    /// Whether bytes are missing within the stream.
+    pub has_gap: [bool; 2],
+    /// Whether the side has sent a FIN, and its peer has acknowledged that.
+    pub is_fin_acknowledged: [bool; 2],
+    /// Whether a reset has ended the connection.
+    pub is_reset: bool,
+}
+
 /// What a parser has left for that of a related flow.
 pub type Announcement = Option<Arc<dyn Any + Send + Sync>>;
 
@@ -67,6 +80,8 @@ pub struct HookEffects {
     pub parents: HashMap<u64, Parent>,
     /// By serial, for the open flows with a [`PROTOCOL_MISMATCH`], the direction that has another protocol, and that protocol.
     pub mismatches: HashMap<u64, (Direction, Label)>,
+    /// That of the flow whose end or update the modules are being told of.
+    pub progress: FlowProgress,
     /// What parsers open their files from.
     pub files: FileStore,
     /// By serial, for the open flows that rules have matched.

@@ -169,7 +169,7 @@ impl Flow {
     pub fn count(&mut self, headers: &Headers, time: Timestamp, packets: u32, wire_len: u32) {
         let sender = headers.sender as usize;
         self.packets[sender] += u64::from(packets);
-        self.bytes[sender] += u64::from(wire_len);
+        self.bytes[sender] += u64::from(headers.len_without_tunnels(wire_len, packets));
         self.tcp_flags[sender] |= headers.flags;
         self.last_seen = self.last_seen.max(time);
     }
@@ -223,7 +223,8 @@ impl Flow {
     /// The endpoint that opened the flow.
     ///
     /// Without a TCP handshake it is a guess, which the protocol may correct before any payload is
-    /// delivered. For ICMP the ports hold the message type and its counterpart or code.
+    /// delivered. For ICMP the ports hold the message type and its counterpart or code. For ESP they may hold the halves of
+    /// the [security parameters index](Self::spi).
     #[inline]
     pub fn client(&self) -> SocketAddr {
         self.key.endpoint(self.client)
@@ -245,6 +246,13 @@ impl Flow {
     #[inline]
     pub fn transport(&self) -> Transport {
         self.key.transport()
+    }
+
+    /// The security parameters index of a flow of ESP, if flows are told apart by it (`Builder::key_by_spi`).
+    pub fn spi(&self) -> Option<u32> {
+        let [upper, lower] = [self.client, self.client.other()].map(|side| u32::from(self.key.port(side)));
+        // RFC 4303, 2.1 reserves zero.
+        Some(upper << 16 | lower).filter(|&spi| self.transport() == Transport::ESP && spi != 0)
     }
 
     /// The application protocol, once it is identified, or else the [pattern's](Self::pattern) name.
@@ -279,7 +287,7 @@ impl Flow {
         self.packets[self.side(direction) as usize]
     }
 
-    /// Their lengths on the wire, with all headers.
+    /// Their lengths on the wire, with all headers but those of the tunnels around them.
     pub fn bytes(&self, direction: Direction) -> u64 {
         self.bytes[self.side(direction) as usize]
     }

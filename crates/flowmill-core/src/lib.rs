@@ -70,7 +70,9 @@ pub mod internal {
     pub use crate::capture_ref::{CaptureRef, Captures};
     pub use crate::declare::{NumberValue, TextValue};
     pub use crate::detector::{ByteSet, Place, Sequel};
-    pub use crate::effects::{Announcement, Findings, HookEffects, PROTOCOL_MISMATCH, Parent, Prefiltered};
+    pub use crate::effects::{
+        Announcement, Findings, FlowProgress, HookEffects, PROTOCOL_MISMATCH, Parent, Prefiltered,
+    };
     pub use crate::field::FieldKind;
     pub use crate::file::FileStore;
     pub use crate::flow_flags::{DropCause, FlowFlags};

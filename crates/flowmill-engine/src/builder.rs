@@ -286,6 +286,13 @@ impl Builder {
         self
     }
 
+    /// Whether each security association of ESP is a flow of its own, with [its index](flowmill_core::Flow::spi). The default
+    /// is no. An association goes one way, so a firewall could then not tell an answer from a new flow.
+    pub fn key_by_spi(mut self, keyed: bool) -> Self {
+        self.decoder.spi_in_key = keyed;
+        self
+    }
+
     /// Inspects only share `index` of `count` of the flows, where `index` counts from 1. Sensors that see the
     /// same packets and have the same options split the flows between them, in this and any later release.
     pub fn shard(self, index: usize, count: usize) -> Self {

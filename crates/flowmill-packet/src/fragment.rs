@@ -28,6 +28,8 @@ pub struct Fragment {
     pub id: u32,
     /// The protocol that has made it.
     pub kind: FragmentKind,
+    /// Where the frame starts that the innermost tunnel carries, or zero.
+    pub inner_frame: u16,
     /// The VLAN and tunnel ids around it, if they are part of the key.
     pub zone: u32,
     /// The VLANs and tunnels that it came through.

@@ -15,6 +15,8 @@ impl Transport {
     pub const TCP: Self = Self(6);
     /// UDP.
     pub const UDP: Self = Self(17);
+    /// The Encapsulating Security Payload of IPsec.
+    pub const ESP: Self = Self(50);
     /// ICMP for IPv6.
     pub const ICMPV6: Self = Self(58);
     /// SCTP.
@@ -181,6 +183,7 @@ impl FlowKey {
     }
 
     /// The port of one side. For ICMP it is the type that the side sends, or the code of a one-way type.
+    /// For ESP the two may be the halves of the security parameters index, of which the sender has the upper.
     #[inline]
     pub fn port(&self, side: Side) -> u16 {
         (self.rest >> (16 * side as u32)) as u16
@@ -248,7 +251,13 @@ impl FlowKey {
     /// The same by other bits of the hash, so that a shard's flows spread over all of its pipelines.
     /// Sensors of different releases must agree on it.
     pub fn shard(&self, count: usize) -> usize {
-        (((self.hash(&HashSeed::FIXED) >> 32) * count as u64) >> 32) as usize
+        // The associations between two gateways of IPsec stay together.
+        let key = if self.transport() == Transport::ESP {
+            Self { rest: self.rest & !0xFFFF_FFFF, ..*self }
+        } else {
+            *self
+        };
+        (((key.hash(&HashSeed::FIXED) >> 32) * count as u64) >> 32) as usize
     }
 }
 

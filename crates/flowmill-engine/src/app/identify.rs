@@ -35,7 +35,11 @@ pub(super) struct Candidates<'a> {
 impl<'a> Candidates<'a> {
     fn input(self, bytes: &'a [u8], peer: &'a [u8], is_opening: bool) -> ProbeInput<'a> {
         let Self { flow, sender, scope, parsers } = self;
-        ProbeInput { sample: Sample { bytes, peer, flow, sender, is_opening }, scope, parsers }
+        ProbeInput {
+            sample: Sample { bytes, peer, flow, sender, is_opening, is_cut_short: false },
+            scope,
+            parsers,
+        }
     }
 }
 
@@ -144,6 +148,27 @@ impl Identifier {
     pub(super) fn is_sure_of(&self, candidates: Candidates<'_>, datagram: &[u8]) -> bool {
         let found = self.signatures.datagram(candidates.input(datagram, &[], false), None);
         found.is_some_and(|(_, probe)| !matches!(probe, Probe::Likely(_)))
+    }
+
+    /// Judges the first bytes of a stream for the last time, if they are held. On success they go to `replay`.
+    pub(super) fn search_cut_short(
+        &mut self,
+        app: &mut App,
+        candidates: Candidates<'_>,
+        replay: &mut Replay,
+    ) -> Option<ProtocolId> {
+        let sender = candidates.sender;
+        let is_opening = !app.is(sender, StreamFlags::OUT_OF_SYNC);
+        let Stage::SearchingStream(search) = &mut app.stage else { return None };
+        let held = &self.held[search.held?.index()][sender as usize];
+        if held.is_empty() || !is_opening {
+            return None;
+        }
+        let mut input = candidates.input(held, &[], true);
+        input.sample.is_cut_short = true;
+        let protocol = self.signatures.opening(input)?;
+        self.replay_held(search, [sender, sender.other()], replay);
+        Some(protocol)
     }
 
     /// The protocol that a stream's first bytes are enough to identify.

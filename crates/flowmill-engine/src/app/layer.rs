@@ -214,6 +214,19 @@ impl AppLayer {
         Some(if cursor.at.flow.is_tcp() || cursor.app.has_parser() { rest } else { &[] })
     }
 
+    /// Identifies a flow by the first bytes of its client if that can be done, now that a gap or the end has cut them short.
+    #[inline]
+    fn identify_cut_short(&mut self, cursor: &mut AppCursor<'_>) {
+        let flow = &*cursor.at.flow;
+        let candidates = Candidates { flow, sender: flow.client, scope: Scope::All, parsers: &self.parsers };
+        if let Some(protocol) =
+            self.identifier.search_cut_short(cursor.app, candidates, &mut self.requests.replay)
+        {
+            self.assign(cursor, protocol);
+            self.replay(cursor);
+        }
+    }
+
     /// Labels a flow, and decides what is done with its payload from now on.
     fn assign(&mut self, AppCursor { at, app, chain }: &mut AppCursor<'_>, id: ProtocolId) {
         let protocol = &self.requests.protocols[usize::from(id)];
@@ -229,9 +242,9 @@ impl AppLayer {
         }
         let parsing = Stage::Parsing { state: None, skip: 0, skipping: Side::Low, transaction: 0 };
         app.stage = match protocol.sequel {
-            _ if !at.flow.is_inspected() => Stage::Done,
+            _ if !at.flow.is_inspected() => Stage::Done { transactions: 0 },
             _ if is_always_parsed || chain.wants_messages(id, at, outlook) => parsing,
-            Sequel::Nothing => Stage::Done,
+            Sequel::Nothing => Stage::Done { transactions: 0 },
             // A handover must not be missed for coming late.
             Sequel::Parsed if chain.services.policy.is_inline && chain.protocols_decide => parsing,
             Sequel::Parsed => Stage::Following { state: None, bytes_left: FOLLOWED_BYTES },
@@ -461,6 +474,9 @@ impl AppLayer {
     /// Without `len`, it is not known how much is missing.
     pub(crate) fn gap(&mut self, cursor: &mut AppCursor<'_>, sender: Side, len: Option<u64>) {
         self.leave_proxy_header(cursor, sender);
+        if sender == cursor.at.flow.client {
+            self.identify_cut_short(cursor);
+        }
         if cursor.app.has_parser() {
             self.call_parser_and_sequel(cursor, sender, ParserInput::Gap(len));
             self.within_carrier(cursor, |this, inner, offsets| {
@@ -489,6 +505,7 @@ impl AppLayer {
     /// Lets the parser emit what is unfinished, and frees what the flow holds.
     #[inline]
     pub(crate) fn finish(&mut self, cursor: &mut AppCursor<'_>) {
+        self.identify_cut_short(cursor);
         if cursor.app.parser_state().is_some() {
             self.invoke(cursor, cursor.at.flow.client, ParserInput::Finish);
             if !self.requests.cargo.is_empty() {
@@ -504,7 +521,7 @@ impl AppLayer {
             self.carried.remove(&(cursor.at.slot, self.depth));
             cursor.app.set(Side::Low, StreamFlags::HAS_CARRIED, false);
         }
-        cursor.app.stage = Stage::Done;
+        cursor.app.end();
     }
 
     /// Counts a flow that has ended.
@@ -548,7 +565,7 @@ fn leave_protocol(AppCursor { at, app, chain }: &mut AppCursor<'_>) -> bool {
     if at.flow.handovers == MAX_HANDOVERS {
         chain.services.effects.counters.add("flow.too_many_handovers", 1);
         chain.services.reach_limit(Limit::Parsers, chain.protocols_decide, at.flow);
-        app.stage = Stage::Done;
+        app.end();
         return false;
     }
     at.flow.original_protocol = at.flow.original_protocol.or(at.flow.protocol);

@@ -75,8 +75,10 @@ pub(super) enum Stage {
         state: Option<Handle>,
         bytes_left: u16,
     },
-    /// Its payload is left alone.
-    Done,
+    /// Its payload is left alone, after so many transactions.
+    Done {
+        transactions: u32,
+    },
 }
 
 bitflags::bitflags! {
@@ -142,7 +144,22 @@ impl App {
 
     #[inline(always)]
     pub(crate) fn is_done(&self) -> bool {
-        matches!(self.stage, Stage::Done)
+        matches!(self.stage, Stage::Done { .. })
+    }
+
+    /// The transactions of its latest protocol so far.
+    #[inline]
+    pub(crate) fn transactions(&self) -> u32 {
+        match self.stage {
+            Stage::Parsing { transaction: next, .. } | Stage::Done { transactions: next } => next,
+            _ => 0,
+        }
+    }
+
+    /// Leaves its payload alone from now on.
+    #[inline]
+    pub(super) fn end(&mut self) {
+        self.stage = Stage::Done { transactions: self.transactions() };
     }
 
     #[inline(always)]
@@ -164,7 +181,7 @@ impl App {
     pub(crate) fn would_skip(&self, sender: Side, len: usize) -> bool {
         match self.stage {
             Stage::Parsing { skip, skipping, .. } => skipping == sender && len <= skip.into(),
-            Stage::Done => !self.is_in_proxy_header(sender),
+            Stage::Done { .. } => !self.is_in_proxy_header(sender),
             _ => false,
         }
     }

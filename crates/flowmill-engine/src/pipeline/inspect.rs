@@ -1,8 +1,8 @@
 //! Where a flow's payload goes: to identification, the modules, the matcher and the parser, in that order.
 
-use flowmill_core::internal::FlowFlags;
+use flowmill_core::internal::{FlowFlags, FlowProgress};
 use flowmill_core::{Data, Gap, Packet};
-use flowmill_flow::tcp::Sink;
+use flowmill_flow::tcp::{Connection, Sink};
 use flowmill_packet::Side;
 
 use crate::app::{AppCursor, AppLayer, may_start_proxy_header, strip_proxy_header};
@@ -35,6 +35,19 @@ impl Inspector<'_> {
         self.cursor.chain.relates
             && !self.cursor.app.is_done()
             && self.layer.may_announce(self.cursor.at.flow)
+    }
+
+    /// Notes how far the flow has come, before the modules are told of its end or of an update.
+    #[inline]
+    pub(super) fn note_progress(&mut self, tcp: &Connection) {
+        let AppCursor { at, app, chain } = &mut self.cursor;
+        let sides = [Side::Low, Side::High];
+        chain.services.effects.progress = FlowProgress {
+            transactions: app.transactions(),
+            has_gap: sides.map(|side| at.flow.flags.contains(FlowFlags::partial(side))),
+            is_fin_acknowledged: sides.map(|side| tcp.is_fin_acknowledged(side)),
+            is_reset: tcp.is_reset(),
+        };
     }
 
     #[inline(always)]

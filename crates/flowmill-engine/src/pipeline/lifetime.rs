@@ -9,6 +9,7 @@ use flowmill_flow::{Keyed, Slot, Tick};
 use flowmill_packet::tcp_flags::{ACK, SYN};
 use flowmill_packet::{Side, Timestamp, Transport};
 
+use super::shared_tuple::Sighting;
 use super::streams::Streams;
 use super::tracked::TrackedFlow;
 use super::worker::Worker;
@@ -105,7 +106,10 @@ impl Worker {
     ) -> Option<Slot> {
         let DecodedPacket { headers, time, number, .. } = packet;
         let mut flow = Flow::new(headers, *time, *number);
-        let mut tcp = Connection::new(headers.path);
+        let mut tcp = match flow.transport() {
+            Transport::TCP => Connection::new(headers.path),
+            _ => Connection::for_datagrams(headers.path, Sighting::of(packet, frame).into()),
+        };
         // A connection that the far side of a translated flow opens anew has been translated already.
         let inherited =
             replaced.and_then(|slot| self.alias(slot).copied()).filter(|alias| alias.far == headers.sender);
@@ -200,6 +204,7 @@ impl Worker {
         let (tcp, Streams { reassembler, .. }, mut inspector) = self.open(slot, position, None);
         inspector.cursor.at.flow.end_reason = Some(reason);
         reassembler.flush(tcp, &mut inspector);
+        inspector.note_progress(tcp);
         for side in [Side::Low, Side::High] {
             inspector.push_to_matcher(side, tcp.position(side), Payload::End);
             inspector.layer.leave_proxy_header(&mut inspector.cursor, side);
@@ -208,6 +213,8 @@ impl Worker {
             }
         }
         inspector.layer.finish(&mut inspector.cursor);
+        // The parser may have emitted one more.
+        inspector.cursor.chain.services.effects.progress.transactions = inspector.cursor.app.transactions();
         inspector.end_step();
         let moment = inspector.cursor.at.moment;
         let moment = Moment { key: moment.key.step(Step::End), ..moment };

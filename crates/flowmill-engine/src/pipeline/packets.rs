@@ -192,6 +192,7 @@ impl Worker {
             Transport::UDP => {
                 self.needs.only_parsing
                     && flow.has_payload()
+                    && tcp.surely_owns(&packet.segment_without_payload())
                     && app.is_done()
                     && self.layer.home_of(flow, packet.headers.sender).is_none()
             }
@@ -263,10 +264,14 @@ impl Worker {
     ) -> Option<(Slot, Arrival)> {
         let key = &packet.headers.key;
         let segment = packet.segment(frames.frame(packet));
+        // Where packets are forwarded, a flow's verdict must hold for its datagrams on every VLAN.
         let is_tuple_in_question = found.is_some_and(|slot| !self.table[slot].tcp.surely_owns(&segment))
-            && key.transport() == Transport::TCP;
+            && (key.transport() == Transport::TCP || !self.chain.services.policy.may_forward);
         if is_tuple_in_question {
-            found = self.choose_connection(packet.hash, key, &segment);
+            found = match key.transport() {
+                Transport::TCP => self.choose_connection(packet.hash, key, &segment),
+                _ => self.choose_by_vlan(packet, frames.frame(packet)),
+            };
         }
         if let Some(slot) = found
             && (!self.streams.is_replaced(&self.table[slot].tcp, &segment)
@@ -330,6 +335,7 @@ impl Worker {
             reassemble(&mut inspector, (streams, tcp), (packet, frame), is_read, now);
         }
         if is_update_due {
+            inspector.note_progress(tcp);
             inspector.cursor.chain.tell_all(Hook::FlowUpdate, inspector.cursor.at.view());
         }
         inspector.end_step();

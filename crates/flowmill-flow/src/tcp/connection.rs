@@ -95,6 +95,18 @@ impl Connection {
         Self { halves: Default::default(), backlog: 0, states: [0; 2], rival: 0, paths: [path; 2] }
     }
 
+    /// The stand-in that a flow of another transport has. That has no SYN, so the place of the rival one holds the caller's
+    /// `note` on the first packet.
+    #[inline]
+    pub fn for_datagrams(path: PathId, note: u32) -> Self {
+        Self { rival: note, ..Self::new(path) }
+    }
+
+    /// The note that [such a stand-in](Self::for_datagrams) holds.
+    pub fn note_on_datagrams(&self) -> u32 {
+        self.rival
+    }
+
     /// Whether all of `facts` hold for `side`.
     #[inline(always)]
     pub(super) fn is(&self, side: Side, facts: u16) -> bool {
@@ -188,15 +200,26 @@ impl Connection {
         self.both_are(state::ACKED) | self.has_data()
     }
 
+    /// Whether the stream from `side` was delivered up to its FIN, and the peer has acknowledged that.
+    #[inline]
+    pub fn is_fin_acknowledged(&self, side: Side) -> bool {
+        self.has_ended(side) && self.is_acknowledged(side)
+    }
+
+    /// Whether either side has sent a reset that its peer would accept.
+    #[inline]
+    pub fn is_reset(&self) -> bool {
+        self.has_any(state::SENT_RESET)
+    }
+
     /// How far the connection has come.
     #[inline]
     pub fn phase(&self) -> Phase {
         if !self.has_any(state::SENT_FIN | state::SENT_RESET) {
             return if self.is_in_use() { Phase::Established } else { Phase::Opening };
         }
-        let is_fin_acked = |side: Side| self.has_ended(side) && self.is_acknowledged(side);
-        let is_reset = self.has_any(state::SENT_RESET);
-        if is_fin_acked(Side::Low) && is_fin_acked(Side::High) {
+        let is_reset = self.is_reset();
+        if self.is_fin_acknowledged(Side::Low) && self.is_fin_acknowledged(Side::High) {
             Phase::Closed
         } else if is_reset && !self.has_any(state::RESET_IN_DOUBT) {
             if self.backlog != 0 { Phase::Closing } else { Phase::Closed }

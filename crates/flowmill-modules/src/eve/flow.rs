@@ -1,7 +1,9 @@
 //! What events say of a flow.
 
 use flowmill_core::Direction::{ToClient, ToServer};
+use flowmill_core::internal::FlowProgress;
 use flowmill_core::{EndReason, Fields, Flow, FlowPhase};
+use flowmill_packet::tcp_flags::{ACK, FIN, SYN};
 use flowmill_packet::{Transport, icmp_counterpart};
 
 use super::json::{self, Json};
@@ -23,6 +25,7 @@ pub(super) struct Outcome {
     pub is_dry_run: bool,
     pub is_alerted: bool,
     pub is_passed: bool,
+    pub progress: FlowProgress,
 }
 
 /// Writes a flow's packets and bytes so far, and the time of its `start`.
@@ -33,6 +36,27 @@ pub fn counters(flow: &Flow, start: &[u8; 31], json: &mut Json<'_>) {
     json.number("bytes_toserver", flow.bytes(ToServer));
     json.number("bytes_toclient", flow.bytes(ToClient));
     json.word("start", start);
+}
+
+/// The state of a connection by the names of RFC 9293, 3.3.2, as Suricata applies them: where the client closes first they
+/// are those of its side, and otherwise those that it passes through as the second to close.
+fn tcp_state(flow: &Flow, progress: &FlowProgress) -> &'static str {
+    let flags = [ToServer, ToClient].map(|direction| flow.tcp_flags(direction));
+    let is_acknowledged =
+        [ToServer, ToClient].map(|direction| progress.is_fin_acknowledged[flow.side(direction) as usize]);
+    match (flags.map(|flags| flags & FIN != 0), is_acknowledged) {
+        _ if progress.is_reset => "closed",
+        (_, [true, true]) => "closed",
+        ([true, true], [true, false]) => "time_wait",
+        ([true, true], [false, true]) => "last_ack",
+        ([true, true], _) => "closing",
+        ([true, false], [true, _]) => "fin_wait2",
+        ([true, false], _) => "fin_wait1",
+        ([false, true], _) => "close_wait",
+        _ if flow.is_midstream() || flow.has_payload() || flags[0] & ACK != 0 => "established",
+        _ if flags[1] & SYN != 0 => "syn_recv",
+        _ => "syn_sent",
+    }
 }
 
 /// Completes the event of a flow that has lasted between these `times`.
@@ -73,6 +97,9 @@ pub(super) fn summary(flow: &Flow, times: [[u8; 31]; 2], outcome: Outcome, json:
     } else if outcome.is_passed {
         json.word("action", b"pass");
     }
+    if outcome.progress.transactions > 0 {
+        json.number("tx_cnt", outcome.progress.transactions.into());
+    }
     json.close();
     if flow.transport() == Transport::TCP {
         let (to_server, to_client) = (flow.tcp_flags(ToServer), flow.tcp_flags(ToClient));
@@ -85,9 +112,15 @@ pub(super) fn summary(flow: &Flow, times: [[u8; 31]; 2], outcome: Outcome, json:
                 json.raw(member);
             }
         }
-        for (name, direction) in [("ts_partial", ToServer), ("tc_partial", ToClient)] {
+        json.word("state", tcp_state(flow, &outcome.progress).as_bytes());
+        for (gap, partial, direction) in
+            [("ts_gap", "ts_partial", ToServer), ("tc_gap", "tc_partial", ToClient)]
+        {
+            if outcome.progress.has_gap[flow.side(direction) as usize] {
+                json.flag(gap, true);
+            }
             if flow.is_partial(direction) {
-                json.flag(name, true);
+                json.flag(partial, true);
             }
         }
     }

@@ -89,6 +89,7 @@ impl EveLog {
                 is_dry_run: cx.is_dry_run(),
                 is_alerted: findings.is_some_and(|findings| findings.is_alerted),
                 is_passed: findings.is_some_and(|findings| findings.is_passed),
+                progress: cx.effects.progress,
             };
             let memory = findings.map(|findings| findings.memory.clone());
             let parent = cx.parent().map(Flow::id);

@@ -113,6 +113,10 @@ impl Recorder {
             let has_answer = icmp_counterpart(transport, source.port() as u8).is_some();
             json.number("icmp_type", source.port().into());
             json.number("icmp_code", if has_answer { 0 } else { target.port().into() });
+        } else if transport == Transport::ESP
+            && let Some(spi) = flow.spi()
+        {
+            json.number("spi", spi.into());
         }
         origin.write(&mut json);
         json

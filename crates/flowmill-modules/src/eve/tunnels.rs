@@ -107,7 +107,12 @@ impl Tunnel {
         let times = [total.first_seen(), total.last_seen()].map(|time| recorder.time(time));
         let mut json = recorder.start((total, ToServer), (total.last_seen(), *origin), "flow", out);
         json.number("carried_flows", *ended_flows);
-        let outcome = Outcome { is_dry_run: false, is_alerted: *is_alerted, is_passed: false };
+        let outcome = Outcome {
+            is_dry_run: false,
+            is_alerted: *is_alerted,
+            is_passed: false,
+            progress: Default::default(),
+        };
         flow::summary(total, times, outcome, &mut json);
         json.finish();
     }

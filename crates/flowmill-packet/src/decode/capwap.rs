@@ -60,6 +60,7 @@ impl Walk<'_> {
             }),
             id: u32::from(ports) << 16 | u32::from(id),
             kind: FragmentKind::Capwap { udp: tunnel.transport as usize },
+            inner_frame: tunnel.inner_frame,
             zone: self.zone,
             path: tunnel.path,
             is_in_ip_tunnel: tunnel.is_in_ip_tunnel,

@@ -131,6 +131,7 @@ impl Walk<'_> {
             addresses: network.addresses,
             id,
             kind: FragmentKind::Ip { protocol, protocol_at },
+            inner_frame: self.inner_frame,
             zone: self.zone,
             path: self.path,
             is_in_ip_tunnel: self.is_in_ip_tunnel,

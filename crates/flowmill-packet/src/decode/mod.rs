@@ -58,7 +58,9 @@ pub struct Headers {
     /// The flow.
     pub key: FlowKey,
     /// Where the innermost IP header starts.
-    pub network: u32,
+    pub network: u16,
+    /// Where the frame starts that the innermost tunnel carries. It is zero outside tunnels.
+    pub inner_frame: u16,
     /// Where the transport header starts.
     pub transport: u32,
     /// Where the payload starts.
@@ -90,6 +92,17 @@ impl Headers {
         &frame[self.payload as usize..self.end as usize]
     }
 
+    /// What is left of a packet's length on the wire without the tunnels around it. If it came in several `fragments`,
+    /// those of a tunnel count as one frame.
+    #[inline(always)]
+    pub fn len_without_tunnels(&self, wire_len: u32, fragments: u32) -> u32 {
+        match (self.inner_frame, fragments) {
+            (0, _) => wire_len,
+            (start, 1) => wire_len.saturating_sub(start.into()),
+            (start, _) => self.end.saturating_sub(start.into()),
+        }
+    }
+
     /// The time to live, or the hop limit.
     #[inline]
     pub fn ttl(&self, frame: &[u8]) -> u8 {
@@ -115,6 +128,8 @@ pub struct Decoder {
     pub vlan_in_key: bool,
     /// Whether VXLAN, Geneve, GRE and ERSPAN ids are part of the flow key.
     pub tunnel_in_key: bool,
+    /// Whether ESP's security parameters index is part of the flow key, in the place of the ports.
+    pub spi_in_key: bool,
     /// Whether IPv4 header checksums are verified.
     pub verify_checksums: bool,
 }
@@ -146,6 +161,7 @@ impl Decoder {
         Some(Headers {
             key,
             network: 14,
+            inner_frame: 0,
             transport: 34,
             payload,
             end,
@@ -176,6 +192,7 @@ impl Decoder {
         Some(Headers {
             key,
             network: 14,
+            inner_frame: 0,
             transport: 34,
             payload: 42,
             end,
@@ -204,15 +221,17 @@ impl Decoder {
 
     /// Decodes a datagram that was put together behind the headers of its `first` fragment.
     pub fn decode_datagram(&self, frame: &[u8], first: &Fragment) -> Decoded {
-        let &Fragment { network, zone, path, is_in_ip_tunnel, .. } = first;
-        Walk { at: network, zone, path, is_in_ip_tunnel, ..Walk::new(self, frame) }.run(Layer::Ip)
+        let &Fragment { network, inner_frame, zone, path, is_in_ip_tunnel, .. } = first;
+        Walk { at: network, inner_frame, zone, path, is_in_ip_tunnel, ..Walk::new(self, frame) }
+            .run(Layer::Ip)
     }
 }
 
 /// The tunnels around the IP header at `network`, outermost first, each as a packet of its own flow.
 #[inline]
 pub fn tunnels(link: LinkType, frame: &[u8], network: usize) -> impl Iterator<Item = Headers> {
-    const PLAIN: Decoder = Decoder { vlan_in_key: false, tunnel_in_key: false, verify_checksums: false };
+    const PLAIN: Decoder =
+        Decoder { vlan_in_key: false, tunnel_in_key: false, spi_in_key: false, verify_checksums: false };
     // Mostly there is no room for another IP header before that one.
     let mut next = if network < 20 { None } else { first_layer(link) };
     let mut walk = Walk::new(&PLAIN, frame);
@@ -293,6 +312,7 @@ struct Walk<'a> {
     /// The frame, cut at the end of the innermost IP packet so far.
     frame: &'a [u8],
     at: usize,
+    inner_frame: u16,
     zone: u32,
     path: PathId,
     is_in_ip_tunnel: bool,
@@ -302,7 +322,16 @@ struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn new(decoder: &'a Decoder, frame: &'a [u8]) -> Self {
-        Self { decoder, frame, at: 0, zone: 0, path: PathId::default(), is_in_ip_tunnel: false, tunnel: None }
+        Self {
+            decoder,
+            frame,
+            at: 0,
+            inner_frame: 0,
+            zone: 0,
+            path: PathId::default(),
+            is_in_ip_tunnel: false,
+            tunnel: None,
+        }
     }
 
     fn run(mut self, mut layer: Layer) -> Decoded {
@@ -319,6 +348,10 @@ impl<'a> Walk<'a> {
 
     #[inline]
     fn step(&mut self, layer: Layer) -> Result<Step, Skip> {
+        let starts_frame = matches!(layer, Layer::Ethernet | Layer::Wifi | Layer::Ppp | Layer::Ip);
+        if starts_frame && self.tunnel.is_some_and(|tunnel| tunnel.network >= self.inner_frame) {
+            self.inner_frame = self.at.try_into().or(Err(Skip::TooDeep))?;
+        }
         let next = match layer {
             Layer::Ip => return self.ip(),
             Layer::Ethernet => self.ethernet(),

@@ -41,6 +41,9 @@ impl Walk<'_> {
                 self.at += self.rest().len().min(4);
                 [kind.into(), icmp_counterpart(transport, kind).unwrap_or(code).into()]
             }
+            Transport::ESP if self.decoder.spi_in_key => {
+                self.peek::<4>().map_or([0, 0], |spi| [be16(spi, 0), be16(spi, 2)])
+            }
             _ => {
                 inner = ip_tunnel(protocol);
                 [0, 0]
@@ -54,7 +57,8 @@ impl Walk<'_> {
         };
         let headers = Headers {
             key,
-            network: network.start as u32,
+            network: network.start.try_into().or(Err(Skip::TooDeep))?,
+            inner_frame: self.inner_frame,
             transport: start as u32,
             payload: self.at as u32,
             end: self.frame.len() as u32,

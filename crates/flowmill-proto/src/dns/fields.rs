@@ -9,6 +9,7 @@ use flowmill_core::{Buffers, Direction, Field, Fields, Message};
 
 use super::message::kind::OPT;
 use super::{DnsData, DnsMessage, DnsRecord};
+use crate::common::wire::Reader;
 
 /// The names of response codes, and of the types from 0 and from 249, in the IANA registry.
 #[rustfmt::skip]
@@ -101,6 +102,7 @@ macro_rules! declared {
             Field::number("version"), Field::text("type"), Field::number("id"), Field::text("flags"),
             Field::flag("qr"), Field::flag("aa"), Field::flag("tc"), Field::flag("rd"), Field::flag("ra"), Field::flag("z"),
             Field::number("opcode"), Field::text("rcode"), Field::text("queries.rrname"), Field::text("queries.rrtype"),
+            Field::number("additionals.opt.code"), Field::text("additionals.opt.data"),
             $(
                 Field::text(concat!($section, ".rrname")), Field::text(concat!($section, ".rrtype")),
                 Field::number(concat!($section, ".ttl")), Field::text(concat!($section, ".rdata")),
@@ -188,6 +190,21 @@ impl DnsMessage {
     }
 }
 
+/// The options of EDNS, such as a client's subnet or a cookie (RFC 6891, 6.1.2).
+fn edns_options(options: &[u8], out: &mut dyn Fields) {
+    let mut options = Reader(options);
+    out.open_list("opt");
+    while let Ok(code) = options.u16()
+        && let Ok(data) = options.counted(2)
+    {
+        out.open_group("option");
+        out.number("code", code.into());
+        out.bytes("data", const_hex::encode(data).as_bytes());
+        out.close();
+    }
+    out.close();
+}
+
 fn record(record: DnsRecord<'_>, out: &mut dyn Fields) {
     out.open_group("record");
     out.bytes("rrname", record.name);
@@ -217,6 +234,7 @@ fn record(record: DnsRecord<'_>, out: &mut dyn Fields) {
             numbers.into_iter().for_each(|(name, value)| out.number(name, value.into()));
             out.close();
         }
+        DnsData::Other(options) if record.kind == OPT => edns_options(options, out),
         DnsData::Other([algorithm, kind, fingerprint @ ..]) if record.kind == SSHFP => {
             let digits: Vec<String> = fingerprint.iter().map(|byte| format!("{byte:02x}")).collect();
             out.open_group("sshfp");
@@ -279,8 +297,11 @@ impl Message for DnsMessage {
         }
         out.close();
         for (index, name) in [(1, "answers"), (2, "authorities"), (3, "additionals")] {
-            // OPT is a part of the header in a record's form.
-            let mut records = self.section(index).filter(|record| record.kind != OPT).peekable();
+            // OPT is a part of the header in a record's form, so it is shown only for its options.
+            let is_shown = |record: &DnsRecord<'_>| {
+                record.kind != OPT || index == 3 && matches!(record.data, DnsData::Other([_, _, _, _, ..]))
+            };
+            let mut records = self.section(index).filter(is_shown).peekable();
             if records.peek().is_some() {
                 out.open_list(name);
                 records.for_each(|one| record(one, out));

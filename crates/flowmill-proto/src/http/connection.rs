@@ -420,6 +420,13 @@ impl Connection<'_, '_> {
 
     /// Ends whatever message is under way as it stands, and looks for the next.
     fn abandon(&mut self, direction: Direction) {
+        let Half { phase, head, .. } = self.half(direction);
+        if direction == ToServer
+            && matches!(phase, Phase::Start | Phase::Lost)
+            && head.as_mut().is_some_and(|head| head.end_request_line())
+        {
+            *phase = Phase::Headers;
+        }
         match self.half(direction).phase {
             Phase::Start | Phase::Lost | Phase::Paused | Phase::Over => {
                 let unfinished = self.half(direction).head.take();

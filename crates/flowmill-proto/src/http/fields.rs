@@ -108,6 +108,7 @@ pub(super) const DECLARED: &[Field] = &[
     Field::text("http_method").to_server(),
     Field::text("http_user_agent").to_server(),
     Field::text("http_refer").to_server(),
+    Field::text("xff").to_server(),
     Field::text("http_content_type").to_client(),
     Field::text("protocol").keywords(&[]),
     Field::number("status").to_client(),
@@ -249,11 +250,15 @@ impl Message for HttpExchange {
             if let Some(referer) = request.known(Known::Referer) {
                 out.url("http_refer", referer);
             }
+            if let Some(clients) = request.forwarded_for() {
+                out.bytes("xff", clients);
+            }
         }
         if let Some(media_type) = self.content_type() {
             out.bytes("http_content_type", media_type);
         }
         match self.request().or(self.response()).map(HttpHalf::version) {
+            Some([]) if self.is_damaged[Direction::ToServer] => {}
             Some([]) => out.bytes("protocol", b"HTTP/0.9"),
             Some(version) => out.bytes("protocol", version),
             None => {}

@@ -33,6 +33,8 @@ struct Index {
     /// The header on the last line, which a folded line continues.
     last: Option<Known>,
     has_several_lengths: bool,
+    /// Whether a header starts like `X-Forwarded-For`, which few requests have.
+    may_be_forwarded: bool,
 }
 
 impl Index {
@@ -48,6 +50,10 @@ impl Index {
                 .or_else(|| named(line, b"content-type", Known::ContentType)),
             b't' => named(line, b"transfer-encoding", Known::TransferEncoding),
             b'e' => named(line, b"expect", Known::Expect),
+            b'x' => {
+                self.may_be_forwarded |= strip_caseless(line, b"x-forwarded-for").is_some();
+                None
+            }
             _ if matches!(line[0], b' ' | b'\t') => {
                 self.last.inspect(|&known| self.known[known as usize].end = (offset + line.len()) as u32);
                 return;
@@ -222,6 +228,21 @@ impl Head {
         if progress == Progress::Hungry && !bytes.is_empty() { Progress::TooLong } else { progress }
     }
 
+    /// Takes what there is of a request line for all of it, less a part of its version. Returns whether it is one.
+    pub(super) fn end_request_line(&mut self) -> bool {
+        if !start_line::starts_request_line(&self.bytes) {
+            return false;
+        }
+        if start_line::find(self.bytes.trim_ascii_end(), Direction::ToServer, false).is_none() {
+            let target_end = memchr_iter(b' ', &self.bytes).nth(1);
+            self.bytes.truncate(target_end.unwrap_or(self.bytes.len()));
+        }
+        matches!(
+            self.read_start(&mut &b"\n"[..], Direction::ToServer, false, |_| {}),
+            Progress::Started { .. }
+        )
+    }
+
     /// Forgets a line that will never be finished.
     pub(super) fn cut_short(&mut self) {
         self.bytes.truncate(self.line as usize);
@@ -246,6 +267,11 @@ impl Head {
     pub(super) fn known(&self, known: Known) -> Option<&[u8]> {
         let span = self.index.known[known as usize];
         (span.end != 0).then(|| span.of(&self.bytes).trim_ascii())
+    }
+
+    #[inline]
+    pub(super) fn forwarded_for(&self) -> Option<&[u8]> {
+        self.index.may_be_forwarded.then(|| self.headers().get("x-forwarded-for"))?
     }
 
     #[inline]

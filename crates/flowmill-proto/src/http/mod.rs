@@ -101,6 +101,9 @@ impl Parser for Http {
     }
 
     fn probe(&self, sample: &Sample<'_>) -> Probe {
+        if sample.is_cut_short() && start_line::starts_request_line(sample.bytes()) {
+            return Probe::FromClient;
+        }
         probe::probe(sample.bytes())
     }
 

@@ -37,6 +37,13 @@ pub(super) fn starts_with_header(bytes: &[u8]) -> bool {
     bytes.get(method_len(bytes)) == Some(&b':')
 }
 
+/// Whether the start of a line, which is all that there will be, is enough to tell a request.
+pub(super) fn starts_request_line(bytes: &[u8]) -> bool {
+    let (method, rest) = bytes.split_at(method_len(bytes));
+    METHODS.iter().any(|known| known.as_bytes() == method)
+        && rest.strip_prefix(b" ").is_some_and(is_http_target)
+}
+
 #[inline]
 fn is_version(text: &[u8]) -> bool {
     matches!(strip_caseless(text, b"HTTP/"), Some([b'0'..=b'9', b'.', b'0'..=b'9']))

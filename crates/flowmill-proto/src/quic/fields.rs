@@ -11,8 +11,6 @@ use crate::tls::fingerprint::Ja3;
 /// Rules see the version's four bytes, and events its text.
 const VERSION: Field = Field::text("version_bytes").for_rules().keywords(&[Name("quic.version")]).to_server();
 
-const CYU_HASH: Field = Field::text("cyu.hash").for_rules().to_server();
-const CYU_TEXT: Field = Field::text("cyu.string").for_rules().to_server();
 // The server's hello comes after the event, so only rules see these.
 const JA3S_HASH: Field = Field::text("ja3s.hash").for_rules().keywords(&[Name("ja3s.hash")]).to_client();
 const JA3S_TEXT: Field = Field::text("ja3s.string").for_rules().keywords(&[Name("ja3s.string")]).to_client();
@@ -22,8 +20,8 @@ pub(super) const DECLARED: &[Field] = &[
     Field::text("version").keywords(&[]),
     Field::text("sni").to_server(),
     Field::text("ua").to_server(),
-    CYU_HASH,
-    CYU_TEXT,
+    Field::text("cyu.hash").to_server(),
+    Field::text("cyu.string").to_server(),
     JA3_HASH,
     JA3_TEXT,
     JA3S_HASH,
@@ -35,10 +33,6 @@ pub(super) const DECLARED: &[Field] = &[
 impl Message for QuicHello {
     fn buffers(&self, _: Direction, out: &mut Buffers<'_>) {
         out.put(&VERSION, &self.version.to_be_bytes());
-        if let Some(cyu) = self.cyu() {
-            out.write(&CYU_HASH, |text| text.extend(const_hex::encode(Md5::digest(&cyu)).bytes()));
-            out.put(&CYU_TEXT, &cyu);
-        }
         if let Some(ja3s) = self.server_hello().and_then(|hello| Ja3::new(&hello, false)) {
             out.put(&JA3S_HASH, ja3s.hash().as_bytes());
             out.put(&JA3S_TEXT, ja3s.text());
@@ -60,6 +54,14 @@ impl Message for QuicHello {
         }
         if let Some(agent) = self.tagged(b"UAID") {
             out.bytes("ua", agent);
+        }
+        if let Some(cyu) = self.cyu() {
+            out.open_list("cyu");
+            out.open_group("fingerprint");
+            out.bytes("hash", const_hex::encode(Md5::digest(&cyu)).as_bytes());
+            out.bytes("string", &cyu);
+            out.close();
+            out.close();
         }
     }
 }

@@ -284,8 +284,8 @@ impl Module for Ids {
         let direction = packet.direction();
         let is_elephant = &mut cx.state.common.bits.is_elephant[direction];
         if let Some(rate) = self.index.elephant_rate.filter(|_| !*is_elephant) {
-            *is_elephant =
-                self.detection.scratch.elephants.exceeds(rate, cx.flow, direction, packet.wire_len.into());
+            let len = packet.headers.len_without_tunnels(packet.wire_len, packet.fragments);
+            *is_elephant = self.detection.scratch.elephants.exceeds(rate, cx.flow, direction, len.into());
         }
         Verdict::Pass
     }
