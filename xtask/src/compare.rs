@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
+use std::net::Ipv6Addr;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
@@ -70,6 +71,21 @@ fn events(log: &str) -> Events {
     events
 }
 
+/// Suricata writes an IPv6 address in full, so addresses are compared by their values.
+fn is_same(ours: &Value, theirs: &Value) -> bool {
+    let address = |value: &Value| value.as_str()?.parse::<Ipv6Addr>().ok();
+    match (ours, theirs) {
+        (Value::Array(ours), Value::Array(theirs)) => {
+            ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(ours, theirs)| is_same(ours, theirs))
+        }
+        (Value::Object(our_fields), Value::Object(their_fields)) => {
+            our_fields.len() == their_fields.len()
+                && our_fields.iter().all(|(name, own)| is_same(own, &theirs[name]))
+        }
+        _ => ours == theirs || address(ours).is_some_and(|own| Some(own) == address(theirs)),
+    }
+}
+
 fn compare(path: &str, ours: &Value, theirs: &Value, tally: &mut Tally) {
     let column: usize = match (ours, theirs) {
         (Value::Object(our_fields), Value::Object(their_fields)) => {
@@ -81,7 +97,7 @@ fn compare(path: &str, ours: &Value, theirs: &Value, tally: &mut Tally) {
             }
             return;
         }
-        _ if ours == theirs => 0,
+        _ if is_same(ours, theirs) => 0,
         (_, Value::Null) => 2,
         (Value::Null, _) => 3,
         _ => 1,
@@ -121,7 +137,9 @@ pub fn run(shell: &Shell, words: &[String]) -> Result<()> {
     let scratch = shell.create_temp_dir()?;
     let place = scratch.path();
     let settings = place.join("suricata.yaml");
-    shell.write_file(&settings, SETTINGS)?;
+    // Without the classes, Suricata gives no alert a category.
+    let classes = json!(rules.with_file_name("classification.config"));
+    shell.write_file(&settings, format!("{SETTINGS}classification-file: {classes}\n"))?;
 
     // Through its socket, Suricata loads the rules once and starts afresh with each capture.
     let socket = place.join("socket");

@@ -273,7 +273,8 @@ impl Builder {
         self
     }
 
-    /// Whether equal five-tuples in different VLANs are different flows. The default is no.
+    /// Whether equal five-tuples in different VLANs are always different flows. The default is no, and then the engine tells by
+    /// the packets whether they are one flow that is seen on several.
     pub fn key_by_vlan(mut self, keyed: bool) -> Self {
         self.decoder.vlan_in_key = keyed;
         self

@@ -9,7 +9,7 @@ use flowmill_packet::Transport;
 use flowmill_packet::tcp_flags::{ACK, FIN, RST};
 
 use crate::buffer::Header;
-use crate::feeds::Reputations;
+use crate::feeds::{Countries, Reputations};
 use crate::packet_headers::{Field, PacketHeaders, options};
 
 /// The numbers in a range, or all others.
@@ -79,6 +79,7 @@ impl Flags {
 /// Which of a flow's protocols is meant, where it has gone on from one to another or its directions differ.
 #[derive(Clone, Copy)]
 pub(crate) enum Stage {
+    /// The first, which only a flow has that has gone on to another.
     Original,
     Final,
     /// That of either direction.
@@ -100,19 +101,29 @@ pub(crate) struct ProtocolTest {
 }
 
 impl ProtocolTest {
-    fn holds(&self, &Circumstances { flow, direction, mismatch, .. }: &Circumstances<'_>) -> bool {
+    fn holds(
+        &self,
+        &Circumstances { flow, direction, mismatch, is_unidentified, .. }: &Circumstances<'_>,
+    ) -> bool {
         let toward = |direction: Direction| {
             mismatch.filter(|other| other.0 == direction).map_or(flow.label(), |other| other.1)
         };
         let meant: [Label; 2] = match self.stage {
-            Stage::Original => [flow.original_protocol.or(flow.label()); 2],
+            Stage::Original if flow.original_protocol == Label::NONE => return false,
+            Stage::Original => [flow.original_protocol; 2],
             Stage::Final => [flow.label(); 2],
             Stage::Either => Direction::BOTH.map(toward),
             Stage::Toward(direction) => [toward(direction); 2],
             Stage::Present => [toward(direction); 2],
         };
         if meant == [Label::NONE; 2] {
-            return !self.is_negated && (self.has_unknown || self.has_failed && flow.has_payload());
+            let is_listed = self.has_unknown || self.has_failed && flow.has_payload();
+            // A negation waits, or the first bytes of every flow would match it.
+            return if self.is_negated {
+                !is_listed && is_unidentified && flow.has_payload()
+            } else {
+                is_listed
+            };
         }
         meant.iter().any(|label| self.labels.contains(label)) != self.is_negated
     }
@@ -175,21 +186,38 @@ pub(crate) enum FlowMeasure {
 pub(crate) struct Reputation {
     pub table: Arc<Reputations>,
     pub category: u8,
-    /// Whether the source and the destination count, and whether all that do must pass.
-    pub ends: [bool; 2],
-    pub needs_all: bool,
+    /// The source stands for the direction to the server.
+    pub ends: Directions,
     /// The scores that pass. Without any, only a host that has none does.
     pub scores: Option<Compare>,
 }
 
 impl Reputation {
     fn holds(&self, addresses: [u128; 2]) -> bool {
-        let passes = |end: usize| match (self.table.score(self.category, addresses[end]), self.scores) {
+        let passes = |end: Direction| match (self.table.score(self.category, addresses[end]), self.scores) {
             (Some(score), Some(scores)) => scores.holds(score.into()),
             (score, scores) => score.is_none() && scores.is_none(),
         };
-        let mut ends = (0..2).filter(|&end| self.ends[end]);
-        if self.needs_all { ends.all(passes) } else { ends.any(passes) }
+        self.ends.pass(passes)
+    }
+}
+
+/// The test of `geoip`. An address without a country passes no test, not even a negated one.
+pub(crate) struct CountryTest {
+    pub database: Arc<Countries>,
+    /// The source stands for the direction to the server.
+    pub ends: Directions,
+    pub codes: Vec<String>,
+    pub is_negated: bool,
+}
+
+impl CountryTest {
+    fn holds(&self, at: &Circumstances<'_>) -> bool {
+        let ends = [at.direction, at.direction.reverse()].map(|direction| at.flow.sender(direction).ip());
+        let is_listed = |country: &str| self.codes.iter().any(|code| code.eq_ignore_ascii_case(country));
+        self.ends.pass(|end| {
+            self.database.of(ends[end]).is_some_and(|country| is_listed(country) != self.is_negated)
+        })
     }
 }
 
@@ -204,6 +232,7 @@ pub(crate) enum Condition {
     /// For a TCP connection that is being set up, is established and is closing, whether that passes.
     Session([bool; 3]),
     Reputation(Box<Reputation>),
+    Country(Box<CountryTest>),
     VlanId(Occurrence, Compare),
     Field(Field, Compare),
     TcpFlags(Flags),
@@ -225,8 +254,10 @@ pub(crate) struct Circumstances<'a> {
     /// The source and the destination.
     pub addresses: &'a [u128; 2],
     pub packet: Option<&'a PacketHeaders<'a>>,
-    /// The direction that has another protocol than the flow, and that protocol.
+    /// The direction that has opened in another protocol than the flow's, and that protocol.
     pub mismatch: Option<(Direction, Label)>,
+    /// Whether the flow's first bytes have been found to start no protocol.
+    pub is_unidentified: bool,
 }
 
 /// As Suricata has it: after the three packets of the handshake, or for other transports from the first reply on.
@@ -296,6 +327,7 @@ impl Condition {
                 };
                 directions.pass(|direction| compare.holds(of(direction)))
             }
+            Self::Country(test) => test.holds(at),
             Self::Reputation(reputation) => reputation.holds(*addresses),
             Self::VlanId(layer, compare) => {
                 let ids: Vec<u16> = packet.iter().flat_map(|packet| packet.link.vlans()).collect();

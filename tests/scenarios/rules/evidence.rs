@@ -175,3 +175,22 @@ fn an_alert_without_room_to_wait_is_written_at_once() {
     assert_eq!(seen.values("alert", &["/http/url"]), ["/ab"; 70]);
     assert_eq!(seen.report.counters.get("rules.waiting_alert_limit"), 6);
 }
+
+#[test]
+fn alerts_do_not_wait_beyond_their_share_of_memory() {
+    let rules = written([r#"http: http.uri; content:"/ab";"#]);
+    let builder = with(&rules).limits(|limits| limits.look_back_bytes = 1 << 10);
+    let seen = Seen::with(builder, source(&Capture::of(fetch("/ab", ""))));
+    assert_eq!(seen.values("alert", &["/http/url", "/http/status"]), ["/ab -"]);
+    assert_eq!(seen.report.counters.get("rules.waiting_alert_limit"), 1);
+}
+
+#[test]
+fn a_verdict_names_whom_a_reject_tells() {
+    let rules = "rejectdst udp any any -> any any (sid:1;)";
+    let seen = run(Ids::new(&Rules::parse(rules).unwrap()).enforce(true), vec![sent_by(1, "a")]);
+    assert_eq!(
+        seen.values("alert", &["/verdict/reject-target", "/verdict/reject/0"]),
+        ["to_server icmp-prohib"]
+    );
+}

@@ -2,7 +2,7 @@
 
 use flowmill::modules::EveLog;
 use flowmill::rules::{Ids, Rules};
-use flowmill_traffic::{Capture, Tcp};
+use flowmill_traffic::{Capture, Tcp, endpoint, wire};
 use serde_json::json;
 
 use super::{as_saved, fetch, folder, run_folder, sent_by, sids, written};
@@ -120,4 +120,40 @@ fn no_rule_reaches_outside_the_data_folder() {
     std::os::unix::fs::symlink(outside.path(), files.path().join("link")).unwrap();
     let rules = Rules::loader().path(files.path()).load().unwrap();
     assert_eq!((rules.iter().len(), rules.skipped().len()), (0, 5));
+}
+
+/// A MaxMind database in which the addresses from 128.0.0.0 on are in Iceland, and the others in no country.
+fn countries() -> Vec<u8> {
+    let text = |text: &str| [&[0x40 | text.len() as u8], text.as_bytes()].concat();
+    let entry = |key: &str, value: &[u8]| [&text(key), value].concat();
+    let node = [0, 0, 1, 0, 0, 17];
+    let record = [vec![0xE1], entry("country", &[0xE1]), entry("iso_code", &text("IS"))].concat();
+    let metadata = [
+        entry("binary_format_major_version", &[0xA1, 2]),
+        entry("binary_format_minor_version", &[0xA0]),
+        entry("build_epoch", &[0x01, 0x02, 1]),
+        entry("database_type", &text("Country")),
+        entry("description", &[0xE0]),
+        entry("ip_version", &[0xA1, 4]),
+        entry("languages", &[0x00, 0x04]),
+        entry("node_count", &[0xC1, 1]),
+        entry("record_size", &[0xA1, 24]),
+    ];
+    [&node[..], &[0; 16], &record, b"\xAB\xCD\xEFMaxMind.com\xE9", &metadata.concat()].concat()
+}
+
+#[test]
+fn countries_come_from_the_database_that_the_settings_name() {
+    let tests = ["dst,NO,IS", "src,IS", "is", "both,IS", "dst,!NO", "dst,!NO,IS", "src,!NO"];
+    let rules: Vec<String> = tests.iter().map(|test| format!("udp: geoip:{test};")).collect();
+    let rules = written(rules.iter().map(String::as_str));
+    let folder = folder(&[("a.rules", &rules), ("suricata.yaml", "geoip-database: country.mmdb\n")]);
+    let skipped = || Rules::loader().path(folder.path()).load().unwrap().skipped().len();
+    assert_eq!(skipped(), tests.len());
+    std::fs::write(folder.path().join("country.mmdb"), &countries()[..40]).unwrap();
+    assert_eq!(skipped(), tests.len());
+
+    std::fs::write(folder.path().join("country.mmdb"), countries()).unwrap();
+    let frame = wire::ethernet(&wire::udp(endpoint("10.0.0.1:4000"), endpoint("192.0.2.1:7"), b"?"));
+    assert_eq!(sids(&run_folder(&folder, vec![frame])), [1, 3, 5]);
 }

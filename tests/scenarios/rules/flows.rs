@@ -21,6 +21,28 @@ fn sizes_and_protocols_have_their_forms() {
 }
 
 #[test]
+fn a_negated_protocol_matches_what_is_not_identified_once_that_is_known() {
+    let rule = ["tcp: app-layer-protocol:!http; flow:to_server;"];
+    assert_eq!(alerts(&rule, Tcp::open(80).client("\0\0 none of them").client("at all").take()), [1]);
+    assert_eq!(alerts(&rule, Tcp::open(80).client("G").client("ET / HTTP/1.1\r\n\r\n").take()), [0; 0]);
+    check(Tcp::open(80).client("\0\0 none of them").take(), "- tcp: app-layer-protocol:!failed;");
+}
+
+#[test]
+fn only_a_flow_that_has_changed_its_protocol_has_an_original_one() {
+    let mut tcp = Tcp::open(8080);
+    tcp.client("CONNECT a:22 HTTP/1.1\r\n\r\n").server("HTTP/1.1 200 OK\r\n\r\n").server("SSH-2.0-Mill\r\n");
+    check(tcp.take(), "+ tcp: app-layer-protocol:http,original; app-layer-protocol:ssh,final;");
+}
+
+#[test]
+fn ciphertext_counts_for_the_size_of_a_stream() {
+    let record = [&b"\x17\x03\x03\x00\x5f"[..], &[7; 95]].concat();
+    let frames = Tcp::open(443).server(&record).server(&record).server(&record).take();
+    check(frames, "+ tls: stream_size:server,>,300;\n- tls: stream_size:server,>,301;");
+}
+
+#[test]
 fn a_rule_that_asks_only_for_a_protocol_matches_each_direction_once() {
     assert_eq!(alerts(&["tcp: app-layer-protocol:http; flow:established;"], fetch("/", "")), [1, 1]);
 }

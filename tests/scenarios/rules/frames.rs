@@ -53,6 +53,9 @@ fn each_keyword_reads_its_frame() {
         - http2: http2.settings:SETTINGS_MAX_FRAME_SIZE;
         + http2: http2.header_name; content:"agent"; http2.header_name; content:":path";
         - http2: http2.header_name; content:"host";
+        + tcp: app-layer-protocol:http;
+        + tcp: app-layer-protocol:http2,exact,either;
+        - tcp: app-layer-protocol:http,exact;
         "#,
     );
 }

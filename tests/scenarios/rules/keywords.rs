@@ -23,7 +23,7 @@ fn absence_entropy_and_transforms() {
         + http: http.uri; from_base64:offset 10; content:"secret"; bsize:6;
         + http: http.uri; pcrexform:"data=(.{4})"; from_base64; content:"sec"; bsize:3;
         + http: file_data; content:"GET"; http_method;
-        + tcp: app-layer-protocol:http,original;
+        - tcp: app-layer-protocol:http,original;
         - tcp: app-layer-protocol:tls,either;
         + tcp: flow.pkts:toserver,>2; flow.bytes_toclient:>100; flow.age:<5;
         - tcp: flow.pkts_toserver:>20;

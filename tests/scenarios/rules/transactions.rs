@@ -3,7 +3,7 @@
 use flowmill::rules::{Ids, Rules};
 use flowmill_traffic::{Frame, Tcp};
 
-use super::{alerts, check, check_source, with, written};
+use super::{alerts, check, check_source, sids, with, written};
 use crate::support::{Seen, engine, recording, source};
 
 fn two_exchanges() -> Vec<Frame> {
@@ -87,6 +87,14 @@ fn a_handshake_has_states_after_its_hellos() {
         + tls: tls_cert_notafter:>1430000000;
         - tls: tls_cert_notafter:<1430000000;",
     );
+}
+
+#[test]
+fn the_version_of_a_client_is_the_highest_that_it_offers() {
+    let versions = |rule: &str| sids(&Seen::with(with(&written([rule])), recording("tls"))).len();
+    let chosen = versions("tls: ssl_version:tls1.3; flow:to_client;");
+    assert!(chosen > 0);
+    assert!(versions("tls: ssl_version:tls1.3; flow:to_server;") >= chosen);
 }
 
 #[test]

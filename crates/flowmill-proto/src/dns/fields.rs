@@ -174,7 +174,12 @@ fn names_in(record: DnsRecord<'_>) -> impl Iterator<Item = &[u8]> {
 impl DnsMessage {
     /// Lists the data of the answers by their types.
     fn grouped_fields(&self, out: &mut dyn Fields) {
-        let kinds = self.answers().fold(0u32, |kinds, answer| kinds | 1u32.unbounded_shl(answer.kind.into()));
+        let has_text =
+            |answer: &DnsRecord<'_>| answer.kind == NULL || !matches!(answer.data, DnsData::Other(_));
+        let kinds = self
+            .answers()
+            .filter(has_text)
+            .fold(0u32, |kinds, answer| kinds | 1u32.unbounded_shl(answer.kind.into()));
         let mut present = GROUPED.into_iter().filter(|(_, kind)| kinds >> kind & 1 != 0).peekable();
         if present.peek().is_some() {
             out.open_group("grouped");

@@ -74,6 +74,9 @@ fn code_of(result: &LdapResult<'_>) -> Cow<'static, str> {
 }
 
 fn write_values(out: &mut dyn Fields, name: &'static str, attribute: &str, values: &[AttributeValue<'_>]) {
+    if values.is_empty() {
+        return;
+    }
     let is_secret = is_secret(attribute);
     out.open_list(name);
     values.iter().for_each(|value| out.bytes_or_password("value", &value.0, is_secret));

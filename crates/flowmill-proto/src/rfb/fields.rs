@@ -6,7 +6,7 @@ use flowmill_core::Keyword::Name;
 use super::RfbHandshake;
 use crate::common::names::{Names, name_of};
 
-const RESULTS: Names = &[("OK", 0), ("FAIL", 1), ("TOOMANY", 2)];
+const RESULTS: Names = &[("OK", 0), ("FAIL", 1), ("TOOMANY", 2), ("UNKNOWN", 3)];
 
 flowmill_core::fields! {
     RfbHandshake as handshake {

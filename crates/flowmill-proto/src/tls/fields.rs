@@ -3,7 +3,7 @@
 use flowmill_core::Keyword::{self, CaselessContent, Content, Name, Store};
 use flowmill_core::{Buffers, Direction, Field, Fields, Message, Shorthand};
 
-use super::fingerprint::{Ja3, ja4};
+use super::fingerprint::{Ja3, highest_version, ja4};
 use super::hello::Hello;
 use super::{TlsHandshake, certificate};
 use crate::common::names::{Expansion, Names, number_named};
@@ -179,7 +179,12 @@ impl Message for TlsHandshake {
             out.put(&RANDOM_TIME, &random[..4]);
             out.put(&RANDOM_BYTES, &random[4..]);
         }
-        if let Some(version) = [self.client_version(), self.version()][direction] {
+        let version = match direction {
+            _ if !out.wants(&VERSION) => None,
+            Direction::ToServer => self.client().map(|hello| highest_version(&hello)),
+            Direction::ToClient => self.version(),
+        };
+        if let Some(version) = version {
             out.put_number(&VERSION, version.into());
         }
         if out.wants_event_fields() {

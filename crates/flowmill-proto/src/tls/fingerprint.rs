@@ -75,7 +75,7 @@ fn digest(mut sorted: Vec<u16>, more: &[u8], out: &mut ArrayString<36>) {
 }
 
 /// The drafts of TLS 1.3 have larger numbers than it, and rank below it. Private numbers are no versions.
-fn highest_version(hello: &Hello<'_>) -> u16 {
+pub(super) fn highest_version(hello: &Hello<'_>) -> u16 {
     let offered =
         values(hello.list(extension::VERSIONS, 1)).filter(|version| matches!(version >> 8, 0x03 | 0x7F));
     offered.max_by_key(|&version| (version == 0x0304, version)).unwrap_or(hello.version)

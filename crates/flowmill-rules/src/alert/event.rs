@@ -166,18 +166,19 @@ pub(super) fn write_rule(rule: &Rule, json: &mut Json<'_>) {
 }
 
 pub(super) fn write_verdict(outcome: Outcome, transport: Transport, json: &mut Json<'_>) {
+    // Suricata names the source as the client, whichever end has sent the packet.
     let (action, target): (&str, Option<&str>) = match outcome {
         Outcome::Alert => ("alert", None),
         Outcome::Pass => ("pass", None),
         Outcome::Drop([false, false]) => ("drop", None),
-        Outcome::Drop([true, false]) => ("drop", Some("source")),
-        Outcome::Drop([false, true]) => ("drop", Some("destination")),
+        Outcome::Drop([true, false]) => ("drop", Some("to_client")),
+        Outcome::Drop([false, true]) => ("drop", Some("to_server")),
         Outcome::Drop([true, true]) => ("drop", Some("both")),
     };
     json.open_group("verdict");
     json.bytes("action", action.as_bytes());
     if let Some(target) = target {
-        json.bytes("reject_target", target.as_bytes());
+        json.bytes("reject-target", target.as_bytes());
         json.open_list("reject");
         json.bytes("kind", if transport == Transport::TCP { b"tcp-reset" } else { b"icmp-prohib" });
         json.close();

@@ -5,6 +5,7 @@ use flowmill_core::internal::{Label, Turn};
 use flowmill_packet::Timestamp;
 
 use super::shared::Shared;
+
 use crate::memory::{Amount, Bit, BitSummary, Effect, Holder, Name, Once};
 use crate::rule::Route;
 
@@ -52,8 +53,9 @@ pub(super) struct FlowBits {
     /// Whether a `pass` rule has let the rest of the flow go.
     pub is_passed: bool,
     pub is_elephant: [bool; 2],
-    /// The direction that has opened in another protocol than the flow's, and that protocol.
+    /// What the engine has said of its protocol, for the [`Circumstances`](crate::condition::Circumstances).
     pub mismatch: Option<(Direction, Label)>,
+    pub is_unidentified: bool,
 }
 
 impl FlowBits {

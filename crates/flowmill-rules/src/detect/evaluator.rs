@@ -92,6 +92,7 @@ impl Evaluator<'_> {
             addresses: &input.route.addresses,
             packet: input.packet,
             mismatch: self.bits.mismatch,
+            is_unidentified: self.bits.is_unidentified,
         };
         let is_carried = rule.transports.is_empty() || rule.transports.contains(&flow.transport().number());
         if self.bits.is_passed

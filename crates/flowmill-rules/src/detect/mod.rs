@@ -290,6 +290,11 @@ impl Module for Ids {
         Verdict::Pass
     }
 
+    fn on_protocol(&mut self, cx: &mut Context<'_, Self>) -> Verdict {
+        cx.state.common.bits.is_unidentified = cx.flow.protocol().is_none();
+        Verdict::Pass
+    }
+
     fn on_anomaly(&mut self, cx: &mut Context<'_, Self>, name: &'static str) -> Verdict {
         cx.state.common.bits.mismatch = cx.effects.mismatches.get(&cx.flow.serial).copied();
         if let Some(direction) = cx.direction() {

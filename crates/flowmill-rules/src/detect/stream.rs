@@ -115,6 +115,7 @@ impl Inspection<'_> {
     #[inline]
     pub(super) fn stream(&mut self, data: &Data<'_>, packet: Option<Packet<'_>>) {
         let direction = data.direction;
+        self.evaluator.bits.sent[direction] = data.offset + data.bytes.len() as u64;
         self.work.step.covered_offset = None;
         match self.segment_kind(data.bytes) {
             _ if self.marks.is_carrier => return,
@@ -157,7 +158,6 @@ impl Inspection<'_> {
         step.has_streamed = true;
         step.has_tried_packet |= packet.is_some();
         step.covered_offset = (packet.is_some() && index.group(groups.main).covers_body).then_some(offset);
-        self.evaluator.bits.sent[direction] = end;
 
         let scan = payload_scanner.piece(false);
         candidates.clear();

@@ -1,5 +1,6 @@
-//! The lists that rules look things up in: datasets, and the reputations of hosts.
+//! The lists that rules look things up in: datasets, and the reputations and countries of hosts.
 
+mod countries;
 mod dataset;
 mod lines;
 mod reputation;
@@ -14,6 +15,7 @@ use foldhash::HashMap;
 
 use crate::condition::Compare;
 use crate::memory::Name;
+pub(crate) use countries::Countries;
 pub(crate) use dataset::{Changes, Dataset, KeyType, Layout};
 pub(crate) use reputation::Reputations;
 pub(crate) use table::Table;
@@ -81,6 +83,9 @@ pub(crate) struct Feeds {
     /// What a `suricata.yaml` has defined, with whole paths.
     pub configured: HashMap<String, Definition>,
     pub reputations: Arc<Reputations>,
+    /// The database of countries that a `suricata.yaml` names. It is read for the first rule that needs it.
+    pub country_file: Option<PathBuf>,
+    countries: Option<Result<Arc<Countries>, String>>,
     /// By name, with what has defined each. A file that cannot be read is not tried again for each rule.
     datasets: HashMap<String, (Definition, Result<Arc<Dataset>, String>)>,
     /// The lists of files' digests, by their paths and kinds.
@@ -88,6 +93,11 @@ pub(crate) struct Feeds {
 }
 
 impl Feeds {
+    pub(crate) fn countries(&mut self) -> Result<Arc<Countries>, String> {
+        let file = self.country_file.as_deref().ok_or("it needs the `geoip-database` of a suricata.yaml")?;
+        self.countries.get_or_insert_with(|| Countries::load(file)).clone()
+    }
+
     /// Where a file is that a rule names. It must lie in the data folder, even through symbolic links.
     pub(crate) fn locate(&self, name: &str, is_written: bool) -> Result<PathBuf, String> {
         let folder = self.folder.as_deref().ok_or("there is no data folder for its file")?;

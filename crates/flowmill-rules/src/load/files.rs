@@ -35,7 +35,7 @@ pub(super) fn list(path: &Path, warnings: &mut BTreeSet<String>) -> io::Result<V
     if files.is_empty() { Err(io::Error::other("the folder has no .rules file")) } else { Ok(files) }
 }
 
-pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
+pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
     let (file, mut bytes) = (File::open(path)?, Vec::new());
     if file.metadata()?.len() > MAX_FILE || file.take(MAX_FILE + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE
     {

@@ -166,10 +166,13 @@ impl<'a, P> Loading<'a, P> {
             folder,
             self.loader.data_folder.as_deref().unwrap_or(folder),
         );
-        let Settings { variables, datasets, categories, scores, elephant_rate, includes } =
+        let Settings { variables, datasets, categories, scores, countries, elephant_rate, includes } =
             settings.map_err(|reason| bad_file(path, reason))?;
         variables.iter().for_each(|(name, value)| self.set_variable(name, value));
         self.syntax.feeds.configured.extend(datasets);
+        if countries.is_some() {
+            self.syntax.feeds.country_file = countries;
+        }
         if elephant_rate.bytes > 0 && elephant_rate.seconds > 0 {
             self.syntax.elephant_rate = Some(elephant_rate);
         }

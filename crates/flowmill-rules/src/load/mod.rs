@@ -17,6 +17,7 @@ use crate::compile::Index;
 use crate::rule::Rule;
 use crate::syntax::Variables;
 use crate::tuning::FileKind;
+pub(crate) use files::read as read_file;
 use loading::Loading;
 
 /// Why no rules were loaded.

@@ -217,7 +217,13 @@ impl<'a> Draft<'a> {
         let needs_packet =
             rule.conditions.iter().any(Condition::needs_packet) || has(|buffer| buffer != Buffer::Payload);
         let is_of_flow = rule.conditions.iter().all(|condition| {
-            matches!(condition, Condition::Ipv6(_) | Condition::Transport(_) | Condition::Reputation(_))
+            matches!(
+                condition,
+                Condition::Ipv6(_)
+                    | Condition::Transport(_)
+                    | Condition::Reputation(_)
+                    | Condition::Country(_)
+            )
         });
         let has_anomaly = rule.extras.as_ref().is_some_and(|extras| extras.anomaly.is_some());
         let has_bodies = rule.protocols.iter().any(|&label| self.syntax.catalog.has_bodies(label));

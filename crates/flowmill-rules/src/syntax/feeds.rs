@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use flowmill_core::Direction;
+
 use super::Parsed;
 use super::draft::Draft;
-use super::values::{compare, items, look_up, unknown, word_and_rest};
-use crate::condition::{Condition, Reputation};
+use super::values::{compare, items, look_up, negation, unknown, word_and_rest};
+use crate::condition::{Condition, CountryTest, Directions, Reputation};
 use crate::feeds::{Definition, KeyType, Lookup, Operation};
 use crate::program::Op;
 
@@ -16,12 +18,13 @@ const OPERATIONS: &[(&str, Operation)] = &[
     ("set", Operation::Set(true)),
     ("unset", Operation::Set(false)),
 ];
-/// Which of the source and the destination count, and whether all of those must.
-const SIDES: &[(&str, ([bool; 2], bool))] = &[
-    ("src", ([true, false], true)),
-    ("dst", ([false, true], true)),
-    ("both", ([true; 2], true)),
-    ("any", ([true; 2], false)),
+/// Which of the source and the destination must pass. The source stands for the direction to the server.
+const ENDS: &[(&str, Directions)] = &[
+    ("src", Directions::Only(Direction::ToServer)),
+    ("dst", Directions::Only(Direction::ToClient)),
+    ("dest", Directions::Only(Direction::ToClient)),
+    ("any", Directions::Either),
+    ("both", Directions::Both),
 ];
 
 impl Draft<'_> {
@@ -35,8 +38,9 @@ impl Draft<'_> {
                 (next(), operation)
             }
             "datarep" => (next(), Operation::Reputation(compare(&[next(), next()].concat())?)),
+            "geoip" => return self.add_countries(value.trim_matches('"')).map(|()| true),
             "iprep" => {
-                let (ends, needs_all) = look_up(SIDES, next())?;
+                let ends = look_up(ENDS, next())?;
                 let table = self.syntax.feeds.reputations.clone();
                 let category = table.category(next()).ok_or("no file of categories has this one")?;
                 let test = [next(), next()].concat().to_ascii_lowercase();
@@ -45,7 +49,7 @@ impl Draft<'_> {
                     "isnotset" => None,
                     _ => Some(compare(&test)?),
                 };
-                let reputation = Reputation { table, category, ends, needs_all, scores };
+                let reputation = Reputation { table, category, ends, scores };
                 self.rule.conditions.push(Condition::Reputation(reputation.into()));
                 return Ok(true);
             }
@@ -107,6 +111,23 @@ impl Draft<'_> {
             self.sticky,
             Op::Lookup(Arc::new(Lookup { dataset, operation, matches_subdomains, context_key })),
         );
+        Ok(())
+    }
+
+    /// Codes of countries, perhaps after `!`. The end that they are for may come first, and is `any` otherwise.
+    fn add_countries(&mut self, value: &str) -> Parsed {
+        let named =
+            value.split_once(',').and_then(|(word, rest)| Some((look_up(ENDS, word.trim()).ok()?, rest)));
+        let (ends, list) = named.unwrap_or((Directions::Either, value));
+        let (is_negated, list) = negation(list.trim());
+        let codes: Vec<String> = items(list).map(|code| code.trim_start_matches('!').into()).collect();
+        if let Some(wrong) = codes.iter().find(|code| code.len() != 2) {
+            return unknown(wrong);
+        }
+        let database = self.syntax.feeds.countries()?;
+        self.rule
+            .conditions
+            .push(Condition::Country(CountryTest { database, ends, codes, is_negated }.into()));
         Ok(())
     }
 }

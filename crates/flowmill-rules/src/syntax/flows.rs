@@ -83,18 +83,31 @@ impl Draft<'_> {
         Ok(true)
     }
 
-    /// Names with `|` between them, perhaps after `!` and before a stage.
+    /// Names with `|` between them, perhaps after `!`. A stage may follow, and `exact`, with which a name that one protocol
+    /// has itself means no other.
     fn protocol(&mut self, value: &str) -> Parsed {
-        let (names, stage) = value.split_once(',').unwrap_or((value, "direction"));
-        let (is_negated, names) = negation(names.trim());
-        let stage = look_up(STAGES, stage.trim())?;
+        let mut items = items(value);
+        let (is_negated, names) = negation(items.next().unwrap_or_default());
+        let mut stage = Stage::Present;
+        let mut is_exact = false;
+        for qualifier in items {
+            if qualifier.eq_ignore_ascii_case("exact") {
+                is_exact = true;
+            } else {
+                stage = look_up(STAGES, qualifier)?;
+            }
+        }
         let mut test =
             ProtocolTest { labels: Vec::new(), has_failed: false, has_unknown: false, is_negated, stage };
         for name in names.to_ascii_lowercase().split('|').map(str::trim) {
             match name {
                 "failed" => test.has_failed = true,
                 "unknown" => test.has_unknown = true,
-                _ => test.labels.extend(self.syntax.protocols(name)?),
+                _ => {
+                    let labels = self.syntax.protocols(name)?;
+                    let own = labels.iter().copied().find(|label| is_exact && label.name() == Some(name));
+                    test.labels.extend(own.map_or(labels, |own| vec![own]));
+                }
             }
         }
         self.rule.conditions.push(Condition::Protocol(test));

@@ -1,5 +1,5 @@
-//! What rules need of a `suricata.yaml`: its variables, its datasets, its files of reputations and the rate of
-//! elephant flows.
+//! What rules need of a `suricata.yaml`: its variables, its datasets, its files of reputations and countries,
+//! and the rate of elephant flows.
 
 use std::path::{Path, PathBuf};
 
@@ -19,6 +19,7 @@ pub(crate) struct Settings {
     pub datasets: HashMap<String, Definition>,
     pub categories: Option<PathBuf>,
     pub scores: Vec<PathBuf>,
+    pub countries: Option<PathBuf>,
     pub elephant_rate: ElephantRate,
     /// The other files that it would have Suricata read.
     pub includes: Vec<String>,
@@ -118,6 +119,7 @@ impl Settings {
                 ["flow", "rate-tracking", "interval"] => {
                     settings.elephant_rate.seconds = number::<u32>(value()?)?.into()
                 }
+                ["geoip-database"] => settings.countries = Some(folder.join(value()?)),
                 ["include"] => settings.includes.push(value()?.into()),
                 _ => {}
             }
