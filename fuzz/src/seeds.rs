@@ -186,7 +186,7 @@ fn made(hello: &[u8]) -> Result<Vec<Seed>> {
         ("tuning", "\x041 \"(exa)mple\" \"\\\\1\"\nmodifysid * \"^alert\" | \"drop\""),
         (
             "tuning",
-            "\x05vars:\n  address-groups:\n    HOME_NET: \"[10.0.0.1]\"\ndatasets:\n  strings:\n    type: string\n    state: kept.lst\nreputation-files:\n  - categories.txt\n",
+            "\x05vars:\n  address-groups:\n    HOME_NET: \"[10.0.0.1]\"\ndatasets:\n  strings:\n    type: string\n    state: kept.lst\nreputation-files:\n  - categories.txt\nflow:\n  rate-tracking: {bytes: 1MiB, interval: 9}\ngeoip-database: c.mmdb\n",
         ),
         ("tuning", "\x061,bad,Bad hosts"),
         ("tuning", "\x0710.0.0.0/8,1,5\n::1,1,127"),
