@@ -251,7 +251,7 @@ impl Worker {
             if self.has_much_output() {
                 self.send_output(position.flow(self.table[slot].flow.serial));
             }
-            if !self.timers.is_empty() {
+            if self.timers.has_due(now) {
                 self.fire_timers(slot, position, now);
             }
             if reason == EndReason::Shutdown || self.table[slot].expires <= self.table.now() {

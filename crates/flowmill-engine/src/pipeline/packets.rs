@@ -233,7 +233,7 @@ impl Worker {
         if !self.undecided.is_empty() && self.has_matches_to_come(slot) {
             self.release_undecided(frames);
         }
-        if !self.timers.is_empty() {
+        if self.timers.has_due(packet.time) {
             self.fire_timers(slot, OrderKey::packet(packet.number), packet.time);
         }
         self.inspect(packet, slot, arrival, frames);

@@ -17,12 +17,24 @@ pub(super) struct Timers {
     deadlines: HashMap<(Slot, u8), Timestamp>,
     /// The modules that have ever set one, in order.
     modules: Vec<u8>,
+    /// The first deadline in the queue. Each packet is compared with it, so it is kept at hand.
+    earliest: Option<Timestamp>,
 }
 
 impl Timers {
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         self.queue.is_empty()
+    }
+
+    /// Whether any flow's timer has run out by `now`.
+    #[inline(always)]
+    pub(super) fn has_due(&self, now: Timestamp) -> bool {
+        self.earliest.is_some_and(|earliest| earliest <= now)
+    }
+
+    fn note_earliest(&mut self) {
+        self.earliest = self.queue.keys().next().map(|&(deadline, ..)| deadline);
     }
 
     pub(super) fn set(&mut self, slot: Slot, serial: u64, module: u8, deadline: Timestamp) {
@@ -33,6 +45,7 @@ impl Timers {
             self.queue.remove(&(earlier, serial, module));
         }
         self.queue.insert((deadline, serial, module), slot);
+        self.note_earliest();
     }
 
     pub(super) fn cancel(&mut self, slot: Slot, serial: u64) {
@@ -50,11 +63,12 @@ impl Timers {
         let (deadline, module) = self.modules.iter().filter_map(due).min()?;
         self.deadlines.remove(&(slot, module));
         self.queue.remove(&(deadline, serial, module));
+        self.note_earliest();
         Some(module)
     }
 
     pub(super) fn earliest(&self) -> Option<Timestamp> {
-        self.queue.keys().next().map(|&(deadline, ..)| deadline)
+        self.earliest
     }
 
     /// The flow of each timer that has run out by `now`.
