@@ -1,12 +1,16 @@
 //! What the log says of a certificate.
 
+use std::io::Write;
+
 use flowmill_core::Fields;
 use sha1::{Digest, Sha1};
+use x509_parser::asn1_rs::Tag;
 use x509_parser::certificate::X509CertificateParser;
 use x509_parser::extensions::{GeneralName, SubjectAlternativeName};
 use x509_parser::nom::Parser;
+use x509_parser::objects::{oid_registry, oid2abbrev};
 use x509_parser::oid_registry::OID_X509_EXT_SUBJECT_ALT_NAME;
-use x509_parser::prelude::{ASN1Time, FromDer, X509Certificate};
+use x509_parser::prelude::{ASN1Time, FromDer, X509Certificate, X509Name};
 
 /// Only the extension that is logged gets decoded.
 pub(super) fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
@@ -17,11 +21,51 @@ pub(super) fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
         .map(|(_, certificate)| certificate)
 }
 
+/// A distinguished name as text, such as `O=Example, CN=example.org`.
+///
+/// Strings keep their bytes, so one attribute that is not UTF-8 does not hide the others from rules.
+pub(super) fn name(name: &X509Name<'_>) -> Vec<u8> {
+    let mut text: Vec<u8> = Vec::with_capacity(name.as_raw().len());
+    for part in name.iter() {
+        for (index, attribute) in part.iter().enumerate() {
+            if !text.is_empty() {
+                text.extend_from_slice(if index == 0 { b", " } else { b" + " });
+            }
+            match oid2abbrev(attribute.attr_type(), oid_registry()) {
+                Ok(abbreviation) => text.extend_from_slice(abbreviation.as_bytes()),
+                Err(_) => _ = write!(text, "OID({})", attribute.attr_type()),
+            }
+            text.push(b'=');
+            let value = attribute.as_slice();
+            match attribute.attr_value().tag() {
+                Tag::Utf8String
+                | Tag::PrintableString
+                | Tag::Ia5String
+                | Tag::T61String
+                | Tag::NumericString
+                | Tag::VisibleString
+                | Tag::GeneralString
+                | Tag::GraphicString
+                | Tag::VideotexString
+                | Tag::ObjectDescriptor => text.extend_from_slice(value),
+                Tag::BmpString => {
+                    let units: Vec<u16> =
+                        value.as_chunks().0.iter().copied().map(u16::from_be_bytes).collect();
+                    text.extend_from_slice(String::from_utf16_lossy(&units).as_bytes());
+                }
+                _ => text.extend_from_slice(const_hex::encode_upper(value).as_bytes()),
+            }
+        }
+    }
+    text
+}
+
 fn with_colons(bytes: &[u8], digits: &[u8; 16]) -> Vec<u8> {
     let mut text: Vec<u8> = bytes
         .iter()
-        .flat_map(|&byte| [digits[usize::from(byte >> 4)], digits[usize::from(byte & 15)], b':'])
-        .collect();
+        .map(|&byte| [digits[usize::from(byte >> 4)], digits[usize::from(byte & 15)], b':'])
+        .collect::<Vec<[u8; 3]>>()
+        .into_flattened();
     text.pop();
     text
 }
@@ -42,8 +86,8 @@ pub(super) fn date_as_number(time: ASN1Time) -> u64 {
 
 pub(super) fn fields(der: &[u8], out: &mut dyn Fields) {
     if let Some(certificate) = parse(der) {
-        out.bytes("subject", certificate.subject().to_string().as_bytes());
-        out.bytes("issuerdn", certificate.issuer().to_string().as_bytes());
+        out.bytes("subject", &name(certificate.subject()));
+        out.bytes("issuerdn", &name(certificate.issuer()));
         out.bytes("serial", &with_colons(certificate.raw_serial(), b"0123456789ABCDEF"));
         out.bytes("notbefore", date(certificate.validity().not_before).as_bytes());
         out.bytes("notafter", date(certificate.validity().not_after).as_bytes());
@@ -62,4 +106,42 @@ pub(super) fn fields(der: &[u8], out: &mut dyn Fields) {
         }
     }
     out.bytes("fingerprint", &with_colons(&Sha1::digest(der), b"0123456789abcdef"));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const COUNTRY: &[u8] = &[0x55, 4, 6];
+    const ORGANIZATION: &[u8] = &[0x55, 4, 10];
+    const COMMON_NAME: &[u8] = &[0x55, 4, 3];
+
+    fn element(tag: u8, content: &[u8]) -> Vec<u8> {
+        [&[tag, content.len() as u8], content].concat()
+    }
+
+    fn attribute(kind: &[u8], tag: u8, value: &[u8]) -> Vec<u8> {
+        element(0x30, &[element(6, kind), element(tag, value)].concat())
+    }
+
+    fn name_of(parts: &[Vec<u8>]) -> Vec<u8> {
+        let sets: Vec<u8> = parts.iter().flat_map(|part| element(0x31, part)).collect();
+        name(&X509Name::from_der(&element(0x30, &sets)).unwrap().1)
+    }
+
+    #[test]
+    fn a_name_shows_every_kind_of_attribute() {
+        let parts = [
+            attribute(COUNTRY, 19, b"DE"),
+            [attribute(ORGANIZATION, 30, b"\0K\0\xf6"), attribute(COMMON_NAME, 12, b"example.org")].concat(),
+            attribute(&[0x2a, 3, 4], 4, &[0xab, 1]),
+        ];
+        assert_eq!(name_of(&parts), "C=DE, O=Kö + CN=example.org, OID(1.2.3.4)=AB01".as_bytes());
+    }
+
+    #[test]
+    fn an_attribute_in_latin_1_does_not_hide_the_others() {
+        let parts = [attribute(ORGANIZATION, 20, b"K\xf6ln"), attribute(COMMON_NAME, 12, b"example.org")];
+        assert_eq!(name_of(&parts), b"O=K\xf6ln, CN=example.org");
+    }
 }

@@ -100,12 +100,14 @@ impl TlsHandshake {
 
     /// The subject of the server's certificate, such as `O=Example, CN=example.org`.
     pub fn subject(&self) -> Option<String> {
-        Some(certificate::parse(self.certificates().next()?)?.subject().to_string())
+        let name = certificate::name(certificate::parse(self.certificates().next()?)?.subject());
+        Some(String::from_utf8_lossy(&name).into_owned())
     }
 
     /// Its issuer.
     pub fn issuer(&self) -> Option<String> {
-        Some(certificate::parse(self.certificates().next()?)?.issuer().to_string())
+        let name = certificate::name(certificate::parse(self.certificates().next()?)?.issuer());
+        Some(String::from_utf8_lossy(&name).into_owned())
     }
 
     /// The client's JA3 hash, if all of its hello was seen.
