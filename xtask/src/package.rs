@@ -19,7 +19,8 @@ pub fn test(shell: &Shell) -> Result<()> {
     let (copy, user) =
         (shell.create_dir(folder.path().join("flowmill"))?, shell.create_dir(folder.path().join("user"))?);
     cmd!(shell, "sh -ec 'tar -c --exclude=./target --exclude=./.git --exclude=./fuzz/corpus . | tar -x -C \"$0\"' {copy}").run()?;
-    shell.set_var("CARGO_TARGET_DIR", root.join("target/users"));
+    // In a folder that is kept, `cargo install` would reuse the crates that it has built from an earlier checkout.
+    shell.set_var("CARGO_TARGET_DIR", folder.path().join("target"));
     shell.set_var("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
     shell.set_var("CARGO_PROFILE_DEV_DEBUG", "false");
 
