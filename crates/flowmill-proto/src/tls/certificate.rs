@@ -1,6 +1,9 @@
 //! What the log says of a certificate.
 
+use std::cell::RefCell;
 use std::io::Write;
+use std::net::IpAddr;
+use std::rc::Rc;
 
 use flowmill_core::Fields;
 use sha1::{Digest, Sha1};
@@ -11,6 +14,9 @@ use x509_parser::nom::Parser;
 use x509_parser::objects::{oid_registry, oid2abbrev};
 use x509_parser::oid_registry::OID_X509_EXT_SUBJECT_ALT_NAME;
 use x509_parser::prelude::{ASN1Time, FromDer, X509Certificate, X509Name};
+
+/// A longer certificate is read anew each time, so that those which a thread keeps take little memory.
+const LONGEST_KNOWN: usize = 4096;
 
 /// Only the extension that is logged gets decoded.
 pub(super) fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
@@ -84,28 +90,77 @@ pub(super) fn date_as_number(time: ASN1Time) -> u64 {
         .fold(0, |number, digit| number * 10 + u64::from(digit - b'0'))
 }
 
-pub(super) fn fields(der: &[u8], out: &mut dyn Fields) {
-    if let Some(certificate) = parse(der) {
-        out.bytes("subject", &name(certificate.subject()));
-        out.bytes("issuerdn", &name(certificate.issuer()));
-        out.bytes("serial", &with_colons(certificate.raw_serial(), b"0123456789ABCDEF"));
-        out.bytes("notbefore", date(certificate.validity().not_before).as_bytes());
-        out.bytes("notafter", date(certificate.validity().not_after).as_bytes());
+/// A name of the extension `subjectAltName` (RFC 5280, 4.2.1.6) as text, if it is of a kind that has a usual one.
+fn alternative_name(name: &GeneralName<'_>) -> Option<String> {
+    match *name {
+        GeneralName::DNSName(text) | GeneralName::URI(text) | GeneralName::RFC822Name(text) => {
+            Some(text.into())
+        }
+        GeneralName::IPAddress(bytes) => {
+            let address = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+            Some(address.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()?.to_string())
+        }
+        _ => None,
+    }
+}
+
+/// The fields of a certificate. One that cannot be parsed has only its fingerprint.
+struct Summary {
+    texts: Vec<(&'static str, Vec<u8>)>,
+    alternative_names: Vec<String>,
+    fingerprint: Vec<u8>,
+}
+
+impl Summary {
+    fn of(der: &[u8]) -> Self {
+        let fingerprint = with_colons(&Sha1::digest(der), b"0123456789abcdef");
+        let Some(certificate) = parse(der) else {
+            return Self { texts: Vec::new(), alternative_names: Vec::new(), fingerprint };
+        };
+        let texts = vec![
+            ("subject", name(certificate.subject())),
+            ("issuerdn", name(certificate.issuer())),
+            ("serial", with_colons(certificate.raw_serial(), b"0123456789ABCDEF")),
+            ("notbefore", date(certificate.validity().not_before).into()),
+            ("notafter", date(certificate.validity().not_after).into()),
+        ];
         let extension =
             certificate.extensions().iter().find(|extension| extension.oid == OID_X509_EXT_SUBJECT_ALT_NAME);
-        if let Some((_, names)) =
-            extension.and_then(|extension| SubjectAlternativeName::from_der(extension.value).ok())
-        {
+        let names = extension.and_then(|extension| SubjectAlternativeName::from_der(extension.value).ok());
+        let alternative_names =
+            names.iter().flat_map(|(_, names)| &names.general_names).filter_map(alternative_name).collect();
+        Self { texts, alternative_names, fingerprint }
+    }
+
+    fn write(&self, out: &mut dyn Fields) {
+        self.texts.iter().for_each(|(name, text)| out.bytes(name, text));
+        if !self.alternative_names.is_empty() {
             out.open_list("subjectaltname");
-            for name in names.general_names {
-                if let GeneralName::DNSName(name) = name {
-                    out.bytes("name", name.as_bytes());
-                }
-            }
+            self.alternative_names.iter().for_each(|name| out.bytes("name", name.as_bytes()));
             out.close();
         }
+        out.bytes("fingerprint", &self.fingerprint);
     }
-    out.bytes("fingerprint", &with_colons(&Sha1::digest(der), b"0123456789abcdef"));
+}
+
+/// A certificate, and what it has been found to say.
+type Known = (Box<[u8]>, Rc<Summary>);
+
+thread_local! {
+    /// A server shows the same certificate to every client, and rules and the log each ask for its fields. So a thread keeps
+    /// its latest ones. The place of each is its last byte, which is a random one of its signature.
+    static KNOWN: RefCell<[Option<Known>; 256]> = const { RefCell::new([const { None }; _]) };
+}
+
+pub(super) fn fields(der: &[u8], out: &mut dyn Fields) {
+    let Some(&last) = der.last().filter(|_| der.len() <= LONGEST_KNOWN) else {
+        return Summary::of(der).write(out);
+    };
+    let summary = KNOWN.with_borrow_mut(|known| match &mut known[usize::from(last)] {
+        Some((same, summary)) if **same == *der => summary.clone(),
+        place => place.insert((der.into(), Summary::of(der).into())).1.clone(),
+    });
+    summary.write(out);
 }
 
 #[cfg(test)]
@@ -137,6 +192,42 @@ mod tests {
             attribute(&[0x2a, 3, 4], 4, &[0xab, 1]),
         ];
         assert_eq!(name_of(&parts), "C=DE, O=Kö + CN=example.org, OID(1.2.3.4)=AB01".as_bytes());
+    }
+
+    #[test]
+    fn alternative_names_include_addresses() {
+        let loopback = std::net::Ipv6Addr::LOCALHOST.octets();
+        let names = [
+            GeneralName::DNSName("example.org"),
+            GeneralName::IPAddress(&[192, 0, 2, 1]),
+            GeneralName::IPAddress(&loopback),
+            GeneralName::IPAddress(&[1, 2, 3]),
+            GeneralName::URI("spiffe://example.org/web"),
+        ];
+        let texts: Vec<String> = names.iter().filter_map(alternative_name).collect();
+        assert_eq!(texts, ["example.org", "192.0.2.1", "::1", "spiffe://example.org/web"]);
+    }
+
+    #[test]
+    fn certificates_that_share_a_place_keep_their_own_fields() {
+        struct Texts(Vec<u8>);
+        impl Fields for Texts {
+            fn value(&mut self, _: &'static str, value: flowmill_core::Value<'_>) {
+                if let flowmill_core::Value::Bytes(text) = value {
+                    self.0.extend(text);
+                }
+            }
+            fn open_group(&mut self, _: &'static str) {}
+            fn open_list(&mut self, _: &'static str) {}
+            fn close(&mut self) {}
+        }
+        for (der, start) in
+            [(b"abc", "a9:99:3e"), (b"xyc", "19:28:7c"), (b"abc", "a9:99:3e"), (b"abc", "a9:99:3e")]
+        {
+            let mut texts = Texts(Vec::new());
+            fields(der, &mut texts);
+            assert!(texts.0.starts_with(start.as_bytes()));
+        }
     }
 
     #[test]
