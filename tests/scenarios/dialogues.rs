@@ -123,3 +123,20 @@ fn the_rest_of_a_line_that_is_too_long_is_no_line_of_its_own() {
     assert_eq!(seen.values("ftp", &["/ftp/command", "/ftp/completion_code"]), ["SYST -", "QUIT -"]);
     assert_eq!(seen.report.counters.get("ftp.line_too_long"), 2);
 }
+
+#[test]
+fn an_ftp_command_that_is_too_long_keeps_its_start_and_its_reply() {
+    let listing = "211-one more line of the status\r\n".repeat(1000);
+    let session = Conversation::tcp(21)
+        .server("220 FTP ready\r\n")
+        .client(format!("SYST\r\nCWD {}\r\nSTAT\r\n", "a".repeat(70_000)))
+        .server(format!("215 UNIX\r\n500 Too long\r\n{listing}211 End\r\n"));
+    let seen = Seen::of(&session);
+    let fields = ["/ftp/command", "/ftp/completion_code/0", "/ftp/command_truncated", "/ftp/reply_truncated"];
+    assert_eq!(
+        seen.values("ftp", &fields),
+        ["- 220 - false", "SYST 215 false false", "CWD 500 true false", "STAT 211 false true"]
+    );
+    assert_eq!(seen.messages("ftp")[2]["command_data"].as_str().unwrap().len(), 4092);
+    assert_eq!(seen.report.counters.get("ftp.reply_too_long"), 1);
+}

@@ -6,6 +6,7 @@ use flowmill_traffic::Sender::{Client, Server};
 use flowmill_traffic::datagram;
 use flowmill_traffic::quic::{VERSION_2, crypto, initial};
 use hex_literal::hex;
+use serde_json::json;
 
 use crate::support::{Seen, counted, engine, recording};
 use crate::tls::client_hello;
@@ -123,4 +124,15 @@ fn the_head_of_the_server_has_the_name_that_the_client_asked_for() {
     let Names(heads) = report.take_modules().remove(0);
     let connection = Direction::BOTH.map(|direction| (direction, Some(b"localhost".to_vec())));
     assert_eq!(heads, [connection.clone(), connection].concat());
+}
+
+#[test]
+fn the_event_lists_the_extensions_of_the_hello() {
+    let packet = initial(1, ID, ID, &crypto(0, &client_hello("mill.example")));
+    let seen = Seen::frames([datagram(Client, 443, packet)]);
+    let extensions = &seen.messages("quic")[0]["extensions"];
+    assert_eq!(extensions[0], json!({"type": 0x1A1A}));
+    assert_eq!(extensions[1], json!({"name": "server_name", "type": 0, "values": ["mill.example"]}));
+    assert_eq!(extensions[5], json!({"name": "alpn", "type": 16, "values": ["h2", "http/1.1"]}));
+    assert_eq!(extensions[6], json!({"name": "signature_algorithms", "type": 13}));
 }

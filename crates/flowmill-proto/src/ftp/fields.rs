@@ -32,6 +32,8 @@ pub(super) const DECLARED: &[Field] = &[
     Field::number("dynamic_port").keywords(&[]),
     Field::text("mode").keywords(&[]),
     Field::text("reply_received").keywords(&[]),
+    Field::flag("command_truncated").keywords(&[]),
+    Field::flag("reply_truncated").keywords(&[]),
 ];
 
 /// The names are those of Suricata's EVE records.
@@ -39,6 +41,7 @@ impl Message for FtpExchange {
     fn fields(&self, out: &mut dyn Fields) {
         if !self.line.is_empty() {
             out.bytes("command", self.command().as_bytes());
+            out.flag("command_truncated", self.is_truncated[Direction::ToServer]);
         }
         let password = self.password();
         match self.argument() {
@@ -66,6 +69,7 @@ impl Message for FtpExchange {
             out.bytes("mode", if self.replied_port().is_some() { b"passive" } else { b"active" });
         }
         out.bytes("reply_received", if self.codes.is_empty() { b"no" } else { b"yes" });
+        out.flag("reply_truncated", self.is_truncated[Direction::ToClient]);
     }
 
     fn buffers(&self, direction: Direction, out: &mut Buffers<'_>) {

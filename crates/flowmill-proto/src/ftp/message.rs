@@ -17,6 +17,8 @@ pub struct FtpExchange {
     pub(super) is_bounce: bool,
     /// Whether it is known that the command gets no reply.
     pub(super) is_given_up: bool,
+    /// Whether only the start of the command is kept, and of the replies.
+    pub(super) is_truncated: [bool; 2],
     /// It has one from its command on, or else from when it is emitted.
     pub(super) transaction: Option<u32>,
 }

@@ -29,6 +29,15 @@ const MAX_TEXT: usize = 16 << 10;
 const MAX_CODES: usize = 16;
 /// Three letters and a line ending.
 const SHORTEST_COMMAND: u64 = 5;
+/// What is kept of a command that is too long for the lexer.
+const KEPT_OF_LONG_COMMAND: usize = 4096;
+
+/// Whether a line starts with a word that the lexer would take for a command, and a space.
+fn starts_with_verb(line: &[u8]) -> bool {
+    let len = line.iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+    (2..=8).contains(&len) && line[0].is_ascii_alphabetic() && line.get(len) == Some(&b' ')
+}
+
 /// The FTP parser.
 pub struct Ftp;
 
@@ -90,10 +99,14 @@ impl Session {
     fn take(&mut self, token: &mut Token<'_>, cx: &mut Parse<'_, Ftp>) {
         let text = token.text().trim_ascii_end();
         match (token.name(), self.continued) {
-            ("COMMAND", _) => self.take_command(text, cx),
+            ("COMMAND", _) => self.take_command(text, false, cx),
             (Lexer::TOO_LONG, _) => {
                 cx.count_limit("ftp.line_too_long");
                 if cx.direction() == Direction::ToServer {
+                    // The server answers even such a command, and its reply must not go to the next one.
+                    if starts_with_verb(text) {
+                        self.take_command(&text[..text.len().min(KEPT_OF_LONG_COMMAND)], true, cx);
+                    }
                     token.begin(*IN_LONG_LINE);
                 }
             }
@@ -117,7 +130,7 @@ impl Session {
                 let Some(exchange) = self.waiting.get_mut(index) else { return };
                 if exchange.text.len() < MAX_TEXT {
                     exchange.text.extend(text.iter().skip(if has_code { 4 } else { 0 }).chain(b"\n"));
-                } else if is_last {
+                } else if !std::mem::replace(&mut exchange.is_truncated[Direction::ToClient], true) {
                     cx.count_limit("ftp.reply_too_long");
                 }
                 exchange.codes.extend(is_last.then_some(code));
@@ -130,11 +143,12 @@ impl Session {
         }
     }
 
-    fn take_command(&mut self, text: &[u8], cx: &mut Parse<'_, Ftp>) {
+    fn take_command(&mut self, text: &[u8], is_truncated: bool, cx: &mut Parse<'_, Ftp>) {
         let mut line = text.to_vec();
         line.iter_mut().take_while(|byte| **byte != b' ').for_each(u8::make_ascii_uppercase);
         let mut exchange =
             FtpExchange { line, transaction: Some(cx.new_transaction()), ..FtpExchange::default() };
+        exchange.is_truncated[Direction::ToServer] = is_truncated;
         let named = data::address_of_command(exchange.command(), exchange.argument().unwrap_or_default());
         exchange.is_bounce = named.is_some_and(|address| address != cx.flow().client().ip());
         cx.emit_head(&exchange);

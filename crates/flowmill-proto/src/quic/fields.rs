@@ -4,7 +4,7 @@ use flowmill_core::Keyword::Name;
 use flowmill_core::{Buffers, Direction, Field, Fields, Message};
 use md5::{Digest, Md5};
 
-use super::QuicHello;
+use super::{QuicHello, extensions};
 use crate::tls::fields::{JA3_HASH, JA3_TEXT, JA4, client_fields};
 use crate::tls::fingerprint::Ja3;
 
@@ -28,6 +28,9 @@ pub(super) const DECLARED: &[Field] = &[
     JA3S_TEXT,
     JA4,
     Field::text("client_alpns").to_server().repeated(),
+    Field::text("extensions.name").keywords(&[]),
+    Field::number("extensions.type").keywords(&[]),
+    Field::text("extensions.values").keywords(&[]),
 ];
 
 impl Message for QuicHello {
@@ -48,6 +51,7 @@ impl Message for QuicHello {
         out.bytes("version", self.version_name().as_bytes());
         if let Some(hello) = self.tls() {
             client_fields(&hello, 'q', out);
+            extensions::fields(&hello, out);
         }
         if let Some(name) = self.tagged(b"SNI\0") {
             out.bytes("sni", name);

@@ -4,6 +4,7 @@
 //! connection ids tell them apart.
 
 mod crypto;
+mod extensions;
 mod fields;
 mod message;
 mod packet;

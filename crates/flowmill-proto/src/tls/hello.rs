@@ -62,7 +62,7 @@ impl<'a> Hello<'a> {
         Some(Self { version: 0, ciphers: &[], extensions: Reader(body).counted(2).ok()?, is_whole: true })
     }
 
-    pub(super) fn extensions(&self) -> impl Iterator<Item = (u16, &'a [u8])> + Clone + use<'a> {
+    pub(crate) fn extensions(&self) -> impl Iterator<Item = (u16, &'a [u8])> + Clone + use<'a> {
         let mut reader = Reader(self.extensions);
         std::iter::from_fn(move || Some((reader.u16().ok()?, reader.counted(2).ok()?)))
     }

@@ -179,7 +179,6 @@ impl Streams {
     ) {
         let parts: Option<[&[u8]; 3]> = match (direction, &block.status[..]) {
             (ToServer, _) => (!block.method.is_empty()).then_some([&block.method, &block.path, b"HTTP/2"]),
-
             (ToClient, status) => {
                 matches!(status, [b'2'..=b'9', b'0'..=b'9', b'0'..=b'9']).then_some([b"HTTP/2", status, b""])
             }
