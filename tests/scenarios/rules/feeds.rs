@@ -110,6 +110,7 @@ fn no_rule_reaches_outside_the_data_folder() {
         "state link/new.lst".into(),
         "load link/secret.lst".into(),
         "save own.rules".into(),
+        "save categories.txt".into(),
     ];
     let lines: Vec<String> = (0..)
         .zip(options)
@@ -119,7 +120,7 @@ fn no_rule_reaches_outside_the_data_folder() {
     #[cfg(unix)]
     std::os::unix::fs::symlink(outside.path(), files.path().join("link")).unwrap();
     let rules = Rules::loader().path(files.path()).load().unwrap();
-    assert_eq!((rules.iter().len(), rules.skipped().len()), (0, 5));
+    assert_eq!((rules.iter().len(), rules.skipped().len()), (0, 6));
 }
 
 /// A MaxMind database in which the addresses from 128.0.0.0 on are in Iceland, and the others in no country.

@@ -1,6 +1,6 @@
 //! The files that adjust rules.
 
-use flowmill::rules::{Ids, Rules};
+use flowmill::rules::{Action, Ids, Rules};
 use flowmill_traffic::Tcp;
 
 use super::{as_saved, folder, run, run_folder, sent_by, sids, written};
@@ -109,4 +109,27 @@ fn tuning_that_is_not_used_is_named() {
     );
     let files = folder(&[("own.rules", RULES), ("drop.conf", "1\nsid 2\n")]);
     assert!(Rules::loader().path(files.path()).load().unwrap_err().to_string().contains("line 2"));
+}
+
+#[test]
+fn lines_of_thresholds_that_have_no_effect_are_named() {
+    let filter = "rate_filter gen_id 1, sig_id 1, track by_src, count 1, seconds 9, timeout 9, new_action";
+    let lines =
+        format!("suppress gen_id 1, sig_id 77\nsuppress gen_id 3, sig_id 2\n{filter} drop\n{filter} pass\n");
+    let rules = Rules::loader().text(format!("{RULES}{lines}")).load().unwrap();
+    assert!(rules.warnings().concat().contains("2 in all, such as 2"), "{:?}", rules.warnings());
+    assert_eq!(rules.skipped().iter().map(|skipped| skipped.line).collect::<Vec<_>>(), [7]);
+}
+
+#[test]
+fn only_the_option_noalert_keeps_a_rule_from_becoming_a_drop() {
+    let rules = written([
+        r#"udp: msg:"Host sends noalert";"#,
+        "udp: flowbits:set,a; flowbits: noalert;",
+        "udp: noalert; flowbits:set,b;",
+    ]);
+    let files = folder(&[("own.rules", &rules), ("drop.conf", "re:udp")]);
+    let rules = Rules::loader().path(files.path()).load().unwrap();
+    let drops = rules.iter().filter(|rule| rule.action() == Action::Drop).map(|rule| rule.sid());
+    assert_eq!(drops.collect::<Vec<_>>(), [1]);
 }

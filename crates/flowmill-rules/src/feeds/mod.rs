@@ -15,6 +15,7 @@ use foldhash::HashMap;
 
 use crate::condition::Compare;
 use crate::memory::Name;
+use crate::tuning::FileKind;
 pub(crate) use countries::Countries;
 pub(crate) use dataset::{Changes, Dataset, KeyType, Layout};
 pub(crate) use reputation::Reputations;
@@ -110,7 +111,9 @@ impl Feeds {
             return Err(outside());
         }
         let ending = name.extension().unwrap_or_default();
-        if is_written && NOT_FOR_SAVING.iter().any(|kept| ending.eq_ignore_ascii_case(kept)) {
+        let is_kept = FileKind::of(name).is_some()
+            || NOT_FOR_SAVING.iter().any(|kept| ending.eq_ignore_ascii_case(kept));
+        if is_written && is_kept {
             return Err(format!(
                 "{} may hold rules or settings, so no dataset is saved there",
                 name.display()

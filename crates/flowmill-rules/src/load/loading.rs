@@ -338,13 +338,31 @@ impl<'a, P> Loading<'a, P> {
 
     fn apply_thresholds(&mut self) -> Result<(), RuleError> {
         let mut adjustments: Vec<Adjustment> = Vec::new();
+        let mut rate_filtered: HashSet<(u32, u32)> = HashSet::default();
         for (word, rest, place) in std::mem::take(&mut self.threshold_lines) {
             match Adjustment::parse(&word, &rest, &mut self.syntax.variables) {
+                Ok(adjustment) if adjustment.rate_filtered().is_some_and(|id| !rate_filtered.insert(id)) => {
+                    self.skip(
+                        place,
+                        None,
+                        Fault::new(
+                            &word,
+                            "a rule can have one, and an earlier line has this gen_id and sig_id",
+                        ),
+                    )
+                }
                 Ok(adjustment) => adjustments.push(adjustment),
                 Err(reason) => self.skip(place, None, Fault::new(&word, reason)),
             }
         }
-        tuning::adjust(&mut self.rules, &adjustments).map_err(too_large)
+        let unknown = tuning::adjust(&mut self.rules, &adjustments).map_err(too_large)?;
+        if let Some(first) = unknown.first() {
+            self.warnings.insert(format!(
+                "thresholds or suppressions name sids that no running rule has: {} in all, such as {first}",
+                unknown.len()
+            ));
+        }
+        Ok(())
     }
 
     fn finish(mut self) -> Result<RuleSet<P>, RuleError> {

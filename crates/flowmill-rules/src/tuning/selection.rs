@@ -53,11 +53,21 @@ struct Matcher {
 
 fn regex(text: &str, is_caseless: bool) -> Result<Regex, String> {
     // Python lets any punctuation be escaped, and to this engine these two would mean the ends of a word.
-    let text = text.replace(r"\<", "<").replace(r"\>", ">");
+    let parts: Vec<String> =
+        text.split(r"\\").map(|part| part.replace(r"\<", "<").replace(r"\>", ">")).collect();
+    let text = parts.join(r"\\");
     let built = Regex::builder().syntax(syntax::Config::new().case_insensitive(is_caseless)).build(&text);
     built.map_err(|_| {
         "its regular expression is wrong or too large; look-around and back-references are not supported"
             .into()
+    })
+}
+
+/// Whether a rule has the option `noalert` or `flowbits:noalert`, and not just that word in a text.
+fn is_silent(rule: &str) -> bool {
+    rule.split([';', '(']).any(|option| {
+        let value = option.split_once(':').filter(|(keyword, _)| keyword.trim().ends_with("bits"));
+        value.map_or(option, |(_, value)| value).trim().eq_ignore_ascii_case("noalert")
     })
 }
 
@@ -227,7 +237,7 @@ impl Selection {
         selected.is_disabled = self.disabled.has(rule) && !self.enabled.has(rule);
         // A rule that only sets a bit matches harmless traffic.
         if self.dropping.has(rule)
-            && !text.contains("noalert")
+            && !is_silent(text)
             && let Some((action, rest)) = text.split_once(char::is_whitespace)
             && action.eq_ignore_ascii_case("alert")
         {

@@ -1,5 +1,6 @@
 //! The lines of a `threshold.config`: `suppress`, `threshold`, `event_filter` and `rate_filter`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -74,6 +75,11 @@ impl Adjustment {
         }
     }
 
+    /// The rules that it gives a rate filter, if it is one.
+    pub(crate) fn rate_filtered(&self) -> Option<(u32, u32)> {
+        matches!(self.change, Change::Rate(_)).then_some((self.gid, self.sid))
+    }
+
     fn apply(&self, rule: &mut Rule) {
         match &self.change {
             // A line for all rules leaves a rule its own threshold.
@@ -86,8 +92,8 @@ impl Adjustment {
     }
 }
 
-/// Applies all lines to the rules that they name.
-pub(crate) fn adjust(rules: &mut [Rule], adjustments: &[Adjustment]) -> Result<(), String> {
+/// Applies all lines to the rules that they name. Returns the sids that lines name and no rule has, in order.
+pub(crate) fn adjust(rules: &mut [Rule], adjustments: &[Adjustment]) -> Result<BTreeSet<u32>, String> {
     let mut by_sid: HashMap<u32, Vec<&Adjustment>> = HashMap::default();
     for adjustment in adjustments {
         by_sid.entry(adjustment.sid).or_default().push(adjustment);
@@ -98,6 +104,7 @@ pub(crate) fn adjust(rules: &mut [Rule], adjustments: &[Adjustment]) -> Result<(
             "more than {MOST_FOR_ALL} lines have `sig_id 0`; put their addresses in one list"
         ));
     }
+    let mut unknown: BTreeSet<u32> = by_sid.keys().copied().collect();
     for rule in rules.iter_mut().filter(|rule| !rule.is_request_half) {
         let gid = rule.gid();
         let own = by_sid.get(&rule.sid()).into_iter().flatten();
@@ -105,7 +112,8 @@ pub(crate) fn adjust(rules: &mut [Rule], adjustments: &[Adjustment]) -> Result<(
             for_all.iter().chain(own).filter(|adjustment| adjustment.gid == 0 || adjustment.gid == gid)
         {
             adjustment.apply(rule);
+            unknown.remove(&adjustment.sid);
         }
     }
-    Ok(())
+    Ok(unknown)
 }
