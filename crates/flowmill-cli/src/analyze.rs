@@ -41,5 +41,7 @@ pub fn run(options: &Analyze) -> Result<()> {
     let concluded = sensor.conclude(outputs, &totals, elapsed, failure);
     totals.report.warnings.extend(cut_short);
     let reported = page.map_or(Ok(()), |page| page.write(options, totals));
+    // Freeing a large set of rules takes a tenth of a second, and the process ends now.
+    std::mem::forget(sensor);
     sensor::gravest([concluded, reported, delivered.map_err(Into::into)])
 }

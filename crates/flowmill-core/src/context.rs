@@ -7,7 +7,7 @@ use std::sync::Arc;
 use flowmill_packet::Timestamp;
 
 use crate::capture_ref::Captures;
-use crate::effects::HookEffects;
+use crate::effects::{HookEffects, Mismatches};
 use crate::error::Error;
 use crate::event::Packet;
 use crate::flow::{Direction, Flow};
@@ -166,6 +166,7 @@ impl<'a, M: Module + ?Sized> Context<'a, M> {
             state: self.state,
             turn: Turn { wait: self.effects.wait_for_turn.as_deref(), key: self.key },
             captures: &self.effects.captures,
+            mismatches: &self.effects.mismatches,
             prefiltered: self
                 .packet
                 .and_then(|_| self.effects.prefiltered.of(self.key.number(), self.module)),
@@ -185,5 +186,6 @@ pub struct ContextParts<'a, S> {
     /// It lets the module use state that all pipelines share in packet order.
     pub turn: Turn<'a>,
     pub captures: &'a Captures,
+    pub mismatches: &'a Mismatches,
     pub prefiltered: Option<&'a [(u32, u32)]>,
 }

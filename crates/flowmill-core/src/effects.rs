@@ -4,6 +4,7 @@ use std::any::Any;
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use flowmill_packet::FlowKey;
 
@@ -22,21 +23,68 @@ use crate::order::OrderKey;
 /// The anomaly of a connection whose second direction opens in another protocol than its first.
 pub const PROTOCOL_MISMATCH: &str = "flow.protocol_mismatch";
 
+/// By a flow's serial, the direction that has opened in another protocol than the flow's, and that protocol.
+pub type Mismatches = HashMap<u64, (Direction, Label)>;
+
+/// Whether a flow has had an alert.
+#[derive(Clone, Default)]
+pub enum Alerted {
+    /// No rule that is not silent has matched it.
+    #[default]
+    No,
+    /// Only rules with thresholds have. The output stage judges those, and sets this flag if it lets one through.
+    IfAdmitted(Arc<AtomicBool>),
+    /// It has had one.
+    Yes,
+}
+
+impl Alerted {
+    /// Notes a match. For one that `has_threshold`, it returns the flag that the output stage is to set, if that still matters.
+    pub fn note_match(&mut self, has_threshold: bool) -> Option<Arc<AtomicBool>> {
+        match self {
+            _ if !has_threshold => *self = Self::Yes,
+            Self::No => *self = Self::IfAdmitted(Arc::default()),
+            _ => {}
+        }
+        if let Self::IfAdmitted(flag) = self { Some(flag.clone()) } else { None }
+    }
+
+    /// The answer. Where it hangs on a threshold, only a collector may ask, since the pipelines run ahead of that.
+    pub fn get(&self) -> bool {
+        match self {
+            Self::No => false,
+            Self::IfAdmitted(flag) => flag.load(Relaxed),
+            Self::Yes => true,
+        }
+    }
+}
+
 /// What rules have made of a flow.
 #[derive(Default)]
 pub struct Findings {
-    /// Whether a rule that is not silent has matched.
-    pub is_alerted: bool,
-    /// The sids of those, in order, if they are [kept](HookEffects::keeps_signatures).
+    /// Whether it has had an alert.
+    pub alerted: Alerted,
+    /// The sids of the rules that have matched and are not silent, in order, if they are [kept](HookEffects::keeps_signatures).
     pub signatures: Vec<u32>,
     /// The tunnels around it that such a rule has matched.
-    pub alerted_tunnels: Vec<FlowKey>,
+    pub tunnels: Vec<(FlowKey, Alerted)>,
     /// Whether a `pass` rule has let the rest of it go.
     pub is_passed: bool,
     /// The latest transactions whose events a `config` rule has turned off.
     pub unlogged: VecDeque<u32>,
-    /// Once it has ended, the `metadata` of its event in JSON: its bits, integers and variables.
+    /// The `metadata` of its events in JSON: its bits, integers and variables.
     pub memory: Vec<u8>,
+}
+
+impl Findings {
+    /// Whether one of the tunnels around the flow has had an alert through it.
+    pub fn of_tunnel(&mut self, key: FlowKey) -> &mut Alerted {
+        let place = self.tunnels.iter().position(|tunnel| tunnel.0 == key).unwrap_or_else(|| {
+            self.tunnels.push((key, Alerted::No));
+            self.tunnels.len() - 1
+        });
+        &mut self.tunnels[place].1
+    }
 }
 
 /// What the engine knows of a flow beyond its [`Flow`], for its event. The arrays are indexed by side.
@@ -78,16 +126,16 @@ pub struct HookEffects {
     pub past_limit: Option<bool>,
     /// For each open related flow, by its serial.
     pub parents: HashMap<u64, Parent>,
-    /// By serial, for the open flows with a [`PROTOCOL_MISMATCH`], the direction that has another protocol, and that protocol.
-    pub mismatches: HashMap<u64, (Direction, Label)>,
+    /// The open flows with a [`PROTOCOL_MISMATCH`].
+    pub mismatches: Mismatches,
     /// That of the flow whose end or update the modules are being told of.
     pub progress: FlowProgress,
     /// What parsers open their files from.
     pub files: FileStore,
     /// By serial, for the open flows that rules have matched.
     pub findings: HashMap<u64, Findings>,
-    /// Whether flows have events, which show their [findings](Findings::memory).
-    pub logs_flows: bool,
+    /// Whether there is a log that shows [what rules remember](Findings::memory).
+    pub shows_memory: bool,
     /// Whether the dump chooses flows by their alerts.
     pub keeps_signatures: bool,
     /// By slot, the VLAN ids of each flow's first packet, up to the last slot that has had any. Unused places are `None`.
@@ -123,6 +171,12 @@ impl HookEffects {
     #[inline]
     pub fn findings_of(&self, flow: &Flow) -> Option<&Findings> {
         if self.findings.is_empty() { None } else { self.findings.get(&flow.serial) }
+    }
+
+    /// The direction of `flow` that has opened in another protocol than the flow's, and that protocol.
+    #[inline]
+    pub fn mismatch_of(&self, flow: &Flow) -> Option<(Direction, Label)> {
+        if self.mismatches.is_empty() { None } else { self.mismatches.get(&flow.serial).copied() }
     }
 
     /// Forgets a flow that has ended.

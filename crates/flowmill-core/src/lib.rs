@@ -71,7 +71,8 @@ pub mod internal {
     pub use crate::declare::{NumberValue, TextValue};
     pub use crate::detector::{ByteSet, Place, Sequel};
     pub use crate::effects::{
-        Announcement, Findings, FlowProgress, HookEffects, PROTOCOL_MISMATCH, Parent, Prefiltered,
+        Alerted, Announcement, Findings, FlowProgress, HookEffects, Mismatches, PROTOCOL_MISMATCH, Parent,
+        Prefiltered,
     };
     pub use crate::field::FieldKind;
     pub use crate::file::FileStore;

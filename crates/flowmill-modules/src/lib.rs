@@ -29,4 +29,4 @@ pub use rewriter::Rewriter;
 pub use save::{BodySaver, FileSaver, StreamSaver};
 pub use scan::{Scan, ScanDetector, ScanKind};
 #[doc(hidden)]
-pub use {eve::Json, eve::Origin, eve::Recorder, eve::flow_counters, recent::Recent};
+pub use {eve::Json, eve::Origin, eve::Recorder, eve::flow_counters, eve::flow_protocols, recent::Recent};

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use flowmill_core::internal::Label;
+use flowmill_core::internal::{Label, Mismatches};
 use flowmill_core::{Direction, Flow};
 use flowmill_packet::Transport;
 use flowmill_packet::tcp_flags::{ACK, FIN, RST};
@@ -103,8 +103,9 @@ pub(crate) struct ProtocolTest {
 impl ProtocolTest {
     fn holds(
         &self,
-        &Circumstances { flow, direction, mismatch, is_unidentified, .. }: &Circumstances<'_>,
+        &Circumstances { flow, direction, mismatches, is_unidentified, .. }: &Circumstances<'_>,
     ) -> bool {
+        let mismatch = mismatches.get(&flow.serial);
         let toward = |direction: Direction| {
             mismatch.filter(|other| other.0 == direction).map_or(flow.label(), |other| other.1)
         };
@@ -223,7 +224,7 @@ impl CountryTest {
 
 /// A test that needs no memory of earlier packets, beyond what the engine keeps of a flow.
 pub(crate) enum Condition {
-    Established(bool),
+    NotEstablished,
     Ipv6(bool),
     SameIp,
     Transport(Compare),
@@ -254,15 +255,14 @@ pub(crate) struct Circumstances<'a> {
     /// The source and the destination.
     pub addresses: &'a [u128; 2],
     pub packet: Option<&'a PacketHeaders<'a>>,
-    /// The direction that has opened in another protocol than the flow's, and that protocol.
-    pub mismatch: Option<(Direction, Label)>,
+    pub mismatches: &'a Mismatches,
     /// Whether the flow's first bytes have been found to start no protocol.
     pub is_unidentified: bool,
 }
 
 /// As Suricata has it: after the three packets of the handshake, or for other transports from the first reply on.
 #[inline]
-fn is_established(flow: &Flow) -> bool {
+pub(crate) fn is_established(flow: &Flow) -> bool {
     let [client, server] = Direction::BOTH;
     match flow.transport() {
         Transport::TCP if flow.has_payload() || flow.is_midstream() => true,
@@ -303,7 +303,7 @@ impl Condition {
         let header = |header: Header| packet.and_then(|packet| packet.header(header)).unwrap_or_default();
         let was_fragmented = || packet.is_some_and(|packet| packet.was_fragmented);
         match self {
-            Self::Established(wanted) => is_established(flow) == *wanted,
+            Self::NotEstablished => !is_established(flow),
             Self::Ipv6(wanted) => flow.client().is_ipv6() == *wanted,
             Self::SameIp => flow.client().ip() == flow.server().ip(),
             Self::Transport(compare) => compare.holds(flow.transport().number().into()),

@@ -1,11 +1,12 @@
 //! A rule as it was understood.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use flowmill_core::Direction;
 use flowmill_core::internal::Label;
+use smallvec::SmallVec;
 
 use crate::buffer::Buffer;
 use crate::condition::{Condition, Occurrence};
@@ -253,6 +254,8 @@ pub(crate) struct Description {
     pub references: Vec<String>,
     /// Whether the packet's source is the target of the attack, if the rule says.
     pub is_source_target: Option<bool>,
+    /// The members of `alert` that are the same in all of its events. They are written at its first.
+    pub json: OnceLock<Box<[u8]>>,
 }
 
 /// A rule that has been loaded.
@@ -264,7 +267,9 @@ pub struct Rule {
     pub(crate) directions: [bool; 2],
     /// The numbers of the transports and the labels of the application protocols. None means any.
     pub(crate) transports: &'static [u8],
-    pub(crate) protocols: Vec<Label>,
+    pub(crate) protocols: SmallVec<[Label; 8]>,
+    /// Whether it has `flow:established`. Nearly all rules do, so that is tested without loading their other conditions.
+    pub(crate) needs_established: bool,
     pub(crate) conditions: Vec<Condition>,
     pub(crate) bits: Vec<Bit>,
     pub(crate) sections: Vec<Section>,

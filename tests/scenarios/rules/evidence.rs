@@ -194,3 +194,30 @@ fn a_verdict_names_whom_a_reject_tells() {
         ["to_server icmp-prohib"]
     );
 }
+
+#[test]
+fn a_flow_whose_match_a_threshold_holds_back_is_not_alerted() {
+    let rule = written([r#"udp: content:"a"; threshold:type threshold,track by_dst,count 2,seconds 60;"#]);
+    for pipelines in [1, 3] {
+        let frames = (1..=4).map(|host| sent_by(host, "a"));
+        let seen = Seen::with(with(&rule).pipelines(pipelines), source(&Capture::of(frames)));
+        assert_eq!(seen.values("alert", &["/src_ip", "/app_proto"]), ["10.0.0.2 failed", "10.0.0.4 failed"]);
+        assert_eq!(seen.values("flow", &["/flow/alerted"]), ["false", "true", "false", "true"]);
+    }
+}
+
+#[test]
+fn the_event_of_a_message_has_the_bits_that_are_set_by_then() {
+    let rules = [
+        r#"http: http.uri; content:"/in"; flowbits:set,inside; flowint:visits,+,1; noalert;"#,
+        r#"http: http.uri; content:"/out"; flowbits:unset,inside; noalert;"#,
+    ];
+    let mut tcp = Tcp::open(80);
+    for uri in ["/", "/in", "/out"] {
+        tcp.client(format!("GET {uri} HTTP/1.1\r\n\r\n")).server("HTTP/1.1 204 Done\r\n\r\n");
+    }
+    assert_eq!(
+        run(ids(&rules), tcp.take()).values("http", &["/metadata/flowbits/0", "/metadata/flowints/visits"]),
+        ["- -", "inside 1", "- 1"]
+    );
+}

@@ -152,8 +152,14 @@ fn rules_on_addresses_see_the_ends_of_tunnels_too() {
         .map(|ends| ends.map(endpoint));
     let packet = wire::udp(inner[0], inner[1], b"flour");
     let vxlan = [&[8, 0, 0, 0, 0, 0, 1, 0], &wire::ethernet(&packet)[..]].concat();
-    for wrapped in [wire::ip(outer[0].ip(), outer[1].ip(), 4, &packet), wire::udp(outer[0], outer[1], &vxlan)]
-    {
+    let tunnels = [
+        (wire::ip(outer[0].ip(), outer[1].ip(), 4, &packet), "IP-in-IP 0 1"),
+        (wire::udp(outer[0], outer[1], &vxlan), "UDP 4789 1"),
+    ];
+    for (wrapped, shown) in tunnels {
+        let ids = Ids::new(&Rules::parse(&written([r#"udp: content:"flour";"#])).unwrap());
+        let fields = ["/tunnel/proto", "/tunnel/dest_port", "/tunnel/depth"];
+        assert_eq!(run(ids, vec![wire::ethernet(&wrapped)]).values("alert", &fields), [shown]);
         let fired = |rules: &[&str]| {
             let ids = Ids::new(&Rules::parse(&written(rules.iter().copied())).unwrap()).enforce(true);
             let seen = run(ids, vec![wire::ethernet(&wrapped); 2]);

@@ -1,6 +1,6 @@
 //! Where a flow's payload goes: to identification, the modules, the matcher and the parser, in that order.
 
-use flowmill_core::internal::{FlowFlags, FlowProgress};
+use flowmill_core::internal::FlowFlags;
 use flowmill_core::{Data, Gap, Packet};
 use flowmill_flow::tcp::{Connection, Sink};
 use flowmill_packet::Side;
@@ -37,17 +37,21 @@ impl Inspector<'_> {
             && self.layer.may_announce(self.cursor.at.flow)
     }
 
-    /// Notes how far the flow has come, before the modules are told of its end or of an update.
+    /// Notes how far the connection has come, before the modules are told of its end or of an update.
     #[inline]
-    pub(super) fn note_progress(&mut self, tcp: &Connection) {
-        let AppCursor { at, app, chain } = &mut self.cursor;
+    pub(super) fn note_connection(&mut self, tcp: &Connection) {
+        let flags = self.cursor.at.flow.flags;
+        let progress = &mut self.cursor.chain.services.effects.progress;
         let sides = [Side::Low, Side::High];
-        chain.services.effects.progress = FlowProgress {
-            transactions: app.transactions(),
-            has_gap: sides.map(|side| at.flow.flags.contains(FlowFlags::partial(side))),
-            is_fin_acknowledged: sides.map(|side| tcp.is_fin_acknowledged(side)),
-            is_reset: tcp.is_reset(),
-        };
+        progress.has_gap = sides.map(|side| flags.contains(FlowFlags::partial(side)));
+        progress.is_fin_acknowledged = sides.map(|side| tcp.is_fin_acknowledged(side));
+        progress.is_reset = tcp.is_reset();
+    }
+
+    /// The same for its parser.
+    #[inline]
+    pub(super) fn note_transactions(&mut self) {
+        self.cursor.chain.services.effects.progress.transactions = self.cursor.app.transactions();
     }
 
     #[inline(always)]

@@ -204,7 +204,8 @@ impl Worker {
         let (tcp, Streams { reassembler, .. }, mut inspector) = self.open(slot, position, None);
         inspector.cursor.at.flow.end_reason = Some(reason);
         reassembler.flush(tcp, &mut inspector);
-        inspector.note_progress(tcp);
+        // From here on a stream is also partial for lack of its start or its end, which is no gap.
+        inspector.note_connection(tcp);
         for side in [Side::Low, Side::High] {
             inspector.push_to_matcher(side, tcp.position(side), Payload::End);
             inspector.layer.leave_proxy_header(&mut inspector.cursor, side);
@@ -213,8 +214,7 @@ impl Worker {
             }
         }
         inspector.layer.finish(&mut inspector.cursor);
-        // The parser may have emitted one more.
-        inspector.cursor.chain.services.effects.progress.transactions = inspector.cursor.app.transactions();
+        inspector.note_transactions();
         inspector.end_step();
         let moment = inspector.cursor.at.moment;
         let moment = Moment { key: moment.key.step(Step::End), ..moment };

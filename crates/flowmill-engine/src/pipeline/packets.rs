@@ -335,7 +335,8 @@ impl Worker {
             reassemble(&mut inspector, (streams, tcp), (packet, frame), is_read, now);
         }
         if is_update_due {
-            inspector.note_progress(tcp);
+            inspector.note_connection(tcp);
+            inspector.note_transactions();
             inspector.cursor.chain.tell_all(Hook::FlowUpdate, inspector.cursor.at.view());
         }
         inspector.end_step();

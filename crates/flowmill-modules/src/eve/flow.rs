@@ -1,7 +1,7 @@
 //! What events say of a flow.
 
-use flowmill_core::Direction::{ToClient, ToServer};
-use flowmill_core::internal::FlowProgress;
+use flowmill_core::Direction::{self, ToClient, ToServer};
+use flowmill_core::internal::{FlowProgress, Label};
 use flowmill_core::{EndReason, Fields, Flow, FlowPhase};
 use flowmill_packet::tcp_flags::{ACK, FIN, SYN};
 use flowmill_packet::{Transport, icmp_counterpart};
@@ -38,6 +38,20 @@ pub fn counters(flow: &Flow, start: &[u8; 31], json: &mut Json<'_>) {
     json.word("start", start);
 }
 
+/// Writes the protocols that a flow has had, and that of a direction with a `mismatch`.
+#[inline]
+pub fn protocols(flow: &Flow, mismatch: Option<(Direction, Label)>, json: &mut Json<'_>) {
+    if let Some(protocol) = flow.protocol() {
+        json.bytes("app_proto", protocol.as_bytes());
+    }
+    if let Some(protocol) = flow.original_protocol() {
+        json.bytes("app_proto_orig", protocol.as_bytes());
+    }
+    if let Some((direction, label)) = mismatch {
+        json.bytes(["app_proto_ts", "app_proto_tc"][direction], label.name().unwrap_or_default().as_bytes());
+    }
+}
+
 /// The state of a connection by the names of RFC 9293, 3.3.2, as Suricata applies them: where the client closes first they
 /// are those of its side, and otherwise those that it passes through as the second to close.
 fn tcp_state(flow: &Flow, progress: &FlowProgress) -> &'static str {
@@ -61,11 +75,12 @@ fn tcp_state(flow: &Flow, progress: &FlowProgress) -> &'static str {
 
 /// Completes the event of a flow that has lasted between these `times`.
 pub(super) fn summary(flow: &Flow, times: [[u8; 31]; 2], outcome: Outcome, json: &mut Json<'_>) {
-    if let Some(protocol) = flow.protocol().or(flow.has_payload().then_some("failed")) {
-        json.bytes("app_proto", protocol.as_bytes());
+    if flow.protocol().is_none() && flow.has_payload() {
+        json.word("app_proto", b"failed");
     }
-    flow.original_protocol().inspect(|protocol| json.bytes("app_proto_orig", protocol.as_bytes()));
-    flow.pattern().inspect(|name| json.bytes("l7_pattern", name.as_bytes()));
+    if let Some(name) = flow.pattern() {
+        json.bytes("l7_pattern", name.as_bytes());
+    }
     if let Some(answer) = icmp_counterpart(flow.transport(), flow.client().port() as u8)
         .filter(|_| flow.transport().is_icmp() && flow.packets(ToClient) > 0)
     {

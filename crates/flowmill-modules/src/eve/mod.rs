@@ -1,20 +1,24 @@
 //! Events as JSON lines in Suricata's EVE format.
 
+mod collector;
 mod flow;
 mod json;
 mod record;
 mod time;
 mod tunnels;
 
+use std::sync::Arc;
+
 use flowmill_core::Direction::{self, ToServer};
-use flowmill_core::internal::PROTOCOL_MISMATCH;
+use flowmill_core::internal::{Alerted, PROTOCOL_MISMATCH};
 use flowmill_core::{
     Context, Fields, FileHash, FilePiece, Flow, Interest, Match, Message, Module, Packet, Setup, Verdict,
 };
 use flowmill_match::Patterns;
 
+use collector::{EventIfAlerted, LogCollector};
 use flow::Outcome;
-pub use flow::counters as flow_counters;
+pub use flow::{counters as flow_counters, protocols as flow_protocols};
 pub use json::Json;
 pub use record::{Origin, Recorder};
 use tunnels::{TunnelLog, TunnelShares};
@@ -77,40 +81,51 @@ impl EveLog {
         event_type: &'static str,
         direction: Direction,
     ) -> Json<'a> {
-        self.recorder.start((cx.flow, direction), (cx.time, Origin::of(cx)), event_type, cx.output.buffer())
+        let origin = Origin::of(cx);
+        let mut json =
+            self.recorder.start((cx.flow, direction), (cx.time, origin), event_type, cx.output.buffer());
+        if let Some(findings) = cx.effects.findings_of(cx.flow) {
+            json.raw(&findings.memory);
+        }
+        json
     }
 
     #[inline]
     fn log_flow(&mut self, cx: &mut Context<'_, Self>, event_type: &'static str) {
-        if self.wants(event_type) {
-            let flow = cx.flow;
-            let findings = cx.effects.findings_of(flow);
-            let outcome = Outcome {
-                is_dry_run: cx.is_dry_run(),
-                is_alerted: findings.is_some_and(|findings| findings.is_alerted),
-                is_passed: findings.is_some_and(|findings| findings.is_passed),
-                progress: cx.effects.progress,
-            };
-            let memory = findings.map(|findings| findings.memory.clone());
-            let parent = cx.parent().map(Flow::id);
-            let mismatch = cx.effects.mismatches.get(&flow.serial).copied();
-            let times = [flow.first_seen(), flow.last_seen()].map(|time| self.recorder.time(time));
-            let mut json = self.record(cx, event_type, ToServer);
-            if let Some(parent) = parent {
-                json.number("parent_id", parent);
-            }
-            if let Some((direction, label)) = mismatch {
-                json.bytes(
-                    ["app_proto_ts", "app_proto_tc"][direction],
-                    label.name().unwrap_or_default().as_bytes(),
-                );
-            }
-            if let Some(memory) = memory {
-                json.raw(&memory);
-            }
-            flow::summary(flow, times, outcome, &mut json);
-            json.finish();
+        if !self.wants(event_type) {
+            return;
         }
+        match cx.effects.findings_of(cx.flow).map(|findings| findings.alerted.clone()).unwrap_or_default() {
+            alerted @ Alerted::IfAdmitted(_) => {
+                let [without, with] = [false, true].map(|is_alerted| {
+                    let start = cx.output.buffer().len();
+                    self.write_flow(cx, event_type, is_alerted);
+                    cx.output.buffer().split_off(start)
+                });
+                cx.note(0, Some(Arc::new(EventIfAlerted { alerted, text: with })), |out| out.extend(without));
+            }
+            alerted => self.write_flow(cx, event_type, alerted.get()),
+        }
+    }
+
+    fn write_flow(&mut self, cx: &mut Context<'_, Self>, event_type: &'static str, is_alerted: bool) {
+        let flow = cx.flow;
+        let outcome = Outcome {
+            is_dry_run: cx.is_dry_run(),
+            is_alerted,
+            is_passed: cx.effects.findings_of(flow).is_some_and(|findings| findings.is_passed),
+            progress: cx.effects.progress,
+        };
+        let parent = cx.parent().map(Flow::id);
+        let mismatch = cx.effects.mismatch_of(flow);
+        let times = [flow.first_seen(), flow.last_seen()].map(|time| self.recorder.time(time));
+        let mut json = self.record(cx, event_type, ToServer);
+        if let Some(parent) = parent {
+            json.number("parent_id", parent);
+        }
+        flow::protocols(flow, mismatch, &mut json);
+        flow::summary(flow, times, outcome, &mut json);
+        json.finish();
     }
 }
 
@@ -134,14 +149,14 @@ impl Module for EveLog {
     }
 
     fn prepare(&mut self, setup: &mut Setup<'_>) {
-        if self.wants("flow") {
-            setup.collect(TunnelLog::new);
+        if self.wants("flow") || self.wants("flow_update") {
+            setup.collect(|| LogCollector { tunnels: TunnelLog::new() });
         }
     }
 
     fn on_flow_start(&mut self, cx: &mut Context<'_, Self>) -> Verdict {
         Origin::note_start(cx);
-        cx.effects.logs_flows |= self.wants("flow");
+        cx.effects.shows_memory = true;
         Verdict::Pass
     }
 

@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use flowmill_core::Direction::ToServer;
+use flowmill_core::internal::Alerted;
 use flowmill_core::{Collector, Context, Counts, Fields, Flow, FlowPhase, Module, Note, Packet};
 use flowmill_packet::{Side, Transport};
 use lru::LruCache;
@@ -25,7 +26,9 @@ const LIMIT_COUNTER: &str = "flow.tunnel_limit";
 /// The codes of the notes, which say what a carried flow has done.
 const ENTERED: u64 = 0;
 const ENDED: u64 = 1;
-const ENDED_WITH_ALERT: u64 = 2;
+
+/// The subject of the note on a flow that has ended.
+type Ending = (Origin, Alerted);
 
 /// By their serials, what one pipeline's open flows have sent through each of their tunnels.
 #[derive(Clone, Debug, Default)]
@@ -58,10 +61,11 @@ impl TunnelShares {
         }
         for mut share in self.0.remove(&cx.flow.serial).unwrap_or_default() {
             share.end_reason = cx.flow.end_reason;
-            let findings = cx.effects.findings_of(cx.flow);
-            let is_alerted = findings.is_some_and(|findings| findings.alerted_tunnels.contains(&share.key));
-            let code = if is_alerted { ENDED_WITH_ALERT } else { ENDED };
-            cx.note_about(&share, code, Some(Arc::new(Origin::of(cx))), |_| {});
+            let mut tunnels =
+                cx.effects.findings_of(cx.flow).into_iter().flat_map(|findings| &findings.tunnels);
+            let alerted = tunnels.find(|tunnel| tunnel.0 == share.key).map(|tunnel| tunnel.1.clone());
+            let ending: Ending = (Origin::of(cx), alerted.unwrap_or_default());
+            cx.note_about(&share, ENDED, Some(Arc::new(ending)), |_| {});
         }
     }
 }
@@ -83,7 +87,7 @@ impl Tunnel {
     }
 
     /// Adds the share of a flow that has ended.
-    fn add(&mut self, Note { flow: share, code, subject, .. }: &Note) {
+    fn add(&mut self, Note { flow: share, subject, .. }: &Note) {
         for side in 0..2 {
             self.total.packets[side] += share.packets[side];
             self.total.bytes[side] += share.bytes[side];
@@ -93,9 +97,11 @@ impl Tunnel {
         }
         self.total.last_seen = self.total.last_seen.max(share.last_seen);
         self.total.end_reason = share.end_reason;
-        self.is_alerted |= *code == ENDED_WITH_ALERT;
-        if let Some(&origin) = subject.as_deref().and_then(|subject| subject.downcast_ref()) {
-            self.origin = origin;
+        if let Some((origin, alerted)) =
+            subject.as_deref().and_then(|subject| subject.downcast_ref::<Ending>())
+        {
+            self.origin = *origin;
+            self.is_alerted |= alerted.get();
         }
         // The flow has not been counted as open if the tunnel has had its event early.
         self.open_flows = self.open_flows.saturating_sub(1);
@@ -118,7 +124,7 @@ impl Tunnel {
     }
 }
 
-/// The part of the event log that sits in the output stage.
+/// It adds the shares up, in the output stage.
 pub(super) struct TunnelLog {
     tunnels: LruCache<(Transport, [SocketAddr; 2]), Tunnel>,
     recorder: Recorder,

@@ -1,8 +1,8 @@
 //! An alert as an event.
 
-use flowmill_core::internal::MessageInfo;
-use flowmill_core::{Fields, File, Flow, Message, Value};
-use flowmill_modules::{Json, flow_counters};
+use flowmill_core::internal::{Label, MessageInfo};
+use flowmill_core::{Direction, Fields, File, Flow, Message, Value};
+use flowmill_modules::{Json, flow_counters, flow_protocols};
 use flowmill_packet::Transport;
 
 use super::{Alert, Transaction};
@@ -26,6 +26,10 @@ pub(crate) struct Details<'a> {
     pub outcome: Outcome,
     /// The tunnel that the alert is about, in place of its flow.
     pub tunnel: Option<&'a Flow>,
+    /// The direction of the flow that has opened in another protocol, and that protocol.
+    pub mismatch: Option<(Direction, Label)>,
+    /// Whether the flow has had payload in which no protocol was found.
+    pub is_unidentified: bool,
     pub evidence: &'a [u8],
     /// The transaction whose later messages are to replace the evidence.
     pub awaited: Option<Transaction>,
@@ -122,7 +126,7 @@ pub(super) fn write(alert: &Alert<'_>, details: Details<'_>, start: &[u8; 31], j
     if alert.would_block {
         json.value("would_block", Value::Flag(true));
     }
-    write_rule(rule, json);
+    json.raw(rule.about.json.get_or_init(|| describe(rule)));
     if let Some(is_source_target) = rule.about.is_source_target {
         let attack = if is_source_target { alert.direction.reverse() } else { alert.direction };
         for (name, end) in [("source", flow.sender(attack)), ("target", flow.sender(attack.reverse()))] {
@@ -135,11 +139,11 @@ pub(super) fn write(alert: &Alert<'_>, details: Details<'_>, start: &[u8; 31], j
         }
     }
     json.raw(details.context);
-    write_metadata(rule, json);
     json.close();
     write_verdict(details.outcome, flow.transport(), json);
-    if let Some(protocol) = flow.protocol() {
-        json.bytes("app_proto", protocol.as_bytes());
+    flow_protocols(flow, details.mismatch, json);
+    if details.is_unidentified {
+        json.bytes("app_proto", b"failed");
     }
     json.bytes("direction", alert.direction.name().as_bytes());
     json.open_group("flow");
@@ -153,6 +157,17 @@ pub(super) fn write(alert: &Alert<'_>, details: Details<'_>, start: &[u8; 31], j
         }
     }
     json.close();
+}
+
+/// The members that all alerts of a rule share.
+#[cold]
+fn describe(rule: &Rule) -> Box<[u8]> {
+    let mut members: Vec<u8> = Vec::new();
+    Json::members(&mut members, |json| {
+        write_rule(rule, json);
+        write_metadata(rule, json);
+    });
+    members.into()
 }
 
 /// Writes what tells a rule from others.

@@ -11,6 +11,7 @@ mod writer;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use flowmill_core::{Collector, Counts, Direction, Flow, Note};
 use flowmill_packet::Timestamp;
@@ -83,6 +84,13 @@ impl Code {
     }
 }
 
+/// What the note of a match refers to.
+struct Subject {
+    index: Arc<Index>,
+    /// It is set if the match gets past its threshold, for the event of its flow.
+    is_admitted: Option<Arc<AtomicBool>>,
+}
+
 /// What pairs the note of a match with the later note of its event. It is the upper half of their codes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Ticket(NonZeroU32);
@@ -140,7 +148,9 @@ impl Reporter {
 impl Collector for Reporter {
     fn take(&mut self, Note { flow, time, code, subject, .. }: &Note, _: &mut Vec<u8>) -> bool {
         let ticket = Ticket::of(*code).map(|ticket| (flow.serial, ticket));
-        let Some(index) = subject.as_ref().and_then(|subject| subject.downcast_ref::<Index>()) else {
+        let Some(Subject { index, is_admitted }) =
+            subject.as_ref().and_then(|subject| subject.downcast_ref())
+        else {
             return ticket.is_some_and(|ticket| self.admitted.remove(&ticket));
         };
         let code = Code::from(*code);
@@ -149,6 +159,9 @@ impl Collector for Reporter {
             && !self.thresholds.admit((rule, threshold), flow, &Route::of(flow, code.direction), *time)
         {
             return false;
+        }
+        if let Some(flag) = is_admitted {
+            flag.store(true, Relaxed);
         }
         self.admitted.extend(ticket);
         self.alerts += 1;

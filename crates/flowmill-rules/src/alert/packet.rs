@@ -11,9 +11,8 @@ pub(super) fn write_tunnel(packet: &Packet<'_>, json: &mut Json<'_>) {
     json.open_group("tunnel");
     for (address, port, end) in [("src_ip", "src_port", source), ("dest_ip", "dest_port", target)] {
         json.address(address, end.ip());
-        if transport.has_ports() {
-            json.number(port, end.port().into());
-        }
+        // Suricata has 0 for a tunnel without ports, although it leaves them out elsewhere.
+        json.number(port, if transport.has_ports() { end.port().into() } else { 0 });
     }
     json.transport("proto", transport);
     json.number("depth", packet.tunnels().count() as u64);
@@ -47,8 +46,12 @@ pub(super) fn write_drop(packet: &Packet<'_>, json: &mut Json<'_>) {
     );
     json.number(if ip.is_ipv6() { "tc" } else { "tos" }, (ip.dscp() << 2 | ip.ecn()).into());
     json.number(if ip.is_ipv6() { "hoplimit" } else { "ttl" }, ip.ttl().into());
-    ip.id().inspect(|&id| json.number("ipid", id.into()));
-    ip.flow_label().inspect(|&label| json.number("flowlbl", label.into()));
+    if let Some(id) = ip.id() {
+        json.number("ipid", id.into());
+    }
+    if let Some(label) = ip.flow_label() {
+        json.number("flowlbl", label.into());
+    }
     if let Some(tcp) = packet.tcp() {
         json.number("tcpseq", tcp.seq().into());
         json.number("tcpack", tcp.ack().into());

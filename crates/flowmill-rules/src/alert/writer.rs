@@ -7,7 +7,7 @@ use flowmill_modules::{Json, Origin, Recorder};
 
 use super::event::{self, Details, Outcome};
 use super::waiting::{WaitingEvent, WaitingEvents};
-use super::{Code, Ticket, packet};
+use super::{Code, Subject, Ticket, packet};
 use crate::compile::Index;
 use crate::rule::Rule;
 
@@ -53,10 +53,10 @@ impl AlertWriter {
         let flow = details.tunnel.unwrap_or(cx.flow);
         let alert = code.alert(index.rule(code.rule), flow, cx.time, cx.is_dry_run());
         let findings = cx.effects.findings.entry(cx.flow.serial).or_default();
-        findings.is_alerted = true;
-        if details.tunnel.is_some() && !findings.alerted_tunnels.contains(&flow.key) {
-            findings.alerted_tunnels.push(flow.key);
-        }
+        let has_threshold = code.threshold(alert.rule).is_some();
+        let alerted =
+            if details.tunnel.is_some() { findings.of_tunnel(flow.key) } else { &mut findings.alerted };
+        let is_admitted = alerted.note_match(has_threshold);
         if cx.effects.keeps_signatures
             && let Err(place) = findings.signatures.binary_search(&alert.rule.sid())
         {
@@ -88,7 +88,6 @@ impl AlertWriter {
             json.raw(details.evidence);
             json.finish();
         };
-        let has_threshold = code.threshold(alert.rule).is_some();
         let waiting = details.awaited.map(|transaction| {
             let mut text: Vec<u8> = Vec::new();
             format(&mut text);
@@ -103,7 +102,12 @@ impl AlertWriter {
         if self.has_callback || has_threshold {
             let ticket = waiting.as_ref().and_then(|event| event.ticket);
             let note = ticket.map_or(code.into(), |ticket| ticket.for_match(code));
-            cx.note_about(flow, note, Some(index.clone()), write_now);
+            cx.note_about(
+                flow,
+                note,
+                Some(Arc::new(Subject { index: index.clone(), is_admitted })),
+                write_now,
+            );
         } else {
             write_now(cx.output.buffer());
             cx.effects.alerts += 1;

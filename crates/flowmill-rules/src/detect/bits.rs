@@ -1,7 +1,7 @@
 //! What rules remember: bits and integers of a flow, and bits of hosts.
 
 use flowmill_core::Direction;
-use flowmill_core::internal::{Label, Turn};
+use flowmill_core::internal::Turn;
 use flowmill_packet::Timestamp;
 
 use super::shared::Shared;
@@ -9,8 +9,8 @@ use super::shared::Shared;
 use crate::memory::{Amount, Bit, BitSummary, Effect, Holder, Name, Once};
 use crate::rule::Route;
 
-/// Bits are kept for so many transactions of a flow, which is more than a parser keeps open.
-const OPEN_TRANSACTIONS: u32 = 1024;
+/// Rules remember so many transactions of a flow, which is more than a parser keeps open.
+pub(super) const OPEN_TRANSACTIONS: u32 = 1024;
 
 /// The name under which a bit of a transaction is kept. Its value is the transaction.
 fn in_transaction(name: Name, transaction: u32) -> Name {
@@ -53,8 +53,7 @@ pub(super) struct FlowBits {
     /// Whether a `pass` rule has let the rest of the flow go.
     pub is_passed: bool,
     pub is_elephant: [bool; 2],
-    /// What the engine has said of its protocol, for the [`Circumstances`](crate::condition::Circumstances).
-    pub mismatch: Option<(Direction, Label)>,
+    /// Whether its first bytes have been found to start no protocol.
     pub is_unidentified: bool,
 }
 
@@ -69,10 +68,15 @@ impl FlowBits {
         BitSummary::of(self.values.iter().map(|entry| entry.0))
     }
 
-    fn set(&mut self, name: Name, value: Option<u32>) {
-        let place = self.values.partition_point(|entry| entry.0 < name);
-        self.values
-            .splice(place..place + usize::from(self.get(name).is_some()), value.map(|value| (name, value)));
+    /// Returns whether the value is another than before.
+    fn set(&mut self, name: Name, value: Option<u32>) -> bool {
+        match (self.values.binary_search_by_key(&name, |entry| entry.0), value) {
+            (Ok(place), Some(value)) => return std::mem::replace(&mut self.values[place].1, value) != value,
+            (Ok(place), None) => _ = self.values.remove(place),
+            (Err(place), Some(value)) => self.values.insert(place, (name, value)),
+            (Err(_), None) => return false,
+        }
+        true
     }
 
     fn amount(&self, amount: Amount) -> Option<u32> {
@@ -136,7 +140,7 @@ impl FlowBits {
     pub(super) fn note_anomaly(&mut self, name: Name, direction: Direction, transaction: Option<u32>) {
         match transaction {
             Some(transaction) => self.set_in(name, transaction, true),
-            None => self.set(in_direction(name, direction), Some(1)),
+            None => _ = self.set(in_direction(name, direction), Some(1)),
         }
     }
 
@@ -148,7 +152,8 @@ impl FlowBits {
         }
     }
 
-    pub(super) fn apply(&mut self, effect: &Effect, at: BitScope<'_>) {
+    /// Returns whether it has changed a bit or an integer of the flow.
+    pub(super) fn apply(&mut self, effect: &Effect, at: BitScope<'_>) -> bool {
         match *effect {
             Effect::Bit(holder, name, value, lifetime) => {
                 let value = value.unwrap_or_else(|| !self.is_set(holder, name, at));
@@ -157,11 +162,13 @@ impl FlowBits {
                 }
                 *at.shared.lock(at.turn).host_bits.entry(at.key(holder, name), at.time) =
                     (at.time.after(lifetime), value);
+                false
             }
             Effect::OfTransaction(name, value) => {
                 if let Some(id) = at.transaction {
                     self.set_in(name, id, value.unwrap_or_else(|| !self.is_set_in(name, id)));
                 }
+                false
             }
             Effect::Integer(name, sign, amount) => {
                 let (old, amount) = (self.get(name).unwrap_or(0), self.amount(amount).unwrap_or(0));
@@ -170,7 +177,7 @@ impl FlowBits {
                     '-' => old.wrapping_sub(amount),
                     _ => amount,
                 };
-                self.set(name, Some(new));
+                self.set(name, Some(new))
             }
         }
     }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::ops::Range;
 use std::sync::Arc;
 
-use flowmill_core::internal::{BufferStore, Label, MessageInfo, Turn};
+use flowmill_core::internal::{BufferStore, Label, MessageInfo, Mismatches, Turn};
 use flowmill_core::{Direction, File, Flow, Message};
 use flowmill_packet::Timestamp;
 use memchr::memmem;
@@ -17,7 +17,7 @@ use super::texts::{Text, TextId};
 use crate::alert::{Code, Transaction, write_context};
 use crate::buffer::{Buffer, BufferId};
 use crate::compile::{Index, RuleId};
-use crate::condition::{Circumstances, Occurrence};
+use crate::condition::{Circumstances, Occurrence, is_established};
 use crate::feeds::{Lookup, Operation};
 use crate::memory::Bit;
 use crate::packet_headers::PacketHeaders;
@@ -73,6 +73,7 @@ pub(super) struct Evaluator<'a> {
     pub flow: &'a Flow,
     pub time: Timestamp,
     pub turn: Turn<'a>,
+    pub mismatches: &'a Mismatches,
     pub bits: &'a mut FlowBits,
     pub scratch: &'a mut Scratch,
 }
@@ -86,27 +87,29 @@ impl Evaluator<'_> {
     #[inline]
     pub(super) fn admits(&self, rule: &Rule, input: &MatchInput<'_>) -> Admission {
         let flow = self.flow;
+        let protocol = match flow.label() {
+            label if rule.protocols.is_empty() || rule.protocols.contains(&label) => Admission::Yes,
+            Label::NONE => Admission::NotYet,
+            _ => return Admission::No,
+        };
+        let is_admitted = !self.bits.is_passed
+            && (rule.transports.is_empty() || rule.transports.contains(&flow.transport().number()))
+            && (!rule.needs_established || is_established(flow))
+            && rule.ends.allow(input.route)
+            && (rule.conditions.is_empty() || self.meets_conditions(rule, input));
+        if is_admitted { protocol } else { Admission::No }
+    }
+
+    fn meets_conditions(&self, rule: &Rule, input: &MatchInput<'_>) -> bool {
         let circumstances = Circumstances {
-            flow,
+            flow: self.flow,
             direction: input.direction,
             addresses: &input.route.addresses,
             packet: input.packet,
-            mismatch: self.bits.mismatch,
+            mismatches: self.mismatches,
             is_unidentified: self.bits.is_unidentified,
         };
-        let is_carried = rule.transports.is_empty() || rule.transports.contains(&flow.transport().number());
-        if self.bits.is_passed
-            || !is_carried
-            || !rule.ends.allow(input.route)
-            || !rule.conditions.iter().all(|condition| condition.holds(&circumstances))
-        {
-            return Admission::No;
-        }
-        match flow.label() {
-            label if rule.protocols.is_empty() || rule.protocols.contains(&label) => Admission::Yes,
-            Label::NONE => Admission::NotYet,
-            _ => Admission::No,
-        }
+        rule.conditions.iter().all(|condition| condition.holds(&circumstances))
     }
 
     #[inline]
@@ -172,14 +175,7 @@ impl Evaluator<'_> {
                     }
                 }
             }
-            Buffer::Field(wanted) | Buffer::FileField(wanted) => {
-                self.scratch.searcher.is_little_endian = section.needs_byte_order
-                    && input.message.is_some_and(|(message, _)| message.is_little_endian());
-                let is_found =
-                    input.buffers.is_some_and(|buffers| self.finds_in_field(section, wanted, buffers));
-                self.scratch.searcher.is_little_endian = false;
-                is_found
-            }
+            Buffer::Field(wanted) | Buffer::FileField(wanted) => self.finds_in_field(section, wanted, input),
             Buffer::Body(_) | Buffer::Files(_) if input.lacks_body => section.absence != Absence::Fails,
             Buffer::Body(_) | Buffer::Files(_) if section.absence == Absence::Needed => false,
             Buffer::Body(_) => self.scratch.search(section, input.body),
@@ -188,10 +184,15 @@ impl Evaluator<'_> {
     }
 
     #[inline]
-    fn finds_in_field(&mut self, section: &Section, wanted: BufferId, buffers: &BufferStore) -> bool {
+    fn finds_in_field(&mut self, section: &Section, wanted: BufferId, input: &MatchInput<'_>) -> bool {
+        let Some(buffers) = input.buffers else { return false };
+        let is_little_endian =
+            section.needs_byte_order && input.message.is_some_and(|(message, _)| message.is_little_endian());
         let entries = buffers.entries.iter().enumerate().filter(|entry| entry.1.0 == wanted);
-        let texts =
-            entries.map(|(place, (_, range))| Text::new(TextId::Buffer(place), &buffers.text[range.clone()]));
+        let texts = entries.map(|(place, (_, range))| Text {
+            is_little_endian,
+            ..Text::new(TextId::Buffer(place), &buffers.text[range.clone()])
+        });
         if section.occurrence != Occurrence::Any {
             return section.occurrence.passes(texts, |text| self.scratch.search(section, text));
         }
@@ -245,7 +246,7 @@ impl Evaluator<'_> {
             return false;
         }
         if rule.extras.as_ref().is_some_and(|extras| extras.stops_logging) {
-            self.scratch.unlogged.extend(transaction);
+            self.scratch.requests.unlogged.extend(transaction);
         }
         let at = BitScope {
             route: input.route,
@@ -254,7 +255,9 @@ impl Evaluator<'_> {
             shared: &self.scratch.shared,
             turn: self.turn,
         };
-        rule.effects.iter().for_each(|effect| self.bits.apply(effect, at));
+        for effect in &rule.effects {
+            self.scratch.requests.has_new_memory |= self.bits.apply(effect, at);
+        }
         if let Some(scope) = rule.filestore() {
             self.scratch.wanted_files.add(scope, self.flow.serial, input);
         }
@@ -343,7 +346,7 @@ impl Evaluator<'_> {
     /// Keeps the variables that a match has captured, and returns where the context of its alert is.
     #[inline]
     fn keep_findings(&mut self) -> Range<usize> {
-        let Scratch { searcher, variables, limits, evidence, stored, .. } = &mut *self.scratch;
+        let Scratch { searcher, variables, limits, evidence, requests, .. } = &mut *self.scratch;
         if searcher.findings.is_empty() {
             return 0..0;
         }
@@ -352,6 +355,7 @@ impl Evaluator<'_> {
         for finding in searcher.findings.drain(..) {
             match finding {
                 Finding::Captured(CaptureKind::Flow, variable) => {
+                    requests.has_new_memory = true;
                     if !variables.assign_to_flow(self.flow.serial, variable) {
                         limits.push(("rules.variables_full", false));
                     }
@@ -361,7 +365,7 @@ impl Evaluator<'_> {
                 }
                 Finding::Captured(CaptureKind::Alert, variable) => assign(&mut texts, variable),
                 Finding::Context(variable) => assign(&mut objects, variable),
-                Finding::Stored(bytes) => stored.push(bytes),
+                Finding::Stored(bytes) => requests.stored.push(bytes),
                 Finding::Key(..) => {}
             }
         }

@@ -10,9 +10,11 @@ use crate::program::CaptureKind;
 /// The most bytes of one variable. The rest of a longer group is cut off.
 pub(super) const LONGEST_VARIABLE: usize = 1024;
 /// The most bytes that the variables of a pipeline's flows take.
-const MOST_BYTES: usize = 32 << 20;
+const MOST_BYTES: usize = 64 << 20;
 /// What a variable costs besides its text.
 const OVERHEAD: usize = 96;
+/// What each byte of the text may cost: itself, and an escape in the JSON that is kept for the flow's events.
+const COST_OF_BYTE: usize = 7;
 
 pub(super) enum Finding {
     Captured(CaptureKind, Variable),
@@ -36,7 +38,7 @@ pub(super) struct Variables {
 }
 
 fn cost(variables: &[Variable]) -> usize {
-    variables.iter().map(|variable| OVERHEAD + variable.1.len()).sum()
+    variables.iter().map(|variable| OVERHEAD + COST_OF_BYTE * variable.1.len()).sum()
 }
 
 /// Adds a variable in place of any with its name.

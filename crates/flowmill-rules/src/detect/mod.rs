@@ -14,6 +14,7 @@ mod file;
 mod findings;
 mod message;
 mod packet;
+mod requests;
 mod scan;
 mod search;
 mod shared;
@@ -45,15 +46,12 @@ use crate::{Rule, RuleSet};
 use body::Content;
 pub(crate) use findings::Variable;
 pub(crate) use shared::Shared;
-use state::{Detection, FlowState, StepProgress};
+use state::{Detection, FlowState, Inspection, StepProgress};
 
 /// The most bytes of bodies that are scanned for one packet, which only decompression can reach.
 const MAX_STEP_BODY: usize = 64 << 20;
 /// The limit on the alerts that wait for responses is that on look-back, divided by this.
 const LOOK_BACK_PER_WAITING_BYTE: usize = 32;
-
-/// A flow remembers so many transactions whose events are turned off, which is as many as a parser keeps open.
-const MOST_UNLOGGED: usize = 1024;
 
 /// Runs [rules](RuleSet) on every flow.
 ///
@@ -159,21 +157,12 @@ impl Ids {
         has_room
     }
 
-    /// Carries out what the matches on a message ask for at once, so that the modules after this one know of it.
-    #[inline]
-    fn carry_out_requests(&mut self, cx: &mut Context<'_, Self>) {
-        let scratch = &mut self.detection.scratch;
-        while let Some(transaction) = scratch.unlogged.pop() {
-            let unlogged = &mut cx.effects.findings.entry(cx.flow.serial).or_default().unlogged;
-            unlogged.truncate(MOST_UNLOGGED - 1);
-            unlogged.push_front(transaction);
-        }
-        while let Some(bytes) = scratch.stored.pop() {
-            if let Some(folder) = &self.certificate_folder
-                && let Err(error) = store::save(folder, &bytes)
-            {
-                cx.fail(format!("{}: {error}", folder.display()));
-            }
+    /// Lets `work` try rules on the flow, and carries out what their matches ask for.
+    #[inline(always)]
+    fn inspect(&mut self, cx: &mut Context<'_, Self>, work: impl FnOnce(&mut Inspection<'_>)) {
+        work(&mut self.detection.open(&self.index, cx));
+        if !self.detection.scratch.requests.is_empty() {
+            self.detection.scratch.carry_out_requests(&self.index, self.certificate_folder.as_deref(), cx);
         }
     }
 
@@ -296,22 +285,21 @@ impl Module for Ids {
     }
 
     fn on_anomaly(&mut self, cx: &mut Context<'_, Self>, name: &'static str) -> Verdict {
-        cx.state.common.bits.mismatch = cx.effects.mismatches.get(&cx.flow.serial).copied();
         if let Some(direction) = cx.direction() {
             let transaction = cx.transaction();
-            self.detection.open(&self.index, cx).anomaly(name, direction, transaction);
+            self.inspect(cx, |inspection| inspection.anomaly(name, direction, transaction));
         }
         Verdict::Pass
     }
 
     fn on_stream(&mut self, cx: &mut Context<'_, Self>, data: &Data<'_>) -> Verdict {
         let packet = cx.packet().filter(|_| data.is_whole_payload);
-        self.detection.open(&self.index, cx).stream(data, packet);
+        self.inspect(cx, |inspection| inspection.stream(data, packet));
         Verdict::Pass
     }
 
     fn on_carried(&mut self, cx: &mut Context<'_, Self>, data: &Data<'_>) -> Verdict {
-        self.detection.open(&self.index, cx).carried(data);
+        self.inspect(cx, |inspection| inspection.carried(data));
         Verdict::Pass
     }
 
@@ -320,14 +308,14 @@ impl Module for Ids {
     }
 
     fn on_stream_end(&mut self, cx: &mut Context<'_, Self>, direction: Direction) -> Verdict {
-        self.detection.open(&self.index, cx).break_stream(direction);
+        self.inspect(cx, |inspection| inspection.break_stream(direction));
         Verdict::Pass
     }
 
     /// A datagram is tried before its message, so that the message's rules see the bits that it sets.
     fn on_datagram(&mut self, cx: &mut Context<'_, Self>, _: &Data<'_>) -> Verdict {
         if let Some(packet) = cx.packet() {
-            self.detection.open(&self.index, cx).packet(&packet);
+            self.inspect(cx, |inspection| inspection.packet(&packet));
         }
         Verdict::Pass
     }
@@ -335,9 +323,8 @@ impl Module for Ids {
     fn on_head(&mut self, cx: &mut Context<'_, Self>, message: &dyn Message, _: Direction) -> Verdict {
         if let Some(info) = cx.message {
             let packet = cx.packet();
-            self.detection.open(&self.index, cx).message(message, info, packet);
+            self.inspect(cx, |inspection| inspection.message(message, info, packet));
             self.detection.scratch.update_alerts(message, info, false, cx);
-            self.carry_out_requests(cx);
         }
         Verdict::Pass
     }
@@ -347,12 +334,11 @@ impl Module for Ids {
         if let Some(info) = cx.message {
             if self.index.subscriptions.messages.contains(&(message as &dyn Any).type_id()) {
                 let packet = cx.packet();
-                self.detection.open(&self.index, cx).message(message, info, packet);
+                self.inspect(cx, |inspection| inspection.message(message, info, packet));
             } else {
                 self.detection.scratch.present_evidence = None;
             }
             self.detection.scratch.update_alerts(message, info, true, cx);
-            self.carry_out_requests(cx);
         }
         Verdict::Pass
     }
@@ -374,18 +360,16 @@ impl Module for Ids {
             file: None,
         };
         if body.is_last {
-            self.detection.open(&self.index, cx).body(body.direction).end(&content);
+            self.inspect(cx, |inspection| inspection.body(body.direction).end(&content));
         } else if self.has_room_for(body.bytes, cx) {
-            self.detection.open(&self.index, cx).body(body.direction).take(&content, info.role, group);
+            self.inspect(cx, |inspection| inspection.body(body.direction).take(&content, info.role, group));
         }
-        self.carry_out_requests(cx);
         Verdict::Pass
     }
 
     fn on_file(&mut self, cx: &mut Context<'_, Self>, piece: &FilePiece<'_>) -> Verdict {
         if let Some(info) = cx.message.filter(|_| piece.is_last || self.has_room_for(piece.bytes, cx)) {
-            self.detection.open(&self.index, cx).file(piece, info);
-            self.carry_out_requests(cx);
+            self.inspect(cx, |inspection| inspection.file(piece, info));
         }
         Verdict::Pass
     }
@@ -393,7 +377,7 @@ impl Module for Ids {
     fn on_step_end(&mut self, cx: &mut Context<'_, Self>, end: &StepEnd) -> Verdict {
         let StepProgress { has_tried_packet, has_streamed, .. } = self.detection.workspace.step;
         if let Some(packet) = cx.packet().filter(|_| end.is_inspected && !has_tried_packet) {
-            self.detection.open(&self.index, cx).packet(&packet);
+            self.inspect(cx, |inspection| inspection.packet(&packet));
         }
         // A connection that idles between exchanges should hold no bytes. But a sender can make anything look like
         // the end of an exchange, so that must not hide what a rule would drop.
@@ -402,25 +386,24 @@ impl Module for Ids {
             && self.index.protocol(cx.flow).is_some_and(|protocol| protocol.has_exchanges)
             && !self.drops_rest_on(|buffer| buffer == Buffer::Payload)
         {
-            let mut inspection = self.detection.open(&self.index, cx);
-            Direction::BOTH.into_iter().for_each(|direction| inspection.rest_stream(direction));
+            self.inspect(cx, |inspection| {
+                Direction::BOTH.into_iter().for_each(|direction| inspection.rest_stream(direction));
+            });
         }
         self.conclude(cx)
     }
 
     fn on_flow_end(&mut self, cx: &mut Context<'_, Self>) {
-        let mut inspection = self.detection.open(&self.index, cx);
-        for direction in Direction::BOTH {
-            inspection.body(direction).end(&Content::default());
-            inspection.break_stream(direction);
-        }
-        inspection.forget_files();
-        self.carry_out_requests(cx);
+        self.inspect(cx, |inspection| {
+            for direction in Direction::BOTH {
+                inspection.body(direction).end(&Content::default());
+                inspection.break_stream(direction);
+            }
+            inspection.forget_files();
+        });
         self.conclude(cx);
         self.detection.scratch.writer.waiting.write_all(cx);
-        if cx.effects.logs_flows {
-            self.detection.scratch.leave_memory(&self.index, cx);
-        }
+
         self.detection.scratch.end_flow(cx.flow);
     }
 }

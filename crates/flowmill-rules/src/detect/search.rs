@@ -54,8 +54,6 @@ pub(super) struct Searcher {
     screened: Vec<usize>,
     /// What the searches of the present rule have found, where they have matched.
     pub findings: Vec<Finding>,
-    /// The byte order of the message whose buffer is being searched, if a step asks for it.
-    pub is_little_endian: bool,
 }
 
 impl Searcher {
@@ -391,7 +389,7 @@ impl Search<'_> {
         let bytes =
             usize::try_from(at).ok().and_then(|at| self.bytes.get(at..)?.get(..len)).ok_or(Miss::Here)?;
         let is_little_endian = read.byte_order == ByteOrder::Little
-            || read.byte_order == ByteOrder::OfMessage && self.searcher.is_little_endian;
+            || read.byte_order == ByteOrder::OfMessage && self.text.is_little_endian;
         let (number, len) = match read.radix {
             Some(radix) if len == 0 && read.is_open => {
                 digits(&self.bytes[at as usize..], radix).ok_or(Miss::Here)?

@@ -139,7 +139,15 @@ impl Detection {
         let parts = cx.split();
         let FlowState { common: Common { bits, marks }, halves } = parts.state;
         Inspection {
-            evaluator: Evaluator { index, flow, time, turn: parts.turn, bits, scratch: &mut self.scratch },
+            evaluator: Evaluator {
+                index,
+                flow,
+                time,
+                turn: parts.turn,
+                mismatches: parts.mismatches,
+                bits,
+                scratch: &mut self.scratch,
+            },
             work: &mut self.workspace,
             captures: parts.captures,
             marks,

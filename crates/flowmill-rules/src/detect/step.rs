@@ -12,6 +12,7 @@ use super::Ids;
 use super::elephants::Elephants;
 use super::file::WantedFiles;
 use super::findings::Variables;
+use super::requests::Requests;
 use super::search::{SHORT_TEXT, Searcher};
 use super::shared::Shared;
 use super::tags::Allowance;
@@ -50,9 +51,7 @@ pub(super) struct Scratch {
     pub variables: Variables,
     pub wanted_files: WantedFiles,
     pub elephants: Elephants,
-    /// The transactions whose events the present hook's matches have turned off, and the buffers that they want saved.
-    pub unlogged: Vec<u32>,
-    pub stored: Vec<Vec<u8>>,
+    pub requests: Requests,
     /// By the flows' serials.
     pub tagged_flows: HashMap<u64, Allowance>,
     /// The matches of the present step, and the JSON that their alerts will show.
@@ -204,6 +203,9 @@ impl Scratch {
 
     /// Raises the alerts of these matches, and logs the packet's drop.
     fn raise(&mut self, fired: &[Fired], outcome: Outcome, index: &Arc<Index>, cx: &mut Context<'_, Ids>) {
+        // Each datagram is judged as it comes, whereas a stream may need more bytes.
+        let is_judged = cx.state.common.bits.is_unidentified || cx.flow.transport() == Transport::UDP;
+        let is_unidentified = is_judged && cx.flow.has_payload() && cx.flow.protocol().is_none();
         let memory_start = self.evidence.len();
         if self.writer.events.alerts && fired.iter().any(|fired| !fired.is_silent) {
             let variables = [self.variables.of_flow(cx.flow.serial), &self.variables.of_packet];
@@ -215,6 +217,8 @@ impl Scratch {
             let details = Details {
                 outcome,
                 tunnel: tunnel.as_deref(),
+                mismatch: cx.effects.mismatch_of(cx.flow).filter(|_| tunnel.is_none()),
+                is_unidentified: is_unidentified && tunnel.is_none(),
                 evidence: &self.evidence[evidence.clone()],
                 awaited: *awaited,
                 context: &self.evidence[context.clone()],
@@ -227,20 +231,6 @@ impl Scratch {
             && let Some(Fired { code, .. }) = fired.iter().find(|fired| fired.action == Action::Drop)
         {
             self.writer.log_drop(index.rule(code.rule), outcome, cx);
-        }
-    }
-
-    /// Leaves what rules remember of a flow that has ended for its event.
-    pub(super) fn leave_memory(&self, index: &Index, cx: &mut Context<'_, Ids>) {
-        let mut memory: Vec<u8> = Vec::new();
-        write_memory(
-            index,
-            &cx.state.common.bits.values,
-            [self.variables.of_flow(cx.flow.serial), &[]],
-            &mut memory,
-        );
-        if !memory.is_empty() {
-            cx.effects.findings.entry(cx.flow.serial).or_default().memory = memory;
         }
     }
 

@@ -36,6 +36,8 @@ pub(super) struct Text<'a> {
     pub skipped: u64,
     /// Whether more are to come.
     pub is_open: bool,
+    /// Whether its message has its numbers with the lowest byte first.
+    pub is_little_endian: bool,
 }
 
 impl<'a> Text<'a> {

@@ -15,7 +15,7 @@ impl Inspection<'_> {
     #[inline(never)]
     pub(super) fn try_tunnels(&mut self, packet: &Packet<'_>) {
         let direction = packet.direction();
-        let Evaluator { index, flow, time, turn, bits, scratch } = &mut self.evaluator;
+        let Evaluator { index, flow, time, turn, mismatches, bits, scratch } = &mut self.evaluator;
         for headers in flowmill_packet::tunnels(packet.link, packet.frame, packet.headers.network as usize) {
             let mut tunnel = Flow::new(&headers, *time, flow.serial);
             tunnel.client =
@@ -31,7 +31,8 @@ impl Inspection<'_> {
 
             let earlier = scratch.fired.len();
             let was_passed = bits.is_passed;
-            let mut evaluator = Evaluator { index, flow: &tunnel, time: *time, turn: *turn, bits, scratch };
+            let mut evaluator =
+                Evaluator { index, flow: &tunnel, time: *time, turn: *turn, mismatches, bits, scratch };
             for id in rules {
                 evaluator.try_rule(id, &input);
             }

@@ -211,7 +211,6 @@ impl Draft<'_> {
             "tag" => rule.extras_mut().tags.push(tag(value)?),
             "bypass" => Self::bare(value).map(|()| rule.extras_mut().bypasses = true)?,
             "alert" => Self::bare(value).map(|()| rule.is_silent = false)?,
-
             "threshold" | "detection_filter" if rule.threshold.is_some() => {
                 return Err("a rule can have one threshold or detection filter".into());
             }

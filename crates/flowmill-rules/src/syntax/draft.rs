@@ -155,7 +155,7 @@ impl<'a> Draft<'a> {
             let with_files: Vec<Label> = self.syntax.catalog.with_files().collect();
             let protocols = &mut self.rule.protocols;
             *protocols = if protocols.is_empty() {
-                with_files
+                with_files.into()
             } else {
                 with_files.into_iter().filter(|label| protocols.contains(label)).collect()
             };
@@ -166,11 +166,11 @@ impl<'a> Draft<'a> {
         let Rule { sections, protocols, directions, .. } = &mut self.rule;
         let buffers = || sections.iter().filter_map(|section| self.syntax.catalog.describe(section.buffer));
         for buffer in buffers() {
-            let is_had = |label: &_| buffer.protocols().any(|own| own == *label);
+            let is_had = |label: &Label| buffer.protocols().any(|own| own == *label);
             if protocols.is_empty() {
                 protocols.extend(buffer.protocols());
             } else if protocols.iter().any(is_had) {
-                protocols.retain(is_had);
+                protocols.retain(|label| is_had(label));
             } else {
                 let names: Vec<&str> = protocols.iter().filter_map(|label| label.name()).collect();
                 return Err(Fault::new(
@@ -186,7 +186,7 @@ impl<'a> Draft<'a> {
         }
         protocols.dedup();
         if sections.iter().any(|section| section.buffer.is_body() && section.absence != Absence::Fails) {
-            protocols.retain(|&label| self.syntax.catalog.announces_bodies(label));
+            protocols.retain(|label| self.syntax.catalog.announces_bodies(*label));
             if protocols.is_empty() {
                 return Err(Fault::new(
                     "absent",
@@ -216,15 +216,16 @@ impl<'a> Draft<'a> {
         let is_of_message = has(|buffer| buffer.id().is_some());
         let needs_packet =
             rule.conditions.iter().any(Condition::needs_packet) || has(|buffer| buffer != Buffer::Payload);
-        let is_of_flow = rule.conditions.iter().all(|condition| {
-            matches!(
-                condition,
-                Condition::Ipv6(_)
-                    | Condition::Transport(_)
-                    | Condition::Reputation(_)
-                    | Condition::Country(_)
-            )
-        });
+        let is_of_flow = !rule.needs_established
+            && rule.conditions.iter().all(|condition| {
+                matches!(
+                    condition,
+                    Condition::Ipv6(_)
+                        | Condition::Transport(_)
+                        | Condition::Reputation(_)
+                        | Condition::Country(_)
+                )
+            });
         let has_anomaly = rule.extras.as_ref().is_some_and(|extras| extras.anomaly.is_some());
         let has_bodies = rule.protocols.iter().any(|&label| self.syntax.catalog.has_bodies(label));
         match self.scope {
@@ -327,11 +328,7 @@ impl<'a> Draft<'a> {
         // A flow may yet be identified, so the lack of a protocol must not decide on all of it.
         let is_protocol = |condition: &Condition| matches!(condition, Condition::Protocol(test) if !rule.may_act() || !test.has_failed && !test.has_unknown);
         let is_lasting = |condition: &Condition| {
-            is_protocol(condition)
-                || matches!(
-                    condition,
-                    Condition::Established(true) | Condition::Ipv6(_) | Condition::Transport(_)
-                )
+            is_protocol(condition) || matches!(condition, Condition::Ipv6(_) | Condition::Transport(_))
         };
         let once = match rule.scope {
             Scope::Update => Once::PerTransaction(name()),

@@ -124,7 +124,7 @@ impl Draft<'_> {
         if rule.extras_mut().anomaly.replace(counter).is_some() {
             return Err("a rule can name one anomaly".into());
         } else if !protocols.is_empty() {
-            rule.protocols = protocols;
+            rule.protocols = protocols.into();
         }
         rule.directions =
             [ToServer, ToClient].map(|direction| rule.directions[direction] && directions[direction]);
@@ -136,8 +136,8 @@ impl Draft<'_> {
         match &*item.to_ascii_lowercase() {
             "to_server" | "from_client" => rule.directions[1] = false,
             "to_client" | "from_server" => rule.directions[0] = false,
-            "established" => rule.conditions.push(Condition::Established(true)),
-            "not_established" => rule.conditions.push(Condition::Established(false)),
+            "established" => rule.needs_established = true,
+            "not_established" => rule.conditions.push(Condition::NotEstablished),
             "stateless" => {}
             "only_frag" => rule.conditions.push(Condition::Fragmented(true)),
             "no_frag" => rule.conditions.push(Condition::Fragmented(false)),

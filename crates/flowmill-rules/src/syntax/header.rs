@@ -250,7 +250,7 @@ impl Draft<'_> {
             "icmpv6" => &[58],
             "sctp" => &[132],
             name => {
-                self.rule.protocols = self.syntax.protocols(name)?;
+                self.rule.protocols = self.syntax.protocols(name)?.into();
                 &[6, 17]
             }
         };

@@ -15,7 +15,6 @@ mod transforms;
 pub(crate) mod values;
 
 use std::borrow::Cow;
-
 use std::sync::Arc;
 
 use flowmill_core::Direction;
