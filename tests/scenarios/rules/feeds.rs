@@ -48,7 +48,7 @@ fn addresses_and_their_reputations() {
         let files = folder(&[
             ("own.rules", &rules),
             ("hosts.lst", "10.0.0.1\n2001:db8::1\n"),
-            ("categories.txt", "1,Bad,Bad hosts\n2,Good,\n"),
+            ("categories.txt", "\"1\",\"Bad\",\"Bad hosts\"\n2,Good,\n"),
             ("reputation.list", &scores),
         ]);
         assert_eq!(sids(&run_folder(&files, vec![sent_by(1, "a"), sent_by(2, "a")])), [1, 4, 3, 4]);

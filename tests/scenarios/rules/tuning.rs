@@ -133,3 +133,20 @@ fn only_the_option_noalert_keeps_a_rule_from_becoming_a_drop() {
     let drops = rules.iter().filter(|rule| rule.action() == Action::Drop).map(|rule| rule.sid());
     assert_eq!(drops.collect::<Vec<_>>(), [1]);
 }
+
+#[test]
+fn a_search_for_nothing_is_refused_and_does_not_disable_every_rule() {
+    for line in ["re:", "re: # to do", "group:", "metadata: \"\""] {
+        let files = folder(&[("own.rules", RULES), ("disable.conf", line)]);
+        let error = Rules::loader().path(files.path()).load().unwrap_err().to_string();
+        assert!(error.contains("line 1: nothing follows"), "{error}");
+    }
+}
+
+#[test]
+fn names_may_be_in_quotes_and_commented_rules_may_be_untidy() {
+    assert_eq!(tuned("disable.conf", "metadata:\"kind one\"\n"), [2, 2, 2]);
+    let rules = "#\u{A0}Alert\tudp any any -> any any (sid:3;) # too loud\n";
+    let files = folder(&[("own.rules", rules), ("enable.conf", "group: 'own.rules'")]);
+    assert_eq!(sids(&run_folder(&files, vec![sent_by(1, "a")])), [3]);
+}

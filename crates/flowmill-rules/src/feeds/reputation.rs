@@ -34,6 +34,11 @@ fn open(path: &Path) -> Result<File, String> {
     File::open(path).map_err(|error| error.to_string())
 }
 
+/// The values of a line. A spreadsheet may have put them in quotes.
+fn cells(line: &str) -> impl Iterator<Item = &str> {
+    line.split(',').map(|cell| cell.trim().trim_matches('"'))
+}
+
 fn category_number(text: &str) -> Result<u8, String> {
     let number = text.parse().ok().filter(|&number| number < MOST_CATEGORIES);
     number.ok_or_else(|| format!("a category's number must be below {MOST_CATEGORIES}"))
@@ -43,7 +48,7 @@ impl Reputations {
     /// Reads lines of `NUMBER,SHORT NAME,DESCRIPTION`.
     pub(crate) fn add_categories(&mut self, path: &Path) -> Result<(), String> {
         lines::each(open(path)?, |line| {
-            let mut parts = line.split(',').map(str::trim);
+            let mut parts = cells(line);
             let (number, name) =
                 parts.next().zip(parts.next()).ok_or("it must be `NUMBER,NAME,DESCRIPTION`")?;
             self.categories.insert(name.to_ascii_lowercase(), category_number(number)?);
@@ -54,7 +59,7 @@ impl Reputations {
     /// Reads lines of `ADDRESS OR NETWORK,CATEGORY,SCORE`.
     pub(crate) fn add_scores(&mut self, path: &Path) -> Result<(), String> {
         lines::each(open(path)?, |line| {
-            let mut parts = lines::uncommented(line).split(',').map(str::trim);
+            let mut parts = cells(lines::uncommented(line));
             let [network, category, score] = std::array::from_fn(|_| parts.next().unwrap_or_default());
             if network.eq_ignore_ascii_case("ip") {
                 // This is a line of headings.

@@ -80,10 +80,10 @@ pub(super) fn statements(bytes: &[u8]) -> impl Iterator<Item = (usize, Cow<'_, [
 pub(super) fn commented_rules(bytes: &[u8]) -> impl Iterator<Item = (usize, &str)> {
     (1..).zip(bytes.split(|&byte| byte == b'\n')).filter_map(|(number, line)| {
         let text = str::from_utf8(line).ok()?.trim_start_matches('\u{FEFF}').trim().strip_prefix('#')?;
-        let text = text.trim_start_matches(['#', ' ', '\t']);
-        let action = text.split(' ').next()?;
+        let text = text.trim_start_matches(|letter: char| letter == '#' || letter.is_whitespace());
+        let action = text.split_whitespace().next()?.to_ascii_lowercase();
         (["alert", "drop", "pass", "reject"].iter().any(|known| action.starts_with(known))
-            && text.ends_with(')'))
+            && text.contains(')'))
         .then_some((number, text))
     })
 }

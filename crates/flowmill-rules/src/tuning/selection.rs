@@ -81,18 +81,23 @@ impl Matcher {
     fn add(&mut self, line: &str) -> Result<(), String> {
         let (kind, rest) = line.split_once(':').unwrap_or((line, ""));
         let rest = rest.trim();
+        // In an expression, quotes stand for themselves.
+        let unquoted = rest.trim_matches(['"', '\'']).trim();
         let search = match &*kind.trim().to_ascii_lowercase() {
+            "re" | "group" | "filename" | "metadata" if unquoted.is_empty() => {
+                return Err(format!("nothing follows `{kind}:`"));
+            }
             "*" => Search::Text(regex("", false)?),
             "re" => Search::Text(regex(rest, true)?),
             "group" | "filename" => {
-                let name = regex_syntax::escape(rest.rsplit('/').next().unwrap_or(rest));
+                let name = regex_syntax::escape(unquoted.rsplit('/').next().unwrap_or(unquoted));
                 Search::FileName(regex(
                     &format!(r"^{}(\.rules)?$", name.replace(r"\*", ".*").replace(r"\?", ".")),
                     true,
                 )?)
             }
             "metadata" => {
-                let words: Vec<String> = rest.split_whitespace().map(regex_syntax::escape).collect();
+                let words: Vec<String> = unquoted.split_whitespace().map(regex_syntax::escape).collect();
                 Search::Text(regex(&format!(r"metadata\s*:([^;]*,)?\s*{}\s*[,;]", words.join(r"\s+")), true)?)
             }
             _ => {
