@@ -134,8 +134,6 @@ pub struct HookEffects {
     pub files: FileStore,
     /// By serial, for the open flows that rules have matched.
     pub findings: HashMap<u64, Findings>,
-    /// Whether there is a log that shows [what rules remember](Findings::memory).
-    pub shows_memory: bool,
     /// Whether the dump chooses flows by their alerts.
     pub keeps_signatures: bool,
     /// By slot, the VLAN ids of each flow's first packet, up to the last slot that has had any. Unused places are `None`.

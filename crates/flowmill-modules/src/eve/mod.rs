@@ -156,7 +156,7 @@ impl Module for EveLog {
 
     fn on_flow_start(&mut self, cx: &mut Context<'_, Self>) -> Verdict {
         Origin::note_start(cx);
-        cx.effects.shows_memory = true;
+
         Verdict::Pass
     }
 

@@ -50,7 +50,7 @@ impl Scratch {
                 cx.fail(format!("{}: {error}", folder.display()));
             }
         }
-        if std::mem::take(&mut self.requests.has_new_memory) && cx.effects.shows_memory {
+        if std::mem::take(&mut self.requests.has_new_memory) {
             let memory = &mut cx.effects.findings.entry(serial).or_default().memory;
             memory.clear();
             write_memory(index, &cx.state.common.bits.values, [self.variables.of_flow(serial), &[]], memory);
