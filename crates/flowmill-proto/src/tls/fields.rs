@@ -137,13 +137,17 @@ fn protocols(name: &'static str, hello: &Hello<'_>, out: &mut dyn Fields) {
 
 /// The fields of a client's hello, over TCP (`t`) or QUIC (`q`).
 pub(crate) fn client_fields(hello: &Hello<'_>, transport: char, out: &mut dyn Fields) {
+    client_fields_with(hello, ja4(hello, transport).as_deref(), out);
+}
+
+fn client_fields_with(hello: &Hello<'_>, ja4: Option<&str>, out: &mut dyn Fields) {
     if let Some(name) = hello.server_name() {
         out.bytes("sni", name);
     }
     if let Some(ja3) = Ja3::new(hello, true) {
         ja3.fields("ja3", out);
     }
-    if let Some(ja4) = ja4(hello, transport) {
+    if let Some(ja4) = ja4 {
         out.bytes("ja4", ja4.as_bytes());
     }
     protocols("client_alpns", hello, out);
@@ -155,7 +159,10 @@ impl Message for TlsHandshake {
             out.bytes("from_proto", protocol.as_bytes());
         }
         out.bytes("version", self.version_name().as_bytes());
-        Direction::BOTH.into_iter().for_each(|direction| self.fields_of(direction, out));
+        if let Some(hello) = self.client() {
+            client_fields(&hello, 't', out);
+        }
+        self.server_fields(out);
         if self.client_certificates().next().is_some() {
             out.open_group("client");
             self.client_certificate_fields(out);
@@ -187,11 +194,15 @@ impl Message for TlsHandshake {
         if let Some(version) = version {
             out.put_number(&VERSION, version.into());
         }
-        if out.wants_event_fields() {
-            self.fields_of(direction, out);
-        }
         if direction == Direction::ToClient {
+            if out.wants_event_fields() {
+                self.server_fields(out);
+            }
             self.chain_buffers(direction, out);
+        } else if let Some(hello) = self.client().filter(|_| out.wants_event_fields()) {
+            // Few rules ask for JA4, which takes two sorts and two hashes.
+            let ja4 = out.wants(&JA4).then(|| ja4(&hello, 't')).flatten();
+            client_fields_with(&hello, ja4.as_deref(), out);
         }
     }
 }
@@ -222,14 +233,8 @@ impl TlsHandshake {
         }
     }
 
-    /// The fields of the client's hello, or of the server's hello and certificate.
-    fn fields_of(&self, direction: Direction, out: &mut dyn Fields) {
-        if direction == Direction::ToServer {
-            if let Some(hello) = self.client() {
-                client_fields(&hello, 't', out);
-            }
-            return;
-        }
+    /// The fields of the server's hello and certificate.
+    fn server_fields(&self, out: &mut dyn Fields) {
         if let Some(hello) = self.server() {
             if let Some(ja3) = Ja3::new(&hello, false) {
                 ja3.fields("ja3s", out);
