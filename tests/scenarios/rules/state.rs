@@ -161,3 +161,14 @@ fn a_callback_gets_alerts_without_any_output() {
     );
     assert_eq!((report.alerts, report.dropped.get("rules")), (1, 1));
 }
+
+#[test]
+fn a_bit_that_a_body_sets_is_seen_by_rules_on_that_body_without_a_pattern() {
+    super::check(
+        super::fetch("/", ""),
+        r#"+ http: flow:to_client; file.data; content:"abcd"; flowbits:set,first;
+        + http: flow:to_client; flowbits:isset,first; file.data; bsize:4; flowbits:set,second;
+        + http: flow:to_client; flowbits:isset,second; file.data; bsize:4;
+        - http: flow:to_client; flowbits:isset,never; file.data; bsize:4;"#,
+    );
+}

@@ -1,5 +1,7 @@
 //! A list of rules that is looked up by address once it is long.
 
+use smallvec::SmallVec;
+
 use super::RuleId;
 use crate::ranges::{RangeIndex, Ranges};
 use crate::rule::{Route, Rule};
@@ -11,8 +13,8 @@ const FEW_RULES: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct RuleList {
-    /// The rules that are tried whatever the addresses.
-    unlisted: Box<[RuleId]>,
+    /// The rules that are tried whatever the addresses. Most lists have one, which then costs no further load.
+    unlisted: SmallVec<[RuleId; 4]>,
     /// By source and by destination address, those that name few.
     by_address: Option<Box<[RangeIndex; 2]>>,
 }
@@ -27,7 +29,7 @@ fn narrow_end(rule: &Rule) -> Option<(usize, &Ranges)> {
 impl RuleList {
     pub(super) fn new(members: Vec<RuleId>, rules: &[Rule]) -> Self {
         if members.len() <= FEW_RULES {
-            return Self { unlisted: members.into(), by_address: None };
+            return Self { unlisted: members[..].into(), by_address: None };
         }
         let mut listed: [Vec<(RuleId, &Ranges)>; 2] = Default::default();
         let mut unlisted: Vec<RuleId> = Vec::new();
@@ -43,10 +45,10 @@ impl RuleList {
             }
         }
         if members.len() - unlisted.len() <= FEW_RULES {
-            return Self { unlisted: members.into(), by_address: None };
+            return Self { unlisted: members[..].into(), by_address: None };
         }
         Self {
-            unlisted: unlisted.into(),
+            unlisted: unlisted[..].into(),
             by_address: Some(Box::new(listed.map(|sets| RangeIndex::new(&sets)))),
         }
     }

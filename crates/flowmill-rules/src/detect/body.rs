@@ -14,6 +14,7 @@ use super::texts::{Text, TextId};
 use super::window::{Window, WindowPool};
 use crate::buffer::Buffer;
 use crate::compile::{GroupId, GroupList, Occasion, RuleId};
+use crate::memory::BitSummary;
 use crate::rule::Route;
 
 /// A body is tried when this much has gathered, and then so much is kept. Suricata's are the same.
@@ -199,18 +200,24 @@ impl BodyInspection<'_, '_> {
         let unpatterned = index.group(group).unpatterned(Occasion::Bytes);
         candidates.clear();
         unpatterned.free.append_to(&mut candidates.rules, route);
-        if self.evaluator.bits.summary().meets(unpatterned.gates) || !body.waiting.is_empty() {
+        // A rule that waits already may set the bit that another needs.
+        let waiting = body.waiting.iter().map(|&(id, _)| index.rule(id).set_bits());
+        let mut possible = waiting.fold(self.evaluator.bits.summary(), BitSummary::with);
+        if unpatterned.gates.meets(possible.with(candidates.set_bits(index))) {
             unpatterned.gated.append_to(&mut candidates.rules, route);
         }
+        candidates.sort();
         let memory = body.memory();
         let input = MatchInput::new(self.direction, route);
         for &id in &candidates.rules {
             let rule = index.rule(id);
-            // A rule that waits already may set the bit that this one needs.
-            if (!body.waiting.is_empty() || self.evaluator.remembers(rule, &input))
+            let needed = rule.needed_bits();
+            if (needed.is_empty() || needed.meets(possible))
+                && (!body.waiting.is_empty() || self.evaluator.remembers(rule, &input))
                 && self.evaluator.admits(rule, &input) == Admission::Yes
             {
                 body.wait(id, Wait::ToEnd);
+                possible = possible.with(rule.set_bits());
             }
         }
         windows.blocks.recount(memory, body.memory());
