@@ -54,6 +54,14 @@ impl Block {
         }
     }
 
+    /// The `len` bytes from `offset` on, if their pages stay in memory for as long as the block does.
+    #[inline]
+    pub fn resident(&self, offset: u64, len: usize) -> Option<&[u8]> {
+        let Storage::Mapped(window) = &self.0 else { return None };
+        let start = usize::try_from(offset).ok().filter(|&start| window.has(start))?;
+        self.bytes().get(start..)?.get(..len)
+    }
+
     /// Where its [bytes](Self::bytes) can be read again later, at the same offsets.
     pub fn recording(&self) -> Option<&Arc<crate::Recording>> {
         match &self.0 {

@@ -23,12 +23,15 @@ pub struct Captures {
     recordings: Vec<Arc<Recording>>,
     /// Where the last of them lies in memory while its packets are processed. Otherwise it is empty.
     addresses: Range<usize>,
+    /// The block of those packets.
+    block: Option<Arc<Block>>,
 }
 
 impl Captures {
     /// Learns which block the next packets lie in, if any.
-    pub fn enter(&mut self, block: Option<&Block>) {
+    pub fn enter(&mut self, block: Option<&Arc<Block>>) {
         self.addresses = 0..0;
+        self.block = None;
         let Some((recording, bytes)) = block.and_then(|block| Some((block.recording()?, block.bytes())))
         else {
             return;
@@ -39,6 +42,7 @@ impl Captures {
             }
             self.recordings.push(recording.clone());
         }
+        self.block = block.cloned();
         let start = bytes.as_ptr().addr();
         self.addresses = start..start + (bytes.len() as u64).min(1 << 40) as usize;
     }
@@ -57,9 +61,16 @@ impl Captures {
 
     /// Appends the bytes that were referred to, after the first `skipped`. They are zeros if their file has shrunk.
     pub fn read(&self, reference: CaptureRef, skipped: usize, out: &mut Vec<u8>) {
-        let start = out.len();
-        out.resize(start + reference.size() - skipped, 0);
+        let index = (reference.0 >> 56) as usize;
         let offset = (reference.0 >> 16 & ((1 << 40) - 1)) + skipped as u64;
-        self.recordings[(reference.0 >> 56) as usize].read(offset, &mut out[start..]);
+        let len = reference.size() - skipped;
+        // Most bytes that are wanted again have just gone by, and need no system call.
+        let block = self.block.as_ref().filter(|_| index + 1 == self.recordings.len());
+        if let Some(bytes) = block.and_then(|block| block.resident(offset, len)) {
+            return out.extend_from_slice(bytes);
+        }
+        let start = out.len();
+        out.resize(start + len, 0);
+        self.recordings[index].read(offset, &mut out[start..]);
     }
 }

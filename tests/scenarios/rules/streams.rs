@@ -267,3 +267,24 @@ fn many_rules_on_one_text_match_as_each_does_alone() {
     let rules: Vec<&str> = rules.iter().map(String::as_str).collect();
     assert_eq!(super::alerts(&rules, flowmill_traffic::Tcp::open(7).client(text).take()), [8, 32]);
 }
+
+#[test]
+fn rules_look_back_on_bytes_that_lie_far_behind_in_the_capture() {
+    // The first rule waits from the first segment on, and the second only learns of it at the last.
+    let rules = written([
+        r#"tcp: content:"barley"; fast_pattern; content:"wheat"; distance:0;"#,
+        r#"tcp: content:"oats"; content:"wheat"; distance:0; fast_pattern;"#,
+    ]);
+    for (first, sid) in [("barley", 1), ("oats", 2)] {
+        for others in [0, 200] {
+            let mut tcp = Tcp::open(7);
+            let mut frames = tcp.client(format!("{first:300}")).take();
+            frames.extend(vec![datagram(Client, 9, vec![b'.'; 50_000]); others]);
+            frames.extend(tcp.client("wheat").take());
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(file.path(), Capture::of(frames).pcap()).unwrap();
+            let seen = Seen::with(with(&rules), flowmill::PcapFile::open(file.path()).unwrap());
+            assert_eq!(sids(&seen), [sid], "{others} datagrams in between");
+        }
+    }
+}

@@ -47,6 +47,13 @@ pub(crate) struct Window {
     pub index: usize,
 }
 
+impl Window {
+    #[inline]
+    pub(crate) fn has(&self, offset: usize) -> bool {
+        offset / WINDOW == self.index
+    }
+}
+
 impl Drop for Window {
     fn drop(&mut self) {
         if let Contents::File(map, _) = &*self.contents {

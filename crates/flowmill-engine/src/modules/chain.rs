@@ -250,7 +250,7 @@ impl Chain {
     /// Learns which block the next packets lie in, if any.
     pub(crate) fn enter_block(&mut self, block: Option<&Arc<Block>>) {
         if !self.step_ends.is_empty() {
-            self.services.effects.captures.enter(block.map(|block| &**block));
+            self.services.effects.captures.enter(block);
         }
         if let Some((matching, block)) = self.services.matching.as_mut().zip(block) {
             matching.lend(block);

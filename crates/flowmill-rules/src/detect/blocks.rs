@@ -12,6 +12,8 @@ const BLOCK: usize = 1024;
 const SLAB: usize = 16 << 10;
 /// How many blocks are loaded before they are needed.
 const AHEAD: usize = 2;
+/// A copy that only saves a later read is made while less than this is in use.
+const LITTLE_USE: usize = 8 << 20;
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
@@ -62,6 +64,12 @@ impl Blocks {
     #[inline]
     pub(super) fn has_room(&self, len: usize) -> bool {
         (self.used + 1) * BLOCK + len + self.listed <= self.limit
+    }
+
+    /// Whether a copy of `len` bytes that need not be made would leave plenty for those that must.
+    #[inline]
+    pub(super) fn can_spare(&self, len: usize) -> bool {
+        (self.used + 1) * BLOCK + len + self.listed <= LITTLE_USE.min(self.limit / 8)
     }
 
     #[inline]

@@ -85,6 +85,22 @@ impl WindowPool {
         }
     }
 
+    /// The same for bytes that a rule is likely to want again. While there is room they are copied, which costs less than a read.
+    #[inline]
+    pub(super) fn append_wanted(
+        &mut self,
+        window: &mut Window,
+        kept: usize,
+        bytes: &[u8],
+        captures: &Captures,
+    ) -> bool {
+        if !self.blocks.can_spare(kept + bytes.len()) {
+            return self.append(window, kept, bytes, captures);
+        }
+        self.blocks.keep_last(&mut window.copied, kept.saturating_sub(window.referred as usize));
+        self.append_copy(window, kept, bytes, captures)
+    }
+
     /// Makes room for a reference, and returns whether that was possible.
     fn make_room(&mut self, window: &mut Window, kept: usize) -> bool {
         let mut passed: usize = 0;
