@@ -64,7 +64,7 @@ impl Captures {
         let index = (reference.0 >> 56) as usize;
         let offset = (reference.0 >> 16 & ((1 << 40) - 1)) + skipped as u64;
         let len = reference.size() - skipped;
-        // Most bytes that are wanted again have just gone by, and need no system call.
+        // Bytes that have just gone by are still in memory, and need no system call.
         let block = self.block.as_ref().filter(|_| index + 1 == self.recordings.len());
         if let Some(bytes) = block.and_then(|block| block.resident(offset, len)) {
             return out.extend_from_slice(bytes);

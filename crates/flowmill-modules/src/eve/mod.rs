@@ -156,7 +156,6 @@ impl Module for EveLog {
 
     fn on_flow_start(&mut self, cx: &mut Context<'_, Self>) -> Verdict {
         Origin::note_start(cx);
-
         Verdict::Pass
     }
 

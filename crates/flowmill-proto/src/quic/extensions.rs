@@ -2,43 +2,44 @@
 
 use flowmill_core::Fields;
 
+use crate::common::names::{Names, name_of};
 use crate::tls::hello::{Hello, extension};
 
 /// The names in IANA's registry of TLS extensions, except that ALPN has its short one.
-const NAMES: &[(u16, &str)] = &[
-    (0, "server_name"),
-    (1, "max_fragment_length"),
-    (5, "status_request"),
-    (10, "supported_groups"),
-    (11, "ec_point_formats"),
-    (13, "signature_algorithms"),
-    (14, "use_srtp"),
-    (15, "heartbeat"),
-    (16, "alpn"),
-    (17, "status_request_v2"),
-    (18, "signed_certificate_timestamp"),
-    (19, "client_certificate_type"),
-    (20, "server_certificate_type"),
-    (21, "padding"),
-    (22, "encrypt_then_mac"),
-    (23, "extended_master_secret"),
-    (27, "compress_certificate"),
-    (28, "record_size_limit"),
-    (34, "delegated_credential"),
-    (35, "session_ticket"),
-    (41, "pre_shared_key"),
-    (42, "early_data"),
-    (43, "supported_versions"),
-    (44, "cookie"),
-    (45, "psk_key_exchange_modes"),
-    (47, "certificate_authorities"),
-    (48, "oid_filters"),
-    (49, "post_handshake_auth"),
-    (50, "signature_algorithms_cert"),
-    (51, "key_share"),
-    (57, "quic_transport_parameters"),
-    (65037, "encrypted_client_hello"),
-    (65281, "renegotiation_info"),
+const NAMES: Names = &[
+    ("server_name", 0),
+    ("max_fragment_length", 1),
+    ("status_request", 5),
+    ("supported_groups", 10),
+    ("ec_point_formats", 11),
+    ("signature_algorithms", 13),
+    ("use_srtp", 14),
+    ("heartbeat", 15),
+    ("alpn", 16),
+    ("status_request_v2", 17),
+    ("signed_certificate_timestamp", 18),
+    ("client_certificate_type", 19),
+    ("server_certificate_type", 20),
+    ("padding", 21),
+    ("encrypt_then_mac", 22),
+    ("extended_master_secret", 23),
+    ("compress_certificate", 27),
+    ("record_size_limit", 28),
+    ("delegated_credential", 34),
+    ("session_ticket", 35),
+    ("pre_shared_key", 41),
+    ("early_data", 42),
+    ("supported_versions", 43),
+    ("cookie", 44),
+    ("psk_key_exchange_modes", 45),
+    ("certificate_authorities", 47),
+    ("oid_filters", 48),
+    ("post_handshake_auth", 49),
+    ("signature_algorithms_cert", 50),
+    ("key_share", 51),
+    ("quic_transport_parameters", 57),
+    ("encrypted_client_hello", 65037),
+    ("renegotiation_info", 65281),
 ];
 
 /// No client sends this many. The limit keeps a hello of empty extensions from making an event many times its size.
@@ -56,7 +57,7 @@ pub(super) fn fields(hello: &Hello<'_>, out: &mut dyn Fields) {
     out.open_list("extensions");
     for number in numbers {
         out.open_group("extension");
-        if let Some((_, name)) = NAMES.iter().find(|known| known.0 == number) {
+        if let Some(name) = name_of(NAMES, number) {
             out.bytes("name", name.as_bytes());
         }
         out.number("type", number.into());

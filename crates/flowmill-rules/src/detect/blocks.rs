@@ -61,15 +61,21 @@ impl Blocks {
         self.listed = self.listed + after - before;
     }
 
+    /// The most memory that would be in use with `len` more bytes.
+    #[inline]
+    fn memory_with(&self, len: usize) -> usize {
+        (self.used + 1) * BLOCK + len + self.listed
+    }
+
     #[inline]
     pub(super) fn has_room(&self, len: usize) -> bool {
-        (self.used + 1) * BLOCK + len + self.listed <= self.limit
+        self.memory_with(len) <= self.limit
     }
 
     /// Whether a copy of `len` bytes that need not be made would leave plenty for those that must.
     #[inline]
     pub(super) fn can_spare(&self, len: usize) -> bool {
-        (self.used + 1) * BLOCK + len + self.listed <= LITTLE_USE.min(self.limit / 8)
+        self.memory_with(len) <= LITTLE_USE.min(self.limit / 8)
     }
 
     #[inline]

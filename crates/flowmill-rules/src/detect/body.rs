@@ -183,7 +183,8 @@ impl BodyInspection<'_, '_> {
         let body = &mut *self.body;
         let len = (body.len as usize + bytes.len()).min(if is_full { OVERLAP } else { WINDOW });
         let added = &bytes[bytes.len().saturating_sub(len)..];
-        let is_kept = self.work.windows.append(&mut body.window, len - added.len(), added, self.captures);
+        let is_kept =
+            self.work.windows.append(&mut body.window, len - added.len(), added, false, self.captures);
         body.len = if is_kept { len as u16 } else { 0 };
         body.end = end;
         if is_full {

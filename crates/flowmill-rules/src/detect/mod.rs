@@ -403,7 +403,6 @@ impl Module for Ids {
         });
         self.conclude(cx);
         self.detection.scratch.writer.waiting.write_all(cx);
-
         self.detection.scratch.end_flow(cx.flow);
     }
 }

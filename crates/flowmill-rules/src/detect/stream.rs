@@ -182,12 +182,9 @@ impl Inspection<'_> {
         let stream = &mut self.halves[direction].stream;
         stream.piece = offset;
         stream.end = end;
-        let windows = &mut self.work.windows;
-        let is_kept = if stream.waiting.iter().any(|waiting| waiting.is_open) {
-            windows.append_wanted(&mut stream.window, LOOK_BACK, bytes, self.captures)
-        } else {
-            windows.append(&mut stream.window, LOOK_BACK, bytes, self.captures)
-        };
+        let is_wanted_again = stream.waiting.iter().any(|waiting| waiting.is_open);
+        let is_kept =
+            self.work.windows.append(&mut stream.window, LOOK_BACK, bytes, is_wanted_again, self.captures);
         if stream.memory() > 0 && (!is_kept || stream.waiting.is_empty()) {
             self.work.windows.blocks.recount(stream.memory(), 0);
             stream.waiting = Vec::new();

@@ -59,16 +59,22 @@ impl WindowPool {
 
     /// Adds `bytes` to a window, which need keep only its last `kept` before them.
     /// Without memory for that, it empties the window and returns false.
+    ///
+    /// Bytes that a waiting rule will want again are copied while there is plenty of room, since that costs less than a read.
     #[inline]
     pub(super) fn append(
         &mut self,
         window: &mut Window,
         kept: usize,
         bytes: &[u8],
+        is_wanted_again: bool,
         captures: &Captures,
     ) -> bool {
         if window.copied.len() > 0 {
             self.blocks.keep_last(&mut window.copied, kept.saturating_sub(window.referred as usize));
+        }
+        if is_wanted_again && self.blocks.can_spare(kept + bytes.len()) {
+            return self.append_copy(window, kept, bytes, captures);
         }
         let is_worth_a_reference = bytes.len() >= BYTES_PER_REFERENCE
             || window.copied.len() == 0
@@ -83,22 +89,6 @@ impl WindowPool {
             }
             _ => self.append_copy(window, kept, bytes, captures),
         }
-    }
-
-    /// The same for bytes that a rule is likely to want again. While there is room they are copied, which costs less than a read.
-    #[inline]
-    pub(super) fn append_wanted(
-        &mut self,
-        window: &mut Window,
-        kept: usize,
-        bytes: &[u8],
-        captures: &Captures,
-    ) -> bool {
-        if !self.blocks.can_spare(kept + bytes.len()) {
-            return self.append(window, kept, bytes, captures);
-        }
-        self.blocks.keep_last(&mut window.copied, kept.saturating_sub(window.referred as usize));
-        self.append_copy(window, kept, bytes, captures)
     }
 
     /// Makes room for a reference, and returns whether that was possible.
