@@ -35,6 +35,8 @@ vars:
     SHELLCODE_PORTS: "!80"
     ORACLE_PORTS: 1521
     SSH_PORTS: 22
+# With several threads, the packet that crosses a threshold changes from run to run.
+runmode: single
 stream: {midstream: true, async-oneside: true, checksum-validation: false}
 app-layer: {protocols: {tls: {enabled: yes, ja3-fingerprints: yes, ja4-fingerprints: yes}, ssh: {enabled: yes, hassh: yes}}}
 outputs:
@@ -141,7 +143,7 @@ pub fn run(shell: &Shell, words: &[String]) -> Result<()> {
     let classes = json!(rules.with_file_name("classification.config"));
     shell.write_file(&settings, format!("{SETTINGS}classification-file: {classes}\n"))?;
 
-    // Through its socket, Suricata loads the rules once and starts afresh with each capture.
+    // Through its socket, Suricata loads the rules once. It forgets its flows after each capture, but not its thresholds.
     let socket = place.join("socket");
     let mut suricata = std::process::Command::from(cmd!(
         shell,
