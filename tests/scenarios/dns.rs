@@ -133,3 +133,22 @@ fn a_name_may_point_forward() {
         ["mill"]
     );
 }
+
+#[test]
+fn answers_with_several_fields_are_grouped_by_type_too() {
+    let mut message = query("mill.example", 255);
+    message[2..8].copy_from_slice(&hex!("8180 0001 0004"));
+    message.extend(hex!("c00c 0021 0001 0000003c 000a 0001 0002 13c4 0161c00c"));
+    message
+        .extend(hex!("c00c 0006 0001 0000003c 0018 c00c c00c 00000007 00000001 00000002 00000003 00000004"));
+    message.extend(hex!("c00c 002c 0001 0000003c 0004 01 02 abcd"));
+    message.extend(hex!("c00c 0021 0001 0000003c 000a 0003 0004 13c5 0162c00c"));
+    let fields = [
+        "/dns/grouped/SRV/0/port",
+        "/dns/grouped/SRV/1/name",
+        "/dns/grouped/SOA/0/serial",
+        "/dns/grouped/SSHFP/0/fingerprint",
+    ];
+    let seen = Seen::frames([datagram(Server, 53, message)]);
+    assert_eq!(seen.values("dns", &fields), ["5060 b.mill.example 7 ab:cd"]);
+}

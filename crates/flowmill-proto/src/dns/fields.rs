@@ -44,8 +44,19 @@ const fn numbered<const N: usize>(low: &[&'static str], high: &[&'static str]) -
 }
 
 /// The types whose data `grouped` lists.
-const GROUPED: [(&str, u16); 8] =
-    [("A", 1), ("NS", 2), ("CNAME", 5), ("NULL", NULL), ("PTR", 12), ("MX", 15), ("TXT", 16), ("AAAA", 28)];
+const GROUPED: [(&str, u16); 11] = [
+    ("A", 1),
+    ("NS", 2),
+    ("CNAME", 5),
+    ("SOA", 6),
+    ("NULL", NULL),
+    ("PTR", 12),
+    ("MX", 15),
+    ("TXT", 16),
+    ("AAAA", 28),
+    ("SRV", 33),
+    ("SSHFP", SSHFP),
+];
 const NULL: u16 = 10;
 const SSHFP: u16 = 44;
 
@@ -93,12 +104,22 @@ const fn grouped(path: &'static str) -> Field {
     Field::text(path).keywords(&[])
 }
 
+const fn grouped_number(path: &'static str) -> Field {
+    Field::number(path).keywords(&[])
+}
+
 macro_rules! declared {
     ($($section:literal),*) => {
         &[
             QUERY, QUESTION_NAME, ANSWER_NAME, OPCODE, RCODE, QUESTION_TYPE, ANY_NAME,
             grouped("grouped.A"), grouped("grouped.NS"), grouped("grouped.CNAME"), grouped("grouped.NULL"),
             grouped("grouped.PTR"), grouped("grouped.MX"), grouped("grouped.TXT"), grouped("grouped.AAAA"),
+            grouped("grouped.SOA.mname"), grouped("grouped.SOA.rname"), grouped_number("grouped.SOA.serial"),
+            grouped_number("grouped.SOA.refresh"), grouped_number("grouped.SOA.retry"),
+            grouped_number("grouped.SOA.expire"), grouped_number("grouped.SOA.minimum"),
+            grouped("grouped.SRV.name"), grouped_number("grouped.SRV.port"),
+            grouped_number("grouped.SRV.priority"), grouped_number("grouped.SRV.weight"),
+            grouped("grouped.SSHFP.fingerprint"), grouped_number("grouped.SSHFP.algo"), grouped_number("grouped.SSHFP.type"),
             Field::number("version"), Field::text("type"), Field::number("id"), Field::text("flags"),
             Field::flag("qr"), Field::flag("aa"), Field::flag("tc"), Field::flag("rd"), Field::flag("ra"), Field::flag("z"),
             Field::number("opcode"), Field::text("rcode"), Field::text("queries.rrname"), Field::text("queries.rrtype"),
@@ -134,9 +155,9 @@ pub(super) fn with_type_name<T>(kind: u16, with: impl FnOnce(&str) -> T) -> T {
     }
 }
 
-/// Writes a record's data if it is one text.
+/// Writes a record's data: as `rdata` if it is one text, and otherwise as a group that is named after its type.
 #[inline]
-fn text_of_data(record: DnsRecord<'_>, out: &mut dyn Fields) {
+fn record_data(record: DnsRecord<'_>, out: &mut dyn Fields) {
     match record.data {
         DnsData::Address(IpAddr::V4(address)) => {
             let mut text = ArrayString::<16>::new();
@@ -155,6 +176,36 @@ fn text_of_data(record: DnsRecord<'_>, out: &mut dyn Fields) {
             out.bytes("rdata", text)
         }
         DnsData::Other(bytes) if record.kind == NULL => out.bytes("rdata", bytes),
+        DnsData::Service { priority, weight, port, target } => {
+            out.open_group("srv");
+            [("priority", priority), ("weight", weight), ("port", port)]
+                .into_iter()
+                .for_each(|(name, value)| out.number(name, value.into()));
+            out.bytes("name", target);
+            out.close();
+        }
+        DnsData::Authority { mname, rname, serial, refresh, retry, expire, minimum } => {
+            out.open_group("soa");
+            out.bytes("mname", mname);
+            out.bytes("rname", rname);
+            let numbers = [
+                ("serial", serial),
+                ("refresh", refresh),
+                ("retry", retry),
+                ("expire", expire),
+                ("minimum", minimum),
+            ];
+            numbers.into_iter().for_each(|(name, value)| out.number(name, value.into()));
+            out.close();
+        }
+        DnsData::Other([algorithm, kind, fingerprint @ ..]) if record.kind == SSHFP => {
+            let digits: Vec<String> = fingerprint.iter().map(|byte| format!("{byte:02x}")).collect();
+            out.open_group("sshfp");
+            out.bytes("fingerprint", digits.join(":").as_bytes());
+            out.number("algo", (*algorithm).into());
+            out.number("type", (*kind).into());
+            out.close();
+        }
         _ => {}
     }
 }
@@ -174,12 +225,14 @@ fn names_in(record: DnsRecord<'_>) -> impl Iterator<Item = &[u8]> {
 impl DnsMessage {
     /// Lists the data of the answers by their types.
     fn grouped_fields(&self, out: &mut dyn Fields) {
-        let has_text =
-            |answer: &DnsRecord<'_>| answer.kind == NULL || !matches!(answer.data, DnsData::Other(_));
+        let has_data = |answer: &DnsRecord<'_>| match answer.data {
+            DnsData::Other(bytes) => answer.kind == NULL || answer.kind == SSHFP && bytes.len() >= 2,
+            _ => true,
+        };
         let kinds = self
             .answers()
-            .filter(has_text)
-            .fold(0u32, |kinds, answer| kinds | 1u32.unbounded_shl(answer.kind.into()));
+            .filter(has_data)
+            .fold(0u64, |kinds, answer| kinds | 1u64.unbounded_shl(answer.kind.into()));
         let mut present = GROUPED.into_iter().filter(|(_, kind)| kinds >> kind & 1 != 0).peekable();
         if present.peek().is_some() {
             out.open_group("grouped");
@@ -187,7 +240,7 @@ impl DnsMessage {
                 out.open_list(name);
                 self.answers()
                     .filter(|answer| answer.kind == kind)
-                    .for_each(|answer| text_of_data(answer, out));
+                    .for_each(|answer| record_data(answer, out));
                 out.close();
             }
             out.close();
@@ -215,40 +268,9 @@ fn record(record: DnsRecord<'_>, out: &mut dyn Fields) {
     out.bytes("rrname", record.name);
     with_type_name(record.kind, |name| out.bytes("rrtype", name.as_bytes()));
     out.number("ttl", record.ttl.into());
-    text_of_data(record, out);
     match record.data {
-        DnsData::Service { priority, weight, port, target } => {
-            out.open_group("srv");
-            [("priority", priority), ("weight", weight), ("port", port)]
-                .into_iter()
-                .for_each(|(name, value)| out.number(name, value.into()));
-            out.bytes("name", target);
-            out.close();
-        }
-        DnsData::Authority { mname, rname, serial, refresh, retry, expire, minimum } => {
-            out.open_group("soa");
-            out.bytes("mname", mname);
-            out.bytes("rname", rname);
-            let numbers = [
-                ("serial", serial),
-                ("refresh", refresh),
-                ("retry", retry),
-                ("expire", expire),
-                ("minimum", minimum),
-            ];
-            numbers.into_iter().for_each(|(name, value)| out.number(name, value.into()));
-            out.close();
-        }
         DnsData::Other(options) if record.kind == OPT => edns_options(options, out),
-        DnsData::Other([algorithm, kind, fingerprint @ ..]) if record.kind == SSHFP => {
-            let digits: Vec<String> = fingerprint.iter().map(|byte| format!("{byte:02x}")).collect();
-            out.open_group("sshfp");
-            out.bytes("fingerprint", digits.join(":").as_bytes());
-            out.number("algo", (*algorithm).into());
-            out.number("type", (*kind).into());
-            out.close();
-        }
-        _ => {}
+        _ => record_data(record, out),
     }
     out.close();
 }
