@@ -1,4 +1,4 @@
-//! Small pieces that text protocols share.
+//! Small pieces that protocols share for reading and writing text.
 
 /// A place in a message's buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -62,4 +62,15 @@ pub(crate) fn unless_empty(text: &[u8]) -> Option<&[u8]> {
 /// Sixteen bytes in the form of a UUID.
 pub(crate) fn uuid(bytes: [u8; 16]) -> String {
     [&bytes[..4], &bytes[4..6], &bytes[6..8], &bytes[8..10], &bytes[10..]].map(const_hex::encode).join("-")
+}
+
+/// Writes bytes as MAC addresses and fingerprints are written, such as `00:1b:ff`.
+pub(crate) fn hex_with_colons(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(3 * bytes.len());
+    for &byte in bytes {
+        text.push_str(const_hex::Buffer::<1>::new().format(&[byte]));
+        text.push(':');
+    }
+    text.pop();
+    text
 }

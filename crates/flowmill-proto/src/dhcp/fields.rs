@@ -7,6 +7,7 @@ use flowmill_core::Keyword::Name;
 
 use super::DhcpMessage;
 use crate::common::names::{Names, name_of};
+use crate::common::text::hex_with_colons;
 use crate::common::wire::Reader;
 
 const TYPES: Names = &[
@@ -30,10 +31,6 @@ const PARAMETERS: Names = &[
     ("tftp_server_ip", 150),
 ];
 
-fn with_colons(bytes: &[u8]) -> String {
-    bytes.iter().map(|&byte| const_hex::encode([byte])).collect::<Vec<String>>().join(":")
-}
-
 impl DhcpMessage {
     fn addresses(&self, code: u8) -> impl Iterator<Item = Ipv4Addr> {
         self.option(code)
@@ -53,14 +50,14 @@ flowmill_core::fields! {
     DhcpMessage as message {
         type: text.common() = if message.is_reply() { "reply" } else { "request" },
         id: number = message.id(),
-        client_mac: text = with_colons(message.client_mac()),
+        client_mac: text = hex_with_colons(message.client_mac()),
         assigned_ip: text = message.assigned_ip(),
         client_ip: text = message.client_ip(),
         relay_ip: text = message.is_reply().then(|| message.relay_ip()),
         next_server_ip: text = message.is_reply().then(|| message.next_server_ip()),
         dhcp_type: text.common() = message.kind().map(|kind| name_of(TYPES, kind).unwrap_or("unknown")),
         // Its first byte is its type.
-        client_id: text = message.option(61).and_then(|id| id.get(1..)).map(with_colons),
+        client_id: text = message.option(61).and_then(|id| id.get(1..)).map(hex_with_colons),
         hostname: text = message.option(12),
         requested_ip: text = message.addresses(50).next(),
         server_id: text = message.addresses(54).next(),

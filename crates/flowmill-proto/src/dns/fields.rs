@@ -9,6 +9,7 @@ use flowmill_core::{Buffers, Direction, Field, Fields, Message};
 
 use super::message::kind::OPT;
 use super::{DnsData, DnsMessage, DnsRecord};
+use crate::common::text::hex_with_colons;
 use crate::common::wire::Reader;
 
 /// The names of response codes, and of the types from 0 and from 249, in the IANA registry.
@@ -199,9 +200,8 @@ fn record_data(record: DnsRecord<'_>, out: &mut dyn Fields) {
             out.close();
         }
         DnsData::Other([algorithm, kind, fingerprint @ ..]) if record.kind == SSHFP => {
-            let digits: Vec<String> = fingerprint.iter().map(|byte| format!("{byte:02x}")).collect();
             out.open_group("sshfp");
-            out.bytes("fingerprint", digits.join(":").as_bytes());
+            out.bytes("fingerprint", hex_with_colons(fingerprint).as_bytes());
             out.number("algo", (*algorithm).into());
             out.number("type", (*kind).into());
             out.close();

@@ -15,6 +15,8 @@ use x509_parser::objects::{oid_registry, oid2abbrev};
 use x509_parser::oid_registry::OID_X509_EXT_SUBJECT_ALT_NAME;
 use x509_parser::prelude::{ASN1Time, FromDer, X509Certificate, X509Name};
 
+use crate::common::text::hex_with_colons;
+
 /// A longer certificate is read anew each time, so that those which a thread keeps take little memory.
 const LONGEST_KNOWN: usize = 4096;
 
@@ -66,16 +68,6 @@ pub(super) fn name(name: &X509Name<'_>) -> Vec<u8> {
     text
 }
 
-fn with_colons(bytes: &[u8], digits: &[u8; 16]) -> Vec<u8> {
-    let mut text: Vec<u8> = bytes
-        .iter()
-        .map(|&byte| [digits[usize::from(byte >> 4)], digits[usize::from(byte & 15)], b':'])
-        .collect::<Vec<[u8; 3]>>()
-        .into_flattened();
-    text.pop();
-    text
-}
-
 fn date(time: ASN1Time) -> String {
     let time = time.to_datetime();
     let ((hour, minute, second), month) = (time.to_hms(), u8::from(time.month()));
@@ -113,14 +105,14 @@ struct Summary {
 
 impl Summary {
     fn of(der: &[u8]) -> Self {
-        let fingerprint = with_colons(&Sha1::digest(der), b"0123456789abcdef");
+        let fingerprint = hex_with_colons(&Sha1::digest(der)).into_bytes();
         let Some(certificate) = parse(der) else {
             return Self { texts: Vec::new(), alternative_names: Vec::new(), fingerprint };
         };
         let texts = vec![
             ("subject", name(certificate.subject())),
             ("issuerdn", name(certificate.issuer())),
-            ("serial", with_colons(certificate.raw_serial(), b"0123456789ABCDEF")),
+            ("serial", hex_with_colons(certificate.raw_serial()).to_ascii_uppercase().into()),
             ("notbefore", date(certificate.validity().not_before).into()),
             ("notafter", date(certificate.validity().not_after).into()),
         ];

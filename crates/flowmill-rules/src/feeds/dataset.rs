@@ -89,7 +89,7 @@ impl KeyType {
             (Self::String, ..) => BASE64_STANDARD.encode(key),
             (Self::Ipv4, Ok(octets), _) => Ipv4Addr::from_octets(octets).to_string(),
             (Self::Ip, _, Ok(octets)) => Ipv6Addr::from_octets(octets).to_canonical().to_string(),
-            _ => key.iter().map(|byte| format!("{byte:02x}")).collect(),
+            _ => const_hex::encode(key),
         }
     }
 }
